@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from trialbridge.core.errors import InputError, suggest
 from trialbridge.core.stored import check_format
-from trialbridge.data.disclosure import MIN_CELL
 from trialbridge.data.labels import as_list
-from trialbridge.data.options import Options
+from trialbridge.data.options import MIN_CELL, Options
 from trialbridge.data.sources import Data, Target, data_from_plan, target_from_plan
 
 if TYPE_CHECKING:
@@ -40,7 +39,7 @@ def read_plan(path: PathLike, **overrides: Any) -> Plan:
     keys = _read_toml(path)
     written = _for_the_record(keys)
     check_format(keys.pop("format", FORMAT), FORMAT, path.name)
-    known = [*Options.model_fields, *JOBS, "data", "target", "min_cell"]
+    known = [*Options.model_fields, *JOBS, "data", "target"]
     jobs = [job for job in JOBS if job in keys]
     own = _options_of(jobs[0]).model_fields if jobs else {}
     for key in keys:
@@ -58,7 +57,7 @@ def read_plan(path: PathLike, **overrides: Any) -> Plan:
     target = target_from_plan(keys.pop("target"), path.parent) if "target" in keys else None
     if target and jobs[0] == "develop":
         raise InputError(f"{path.name}: [develop] takes no [target]; see target_registry.")
-    min_cell = keys.pop("min_cell", MIN_CELL)
+    min_cell = keys.get("min_cell", MIN_CELL)
     if type(min_cell) is not int or min_cell < 1:
         raise InputError(f"{path.name}: min_cell must be a whole number, 1 or more.")
     options = _options_of(jobs[0]).parse(keys, path.name)

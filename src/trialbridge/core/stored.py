@@ -88,6 +88,11 @@ class Stored(Record):
     KIND: ClassVar[str]
     FORMAT: ClassVar[int] = 1
 
+    @classmethod
+    def migrated(cls, fields: dict[str, Any], version: int) -> dict[str, Any]:
+        """The fields of a file of format `version`, as today's format has them."""
+        return fields
+
     def to_json(self) -> str:
         fields = self.model_dump(mode="json", exclude_none=True)
         return readable_json({"kind": self.KIND, "format": self.FORMAT, **fields}) + "\n"
@@ -110,8 +115,9 @@ def read_stored(path: str | os.PathLike[str], *kinds: type[S]) -> S:
     if kind is None:
         wanted = " or ".join(f"'{kind.KIND}'" for kind in kinds)
         raise InputError(f"{name} is of kind {said!r}, but a file of kind {wanted} is needed here.")
-    check_format(fields.pop("format", None), kind.FORMAT, name)
-    return kind.parse(fields, name)
+    version = fields.pop("format", None)
+    check_format(version, kind.FORMAT, name)
+    return kind.parse(kind.migrated(fields, version), name)
 
 
 def check_format(version: object, newest: int, name: str) -> None:

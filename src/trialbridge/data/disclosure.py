@@ -11,9 +11,8 @@ from trialbridge.data.describe import two_valued
 from trialbridge.data.encoding import Covariate, Encoding
 from trialbridge.data.findings import Findings
 from trialbridge.data.labels import label
+from trialbridge.data.options import MIN_CELL
 from trialbridge.data.studies import Population, Study
-
-MIN_CELL = 5
 
 
 def review(

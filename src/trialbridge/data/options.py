@@ -12,6 +12,7 @@ from trialbridge.core.stored import Record
 from trialbridge.data import limits
 from trialbridge.data.labels import Label, Name, Number, Whole, as_list, fold, repeated
 
+MIN_CELL = 5
 _LIST = BeforeValidator(as_list)
 
 
@@ -52,6 +53,8 @@ class Options(Record):
     better: Literal["lower", "higher"] | None = None
     id: Name | None = None
     variables: dict[str, Variable] = {}
+    min_cell: Whole = Field(MIN_CELL, ge=1)
+    """No saved file tells the outcomes of fewer patients than this."""
     imputations: Whole = Field(20, ge=2, le=1000)
     seed: Whole = 0
     level: Number = Field(0.95, ge=0.5, lt=1)
@@ -82,6 +85,7 @@ class Options(Record):
     def settings(self) -> dict[str, Any]:
         """What every site must share. Columns' names and the machinery may differ."""
         local = {"study", "arm", "outcome", "id", "jobs", "scheduler", "title", "about"}
+        local |= {"min_cell"}
         shared = self.model_dump(mode="json", exclude=local, exclude_none=True)
         return shared | {"covariates": sorted(self.covariates)}
 

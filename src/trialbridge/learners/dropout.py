@@ -1,0 +1,35 @@
+"""Each patient's chance of having an outcome, given the covariates, within one arm."""
+
+import numpy as np
+
+from trialbridge.core.arrays import Bools, Floats, Ints
+from trialbridge.core.outcomes import BINARY
+from trialbridge.learners.glm import logistic
+from trialbridge.learners.smoother import learnt_penalty
+from trialbridge.learners.splines import curvature_columns
+
+LEAST_CHANCE = 0.02
+"""No patient stands in for more than 50."""
+MOST_PRODUCTS = 45
+
+
+def flexible_columns(x: Floats) -> tuple[Floats, Ints]:
+    """An intercept, standardised lines, their curves and two-way products, in groups 0 to 3."""
+    x = x[:, np.ptp(x, axis=0) > 0]
+    lines = (x - x.mean(axis=0)) / x.std(axis=0)
+    curves = np.hstack([lines[:, :0], *(curvature_columns(line, line) for line in lines.T)])
+    first, second = np.triu_indices(lines.shape[1], 1)
+    products = lines[:, first] * lines[:, second] if len(first) <= MOST_PRODUCTS else lines[:, :0]
+    blocks = [np.ones((len(x), 1)), lines, curves, products]
+    return np.hstack(blocks), np.repeat(np.arange(4), [block.shape[1] for block in blocks])
+
+
+def chance_observed(x: Floats, observed: Bools) -> Floats:
+    """A logistic regression on `flexible_columns`, each group under a learnt ridge penalty."""
+    if observed.all():
+        return np.ones(len(x))
+    z, group = flexible_columns(x)
+    y = observed.astype(float)
+    penalty = learnt_penalty(z, y, BINARY, np.where(group > 0, 0.1, 1e-6), group)
+    chance = BINARY.mean(z @ logistic(z, y, penalty=penalty).coefficients)
+    return np.maximum(chance, LEAST_CHANCE)
