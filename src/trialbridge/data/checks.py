@@ -99,7 +99,7 @@ def check_covariates(
             findings.problems += findings.absences.get(name, [])
         for who in set(without).intersection(lacked):
             lacked[who].append(name)
-        if name not in options.variables:
+        if options.variable(name).levels is None and covariate.bands is None:
             with findings.gathering():
                 check_coding(covariate, _codes(covariate, observed))
         findings.notes += _scale_note(covariate, observed)

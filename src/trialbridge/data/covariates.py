@@ -17,6 +17,7 @@ from trialbridge.data.harmonise import Part
 from trialbridge.data.labels import fold, label, spellings
 from trialbridge.data.numerals import as_numbers, is_number, kind_of, means_missing
 from trialbridge.data.options import Variable
+from trialbridge.data.plausibility import check_range
 
 # With more levels than this, values such as `71 kg` or dates are measurements, not categories.
 FEW_LEVELS = 10
@@ -84,15 +85,17 @@ def _check_categorical(name: str, counts: Counter[str]) -> None:
     limits.check_limit(len(counts), limits.LEVELS, f"'{name}' has", "categories", way_out)
 
 
-def encode(part: Part, covariate: Covariate, notes: list[str]) -> Floats:
+def encode(part: Part, covariate: Covariate, variable: Variable, notes: list[str]) -> Floats:
     """A number in its own units, or the position of each row's level."""
     name = covariate.name
     column, subject = part.columns[name], part.subject(name)
     if covariate.levels is None:
         way_out = f" If they are categories, declare variables.{name}.levels."
-        return as_numbers(column, subject, "" if covariate.knots else way_out)
+        values = as_numbers(column, subject, "" if covariate.knots else way_out)
+        check_range(values, variable, subject)
+        return values
     if covariate.bands is not None and not isinstance(column, Text):
-        return _banded(as_numbers(column, subject), covariate, part.where, notes)
+        return _banded(as_numbers(column, subject), covariate, variable, part, notes)
     text = as_text(column)
     known = {fold(level): i for i, level in enumerate(covariate.levels)}
     places = {
@@ -111,13 +114,16 @@ def encode(part: Part, covariate: Covariate, notes: list[str]) -> Floats:
     codes = text.spread((places.get(value, np.nan) for value in text.names), np.nan, float)
     if numbers and covariate.bands is not None:
         values = as_numbers(text.renamed(v if v in numbers else "" for v in text.names), subject)
-        return np.fmax(codes, _banded(values, covariate, part.where, notes))
+        return np.fmax(codes, _banded(values, covariate, variable, part, notes))
     return codes
 
 
-def _banded(values: Floats, covariate: Covariate, where: str, notes: list[str]) -> Floats:
+def _banded(
+    values: Floats, covariate: Covariate, variable: Variable, part: Part, notes: list[str]
+) -> Floats:
+    check_range(values, variable, part.subject(covariate.name))
     if len(observed := values[~np.isnan(values)]):
-        notes += missing_code_note(covariate.name, {where: observed})
+        notes += missing_code_note(covariate.name, {part.where: observed})
     edges = np.array(covariate.bands)
     # A unit factor must not round a value on an edge into the band below.
     lowered = edges - np.abs(edges) * 1e-12

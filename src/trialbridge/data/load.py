@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -71,7 +71,7 @@ def load(
         raise InputError("There are no studies. Give at least one table.")
     encoding = _encoding(sources, options, partial, findings)
     studies = _studies(sources, encoding, options, extra, partial, findings)
-    found = _target(sources, encoding, studies, findings)
+    found = _target(sources, encoding, studies, options, findings)
     del sources  # The studies hold their own copies.
     studies = checks.check_covariates(
         studies,
@@ -89,9 +89,16 @@ def load(
 
 
 def load_patients(
-    table: Any, encoding: Encoding, id: str | None = None, constants: Sequence[Constant] = ()
+    table: Any,
+    encoding: Encoding,
+    id: str | None = None,
+    constants: Sequence[Constant] = (),
+    variables: Mapping[str, Variable] | None = None,
 ) -> Patients:
-    """New patients, encoded as a model's were. Without an `id` column, rows keep their labels."""
+    """New patients, encoded as a model's were. Without an `id` column, rows keep their labels.
+
+    A value outside a range that `variables` declares stops.
+    """
     data = table if isinstance(table, Data) else Data(table)
     findings = Findings()
     every = Encoding(covariates=[*encoding.covariates, *(one.covariate for one in constants)])
@@ -102,7 +109,9 @@ def load_patients(
     )  # fmt: skip
     for name in encoding.names:
         part.require(name, findings, " If it was not measured, add it as an empty column.")
-    x, fixed = np.hsplit(np.array(_encoded(part, every, findings)).T, [len(encoding.covariates)])
+    x, fixed = np.hsplit(
+        np.array(_encoded(part, every, variables or {}, findings)).T, [len(encoding.covariates)]
+    )
     alike = np.isclose(fixed, [one.value for one in constants], atol=0) | np.isnan(fixed)
     unlike = np.count_nonzero(~alike, axis=1) > 0
     findings.stop_if_any()
@@ -119,7 +128,7 @@ def load_patients(
 def _encoding(sources: Sources, options: Options, partial: bool, findings: Findings) -> Encoding:
     covariates = []
     for name in sources.covariates:
-        covariate = declared(name, options.variables.get(name, Variable()))
+        covariate = declared(name, options.variable(name))
         parts = [part for part in sources.parts if name in part.columns]
         if covariate == Covariate(name=name):
             try:
@@ -141,7 +150,9 @@ def _encoding(sources: Sources, options: Options, partial: bool, findings: Findi
     return encoding
 
 
-def _encoded(part: Part, encoding: Encoding, findings: Findings) -> list[Floats]:
+def _encoded(
+    part: Part, encoding: Encoding, variables: Mapping[str, Variable], findings: Findings
+) -> list[Floats]:
     """A column for each covariate: NaN where the table lacks it, or it has a problem."""
     findings.unusable |= part.failed
     columns = []
@@ -151,7 +162,7 @@ def _encoded(part: Part, encoding: Encoding, findings: Findings) -> list[Floats]
             findings.absences.setdefault(name, []).append(part.table.lacks(name))
         elif name not in findings.unusable or covariate.levels is not None:
             try:
-                values = encode(part, covariate, findings.notes)
+                values = encode(part, covariate, variables.get(name, Variable()), findings.notes)
             except InputError as error:
                 findings.problems.append(str(error))
                 findings.unusable.add(name)
@@ -180,7 +191,7 @@ def _studies(
 
     studies = []
     for part, keys in sources.studies:
-        columns = _encoded(part, encoding, findings)
+        columns = _encoded(part, encoding, options.variables, findings)
         if options.id and not part.table.has_id:
             findings.problems.append(part.table.lacks(keys.rename.get(options.id, options.id)))
         y = outcomes(part, options, keys.change_from, findings)
@@ -199,7 +210,7 @@ def _studies(
 
 
 def _target(
-    sources: Sources, encoding: Encoding, studies: list[Study], findings: Findings
+    sources: Sources, encoding: Encoding, studies: list[Study], options: Options, findings: Findings
 ) -> Population | BaselineTable | None:
     if sources.baseline is not None:
         indicators = np.ones(len(encoding.covariates), bool)
@@ -208,7 +219,7 @@ def _target(
         return targets.baseline_table(sources.baseline, encoding, indicators, findings)
     if sources.target is not None:
         part, keys = sources.target
-        columns = _encoded(part, encoding, findings)
+        columns = _encoded(part, encoding, options.variables, findings)
         design = [name for name in (keys.weight, keys.strata, keys.cluster) if name]
         if sum(part.require(name, findings) for name in design) == len(design):
             with findings.gathering():

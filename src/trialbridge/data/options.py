@@ -22,6 +22,9 @@ class Variable(Record):
     levels: Annotated[Sequence[Label], _LIST] | None = None
     bands: Annotated[Sequence[Number], _LIST] | None = None
     knots: Annotated[Sequence[Number], _LIST] | None = None
+    min: Number | None = None
+    max: Number | None = None
+    """A number's possible range, ends included, in the units that are analysed."""
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
@@ -33,6 +36,10 @@ class Variable(Record):
                 raise ValueError(f"{key} needs from {fewest} to {limits.LEVELS} values")
         if any(low >= high for low, high in pairwise(self.bands or self.knots or ())):
             raise ValueError(f"{'bands' if self.bands else 'knots'} must rise")
+        if self.levels and not self.bands and (self.min, self.max) != (None, None):
+            raise ValueError("min and max are for numbers, and levels make categories")
+        if self.min is not None and self.max is not None and self.min >= self.max:
+            raise ValueError("min must be below max")
         if twice := repeated(self.levels or ()):
             raise ValueError(f"levels repeats {listing(twice)}; case and spacing do not count")
         if self.levels and self.bands:
@@ -75,12 +82,21 @@ class Options(Record):
                 f"{listing(twice)} can be only one of study, arm, outcome, id and a covariate"
             )
         for name in self.variables:
-            if name not in self.covariates:
+            if name not in (known := [*self.covariates, self.outcome]):
                 raise ValueError(
-                    f"variables names '{name}', which is not among the covariates. "
-                    + suggest(name, self.covariates)
+                    f"variables names '{name}', which is neither a covariate nor the outcome. "
+                    + suggest(name, known)
                 )
+        outcome = self.variable(self.outcome)
+        if outcome.levels or outcome.bands or outcome.knots:
+            raise ValueError(f"variables.{self.outcome} is the outcome, so takes only min and max")
+        if self.event is not None and outcome != Variable():
+            raise ValueError(f"variables.{self.outcome}: an outcome with an event has no range")
         return self
+
+    def variable(self, name: str) -> Variable:
+        """What is declared of a covariate or the outcome; perhaps nothing."""
+        return self.variables.get(name, Variable())
 
     def settings(self) -> dict[str, Any]:
         """What every site must share. Columns' names and the machinery may differ."""

@@ -14,6 +14,7 @@ from trialbridge.data.harmonise import Part
 from trialbridge.data.labels import fold, label, spellings
 from trialbridge.data.numerals import kind_of, means_missing
 from trialbridge.data.options import Options
+from trialbridge.data.plausibility import check_range
 from trialbridge.data.studies import Study
 
 _NAME_THE_EVENT = "Name the one that counts as the event with the option event."
@@ -37,11 +38,15 @@ def _outcomes(part: Part, options: Options, baseline: str | None) -> Floats:
         text = as_text(column)
         blank = text.spread(map(means_missing, text.names), True, bool)
         return np.where(blank, np.nan, text.among([options.event]))
-    if kind_of(column) == "text" and len(values := _values([part], name)) == 2:
+    if kind_of(column) == "text" and len(words := _values([part], name)) == 2:
         raise InputError(
-            f"{part.subject(name)} has two values, {listing(values)}. {_NAME_THE_EVENT}"
+            f"{part.subject(name)} has two values, {listing(words)}. {_NAME_THE_EVENT}"
         )
-    return part.numbers(name) if baseline is None else part.numbers(name) - part.numbers(baseline)
+    values, subject = part.numbers(name), part.subject(name)
+    if baseline is not None:
+        values, subject = values - part.numbers(baseline), f"{subject} less '{baseline}'"
+    check_range(values, options.variable(name), subject)
+    return values
 
 
 def non_event(part: Part, options: Options) -> str | None:
