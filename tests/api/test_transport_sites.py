@@ -199,6 +199,15 @@ def test_format_1_still_opens():
     pd.testing.assert_frame_equal(result.pooled[list(expected)], expected, atol=1e-9)
 
 
+def test_the_centre_chooses_the_wording_and_the_level(tmp_path):
+    plan = tmp_path / "plan.toml"
+    plan.write_text('better = "lower"\nlevel = 0.8\n' + (FIXTURES / "plan.toml").read_text())
+    found, usual = tb.pool(plan, FIXTURES), tb.pool(FIXTURES / "plan.toml", FIXTURES)
+    assert found.pooled.estimate.equals(usual.pooled.estimate)
+    assert (found.pooled.ci_low > usual.pooled.ci_low).all()
+    assert "better" not in found.options.settings()
+
+
 def pooled_apart(folder, trials, target, job="transport", **keys):
     methods = {"transport": {"methods": ["regression"]}, "develop": {"approaches": ["IIa"]}}
     keys = {"control": "placebo", "covariates": ["age", "sex"], job: methods[job]} | keys

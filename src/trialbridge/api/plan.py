@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from trialbridge.core.errors import InputError, suggest
 from trialbridge.core.stored import check_format
 from trialbridge.data.labels import as_list
-from trialbridge.data.options import MIN_CELL, Options
+from trialbridge.data.options import Options
 from trialbridge.data.sources import Data, Target, data_from_plan, target_from_plan
 
 if TYPE_CHECKING:
@@ -28,7 +28,6 @@ class Plan:
     """`TransportOptions` or `DevelopOptions`."""
     data: list[Data]
     target: Target | None
-    min_cell: int
     keys: dict[str, Any]
     """As written, less files' folders and filters' values, which may name patients."""
 
@@ -57,11 +56,8 @@ def read_plan(path: PathLike, **overrides: Any) -> Plan:
     target = target_from_plan(keys.pop("target"), path.parent) if "target" in keys else None
     if target and jobs[0] == "develop":
         raise InputError(f"{path.name}: [develop] takes no [target]; see target_registry.")
-    min_cell = keys.get("min_cell", MIN_CELL)
-    if type(min_cell) is not int or min_cell < 1:
-        raise InputError(f"{path.name}: min_cell must be a whole number, 1 or more.")
     options = _options_of(jobs[0]).parse(keys, path.name)
-    return Plan(path, jobs[0], options, data, target, min_cell, written)
+    return Plan(path, jobs[0], options, data, target, written)
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

@@ -50,11 +50,11 @@ def summarize(
     if read.job == "transport":
         from trialbridge.api.transport_sites import summarize_trials
 
-        summaries, listed = summarize_trials(read.data, read.target, read.options, read.min_cell)
+        summaries, listed = summarize_trials(read.data, read.target, read.options)
     else:
         from trialbridge.api.develop_sites import summarize_studies
 
-        summaries, listed = summarize_studies(read.data, read.options, read.min_cell)
+        summaries, listed = summarize_studies(read.data, read.options, read.options.min_cell)
     if not summaries:
         raise InputError(f"{read.path.name} lists no data to summarize.")
     return _export(summaries, listed, "summary", read, output)
@@ -71,7 +71,7 @@ def validate(
     if read.job != "develop":
         raise InputError(f"{read.path.name} has no [develop] table, so it has no models to score.")
     opened = _opened(_files(models, "models/*.json", "held_out/*.json"), [Model], read)
-    scores, listed = validate_models(read.data, opened, read.options, read.min_cell)
+    scores, listed = validate_models(read.data, opened, read.options, read.options.min_cell)
     return _export(scores, listed, "scores", read, output)
 
 
@@ -137,7 +137,7 @@ def _export(
         study = getattr(record, "study", None)
         stem = f"{prefix}-{file_stem(study)}" if study else "target"
         files[f"{stem}.json"] = record.to_json()
-        files[f"{stem}.txt"] = cover_page(record, f"{stem}.json", plan.min_cell)
+        files[f"{stem}.txt"] = cover_page(record, f"{stem}.json", plan.options.min_cell)
     # Several sites may deliver into one folder, so each plan clears only its own stale files.
     site = hashlib.sha256(os.fsencode(plan.path.resolve())).hexdigest()[:8]
     written = write_files(output, files, owner=f"{prefix} {site}")

@@ -27,11 +27,11 @@ GIVES_AWAY = 0.9
 
 
 def summarize_trials(
-    trials: Any, target: Any, options: TransportOptions, min_cell: int
+    trials: Any, target: Any, options: TransportOptions
 ) -> tuple[list[Stored], list[str]]:
     """The site's summaries, and the small counts that its custodian should approve."""
     loaded, population = load_with_target(trials, target, options, partial=True)
-    encoding = loaded.encoding
+    encoding, min_cell = loaded.encoding, options.min_cell
     options.methods_for(target_rows=isinstance(population, Population))
     prepared = prepare_target(population, encoding, options)
     admitted = [admit(study, encoding, prepared, options) for study in loaded.studies]

@@ -143,12 +143,16 @@ def readable_json(value: Any, indent: str = "") -> str:
     return f"{opening}\n{inner}" + f",\n{inner}".join(lines) + f"\n{indent}{closing}"
 
 
+# Files of format 1 hold these among their settings, though no number in a summary depends on them.
+_ONLY_FOR_REPORTS = ("better", "level")
+
+
 def check_settings(theirs: dict[str, Any], ours: dict[str, Any], name: str) -> None:
     """Refuse a file that was made for another analysis."""
     differences = [
         f"{key} is {json.dumps(theirs.get(key))} there and {json.dumps(ours.get(key))} in this plan"
         for key in dict.fromkeys([*ours, *theirs])
-        if theirs.get(key) != ours.get(key)
+        if theirs.get(key) != ours.get(key) and key not in _ONLY_FOR_REPORTS
     ]
     if differences:
         raise InputError(

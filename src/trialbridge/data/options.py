@@ -99,9 +99,9 @@ class Options(Record):
         return self.variables.get(name, Variable())
 
     def settings(self) -> dict[str, Any]:
-        """What every site must share. Columns' names and the machinery may differ."""
+        """What every site must share. Columns' names, wording and the machinery may differ."""
         local = {"study", "arm", "outcome", "id", "jobs", "scheduler", "title", "about"}
-        local |= {"min_cell"}
+        local |= {"min_cell", "better", "level"}
         shared = self.model_dump(mode="json", exclude=local, exclude_none=True)
         return shared | {"covariates": sorted(self.covariates)}
 
