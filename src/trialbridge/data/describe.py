@@ -7,7 +7,9 @@ import numpy as np
 
 from trialbridge.core.arrays import Floats
 from trialbridge.core.stored import Record
+from trialbridge.data.dominance import dominant, heaviest, is_scale
 from trialbridge.data.encoding import Covariate, Encoding
+from trialbridge.data.options import MIN_CELL
 from trialbridge.data.studies import BaselineTable, Change, Population, Step, Study
 
 if TYPE_CHECKING:
@@ -21,7 +23,10 @@ FEWEST_FOR_QUANTILES = 21
 
 
 class Distribution(Record):
-    """One covariate's observed values. A survey's are weighted, except for the counts."""
+    """One covariate's observed values. A survey's are weighted, except for the counts.
+
+    Only their number is given if they are those of too few patients, or a few dominate them.
+    """
 
     name: str
     observed: int
@@ -51,20 +56,20 @@ class Description(Record):
     changes: list[Change] = []
 
 
-def describe(study: Study, encoding: Encoding) -> Description:
+def describe(study: Study, encoding: Encoding, min_cell: int = MIN_CELL) -> Description:
     """Call it before imputing. It says nothing of any effect."""
 
     def by_arm(rows: Any) -> dict[str, int]:
         sizes = np.bincount(study.arm[rows], minlength=len(study.arms)).tolist()
         return dict(zip(study.arms, sizes, strict=True))
 
-    outcome = _distribution(Covariate(name="outcome"), study.y, None, {})
+    outcome = _distribution(Covariate(name="outcome"), study.y, None, {}, min_cell)
     return Description(
         name=study.name,
         n=len(study.y),
         arms=by_arm(slice(None)),
         covariates=[
-            _distribution(covariate, values, None, by_arm(np.isnan(values)))
+            _distribution(covariate, values, None, by_arm(np.isnan(values)), min_cell)
             for covariate, values in zip(encoding.covariates, study.x.T, strict=True)
         ],
         outcome=None if outcome.values else outcome.model_copy(update={"quantiles": None}),
@@ -75,7 +80,9 @@ def describe(study: Study, encoding: Encoding) -> Description:
     )
 
 
-def describe_target(target: Population | BaselineTable, encoding: Encoding) -> Description:
+def describe_target(
+    target: Population | BaselineTable, encoding: Encoding, min_cell: int = MIN_CELL
+) -> Description:
     if isinstance(target, BaselineTable):
         published = [
             _published(covariate, target, encoding.owner == j)
@@ -87,7 +94,9 @@ def describe_target(target: Population | BaselineTable, encoding: Encoding) -> D
         name=TARGET,
         n=len(target.x),
         covariates=[
-            _distribution(covariate, values, weights, {"all": int(np.isnan(values).sum())})
+            _distribution(
+                covariate, values, weights, {"all": int(np.isnan(values).sum())}, min_cell
+            )
             for covariate, values in zip(encoding.covariates, target.x.T, strict=True)
         ],
         steps=list(target.steps),
@@ -104,13 +113,27 @@ def _published(covariate: Covariate, table: BaselineTable, terms: Any) -> Distri
 
 
 def _distribution(
-    covariate: Covariate, values: Floats, weights: Floats | None, missing: dict[str, int]
+    covariate: Covariate,
+    values: Floats,
+    weights: Floats | None,
+    missing: dict[str, int],
+    min_cell: int,
 ) -> Distribution:
     seen = ~np.isnan(values)
     values, weights = values[seen], None if weights is None else weights[seen]
     n = len(values)
+    if (
+        n < min_cell
+        or (weights is not None and heaviest(weights, min_cell))
+        or (
+            covariate.levels is None
+            and not is_scale(values)
+            and dominant(values, min_cell, weights)
+        )
+    ):
+        return Distribution(name=covariate.name, observed=n, missing=missing)
     found: dict[str, Any] = {}
-    if covariate.levels is not None and n:
+    if covariate.levels is not None:
         codes, levels = values.astype(int), covariate.levels
         totals = np.bincount(codes, weights, len(levels))
         found["counts"] = dict(

@@ -8,11 +8,16 @@ import numpy as np
 from trialbridge.core.arrays import Bools, Floats
 from trialbridge.core.errors import InputError, count
 from trialbridge.data.describe import two_valued
+from trialbridge.data.dominance import dominant, heaviest, is_scale, stands_apart
 from trialbridge.data.encoding import Covariate, Encoding
 from trialbridge.data.findings import Findings
 from trialbridge.data.labels import label
 from trialbridge.data.options import MIN_CELL
 from trialbridge.data.studies import Population, Study
+
+# No message offers to remove patients: that biases the answer, and two exports would then differ
+# by exactly those patients.
+LAST_RESORT = "Where the custodian accepts the risk, a lower min_cell lets fewer patients show."
 
 
 def review(
@@ -33,6 +38,8 @@ def review(
                 rows, encoding, min_cell=min_cell, parameters=parameters, binary=binary
             )
         listed += small_two_way_counts(rows, encoding, min_cell=min_cell, binary=binary)
+    if findings.problems:
+        findings.problems.append(LAST_RESORT)
     findings.stop_if_any()
     return list(dict.fromkeys(listed))
 
@@ -45,14 +52,15 @@ def check_disclosure(
     parameters: int = 0,
     binary: bool = False,
 ) -> None:
-    """Stop if a cell holds 1 to `min_cell` - 1 patients, or the model nearly gives the rows back.
+    """Stop if too few patients fill a cell or dominate a variable, or the model gives rows back.
 
     Call it on the rows that are summarised, before imputing. `parameters` counts the model's.
     """
     problems = []
     for where, x, y in _groups(study):
         if 0 < len(x) < min_cell:
-            problems.append(f"{where} has {count(len(x), 'patient')}. Merge it or leave it out.")
+            way_out = "Widen it." if y is None else "Merge it with another arm."
+            problems.append(f"{where} has {count(len(x), 'patient')}. {way_out}")
             continue
         for cell, rows, way_out in _cells(x, y, encoding, binary):
             if 0 < (size := int(rows.sum())) < min_cell:
@@ -60,6 +68,9 @@ def check_disclosure(
                     f"{where} has {count(size, 'patient')} with {cell}, under the least that may "
                     f"be exported ({min_cell}). {way_out}"
                 )
+    problems += dominated(study, encoding, min_cell, exported=True, binary=binary)
+    if min_cell > 1 and not problems:  # Or else a lone category would be named twice.
+        problems += _apart(study, encoding)
     if isinstance(study, Study):
         where, n = f"Study '{study.name}'", int(np.isfinite(study.y).sum())
     else:
@@ -69,10 +80,86 @@ def check_disclosure(
         merge = f", or use fewer terms for '{widest.name}'" if len(widest.terms) > 1 else ""
         problems.append(
             f"{where} has {count(parameters, 'parameter')} for {count(n, 'patient')}; at most a "
-            f"third as many may be exported. Drop covariates{merge}."
+            f"third as many may be exported. Use fewer covariates{merge}."
         )
     if problems:
         raise InputError("\n".join(problems))
+
+
+def dominated(
+    rows: Study | Population,
+    encoding: Encoding,
+    min_cell: int,
+    *,
+    exported: bool = False,
+    binary: bool = False,
+) -> list[str]:
+    """A sentence, with its way out, for each variable that under `min_cell` patients dominate.
+
+    Results on one machine describe covariates only over a whole study, and show small counts of
+    categories, and so of a scale's points. An `exported` summary is held to more.
+    """
+    groups = list(_groups(rows))
+    if isinstance(rows, Study):
+        groups.append((f"Study '{rows.name}'", rows.x, rows.y))
+    weights = rows.weights if isinstance(rows, Population) else None
+    found: dict[str, list[str]] = {}
+    for position, (where, x, y) in enumerate(groups, 1):
+        whole = position == len(groups)
+        variables = list(_numbers(x, encoding, exported)) if exported or whole else []
+        if y is not None and not binary:
+            variables.append(("the outcome", y, _OTHER_OUTCOME))
+        for name, values, way_out in variables:
+            if (whole and name in found) or not (exported or _shown(values, min_cell)):
+                continue
+            if few := dominant(values, min_cell, weights):
+                found.setdefault(name, []).append(
+                    f"{where}: nearly all the variation in {name} comes from "
+                    f"{count(few, 'patient')}, whose values would follow from its mean and SD. "
+                    + way_out
+                )
+    problems = [sentence for sentences in found.values() for sentence in sentences]
+    if weights is not None and (few := heaviest(weights, min_cell)):
+        problems.append(
+            f"The target: nearly all the weight is that of {count(few, 'person', 'people')}, whose "
+            "values would follow from its means. Check the weights, or trim them."
+        )
+    return problems
+
+
+_OTHER_OUTCOME = "Cap or transform the outcome in every study, merge arms, or use another outcome."
+
+
+def _shown(values: Floats, min_cell: int) -> bool:
+    """Whether results on one machine would say more of these values than a count of categories."""
+    return int(np.count_nonzero(~np.isnan(values))) >= min_cell and not is_scale(values)
+
+
+def _numbers(x: Floats, encoding: Encoding, exported: bool) -> Iterator[tuple[str, Floats, str]]:
+    """Each term that is a number, and what to do if it is dominated. `_cells` has the others."""
+    for covariate, values in zip(encoding.covariates, x.T, strict=True):
+        if covariate.levels is not None or (exported and _categories(covariate, values)):
+            continue
+        name = f"'{covariate.name}'"
+        way_out = f"Cap or transform {name} everywhere, give it bands, or {_without(covariate)}"
+        yield name, values, way_out
+        for term in covariate.columns(values).T[1:] if exported else ():
+            yield f"the spline of {name}", term, "Move the knots inwards."
+
+
+def _without(covariate: Covariate) -> str:
+    return f"take '{covariate.name}' out of the covariates."
+
+
+def _apart(study: Study | Population, encoding: Encoding) -> Iterator[str]:
+    for where, x, y in _groups(study):
+        terms = encoding.design(x)
+        if stands_apart(terms) or (y is not None and stands_apart(np.column_stack([terms, y]))):
+            yield (
+                f"{where}: some variables repeat each other in all but one patient, whose values "
+                "would follow from their covariance. Take one of those covariates out, or merge "
+                "its categories."
+            )
 
 
 def small_two_way_counts(
@@ -85,9 +172,13 @@ def small_two_way_counts(
     """
     found = []
     for where, x, y in _groups(study):
-        factors = [_categories(c, v) for c, v in zip(encoding.covariates, x.T, strict=True)]
-        if binary and y is not None:
-            factors.append({"the event": y == 1, "no event": y == 0})
+        factors = [
+            _categories(c, v) or _unusual(f"'{c.name}'", v)
+            for c, v in zip(encoding.covariates, x.T, strict=True)
+        ]
+        if y is not None:
+            events = {"the event": y == 1, "no event": y == 0}
+            factors.append(events if binary else _unusual("the outcome", y))
         for first, second in combinations(factors, 2):
             found += [
                 f"{where} has {count(size, 'patient')} with {one} and {other}."
@@ -127,18 +218,28 @@ def _categories(covariate: Covariate, values: Floats) -> dict[str, Bools]:
     return {f"{covariate.name}={label(value)}": values == value for value in distinct}
 
 
+def _unusual(name: str, values: Floats) -> dict[str, Bools]:
+    """Where most have one value, such as no cost, a category's total is that of the others."""
+    seen = ~np.isnan(values)
+    others = seen & (values != np.median(values[seen])) if seen.any() else seen
+    return (
+        {f"other than the usual value of {name}": others} if others.sum() < seen.sum() / 2 else {}
+    )
+
+
 def _cells(
     x: Floats, y: Floats | None, encoding: Encoding, binary: bool
 ) -> Iterator[tuple[str, Bools, str]]:
     """Each set of patients that an exported number describes, and what to do if it is small."""
     for covariate, values in zip(encoding.covariates, x.T, strict=True):
-        drop = f"drop '{covariate.name}'."
+        without = _without(covariate)
+        alone = without[0].upper() + without[1:]
         categories = _categories(covariate, values)
         for cell, rows in categories.items():
-            merge = "Merge it with another category" if len(categories) > 2 else "Filter them out"
-            yield cell, rows, f"{merge}, or {drop}"
+            merge = f"Merge it with another category, or {without}"
+            yield cell, rows, merge if len(categories) > 2 else alone
         if not categories:
-            yield f"a value of '{covariate.name}'", ~np.isnan(values), f"Filter them out, or {drop}"
+            yield f"a value of '{covariate.name}'", ~np.isnan(values), alone
         # A spline's term is zero below its knot, so it describes only the patients above it.
         for knot in (covariate.knots or [])[:-2]:
             yield f"'{covariate.name}' over the knot {label(knot)}", values > knot, "Move the knot."
@@ -147,4 +248,4 @@ def _cells(
             {"the event": y == 1, "no event": y == 0} if binary else {"an outcome": ~np.isnan(y)}
         )
         for cell, rows in cells.items():
-            yield cell, rows, "Merge arms, or leave this one out."
+            yield cell, rows, "Merge arms, or use another outcome."
