@@ -58,7 +58,8 @@ def check_develop(studies: Any, options: DevelopOptions) -> tuple[dict[str, Any]
     from trialbridge.prediction.overlap import overlap
 
     loaded = load_studies(studies, options)
-    tables = frames([describe(study, loaded.encoding) for study in loaded.studies], loaded.encoding)
+    described = [describe(study, loaded.encoding, options.min_cell) for study in loaded.studies]
+    tables = frames(described, loaded.encoding)
     tables["overlap"], far = overlap(loaded.studies, loaded.encoding)
     return tables, [*loaded.notes, *(note for s in loaded.studies for note in s.notes), *far]
 
@@ -87,6 +88,7 @@ def load_studies(studies: Any, options: DevelopOptions, *, partial: bool = False
 
 def _all_stages(options: DevelopOptions, loaded: Loaded) -> "Fit":
     from trialbridge.prediction.bootstrap import optimism
+    from trialbridge.prediction.custody import revealing
     from trialbridge.prediction.development import develop_models
     from trialbridge.prediction.fit import build_fit
     from trialbridge.prediction.scoring import score_studies, sittings
@@ -112,5 +114,7 @@ def _all_stages(options: DevelopOptions, loaded: Loaded) -> "Fit":
     )
     shared = {"constants": list(loaded.constants)}
     return replace(
-        fit, models={k: model.model_copy(update=shared) for k, model in fit.models.items()}
+        fit,
+        revealing=revealing(loaded.studies, loaded.encoding, options),
+        models={k: model.model_copy(update=shared) for k, model in fit.models.items()},
     )

@@ -23,12 +23,17 @@ Result: TypeAlias = "TransportResult | Fit"
 def save(result: Result, folder: str | os.PathLike[str]) -> Path:
     """Write `report.html`, `tables/`, `figures/`, `run.json` and any models; return the report.
 
-    Other files in the folder stay, and an earlier result there is replaced only as a whole.
+    Other files in the folder stay, and an earlier result there is replaced only as a whole. A
+    result is refused if fewer than `min_cell` patients dominate one of its variables.
     """
     from trialbridge.report.files import render
 
     if not hasattr(result, "tables"):
         raise InputError("save takes the result of transport, develop, run or pool.")
+    if result.revealing:
+        way_out = "If only those who may see the rows will see the results, set min_cell = 1."
+        opening = "Nothing was saved, because the results would give patients' values away."
+        raise InputError("\n".join([opening, *result.revealing, way_out]))
     files: dict[str, str | bytes] = {**render(result), "run.json": _record(result)}
     if model := getattr(result, "model", None):
         files["model.json"] = model.to_json()

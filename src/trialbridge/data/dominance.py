@@ -10,6 +10,8 @@ from trialbridge.core.arrays import Floats
 
 # At this ratio of squares, an SD gives the furthest patient's distance to within 1%.
 RATIO = 50
+# A search over all combinations of variables finds wider gaps by chance, and must beat them.
+SEARCH = 10
 # A survey's weighted means are then at least 90% those of its heaviest people.
 WEIGHT_RATIO = 9
 # Whole numbers that span no more than this are a scale's points, such as a count of relapses.
@@ -23,14 +25,15 @@ def dominant(values: Floats, min_cell: int, weights: Floats | None = None) -> in
     everyone else's. Skew alone leaves no such gap.
     """
     seen = ~np.isnan(values)
-    if not seen.any():
+    values = values[seen]
+    if not (n := len(values)):
         return 0
-    middle = np.median(values[seen])
-    distances = np.abs(values[seen] - middle)
+    middle = np.partition(values, n // 2)[n // 2]
+    distances = np.abs(values - middle)
     distances[distances <= 1e-12 * abs(middle)] = 0  # A unit factor may have moved the last digit.
     squares = (distances / (distances.max() or 1)) ** 2
     ordered = np.sort(squares if weights is None else squares * weights[seen])
-    rest, n = np.cumsum(ordered), len(ordered)
+    rest = np.cumsum(ordered)
     minority = range(1, min(min_cell, (n + 1) // 2))
     return next((k for k in minority if ordered[-k] > _ratio(n - k) * rest[-k - 1]), 0)
 
@@ -60,7 +63,7 @@ def stands_apart(columns: Floats) -> bool:
     centred = (columns - columns.mean(axis=0)) / np.ptp(columns, axis=0)
     directions, sizes, _ = np.linalg.svd(centred, full_matrices=False)
     leverage = (directions[:, sizes > 1e-9 * sizes[0]] ** 2).sum(axis=1).max() + 1 / n
-    return bool(leverage > _ratio(n - columns.shape[1]) * (1 - leverage))
+    return bool(leverage > SEARCH * _ratio(n - columns.shape[1]) * (1 - leverage))
 
 
 def is_scale(values: Floats) -> bool:

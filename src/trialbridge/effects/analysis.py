@@ -9,6 +9,7 @@ import pandas as pd
 
 from trialbridge.core.errors import InputError, listing
 from trialbridge.data.describe import frames
+from trialbridge.data.disclosure import dominated
 from trialbridge.data.encoding import Encoding
 from trialbridge.data.labels import fold, spellings
 from trialbridge.data.studies import BaselineTable, Population, Study
@@ -35,7 +36,10 @@ def analyse(
     trials = [admit(study, encoding, prepared, options) for study in studies]
     summaries, weights = summarise_trials(trials, encoding, prepared, options)
     result = second_stage(summaries, prepared.summary, encoding, options, notes)
-    return replace(result, weights=_weights_frame(weights))
+    described: list[Study | Population] = [trial.included for trial in trials]
+    described += [target] if isinstance(target, Population) else []
+    revealing = [line for rows in described for line in dominated(rows, encoding, options.min_cell)]
+    return replace(result, weights=_weights_frame(weights), revealing=tuple(revealing))
 
 
 def _weights_frame(weights: list[PatientWeights]) -> pd.DataFrame:

@@ -87,7 +87,7 @@ def summarise_trials(
             TrialSummary(
                 study=trial.included.name,
                 settings=options.settings(),
-                description=describe(trial.included, encoding),
+                description=describe(trial.included, encoding, options.min_cell),
                 notes=list(trial.included.notes),
                 features=target.summary.features,
                 target_means=target.summary.means.mean(axis=0),

@@ -46,6 +46,8 @@ class TransportResult:
     inputs: dict[str, str] = field(default_factory=dict)
     """Each input file's SHA-256."""
     plan: dict[str, Any] | None = None
+    revealing: tuple[str, ...] = ()
+    """The variables that a few patients dominate, in words. `save` refuses if there are any."""
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:

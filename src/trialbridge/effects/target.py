@@ -95,7 +95,7 @@ def prepare_target(
         TargetSummary,
         settings=options.settings(),
         encoding=encoding,
-        description=describe_target(target, encoding),
+        description=describe_target(target, encoding, options.min_cell),
         features=feature_names(encoding),
     )
     if isinstance(target, BaselineTable):

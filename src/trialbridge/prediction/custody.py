@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from trialbridge.core.errors import InputError, count, listing
-from trialbridge.data.disclosure import review
+from trialbridge.data.disclosure import dominated, review
 from trialbridge.data.encoding import Encoding
 from trialbridge.data.labels import fold
 from trialbridge.data.studies import Study
@@ -26,6 +26,18 @@ def check_studies(
             parameters = len(np.unique(rows.arm)) * (1 + int(measured[encoding.owner].sum()))
             exported.append((rows, parameters))
     return review(exported, encoding, min_cell=min_cell, binary=options.event is not None)
+
+
+def revealing(
+    studies: Sequence[Study], encoding: Encoding, options: DevelopOptions
+) -> tuple[str, ...]:
+    """Why results from these studies may not be saved, even on one machine."""
+    return tuple(
+        problem
+        for study in studies
+        for rows in _described(with_outcomes(study), options)
+        for problem in dominated(rows, encoding, options.min_cell)
+    )
 
 
 def _described(study: Study, options: DevelopOptions) -> Iterator[Study]:

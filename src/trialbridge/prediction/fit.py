@@ -39,6 +39,8 @@ class Fit:
     descriptions: tuple[Description, ...]
     inputs: dict[str, str]
     plan: dict[str, Any] | None = None
+    revealing: tuple[str, ...] = ()
+    """The variables that a few patients dominate, in words. `save` refuses if there are any."""
 
     @property
     def model(self) -> Model:

@@ -123,7 +123,7 @@ def summarise(studies: Sequence[Study], encoding: Encoding, options: DevelopOpti
             study=study.name,
             settings=options.settings(),
             encoding=encoding,
-            description=_description(study, encoding),
+            description=_description(study, encoding, options.min_cell),
             first_stage=stage,
             without=[
                 Remainder(parts=parts, first_stage=rest)
@@ -136,18 +136,18 @@ def summarise(studies: Sequence[Study], encoding: Encoding, options: DevelopOpti
     return found
 
 
-def _description(study: Study, encoding: Encoding) -> Description:
+def _description(study: Study, encoding: Encoding, min_cell: int) -> Description:
     """Missing values among everyone, but distributions among the fitted patients only.
 
     Two sets of means would differ by the covariates of the few who have no outcome.
     """
-    everyone, fitted = describe(study, encoding), with_outcomes(study)
+    everyone, fitted = describe(study, encoding, min_cell), with_outcomes(study)
     if fitted is study:
         return everyone
     covariates = [
         ours.model_copy(update={"missing": theirs.missing})
         for ours, theirs in zip(
-            describe(fitted, encoding).covariates, everyone.covariates, strict=True
+            describe(fitted, encoding, min_cell).covariates, everyone.covariates, strict=True
         )
     ]
     return everyone.model_copy(update={"covariates": covariates, "steps": list(fitted.steps)})
