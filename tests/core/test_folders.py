@@ -1,10 +1,13 @@
 import json
 import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from trialbridge import InputError
-from trialbridge.core.folders import LEDGER, write_files
+from trialbridge.core.folders import LEDGER, STAGING, recover, write_files
 from trialbridge.core.text import file_stem
 
 FIRST = {"report.html": "one", "tables/a.csv": "one", "tables/b.csv": "one"}
@@ -33,7 +36,7 @@ def test_a_file_of_the_users_is_never_overwritten(tmp_path):
     assert held(tmp_path) == {"report.html": "mine"}
 
 
-@pytest.mark.parametrize("failing", range(7))
+@pytest.mark.parametrize("failing", range(8))
 @pytest.mark.parametrize("error", [KeyboardInterrupt, PermissionError])
 def test_an_interrupted_run_leaves_the_earlier_results_whole(tmp_path, monkeypatch, failing, error):
     write_files(tmp_path, FIRST, owner="results")
@@ -50,6 +53,58 @@ def test_an_interrupted_run_leaves_the_earlier_results_whole(tmp_path, monkeypat
     assert held(tmp_path) == FIRST
     write_files(tmp_path, SECOND, owner="results")
     assert held(tmp_path) == SECOND
+
+
+KILLED = """
+import itertools, os, sys
+from trialbridge.core.folders import write_files
+replace, calls = os.replace, itertools.count()
+os.replace = lambda *paths: os._exit(9) if next(calls) == int(sys.argv[2]) else replace(*paths)
+sys.executable = sys.argv[3]
+write_files(sys.argv[1], {files}, owner="results")
+"""
+
+
+def kill_a_writer(folder, move, python=sys.executable):
+    """Its output stays open, so this also waits for any process that it left behind."""
+    command = [sys.executable, "-c", KILLED.format(files=SECOND), folder, str(move), python]
+    done = subprocess.run(command, capture_output=True)
+    assert (done.returncode, done.stderr) == (9, b"")
+
+
+@pytest.mark.parametrize("move", [0, 2, 4, 5, 7])
+def test_a_kill_while_files_move_in_leaves_the_earlier_results_whole(tmp_path, move):
+    write_files(tmp_path, FIRST, owner="results")
+    kill_a_writer(tmp_path, move)
+    assert held(tmp_path) == FIRST
+    write_files(tmp_path, {"report.html": "three"}, owner="results")
+    assert held(tmp_path) == {"report.html": "three"}
+
+
+@pytest.mark.parametrize("move", [2, 6])
+def test_if_every_process_dies_nothing_is_mixed_and_the_next_use_recovers(tmp_path, move):
+    write_files(tmp_path, FIRST, owner="results")
+    kill_a_writer(tmp_path, move, python="no such program")
+    seen = {name: text for name, text in held(tmp_path).items() if not name.startswith(".")}
+    assert "report.html" not in seen
+    assert len(set(seen.values())) == 1
+    recover(tmp_path)
+    assert held(tmp_path) == FIRST
+    assert not (tmp_path / STAGING).exists()
+
+
+def test_writers_to_one_folder_take_turns(tmp_path):
+    sets = [{f"t/{i}-{k}.csv": "" for k in range(20)} | {"report.html": str(i)} for i in range(12)]
+
+    def write(i):
+        write_files(tmp_path, sets[i], owner="results")
+        write_files(tmp_path, {f"site-{i}": ""}, owner=f"site {i}")
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(write, range(12)))
+    found = held(tmp_path)
+    assert found == sets[int(found["report.html"])] | {f"site-{i}": "" for i in range(12)}
+    assert len(json.loads((tmp_path / LEDGER).read_text())) == 13
 
 
 def test_a_ledger_cannot_reach_outside_its_folder(tmp_path):

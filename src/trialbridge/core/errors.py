@@ -1,7 +1,9 @@
 """The two ways in which an analysis can fail, and the words to say so."""
 
+import os
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
 
 
 class InputError(ValueError):
@@ -10,6 +12,13 @@ class InputError(ValueError):
 
 class FitError(Exception):
     """One method cannot be fitted to one study. The analysis goes on, and says so in a note."""
+
+
+def checked_path(path: str | os.PathLike[str]) -> Path:
+    """No system allows NUL in a path, and Python's own complaint does not say which has it."""
+    if "\0" in (text := os.fspath(path)):
+        raise InputError(f"The path {text!r} holds a NUL character. Type it again without that.")
+    return Path(path)
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:
