@@ -2,6 +2,10 @@ import os
 import subprocess
 import sys
 
+import numba.core.caching
+
+from trialbridge.core.jit import jit
+
 MODULE = """
 from trialbridge.core.jit import jit
 
@@ -27,3 +31,42 @@ def test_a_first_run_says_that_it_compiles_and_a_second_does_not(tmp_path):
     assert said(tmp_path / "home") == b""
     if sys.platform != "win32":
         assert b"Compiling" in said(tmp_path / "__pycache__" / "unwritable")
+
+
+def fresh():
+    """A new dispatcher, as a new process would have, with the same files for its cache."""
+
+    @jit()
+    def triple(x):
+        return 3 * x
+
+    assert triple(2) == 6
+    return "cached" if triple.stats.cache_hits else "compiled"
+
+
+def test_a_damaged_cache_is_compiled_again_and_replaced(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    assert (fresh(), fresh()) == ("compiled", "cached")
+
+    def altered(data):
+        at = len(data) // 3
+        return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
+
+    for pattern, damage in [
+        ("*.nbi", lambda data: b""),
+        ("*.nbi", lambda data: data[:40]),
+        ("*.nbc", lambda data: bytes(len(data))),
+        ("*.nbc", altered),
+    ]:
+        (path,) = tmp_path.rglob(pattern)
+        path.write_bytes(damage(path.read_bytes()))
+        assert (fresh(), fresh()) == ("compiled", "cached")
+
+
+def test_a_full_disk_only_loses_the_cache(tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(numba.core.caching.IndexDataCacheFile, "_save_data", full)
+    assert (fresh(), fresh()) == ("compiled", "compiled")

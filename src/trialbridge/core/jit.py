@@ -1,11 +1,14 @@
 """Compiling hot loops, once."""
 
+import pickle
 import sys
+import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
+from numba.core import caching, event, serialize
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -28,6 +31,34 @@ class _Notice(event.Listener):  # type: ignore[misc]
 event.register("numba:compile", _Notice())
 
 
+class _Checked(caching.CompileResultCacheImpl):  # type: ignore[misc]
+    """Wrapped by zlib, at level 0, for its checksum: damaged machine code must never run."""
+
+    def reduce(self, compiled: Any) -> bytes:
+        return zlib.compress(serialize.dumps(super().reduce(compiled)), 0)
+
+    def rebuild(self, context: Any, payload: bytes) -> Any:
+        return super().rebuild(context, pickle.loads(zlib.decompress(payload)))
+
+
+class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    """A cache only saves time, so one that cannot be read or written costs a compilation."""
+
+    _impl_class = _Checked
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # Unpickling damaged bytes can raise anything.
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(Exception):  # A full disk, or a damaged index that could not be replaced.
+            super().save_overload(signature, compiled)
+
+
 def jit(**options: Any) -> Callable[[F], F]:
     """`numba.njit`, cached beside the source or, if that is read-only, in the user's cache.
 
@@ -37,9 +68,9 @@ def jit(**options: Any) -> Callable[[F], F]:
 
     def compiled(function: F) -> F:
         options.setdefault("error_model", "numpy")
-        try:
-            return cast(F, numba.njit(cache=True, nogil=True, **options)(function))
-        except RuntimeError:  # No folder is writable, as in some enclaves.
-            return cast(F, numba.njit(nogil=True, **options)(function))
+        dispatcher: Any = numba.njit(nogil=True, **options)(function)
+        with suppress(RuntimeError):  # No folder is writable, as in some enclaves.
+            dispatcher._cache = _Cache(function)  # What cache=True does, with our class.
+        return cast(F, dispatcher)
 
     return compiled
