@@ -1,11 +1,14 @@
 """One parallel map, for this machine's cores and for a Dask cluster."""
 
+import os
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
+from contextlib import suppress
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
@@ -86,11 +89,32 @@ def _shared(
 ) -> Iterator[R]:
     from joblib import Parallel, delayed
 
-    backend = "threading" if threads else "loky"
-    parallel = Parallel(n_jobs=jobs, backend=backend, return_as="generator", max_nbytes=None)
+    workers: dict[str, Any] = {"backend": "threading"}
+    if not threads:
+        workers = {"backend": "loky", "initializer": _end_with, "initargs": _lifeline()[:1]}
+    parallel = Parallel(n_jobs=jobs, return_as="generator", max_nbytes=None, **workers)
     # The limit is the process's. Held here, no thread can lift it for another.
     with _libraries().limit(limits=1):
         yield from parallel(delayed(on_one_thread)(function, task) for task in tasks)
+
+
+@cache
+def _lifeline() -> tuple[Any, Any]:
+    """A pipe that is never written to. The system closes it however this process ends."""
+    from multiprocessing import Pipe
+
+    return Pipe(duplex=False)
+
+
+def _end_with(lifeline: Any) -> None:
+    """Workers hold patients' rows, and must not outlive a parent that is killed."""
+
+    def watch() -> None:
+        with suppress(EOFError, OSError):
+            lifeline.recv_bytes()
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _on_cluster(function: Callable[[T], R], tasks: Sequence[T], address: str) -> Iterator[R]:
