@@ -3,10 +3,11 @@
 import io
 import math
 import re
+import threading
 import unicodedata
 import warnings
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache, wraps
 from typing import Any, ParamSpec
 
@@ -17,6 +18,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import Formatter, MaxNLocator, NullLocator
 
+from trialbridge.core.errors import InputError
 from trialbridge.core.text import printable
 
 P = ParamSpec("P")
@@ -55,14 +57,31 @@ def _settings() -> Any:
     return {key: defaults[key] for key in defaults if not key.startswith("backend")} | _SETTINGS
 
 
-def house_style() -> AbstractContextManager[None]:
-    """Ours in place of the user's settings, which come back afterwards."""
-    return mpl.rc_context(_settings())
+# Matplotlib has one set of settings for the whole process, and is not safe in two threads.
+_DRAWING = threading.RLock()
+
+
+@contextmanager
+def house_style() -> Iterator[None]:
+    """Ours in place of the user's settings, which come back afterwards. Threads take turns."""
+    with _DRAWING, mpl.rc_context(_settings()):
+        yield
+
+
+_JOBS = {"TransportResult": "transport", "Fit": "develop"}
 
 
 def styled(draw: Callable[P, Figure]) -> Callable[P, Figure]:
+    """Draws in the house style, and only from the result that `draw`'s first parameter names."""
+    first, wanted = next(iter(draw.__annotations__.items()))
+    job = _JOBS.get(getattr(wanted, "__name__", str(wanted)))
+
     @wraps(draw)
     def in_style(*args: P.args, **kwargs: P.kwargs) -> Figure:
+        given = _JOBS.get(type(args[0] if args else kwargs.get(first)).__name__)
+        if job and given != job:
+            other = f", but this is a result of {given}" if given else ""
+            raise InputError(f"The figure '{draw.__name__}' takes a result of {job}{other}.")
         with house_style():
             return draw(*args, **kwargs)
 
