@@ -3,6 +3,8 @@
 import io
 import os
 import sys
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -27,6 +29,7 @@ MaybeFile = Annotated[Path | None, Parameter(["--output", "-o"], help="The file 
 Jobs = Annotated[int | None, Parameter(help="How many cores to use. The default is all.")]
 Scheduler = Annotated[str | None, Parameter(help="The address of a Dask scheduler.")]
 MinCell = Annotated[int | None, Parameter(help="The smallest count that may leave the site.")]
+DryRun = Annotated[bool, Parameter(help="Show and record what needs approval, but export nothing.")]
 
 
 def _say(text: object, *, error: bool = False) -> None:
@@ -35,8 +38,28 @@ def _say(text: object, *, error: bool = False) -> None:
     print(printable(str(text)), file=sys.stderr if error else sys.stdout, flush=True)
 
 
+def _print_file(text: str) -> None:
+    """What is redirected or piped is a file's contents: UTF-8, whatever the console's code page."""
+    stream = sys.stdout
+    if stream.isatty() or not isinstance(stream, io.TextIOWrapper):
+        _say(text.removeprefix("\ufeff").rstrip("\n"))
+        return
+    stream.flush()
+    # Excel needs the byte-order mark at a file's start; anywhere else it would be read as data.
+    starts_file = stream.seekable() and not stream.buffer.tell()
+    stream.buffer.write((text if starts_file else text.removeprefix("\ufeff")).encode())
+    stream.buffer.flush()
+
+
 def _announce(result: object, folder: Path) -> None:
     _say(f"{result}\n\nReport: {folder / 'report.html'}")
+
+
+def _show_first(dry_run: bool, to_approve: Sequence[str]) -> bool:
+    from trialbridge.api.export import for_approval
+
+    _say(for_approval(to_approve))
+    return not dry_run
 
 
 @app.command(sort_key=1)
@@ -60,7 +83,10 @@ def init(file: Path, /, *more: Path, output: MaybeFile = None) -> None:
     from trialbridge.api.commands import init
 
     draft = init([file, *more], output)
-    _say(f"Wrote {output}" if output else draft)
+    if output:
+        _say(f"Wrote {output}")
+    else:
+        _print_file(draft)
 
 
 @app.command(sort_key=3)
@@ -84,7 +110,10 @@ def predict(model: Path, patients: Path, /, *, output: MaybeFile = None) -> None
     from trialbridge.api.commands import predict
 
     table, notes = predict(model, patients, output)
-    _say(f"Wrote {output}" if output else table.rstrip("\n"))
+    if output:
+        _say(f"Wrote {output}")
+    else:
+        _print_file(table)
     for note in notes:
         _say(note, error=True)
 
@@ -96,11 +125,16 @@ def summarize(
     *,
     output: Folder,
     min_cell: MinCell = None,
+    dry_run: DryRun = False,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
 ) -> None:
     """At a site: write one summary for each study that the plan has there."""
-    _say(tb.summarize(plan, output, min_cell=min_cell, jobs=jobs, scheduler=scheduler))
+    approve = partial(_show_first, dry_run)
+    export = tb.summarize(
+        plan, output, min_cell=min_cell, approve=approve, jobs=jobs, scheduler=scheduler
+    )
+    _say(export.written)
 
 
 @app.command(sort_key=7)
@@ -111,10 +145,17 @@ def pool(plan: Path, file: Path, /, *more: Path, output: Folder) -> None:
 
 @app.command(sort_key=8)
 def validate(
-    plan: Path, model: Path, /, *more: Path, output: Folder, min_cell: MinCell = None
+    plan: Path,
+    model: Path,
+    /,
+    *more: Path,
+    output: Folder,
+    min_cell: MinCell = None,
+    dry_run: DryRun = False,
 ) -> None:
     """At a site: write the aggregate performance of models, given as files or folders."""
-    _say(tb.validate(plan, [model, *more], output, min_cell=min_cell))
+    approve = partial(_show_first, dry_run)
+    _say(tb.validate(plan, [model, *more], output, min_cell=min_cell, approve=approve).written)
 
 
 @app.command(sort_key=9)
@@ -166,4 +207,7 @@ def main(arguments: list[str] | None = None) -> int:
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except OSError as error:  # Such as a full disk behind `> out.csv`.
+        _say(f"Error: {error}", error=True)
+        return 2
     return 0

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING, Any
 
-from trialbridge.core.errors import InputError, suggest
-from trialbridge.core.stored import check_format
+from trialbridge.core.errors import InputError, checked_path, suggest
+from trialbridge.core.stored import check_contents, check_format
 from trialbridge.data.labels import as_list
 from trialbridge.data.options import Options
 from trialbridge.data.sources import Data, Target, data_from_plan, target_from_plan
@@ -34,8 +34,9 @@ class Plan:
 
 def read_plan(path: PathLike, **overrides: Any) -> Plan:
     """`overrides` that are not None replace the plan's own keys."""
-    path = Path(path)
+    path = checked_path(path)
     keys = _read_toml(path)
+    check_contents(keys, path.name)
     written = _for_the_record(keys)
     check_format(keys.pop("format", FORMAT), FORMAT, path.name)
     known = [*Options.model_fields, *JOBS, "data", "target"]
@@ -67,7 +68,11 @@ def _read_toml(path: Path) -> dict[str, Any]:
         return tomllib.loads(decode(path))
     except OSError as error:
         raise InputError(f"Cannot read the plan '{path}': {error.strerror}.") from None
-    except tomllib.TOMLDecodeError as error:
+    except RecursionError:
+        raise InputError(f"{path.name} is nested too deeply to be a plan.") from None
+    except InputError:
+        raise
+    except ValueError as error:
         hint = ""
         if any(word in str(error) for word in ("Unescaped", "hex value")):
             hint = " Write a Windows path with / or within single quotes."

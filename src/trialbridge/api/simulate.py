@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated
 
 import pandas as pd
 from pydantic import BeforeValidator, Field
 
+from trialbridge.core.errors import checked_path
 from trialbridge.core.folders import write_files
 from trialbridge.core.stored import Record
 from trialbridge.data.labels import Whole, as_list
@@ -54,7 +54,7 @@ def simulate(
     request = _Request.parse(given | {"scheduler": scheduler}, "simulate")
     name, experiments = experiments_of(study)
     wanted = requested(experiments, request.methods, request.replicates)
-    with open_store(Path(output)) as store:
+    with open_store(checked_path(output)) as store:
         store.claim(name, request.seed, experiments)
         run(store, wanted, request.seed, request.jobs, request.scheduler)
         summary = summarise(store, experiments)

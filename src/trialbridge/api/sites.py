@@ -1,36 +1,21 @@
 """Both jobs when the data cannot leave their servers: `summarize`, `pool` and `validate`."""
 
-import hashlib
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from trialbridge.api.export import Approve, Export, export
 from trialbridge.api.plan import PathLike, Plan, finish, read_plan
 from trialbridge.api.save import Result
-from trialbridge.core.errors import InputError, count
-from trialbridge.core.folders import write_files
+from trialbridge.core.errors import InputError, checked_path
+from trialbridge.core.folders import recover
 from trialbridge.core.stored import Stored, check_settings, read_stored
-from trialbridge.core.text import bullets, file_stem
+from trialbridge.data.findings import Findings
 from trialbridge.data.labels import fold
-from trialbridge.report.cover_page import cover_page
 
 Paths = PathLike | Iterable[PathLike]
-
-
-@dataclass(frozen=True, repr=False)
-class Export:
-    files: tuple[Path, ...]
-    """The JSON files to hand over. Beside each is a page on what it holds."""
-    to_approve: tuple[str, ...]
-    """For the custodian, at the site only: small counts that a reader could work out."""
-
-    def __repr__(self) -> str:
-        text = f"Wrote {count(len(self.files), 'file')}:\n{bullets(map(str, self.files))}"
-        if self.to_approve:
-            text += "\n\nFor the custodian to approve first. This list stays at the site.\n"
-        return text + bullets(self.to_approve)
 
 
 def summarize(
@@ -38,12 +23,15 @@ def summarize(
     output: PathLike,
     *,
     min_cell: int | None = None,
+    approve: Approve | None = None,
     jobs: int | None = None,
     scheduler: str | None = None,
 ) -> Export:
     """At a site: write one summary for each of the plan's studies, and for its target.
 
-    Nothing is written unless every study passes the disclosure check.
+    Nothing is written unless every study passes the disclosure check. What is left for the
+    custodian to approve is first recorded beside the plan and given to `approve`, which stops the
+    export by returning False.
     """
     read = read_plan(plan, min_cell=min_cell, jobs=jobs, scheduler=scheduler)
     summaries: Sequence[Stored]
@@ -57,13 +45,21 @@ def summarize(
         summaries, listed = summarize_studies(read.data, read.options, read.options.min_cell)
     if not summaries:
         raise InputError(f"{read.path.name} lists no data to summarize.")
-    return _export(summaries, listed, "summary", read, output)
+    return export(summaries, listed, "summary", read, output, approve)
 
 
 def validate(
-    plan: PathLike, models: Paths, output: PathLike, *, min_cell: int | None = None
+    plan: PathLike,
+    models: Paths,
+    output: PathLike,
+    *,
+    min_cell: int | None = None,
+    approve: Approve | None = None,
 ) -> Export:
-    """At a site: score models (files, or a folder that `pool` wrote) on the plan's studies."""
+    """At a site: score models (files, or a folder that `pool` wrote) on the plan's studies.
+
+    The disclosure check and `approve` are as in `summarize`.
+    """
     from trialbridge.api.develop_sites import validate_models
     from trialbridge.prediction.model import Model
 
@@ -72,7 +68,7 @@ def validate(
         raise InputError(f"{read.path.name} has no [develop] table, so it has no models to score.")
     opened = _opened(_files(models, "models/*.json", "held_out/*.json"), [Model], read)
     scores, listed = validate_models(read.data, opened, read.options, read.options.min_cell)
-    return _export(scores, listed, "scores", read, output)
+    return export(scores, listed, "scores", read, output, approve)
 
 
 def pool(plan: PathLike, files: Paths, output: PathLike | None = None) -> Result:
@@ -95,22 +91,30 @@ def pool(plan: PathLike, files: Paths, output: PathLike | None = None) -> Result
         summaries = [one for one in opened if not isinstance(one, SCORES)]
         scores = [one for one in opened if isinstance(one, SCORES)]
         result = pool_studies(summaries, scores, read.options)
-    inputs = {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in paths}
-    return finish(replace(result, inputs=inputs), read, output)
+    findings = Findings()
+    for path in paths:
+        findings.record_input(path)
+    return finish(replace(result, inputs=findings.inputs()), read, output)
 
 
 def _files(given: Paths, *within: str) -> list[Path]:
     """A folder stands for the files that match `within`, or else for all its JSON files."""
     found = []
-    for path in map(Path, [given] if isinstance(given, str | os.PathLike) else given):
-        if not path.is_dir():
-            found.append(path)
+    for path in map(checked_path, [given] if isinstance(given, str | os.PathLike) else given):
+        if not os.path.isdir(path):
+            found += _without_forks([path])
             continue
-        inside = [file for pattern in within for file in path.glob(pattern)]
-        if not (inside := inside or list(path.glob("*.json"))):
+        recover(path)
+        inside = _without_forks(file for pattern in within for file in path.glob(pattern))
+        if not (inside := inside or _without_forks(path.glob("*.json"))):
             raise InputError(f"'{path}' holds no JSON file.")
         found += sorted(inside)
     return found
+
+
+def _without_forks(paths: Iterable[Path]) -> list[Path]:
+    """In archives and on foreign drives, macOS keeps a file's attributes in `._NAME`."""
+    return [path for path in paths if not path.name.startswith("._")]
 
 
 def _opened(paths: Sequence[Path], kinds: Sequence[type[Stored]], plan: Plan) -> list[Any]:
@@ -127,18 +131,3 @@ def _opened(paths: Sequence[Path], kinds: Sequence[type[Stored]], plan: Plan) ->
             seen[key] = path
         opened.append(one)
     return opened
-
-
-def _export(
-    records: Sequence[Stored], listed: Sequence[str], prefix: str, plan: Plan, output: PathLike
-) -> Export:
-    files = {}
-    for record in records:
-        study = getattr(record, "study", None)
-        stem = f"{prefix}-{file_stem(study)}" if study else "target"
-        files[f"{stem}.json"] = record.to_json()
-        files[f"{stem}.txt"] = cover_page(record, f"{stem}.json", plan.options.min_cell)
-    # Several sites may deliver into one folder, so each plan clears only its own stale files.
-    site = hashlib.sha256(os.fsencode(plan.path.resolve())).hexdigest()[:8]
-    written = write_files(output, files, owner=f"{prefix} {site}")
-    return Export(tuple(path for path in written if path.suffix == ".json"), tuple(listed))

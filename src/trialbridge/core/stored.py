@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
@@ -17,13 +18,16 @@ from pydantic import (
 )
 
 from trialbridge.core.arrays import Floats
-from trialbridge.core.errors import InputError, suggest
+from trialbridge.core.errors import InputError, checked_path, suggest
+
+DEEPEST = 20
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
 def _finite_array(value: Any) -> Floats:
     try:
         array = np.array(value, dtype=float)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise ValueError("expected numbers, in rows of equal length") from None
     if not np.isfinite(array).all():
         raise ValueError("expected finite numbers")
@@ -103,7 +107,7 @@ S = TypeVar("S", bound=Stored)
 
 def read_stored(path: str | os.PathLike[str], *kinds: type[S]) -> S:
     """Open a file as whichever of `kinds` it says that it is."""
-    name = Path(path).name
+    name = checked_path(path).name
     try:
         fields = json.loads(Path(path).read_bytes())
     except OSError as error:
@@ -117,7 +121,29 @@ def read_stored(path: str | os.PathLike[str], *kinds: type[S]) -> S:
         raise InputError(f"{name} is of kind {said!r}, but a file of kind {wanted} is needed here.")
     version = fields.pop("format", None)
     check_format(version, kind.FORMAT, name)
+    check_contents(fields, name)
     return kind.parse(kind.migrated(fields, version), name)
+
+
+def check_contents(value: Any, name: str, keys: tuple[str, ...] = ()) -> None:
+    """Refuse what TOML and JSON allow, but no plan or stored file can mean."""
+    if len(keys) > DEEPEST:
+        raise InputError(f"{name} is nested more than {DEEPEST} deep, under '{keys[0]}'.")
+    problem = ""
+    if isinstance(value, dict):
+        for key, part in value.items():
+            check_contents(key, name, keys)
+            check_contents(part, name, (*keys, key))
+    elif isinstance(value, list):
+        for position, part in enumerate(value, 1):
+            if type(part) is not float:  # Spares a call for each cell of a matrix.
+                check_contents(part, name, (*keys, str(position)))
+    elif isinstance(value, str) and _NOT_TEXT.search(value):
+        problem = f"{value!r} holds a NUL, or half of a character"
+    elif isinstance(value, int) and value.bit_length() > 256:
+        problem = "this whole number is too long"
+    if problem:
+        raise InputError(f"{name}: {'.'.join(keys) + ': ' if keys else ''}{problem}.")
 
 
 def check_format(version: object, newest: int, name: str) -> None:

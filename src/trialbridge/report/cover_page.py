@@ -61,9 +61,10 @@ def cover_page(record: Stored, file_name: str, min_cell: int) -> str:
         ),
         wrapped(
             f"Before it was written, each category in each arm was checked to hold either nobody "
-            f"or at least {count(min_cell, 'patient')}, and each model to have at most a third as "
-            "many parameters as patients. Smaller counts that a reader could work out, such as "
-            "those of two categories together, were listed on screen for your approval."
+            f"or at least {count(min_cell, 'patient')}, each variable not to be dominated by "
+            "fewer, and each model to have at most a third as many parameters as patients. Smaller "
+            "counts that a reader could work out, such as those of two categories together, are "
+            "listed for your approval in a file beside the plan, which stays at the site."
         ),
     ]
     return "\n\n".join(parts) + "\n"
