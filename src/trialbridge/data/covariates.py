@@ -11,7 +11,7 @@ from trialbridge.core.arrays import Floats
 from trialbridge.core.errors import InputError, count, listing, suggest
 from trialbridge.data import limits
 from trialbridge.data.checks import missing_code_note
-from trialbridge.data.columns import Text, as_text
+from trialbridge.data.columns import Column, Text, as_text
 from trialbridge.data.encoding import Covariate
 from trialbridge.data.harmonise import Part
 from trialbridge.data.labels import fold, label, spellings
@@ -113,9 +113,24 @@ def encode(part: Part, covariate: Covariate, variable: Variable, notes: list[str
         )
     codes = text.spread((places.get(value, np.nan) for value in text.names), np.nan, float)
     if numbers and covariate.bands is not None:
-        values = as_numbers(text.renamed(v if v in numbers else "" for v in text.names), subject)
+        values = _numbers_among(text, subject)
         return np.fmax(codes, _banded(values, covariate, variable, part, notes))
     return codes
+
+
+def behind_bands(part: Part, covariates: Sequence[Covariate]) -> dict[str, Floats]:
+    """The numbers that `encode` put into bands; NaN where a row gives only its band's name."""
+    numbers = {}
+    for name in (c.name for c in covariates if c.bands and c.name in part.columns):
+        column = part.columns[name]
+        is_text = isinstance(column, Text)
+        numbers[name] = (_numbers_among if is_text else as_numbers)(column, part.subject(name))
+    return numbers
+
+
+def _numbers_among(column: Column, subject: str) -> Floats:
+    text = as_text(column)
+    return as_numbers(text.renamed(v if is_number(v) else "" for v in text.names), subject)
 
 
 def _banded(

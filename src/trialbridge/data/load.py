@@ -13,7 +13,7 @@ from trialbridge.core.arrays import Bools, Floats
 from trialbridge.core.errors import InputError, count, listing
 from trialbridge.data import checks, limits, targets
 from trialbridge.data.columns import as_text
-from trialbridge.data.covariates import declared, encode, inferred, one_spelling
+from trialbridge.data.covariates import behind_bands, declared, encode, inferred, one_spelling
 from trialbridge.data.encoding import Constant, Covariate, Encoding
 from trialbridge.data.findings import Findings
 from trialbridge.data.gathering import Sources, read_sources
@@ -48,6 +48,7 @@ class Patients:
     unlike: Bools
     """Who differs in a covariate that had one value in all the studies."""
     notes: tuple[str, ...]
+    behind_bands: dict[str, Floats]
 
 
 def load(
@@ -122,7 +123,9 @@ def load_patients(
         findings.notes.append(f"{count(skipped, 'empty row')} got no prediction.")
     if left_out := len(part.table.ids) - len(x):
         findings.notes.append(f"The filters leave out {count(left_out, 'patient')}.")
-    return Patients(part.ids, x, unlike, tuple(findings.notes))
+    return Patients(
+        part.ids, x, unlike, tuple(findings.notes), behind_bands(part, encoding.covariates)
+    )
 
 
 def _encoding(sources: Sources, options: Options, partial: bool, findings: Findings) -> Encoding:
@@ -199,7 +202,9 @@ def _studies(
         named = keys.study is not None or part.require(options.study, findings, one_study)
         if part.require(options.arm, findings) and named:
             with findings.gathering():
-                studies += split(part, keys, columns, y, spelt, options, extra, findings)
+                usable = [c for c in encoding.covariates if c.name not in findings.unusable]
+                numbers = behind_bands(part, usable)
+                studies += split(part, keys, columns, numbers, y, spelt, options, extra, findings)
     checks.check_studies(studies, options.outcome, findings)
     with findings.gathering():
         if options.event is not None:

@@ -23,6 +23,7 @@ def split(
     part: Part,
     keys: DataKeys,
     columns: Sequence[Floats],
+    behind_bands: Mapping[str, Floats],
     y: Floats,
     arm_spellings: Mapping[str, str],
     options: Options,
@@ -79,6 +80,7 @@ def split(
             steps=tuple(_step(step, tally[code], arm.names, present) for step, tally in tallies),
             changes=changes,
             non_event=other_outcome,
+            behind_bands={name: values[rows] for name, values in behind_bands.items()},
         )
         if options.id and not distinct:
             with findings.gathering():

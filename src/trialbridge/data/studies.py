@@ -49,6 +49,8 @@ class Study:
     notes: tuple[str, ...] = ()
     non_event: str | None = None
     """A binary outcome's other value, as its table has it."""
+    behind_bands: dict[str, Floats] = field(default_factory=dict)
+    """The numbers of each covariate that `x` holds in bands."""
 
     def take(self, rows: Ints | Bools) -> "Study":
         extra = {name: values[rows] for name, values in self.extra.items()}
@@ -59,6 +61,7 @@ class Study:
             y=self.y[rows],
             ids=self.ids[rows],
             extra=extra,
+            behind_bands={name: values[rows] for name, values in self.behind_bands.items()},
         )
 
     def after(self, step: str, kept: Bools) -> "Study":
