@@ -5,8 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from trialbridge.core.arrays import Floats
 from trialbridge.core.errors import InputError, count, listing
 from trialbridge.data.disclosure import dominated, review
+from trialbridge.data.dominance import dominant
 from trialbridge.data.encoding import Encoding
 from trialbridge.data.labels import fold
 from trialbridge.data.studies import Study
@@ -32,12 +34,29 @@ def revealing(
     studies: Sequence[Study], encoding: Encoding, options: DevelopOptions
 ) -> tuple[str, ...]:
     """Why results from these studies may not be saved, even on one machine."""
-    return tuple(
+    fitted = [with_outcomes(study) for study in studies]
+    problems = [
         problem
-        for study in studies
-        for rows in _described(with_outcomes(study), options)
+        for study in fitted
+        for rows in _described(study, options)
         for problem in dominated(rows, encoding, options.min_cell)
-    )
+    ]
+    everyone = np.vstack([study.x for study in fitted])
+    return tuple(problems or _own_terms(everyone, encoding, options.min_cell))
+
+
+def _own_terms(x: Floats, encoding: Encoding, min_cell: int) -> Iterator[str]:
+    """A term that only a few patients have fits their outcomes, and covaries with their values."""
+    for covariate, values in zip(encoding.covariates, x.T, strict=True):
+        name, levels = covariate.name, covariate.levels or ()
+        sizes = {f"{name}={level}": int((values == i).sum()) for i, level in enumerate(levels)}
+        for cell, n in (sizes or {f"an unusual '{name}'": dominant(values, min_cell)}).items():
+            if 0 < n < min_cell:
+                yield (
+                    f"All studies together have {count(n, 'patient')} with {cell}, whose values "
+                    f"would follow from the model. Merge categories, or take '{name}' out of the "
+                    "covariates."
+                )
 
 
 def _described(study: Study, options: DevelopOptions) -> Iterator[Study]:
