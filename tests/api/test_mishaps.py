@@ -153,7 +153,7 @@ def test_a_figure_of_the_other_job_is_refused(result):
         ("seed = " + "{a = " * 200 + "1" + "}" * 200, "nested"),
         ("variables" + ".a" * 1500 + " = 1", "nested more than"),
         ("seed = " + "9" * 5000, "not valid TOML"),
-        ("seed = 0x" + "f" * 5000, "too long"),
+        ("seed = 0x" + "f" * 5000, "too large"),
         ('title = "a\\u0000b"', "title: .* NUL"),
         ('data = [{file = "a\\u0000.csv"}]', r"data\.1\.file: .* NUL"),
         ('variables."a\\u0000" = {}', "NUL"),

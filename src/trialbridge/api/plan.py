@@ -1,6 +1,7 @@
 """A plan: one job, its options and its files, in TOML."""
 
 import os
+import sys
 import tomllib
 from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
@@ -36,7 +37,7 @@ def read_plan(path: PathLike, **overrides: Any) -> Plan:
     """`overrides` that are not None replace the plan's own keys."""
     path = checked_path(path)
     keys = _read_toml(path)
-    check_contents(keys, path.name)
+    check_contents(keys, path.name, sys.float_info.max)  # A filter may name any number.
     written = _for_the_record(keys)
     check_format(keys.pop("format", FORMAT), FORMAT, path.name)
     known = [*Options.model_fields, *JOBS, "data", "target"]

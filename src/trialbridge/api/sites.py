@@ -9,7 +9,7 @@ from typing import Any
 from trialbridge.api.export import Approve, Export, export
 from trialbridge.api.plan import PathLike, Plan, finish, read_plan
 from trialbridge.api.save import Result
-from trialbridge.core.errors import InputError, checked_path
+from trialbridge.core.errors import FitError, InputError, checked_path
 from trialbridge.core.folders import recover
 from trialbridge.core.stored import Stored, check_settings, read_stored
 from trialbridge.data.findings import Findings
@@ -74,6 +74,19 @@ def validate(
 def pool(plan: PathLike, files: Paths, output: PathLike | None = None) -> Result:
     """Anywhere: the second stage, from the sites' summaries and scores (files or folders)."""
     read, paths = read_plan(plan), _files(files)
+    try:
+        return finish(_pooled(read, paths), read, output)
+    except InputError:
+        raise
+    except (ArithmeticError, LookupError, ValueError, FitError) as error:
+        # Each file is checked as it is read, but no check knows every number that data can give.
+        raise InputError(
+            "These files cannot be pooled, and one is probably damaged. Compare their SHA-256 with "
+            f"the records at the sites. The cause was {type(error).__name__}: {error}"
+        ) from error
+
+
+def _pooled(read: Plan, paths: Sequence[Path]) -> Result:
     result: Result
     if read.job == "transport":
         from trialbridge.api.transport_sites import pool_trials
@@ -94,7 +107,7 @@ def pool(plan: PathLike, files: Paths, output: PathLike | None = None) -> Result
     findings = Findings()
     for path in paths:
         findings.record_input(path)
-    return finish(replace(result, inputs=findings.inputs()), read, output)
+    return replace(result, inputs=findings.inputs())
 
 
 def _files(given: Paths, *within: str) -> list[Path]:

@@ -21,6 +21,8 @@ from trialbridge.core.arrays import Floats
 from trialbridge.core.errors import InputError, checked_path, suggest
 
 DEEPEST = 20
+# A product of three such numbers is still finite.
+LARGEST = 1e100
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
@@ -122,26 +124,31 @@ def read_stored(path: str | os.PathLike[str], *kinds: type[S]) -> S:
     version = fields.pop("format", None)
     check_format(version, kind.FORMAT, name)
     check_contents(fields, name)
-    return kind.parse(kind.migrated(fields, version), name)
+    try:
+        return kind.parse(kind.migrated(fields, version), name)
+    except (LookupError, TypeError, AttributeError) as error:  # A migration meets unchecked fields.
+        raise InputError(f"{name} is damaged: its parts do not fit together.") from error
 
 
-def check_contents(value: Any, name: str, keys: tuple[str, ...] = ()) -> None:
+def check_contents(
+    value: Any, name: str, largest: float = LARGEST, keys: tuple[str, ...] = ()
+) -> None:
     """Refuse what TOML and JSON allow, but no plan or stored file can mean."""
     if len(keys) > DEEPEST:
         raise InputError(f"{name} is nested more than {DEEPEST} deep, under '{keys[0]}'.")
     problem = ""
     if isinstance(value, dict):
         for key, part in value.items():
-            check_contents(key, name, keys)
-            check_contents(part, name, (*keys, key))
+            check_contents(key, name, largest, keys)
+            check_contents(part, name, largest, (*keys, key))
     elif isinstance(value, list):
         for position, part in enumerate(value, 1):
-            if type(part) is not float:  # Spares a call for each cell of a matrix.
-                check_contents(part, name, (*keys, str(position)))
+            if type(part) is not float or abs(part) > largest:  # Spares a call for each cell.
+                check_contents(part, name, largest, (*keys, str(position)))
     elif isinstance(value, str) and _NOT_TEXT.search(value):
         problem = f"{value!r} holds a NUL, or half of a character"
-    elif isinstance(value, int) and value.bit_length() > 256:
-        problem = "this whole number is too long"
+    elif isinstance(value, int | float) and abs(value) > largest:
+        problem = "this number is too large"
     if problem:
         raise InputError(f"{name}: {'.'.join(keys) + ': ' if keys else ''}{problem}.")
 

@@ -1,9 +1,10 @@
 """What a study or a target looks like, in aggregates that may leave its site."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import numpy as np
+from pydantic import Field, model_validator
 
 from trialbridge.core.arrays import Floats
 from trialbridge.core.stored import Record
@@ -21,6 +22,8 @@ PERCENTS = (5, 25, 50, 75, 95)
 FEWEST_FOR_MEAN = 3
 FEWEST_FOR_QUANTILES = 21
 
+Count = Annotated[int, Field(ge=0, le=10**12)]
+
 
 class Distribution(Record):
     """One covariate's observed values. A survey's are weighted, except for the counts.
@@ -29,31 +32,43 @@ class Distribution(Record):
     """
 
     name: str
-    observed: int
+    observed: Count
     mean: float | None = None
-    sd: float | None = None
-    quantiles: list[float] | None = None
+    sd: float | None = Field(default=None, ge=0)
+    quantiles: list[float] | None = Field(
+        default=None, min_length=len(PERCENTS), max_length=len(PERCENTS)
+    )
     """At `PERCENTS`, coarsely rounded; absent for a two-valued number."""
     values: list[float] | None = None
     """Those of a two-valued number, which are its categories."""
-    counts: dict[str, int] | None = None
-    shares: dict[str, float] | None = None
-    missing: dict[str, int] = {}
+    counts: dict[str, Count] | None = None
+    shares: dict[str, Annotated[float, Field(ge=0)]] | None = None
+    missing: dict[str, Count] = {}
     """By arm; a target has the one key `all`."""
 
 
 class Description(Record):
     name: str
-    n: int
-    arms: dict[str, int] = {}
+    n: Count
+    arms: dict[str, Count] = {}
     """Each arm's size; empty for a target."""
     covariates: list[Distribution]
     outcome: Distribution | None = None
     """A continuous outcome's mean and SD over all arms, by which other units show."""
     non_event: str | None = None
-    missing_outcomes: dict[str, int] = {}
+    missing_outcomes: dict[str, Count] = {}
     steps: list[Step] = []
     changes: list[Change] = []
+
+    @model_validator(mode="after")
+    def _counts_agree(self) -> Self:
+        if self.arms and sum(self.arms.values()) != self.n:
+            raise ValueError("the arms' sizes do not add up to n")
+        sizes = self.arms or {"all": self.n}
+        for missing in [self.missing_outcomes, *(one.missing for one in self.covariates)]:
+            if any(n > sizes.get(arm, -1) for arm, n in missing.items()):
+                raise ValueError("a count of missing values does not fit its arm")
+        return self
 
 
 def describe(study: Study, encoding: Encoding, min_cell: int = MIN_CELL) -> Description:
