@@ -168,9 +168,8 @@ def test_pounds_among_kilograms_are_noted():
 
 
 @pytest.mark.parametrize("variables", [{}, {"age": {"bands": [45, 55]}}])
-def test_an_undeclared_999_is_noted(variables):
-    found = loaded(with_cell(CLEAN, "age", 999), variables=variables)
-    assert any("nines" in note for note in found.notes)
+def test_an_undeclared_999_stops(variables):
+    stops("'999' (1 row)", "study 'B'", tables=with_cell(CLEAN, "age", 999), variables=variables)
 
 
 @pytest.mark.parametrize("variable", [{"bands": [45, 55]}, {"knots": [40, 50, 60]}])

@@ -1,7 +1,7 @@
 """Whether studies agree in their codes and units: from rows when loading, or from descriptions."""
 
 from collections.abc import Mapping, Sequence
-from itertools import combinations
+from itertools import combinations, permutations
 
 import numpy as np
 
@@ -98,8 +98,29 @@ def compare_sites(
         for one, other in combinations(prints, 2)
         if prints[one] and prints[one] == prints[other]
     ]
+    studies = [d for d in descriptions if d.name in prints]
+    findings.problems += [
+        f"Studies '{one.name}' and '{other.name}' hold nearly the same patients. List them once."
+        for one, other in permutations(studies, 2)
+        if one.n == other.n + 1 and _one_row_more(one, other)
+    ]
     findings.stop_if_any()
     return findings.notes
+
+
+def _one_row_more(larger: Description, smaller: Description) -> bool:
+    """One more value v raises a sum of squares about the mean m by exactly (v - m)² n / (n + 1)."""
+    theirs = {one.name: one for one in [*smaller.covariates, smaller.outcome] if one}
+    ours = {one.name: one for one in [*larger.covariates, larger.outcome] if one}
+    moments, their_moments = _moments(ours), _moments(theirs)
+    agree = []
+    for name in moments.keys() & their_moments.keys():
+        (mean, sd), (their_mean, their_sd) = moments[name], their_moments[name]
+        more, n = ours[name].observed, theirs[name].observed
+        rise = (more - 1) * sd**2 - (n - 1) * their_sd**2
+        expected = more * n * (mean - their_mean) ** 2
+        agree.append(more - n in (0, 1) and abs(rise - expected) < 1e-6 * sd**2)
+    return bool(agree) and all(agree)
 
 
 def _moments(found: Mapping[str, Distribution]) -> dict[str, tuple[float, float]]:

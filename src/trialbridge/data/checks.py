@@ -1,7 +1,9 @@
 """Checks on encoded studies: what they lack, where they disagree, and what is there twice."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import permutations
 
 import numpy as np
 
@@ -9,47 +11,54 @@ from trialbridge.core.arrays import Floats
 from trialbridge.core.errors import InputError, listing, suggest
 from trialbridge.data import limits
 from trialbridge.data.agreement import FEWEST_TO_COMPARE, check_coding, units_note
+from trialbridge.data.columns import Text
 from trialbridge.data.describe import two_valued
 from trialbridge.data.encoding import Covariate, Encoding
 from trialbridge.data.findings import Findings
+from trialbridge.data.harmonise import Part
 from trialbridge.data.labels import fold, label, repeated
 from trialbridge.data.options import Options
+from trialbridge.data.plausibility import check_absurd, code_note
+from trialbridge.data.repeats import repeated_studies
 from trialbridge.data.studies import Population, Study
 
-NINES = (99, 999, 9999, 99999, 999999, -9, -99, -999, -9999)
+_ACCENTED = re.compile(r"[^\x00-\x7f]+")
 
 
-def check_studies(studies: Sequence[Study], outcome: str, findings: Findings) -> None:
+def check_studies(studies: Sequence[Study], options: Options, findings: Findings) -> None:
     if twice := repeated(study.name for study in studies):
         findings.problems.append(
             f"More than one table holds study {listing(dict.fromkeys(twice))}. List each study "
             "once, or give each its own name with the key study."
         )
-    first: dict[bytes, str] = {}
-    sizes = np.bincount([len(study.y) for study in studies], minlength=1)
-    for study in studies:
-        if outcome in findings.unusable:
-            break
-        with findings.gathering():
-            _check_outcomes(study, outcome)
-        if sizes[len(study.y)] > 1 and len(study.y) >= FEWEST_TO_COMPARE:
-            other = first.setdefault(_fingerprint(study), study.name)
-            if other != study.name:
-                findings.problems.append(
-                    f"Studies '{other}' and '{study.name}' hold the same patients. List them once."
-                )
+    if options.outcome not in findings.unusable:
+        for study in studies:
+            with findings.gathering():
+                _check_outcomes(study, options.outcome)
+        # Without some covariates, different patients would look alike.
+        if not findings.unusable and not twice:
+            findings.problems += repeated_studies(studies)
     with findings.gathering():
         limits.check_limit(len(studies), limits.STUDIES, "There are", "studies", "Use fewer.")
 
 
-def _fingerprint(study: Study) -> bytes:
-    """Equal for the same rows in any order: a sum of the rows' hashes, which wraps around."""
-    hashes = study.arm.astype(np.uint64)
-    for column in (study.y, *study.x.T):
-        hashes += np.where(np.isnan(column), np.inf, column + 0.0).view(np.uint64)
-        hashes ^= hashes >> np.uint64(29)
-        hashes *= np.uint64(0x9E3779B97F4A7C15)
-    return hashes.sum().tobytes()
+def garbled_labels(parts: Sequence[Part], names: Sequence[str]) -> list[str]:
+    """Labels that differ from another table's only in accents, if an encoding was assumed."""
+    problems = []
+    for name in names if any(part.table.reading for part in parts) else ():
+        texts = [(p, c.counts) for p in parts if isinstance(c := p.columns.get(name), Text)]
+        for (part, ours), (other, theirs) in permutations(texts, 2):
+            if part.table.reading:
+                plain = {_ACCENTED.sub("?", v): v for v in theirs if v not in ours}
+                problems += [
+                    f"{part.subject(name)} has '{value}' where {other.where} has '{meant}'. Give "
+                    "its character set with the key encoding."
+                    for value in ours
+                    if value not in theirs
+                    and (meant := plain.get(_ACCENTED.sub("?", value)))
+                    and fold(meant) != fold(value)
+                ]
+    return problems[:6]
 
 
 def check_arms(arms: Collection[str], control: str, partial: bool) -> None:
@@ -104,10 +113,10 @@ def check_covariates(
                 check_coding(covariate, _codes(covariate, observed))
         findings.notes += _scale_note(covariate, observed)
         if covariate.levels is None:
-            findings.notes += _number_notes(name, observed)
+            _check_number(name, observed, options, findings)
     if options.event is None:
         observed = _observed({who: study.y for who, study in zip(blocks, studies, strict=False)})
-        findings.notes += _number_notes(options.outcome, observed)
+        _check_number(options.outcome, observed, options, findings)
     return [
         replace(study, notes=(*study.notes, f"Study '{study.name}' lacks {listing(names, 40)}."))
         if (names := lacked[f"study '{study.name}'"])
@@ -125,7 +134,7 @@ def _without_one_sided(
         seen = ~np.isnan(study.x[:, j])
         if seen.all() or not seen.any():
             continue
-        known = np.bincount(study.arm, seen)
+        known = sizes - np.bincount(study.arm[~seen], minlength=len(sizes))
         blind = (sizes >= FEWEST_TO_COMPARE) & (known < np.minimum(sizes / 10, 5))
         if not blind.any():
             continue
@@ -170,14 +179,24 @@ def _codes(covariate: Covariate, observed: Mapping[str, Floats]) -> dict[str, se
 def moments_of(observed: Mapping[str, Floats]) -> dict[str, tuple[float, float]]:
     """The mean and SD, where they could show other units."""
     return {
-        who: (float(v.mean()), float(v.std(ddof=1)))
+        who: _mean_and_sd(v)
         for who, v in observed.items()
         if len(v) >= FEWEST_TO_COMPARE and not two_valued(v)
     }
 
 
-def _number_notes(name: str, observed: Mapping[str, Floats]) -> list[str]:
-    return units_note(name, moments_of(observed)) + missing_code_note(name, observed)
+def _mean_and_sd(values: Floats) -> tuple[float, float]:
+    deviations = values - (mean := float(values.sum()) / len(values))
+    return mean, float(np.einsum("i,i", deviations, deviations) / (len(values) - 1)) ** 0.5
+
+
+def _check_number(
+    name: str, observed: Mapping[str, Floats], options: Options, findings: Findings
+) -> None:
+    findings.notes += units_note(name, moments_of(observed))
+    with findings.gathering():
+        check_absurd(observed, name, options.variable(name))
+    findings.notes += code_note(observed, name, options.variable(name))
 
 
 def _scale_note(covariate: Covariate, observed: Mapping[str, Floats]) -> list[str]:
@@ -194,20 +213,4 @@ def _scale_note(covariate: Covariate, observed: Mapping[str, Floats]) -> list[st
     return [
         f"In {', '.join(beyond[:5])}, every '{covariate.name}' lies to one side of its {key}. "
         "Check its units and codes."
-    ]
-
-
-def missing_code_note(name: str, observed: Mapping[str, Floats]) -> list[str]:
-    """A value such as 999 that stands far from all the others."""
-    suspects = []
-    for who, values in observed.items():
-        for extreme in {values.min(), values.max()}.intersection(NINES):
-            rest = values[values != extreme]
-            if len(rest) >= 5 and np.abs(rest - extreme).min() > max(np.ptp(rest), 2):
-                suspects.append(who)
-    if not suspects:
-        return []
-    return [
-        f"In {', '.join(suspects[:5])}, '{name}' has a value made of nines, far from the rest. It "
-        "is used as a number; if it means a missing value, list it under missing."
     ]

@@ -22,7 +22,6 @@ from trialbridge.data.columns import Column, Notation, column_from
 from trialbridge.data.labels import label
 from trialbridge.data.numerals import MISSING, marks_shown, means_missing
 from trialbridge.data.tables import Request, Table, build_table
-from trialbridge.data.text import decode
 
 SEPARATORS = ",;\t|"
 PREVIEW_ROWS = 100
@@ -41,19 +40,23 @@ class _Layout:
         return islice(_records(self.data, self.separator), 1, None)
 
 
-def read_delimited(path: Path, request: Request) -> Table:
-    layout = _layout(decode(path).encode(), request)
+def read_file(path: Path, request: Request) -> Table:
+    layout = _layout(request.decode(path.read_bytes()).encode(), request)
     end = layout.data[-10_000:].rstrip(b" \r\n" + layout.separator.encode()).splitlines()
     request.check_last_row(
         end[-1].decode(errors="ignore").replace('"', "").split(layout.separator) if end else ()
     )
     positions = request.positions(layout.header)
     preview = list(islice(layout.records(), PREVIEW_ROWS))
-    samples = {
-        i: {label(row[i]) for row in preview if i < len(row)} for i in positions.values() or [0]
-    }
+    if not any(cell.strip() for row in layout.records() for cell in row):
+        raise InputError(f"{request.where} has no rows of data.")
+    regular, lines = _regular(layout, request)
+    request = request.for_rows(lines - 1)
+    used = request.used(layout.header)
+    samples = {i: {label(row[i]) for row in preview if i < len(row)} for i in used or [0]}
     ids_at = {i for name, i in positions.items() if name == request.id}
     labels = ids_at | {i for name, i in positions.items() if name in request.labels}
+    labels |= set(used).difference(positions.values())
     notation = _notation([samples[i] for i in samples.keys() - labels], layout.separator, request)
     types: dict[int, Any] = {}
     for i, cells in samples.items():
@@ -62,7 +65,7 @@ def read_delimited(path: Path, request: Request) -> Table:
         text = (None if i in ids_at else "category") if any(map(_is_word, cells)) else object
         types[i] = float if i not in labels and _plain(cells, notation) else text
 
-    blank = None if _regular(layout, request) else _blank_rows(layout, request)
+    blank = None if regular else _blank_rows(layout, request)
     try:
         with warnings.catch_warnings(action="error", category=pd.errors.DtypeWarning):
             frame = _parse(layout, types, notation)
@@ -77,7 +80,7 @@ def read_delimited(path: Path, request: Request) -> Table:
         frame, labels_of_rows = frame[~blank], numbered[~blank]
 
     def column(position: int, as_labels: bool) -> Column:
-        return column_from(frame[position], notation, as_labels=as_labels)
+        return column_from(frame[position], notation, as_labels=as_labels, typed=False)
 
     def ids(position: int) -> NDArray[Any]:
         return frame[position].str.strip().to_numpy(object)
@@ -144,8 +147,11 @@ def _parse(layout: _Layout, types: dict[int, Any], notation: Notation) -> Any:
     )
 
 
-def _regular(layout: _Layout, request: Request) -> bool:
-    """A quick proof that every line has the header's number of cells. pandas does not check."""
+def _regular(layout: _Layout, request: Request) -> tuple[bool, int]:
+    """A quick proof that every line has the header's number of cells, and the number of lines.
+
+    pandas does not check.
+    """
     data, width = np.frombuffer(layout.data, np.uint8), len(layout.header)
     quoted, returns = b'"' in layout.data, b"\r" in layout.data
     line = layout.separator.encode() * (width - 1) + (b"\r\n" if returns else b"\n")
@@ -159,7 +165,7 @@ def _regular(layout: _Layout, request: Request) -> bool:
     skeleton = b"".join(pieces).replace(b'""', b"") if quoted else b"".join(pieces)
     lines = int(np.count_nonzero(np.frombuffer(skeleton, np.uint8) == line[-1]))
     request.check_rows(lines - 1)
-    return skeleton == line * lines
+    return skeleton == line * lines, lines
 
 
 def _may_be_blank(frame: Any) -> bool:

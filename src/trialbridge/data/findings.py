@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from trialbridge.core.errors import InputError
+from trialbridge.data.sources import file_path
 
 
 @dataclass
@@ -19,6 +20,8 @@ class Findings:
     """Columns with a reported problem, which later checks leave alone."""
     absences: dict[str, list[str]] = field(default_factory=dict)
     """By covariate, a sentence for each table that has no such column."""
+    readings: list[str] = field(default_factory=list)
+    """How each file that is not UTF-8 was read, which may be the cause of a problem."""
     digests: dict[Path, str] = field(default_factory=dict)
 
     @contextmanager
@@ -31,11 +34,14 @@ class Findings:
 
     def stop_if_any(self) -> None:
         if self.problems:
-            raise InputError("\n".join(dict.fromkeys(self.problems)))
+            raise InputError("\n".join(dict.fromkeys([*self.problems, *self.readings])))
 
-    def record_input(self, source: Any) -> None:
+    def record_input(self, source: Any, reading: str | None = None) -> None:
+        if reading:
+            self.readings.append(reading)
+            self.notes.append(reading)
         if isinstance(source, str | os.PathLike):
-            path = Path(source).expanduser().resolve()
+            path = file_path(source).resolve()
             if path not in self.digests:
                 with path.open("rb") as file:
                     self.digests[path] = hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,7 +1,7 @@
 """Reading the tables of an analysis, each with the columns that its options call for."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from trialbridge.core.errors import InputError
@@ -56,8 +56,10 @@ def read_sources(
                 names=[*groups, options.outcome, *covariates, *baseline, *extra],
                 labels={*groups, *categories, *event, *set(extra).difference(numbers)},
                 id=options.id,
+                seek_id=options.id is None,
+                min_cell=options.min_cell,
             )
-            studies.append((part, keys))
+            studies.append((replace(part, study=keys.study, study_column=options.study), keys))
 
     if isinstance(target, Data):
         raise InputError("The target takes its keys in a Target, not a Data.")
@@ -74,6 +76,9 @@ def read_sources(
                 findings,
                 names=[*covariates, *groups, *weight],
                 labels={*categories, *set(groups).difference(covariates)},
+                seek_id=True,
+                identifier=options.id,
+                min_cell=options.min_cell,
             )
             rows = part, target.keys
     elif target is not None and isinstance(target.keys, BaselineKeys):

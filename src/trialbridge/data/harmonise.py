@@ -9,13 +9,16 @@ from numpy.typing import NDArray
 
 from trialbridge.core.arrays import Bools, Floats
 from trialbridge.core.errors import InputError, count, listing, suggest
-from trialbridge.data.columns import Column, Text, as_text
+from trialbridge.data.columns import Column, as_text
 from trialbridge.data.filters import Filtered, conditions, filter_rows
 from trialbridge.data.findings import Findings
+from trialbridge.data.identifiers import Privacy, usual_identifier
 from trialbridge.data.joins import joined
 from trialbridge.data.labels import fold, label
-from trialbridge.data.numerals import as_numbers, is_number, kind_of, means_missing, read_number
+from trialbridge.data.numerals import as_numbers
+from trialbridge.data.options import MIN_CELL
 from trialbridge.data.readers import read
+from trialbridge.data.recoding import missing_words, recode_words, recoded, uncovered, without
 from trialbridge.data.sources import TableKeys, name_of
 from trialbridge.data.studies import Change
 from trialbridge.data.tables import Request, Table
@@ -34,10 +37,35 @@ class Part:
     changes: list[Change]
     failed: set[str]
     """The columns that are absent because a problem with them has been reported."""
+    factors: Mapping[str, float]
+    """What has multiplied the file's own values."""
+    study: str | None = None
+    """The name of its one study."""
+    study_column: str | None = None
 
     @property
     def where(self) -> str:
         return self.table.where
+
+    @property
+    def unnamed_id(self) -> tuple[str, Column] | None:
+        """The table's, for the rows that were kept."""
+        found = self.table.unnamed_id
+        return (found[0], found[1][self.filters[-1].kept]) if found and self.filters else found
+
+    def by_study(self, values: Floats) -> dict[str, Floats]:
+        """A column's observed values, under the words for their study or else for the table."""
+        seen = ~np.isnan(values)
+        if self.study or self.study_column not in self.columns:
+            who = f"study '{self.study}'" if self.study else self.where
+            return {who: values[seen]} if seen.any() else {}
+        studies = as_text(self.columns[self.study_column])
+        studies, values = studies[seen & (studies.codes >= 0)], values[seen & (studies.codes >= 0)]
+        sizes = studies.counts
+        groups = np.split(
+            values[np.argsort(studies.codes, kind="stable")], np.cumsum([*sizes.values()])
+        )
+        return {f"study '{name}'": group for name, group in zip(sizes, groups, strict=False)}
 
     def subject(self, name: str) -> str:
         return f"{self.where}: column '{name}'"
@@ -60,8 +88,14 @@ def harmonise(
     names: Sequence[str],
     labels: Collection[str],
     id: str | None = None,
+    seek_id: bool = False,
+    identifier: str | None = None,
+    min_cell: int = MIN_CELL,
 ) -> Part:
-    """Read `names`, of which `labels` are never numbers. Those that the table lacks are absent."""
+    """Read `names`, of which `labels` are never numbers. Those that the table lacks are absent.
+
+    `identifier` names a column of patients' identifiers that, unlike `id`, need not be read.
+    """
     spelt = {fold(name): name for name in [*names, *([id] if id else [])]}
     keys = _respelt(keys, spelt)
     filters = conditions(keys)
@@ -69,9 +103,24 @@ def harmonise(
     declared = [*keys.missing, *keys.recode, *keys.multiply, *(f.column for f in filters)]
     by_value = [f.column for f in filters if f.condition.values]
     table = _renamed(
-        source, keys, where, [*names, *declared, *on], {*labels, *keys.recode, *by_value, *on}, id
+        source,
+        keys,
+        where,
+        [*names, *declared, *on],
+        {*labels, *keys.recode, *by_value, *on},
+        id,
+        seek_id,
     )
-    findings.record_input(source)
+    findings.record_input(source, table.reading)
+    subjects = [join.on[-1] for join in keys.join]
+    if identifier := id or identifier:
+        subjects += [identifier, keys.rename.get(identifier, identifier)]
+    subjects += [
+        new
+        for new, old in keys.rename.items()
+        if old in subjects or usual_identifier([old]) is not None
+    ]
+    privacy = Privacy(set(map(fold, subjects)), min_cell)
     changes = [Change(column=new, change=f"read from '{old}'") for new, old in keys.rename.items()]
     columns, failed = table.columns, set()
     for new, old in keys.rename.items():
@@ -84,7 +133,7 @@ def harmonise(
     for join in keys.join:
         failed |= join.columns.keys()
         with findings.gathering():
-            added, how = joined(table, join, {*labels, *keys.recode, *by_value}, findings)
+            added, how = joined(table, join, {*labels, *keys.recode, *by_value}, findings, privacy)
             columns |= added
             changes += how
             failed -= added.keys()
@@ -92,24 +141,33 @@ def harmonise(
         lines = [_undeclarable(table, keys, name) for name in absent if name not in failed]
         raise InputError("\n".join(lines))
 
+    unblanked = {name: as_text(columns[name]).codes >= 0 for name in keys.recode}
     for name, codes in keys.missing.items():
-        columns[name] = _without(columns[name], codes)
-        changes.append(Change(column=name, change=f"{listing(codes)} taken as missing"))
+        blanked, sizes = without(columns[name], codes)
+        words, unused = missing_words(name, columns[name], sizes, privacy)
+        columns[name] = blanked
+        changes.append(Change(column=name, change=words))
+        if unused:
+            findings.notes.append(
+                f"{table.where}: column '{name}' lacks {unused}, which missing lists."
+            )
     originals = {name: as_text(columns[name]) for name in keys.recode}
     for name, recode in keys.recode.items():
-        columns[name] = _recoded(originals[name], recode)
-        words = (f"{listing(olds, 50)} to '{new}'" for new, olds in recode.items())
-        changes.append(Change(column=name, change=f"recoded {'; '.join(words)}"))
+        before = originals[name]
+        columns[name] = after = recoded(before, recode, unblanked[name] & (before.codes < 0))
+        changes.append(
+            Change(column=name, change=recode_words(name, before, after, recode, privacy))
+        )
 
-    filtered = filter_rows(table, filters, findings, originals, keys.multiply)
+    filtered = filter_rows(table, filters, findings, privacy, originals, keys.multiply)
     rows: Bools | slice = filtered[-1].kept if filtered else slice(None)
     kept = {name: column[rows] for name, column in columns.items() if name not in failed}
-    part = Part(table, kept, table.ids[rows], filtered, changes, failed)
+    part = Part(table, kept, table.ids[rows], filtered, changes, failed, keys.multiply)
     for name, recode in keys.recode.items():
-        if uncovered := _uncovered(originals[name][rows], recode):
+        if left := uncovered(originals[name][rows], recode):
             findings.problems.append(
-                f"{part.subject(name)} has {listing(uncovered, 6)} "
-                f"({count(sum(uncovered.values()), 'row')}), which its recode does not cover. "
+                f"{part.subject(name)} has {listing(left, 6)} "
+                f"({count(sum(left.values()), 'row')}), which its recode does not cover. "
                 "Add them to it, list them under missing, or drop those rows."
             )
             failed.add(name)
@@ -137,7 +195,13 @@ def _respelt(keys: TableKeys, spelt: dict[str, str]) -> TableKeys:
 
 
 def _renamed(
-    source: Any, keys: TableKeys, where: str, names: list[str], labels: set[str], id: str | None
+    source: Any,
+    keys: TableKeys,
+    where: str,
+    names: list[str],
+    labels: set[str],
+    id: str | None,
+    seek_id: bool,
 ) -> Table:
     joined_in = {name for join in keys.join for name in join.columns}
     renames = [name for name in keys.rename if name != id]
@@ -151,6 +215,8 @@ def _renamed(
         keys.rename.get(id, id) if id else None,
         keys.sheet,
         keys.decimal,
+        keys.encoding,
+        seek_id,
     )
     table = read(source, request)
     columns = {new: table.columns[old] for new, old in own.items() if old in table.columns}
@@ -160,43 +226,3 @@ def _renamed(
 def _undeclarable(table: Table, keys: TableKeys, name: str) -> str:
     known = [*keys.rename, *table.columns, *filter(None, table.header)]
     return f"{table.where} has no column '{name}', which its keys name. {suggest(name, known)}"
-
-
-def _without(column: Column, codes: Sequence[str]) -> Column:
-    if isinstance(column, Text):
-        return replace(column, codes=np.where(column.among(codes), -1, column.codes))
-    numbers = [number for code in codes if (number := read_number(code)) is not None]
-    return np.where(np.isin(column, numbers), np.nan, column)
-
-
-def _new_names(text: Text, recode: Mapping[str, Sequence[str]]) -> dict[str, str]:
-    """The new name of each value that the recode covers. An exact spelling wins."""
-    exact = {old: new for new, olds in recode.items() for old in olds}
-    # A label that already is a new value may stay. A stray code must not pass for one.
-    folded = {fold(new): new for new in recode if not is_number(new)}
-    folded |= {fold(old): new for old, new in exact.items()}
-    names = {}
-    for name in text.names:
-        matches = [exact.get(name), *(folded.get(key) for key in text.keys(name))]
-        if new := next(filter(None, matches), "" if means_missing(name) else None):
-            names[name] = new.replace(".", text.notation.decimal or ".") if is_number(new) else new
-        elif new == "":
-            names[name] = ""
-    return names
-
-
-def _recoded(text: Text, recode: Mapping[str, Sequence[str]]) -> Text:
-    names = _new_names(text, recode)
-    return replace(text.renamed(names.get(name, name) for name in text.names), stored={})
-
-
-def _uncovered(text: Text, recode: Mapping[str, Sequence[str]]) -> dict[str, int]:
-    names = _new_names(text, recode)
-    # A recode that only mends words among numbers, such as `<5`, leaves the numbers alone.
-    mends = all(is_number(new) and not any(map(is_number, olds)) for new, olds in recode.items())
-    mends = mends and kind_of(text) == "numbers"
-    return {
-        name: n
-        for name, n in text.counts.items()
-        if name not in names and not (mends and is_number(name))
-    }

@@ -6,9 +6,10 @@ import numpy as np
 
 from trialbridge.core.arrays import Ints
 from trialbridge.core.errors import InputError, count, listing
-from trialbridge.data.columns import Column, as_text, gather
+from trialbridge.data.columns import Column, Text, as_text, gather
 from trialbridge.data.filters import conditions, filter_rows
 from trialbridge.data.findings import Findings
+from trialbridge.data.identifiers import Privacy
 from trialbridge.data.labels import fold
 from trialbridge.data.readers import read
 from trialbridge.data.sources import Join, name_of
@@ -17,7 +18,7 @@ from trialbridge.data.tables import Request, Table
 
 
 def joined(
-    subjects: Table, join: Join, labels: Collection[str], findings: Findings
+    subjects: Table, join: Join, labels: Collection[str], findings: Findings, privacy: Privacy
 ) -> tuple[dict[str, Column], list[Change]]:
     """The join's columns, row for row with `subjects`. Whoever has no match gets blanks."""
     filters = conditions(join)
@@ -25,12 +26,13 @@ def joined(
     text = {*join.on, *(one.column for one in filters if one.condition.values)}
     text |= {old for new, old in join.columns.items() if new in labels}
     where = name_of(join.file, f"The table joined to {subjects.where}")
-    long = read(join.file, Request(where, names, text, sheet=join.sheet, decimal=join.decimal))
-    findings.record_input(join.file)
+    request = Request(where, names, text, None, join.sheet, join.decimal, join.encoding)
+    long = read(join.file, request)
+    findings.record_input(join.file, long.reading)
     absent = [subjects.lacks(name) for name in join.on if name not in subjects.columns]
     if absent := absent + [long.lacks(name) for name in names if name not in long.columns]:
         raise InputError("\n".join(absent))
-    steps = filter_rows(long, filters, findings, {}, {})
+    steps = filter_rows(long, filters, findings, privacy, {}, {})
     rows = np.flatnonzero(steps[-1].kept) if steps else np.arange(len(long.ids))
 
     left, right = _subjects(subjects, long, join.on, rows)
@@ -63,16 +65,28 @@ def joined(
     ]
 
 
+def _matching_keys(left: Text, right: Text) -> tuple[list[str], list[str]]:
+    """A key for each name. If only one side has value labels, the other may hold their codes."""
+    names = [[fold(name) for name in text.names] for text in (left, right)]
+    for side, (text, other) in enumerate([(left, right), (right, left)]):
+        if text.stored and not other.stored:
+            codes, theirs = [fold(text.stored.get(n, n)) for n in text.names], set(names[1 - side])
+            if len(theirs.intersection(codes)) > len(theirs.intersection(names[side])):
+                names[side] = codes
+    return names[0], names[1]
+
+
 def _subjects(subjects: Table, long: Table, on: list[str], rows: Ints) -> tuple[Ints, Ints]:
     """Each table's subjects in one numbering; -1 where a key is blank."""
     numbers = np.zeros(len(subjects.ids) + len(rows), int)
     blank = np.zeros(len(numbers), bool)
     for name in on:
         known: dict[str, int] = {}
+        sides = as_text(subjects.columns[name]), as_text(long.columns[name])[rows]
         codes = np.concatenate(
             [
-                text.spread((known.setdefault(fold(n), len(known)) for n in text.names), -1, int)
-                for text in (as_text(subjects.columns[name]), as_text(long.columns[name])[rows])
+                text.spread((known.setdefault(key, len(known)) for key in keys), -1, int)
+                for text, keys in zip(sides, _matching_keys(*sides), strict=True)
             ]
         )
         blank |= codes < 0

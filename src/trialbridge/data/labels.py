@@ -47,9 +47,15 @@ def _as_label(value: Any) -> Any:
     return label(value) if isinstance(value, str | int | float | np.generic) else value
 
 
+def _as_cell(value: Any) -> Any:
+    return "" if value is None or value != value else _as_label(value)
+
+
 def _not_blank(text: str) -> str:
     if not text.strip():
         raise ValueError("cannot be blank")
+    if "\0" in text:
+        raise ValueError("cannot hold the character NUL")
     return text
 
 
@@ -70,5 +76,9 @@ Name = Annotated[str, AfterValidator(_not_blank)]
 Label = Annotated[Name, BeforeValidator(_as_label)]
 """Text, which may be typed as a number or a boolean."""
 Labels = Annotated[list[Label], Field(min_length=1), BeforeValidator(as_list)]
+Cells = Annotated[
+    list[Annotated[str, BeforeValidator(_as_cell)]], Field(min_length=1), BeforeValidator(as_list)
+]
+"""Labels, among which `""` is an empty cell."""
 Whole = Annotated[int, BeforeValidator(_as_python)]
 Number = Annotated[float, BeforeValidator(_as_python)]

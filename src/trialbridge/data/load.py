@@ -23,6 +23,7 @@ from trialbridge.data.numerals import kind_of
 from trialbridge.data.options import Options, Variable
 from trialbridge.data.outcome import check_continuous, check_event, outcomes
 from trialbridge.data.redundancy import constants, redundant
+from trialbridge.data.repeats import check_unnamed_id
 from trialbridge.data.sources import Data
 from trialbridge.data.splitting import split
 from trialbridge.data.studies import BaselineTable, Population, Study
@@ -70,6 +71,7 @@ def load(
     sources = read_sources(tables, target, options, extra, findings)
     if sources.complete and not sources.studies and (target is None or not partial):
         raise InputError("There are no studies. Give at least one table.")
+    findings.problems += checks.garbled_labels(sources.parts, [options.arm, *sources.covariates])
     encoding = _encoding(sources, options, partial, findings)
     studies = _studies(sources, encoding, options, extra, partial, findings)
     found = _target(sources, encoding, studies, options, findings)
@@ -111,7 +113,8 @@ def load_patients(
     for name in encoding.names:
         part.require(name, findings, " If it was not measured, add it as an empty column.")
     x, fixed = np.hsplit(
-        np.array(_encoded(part, every, variables or {}, findings)).T, [len(encoding.covariates)]
+        np.array(_encoded(part, every, variables or {}, findings, fitting=False)).T,
+        [len(encoding.covariates)],
     )
     alike = np.isclose(fixed, [one.value for one in constants], atol=0) | np.isnan(fixed)
     unlike = np.count_nonzero(~alike, axis=1) > 0
@@ -154,7 +157,12 @@ def _encoding(sources: Sources, options: Options, partial: bool, findings: Findi
 
 
 def _encoded(
-    part: Part, encoding: Encoding, variables: Mapping[str, Variable], findings: Findings
+    part: Part,
+    encoding: Encoding,
+    variables: Mapping[str, Variable],
+    findings: Findings,
+    *,
+    fitting: bool = True,
 ) -> list[Floats]:
     """A column for each covariate: NaN where the table lacks it, or it has a problem."""
     findings.unusable |= part.failed
@@ -165,7 +173,7 @@ def _encoded(
             findings.absences.setdefault(name, []).append(part.table.lacks(name))
         elif name not in findings.unusable or covariate.levels is not None:
             try:
-                values = encode(part, covariate, variables.get(name, Variable()), findings.notes)
+                values = encode(part, covariate, variables.get(name, Variable()), fitting=fitting)
             except InputError as error:
                 findings.problems.append(str(error))
                 findings.unusable.add(name)
@@ -205,7 +213,7 @@ def _studies(
                 usable = [c for c in encoding.covariates if c.name not in findings.unusable]
                 numbers = behind_bands(part, usable)
                 studies += split(part, keys, columns, numbers, y, spelt, options, extra, findings)
-    checks.check_studies(studies, options.outcome, findings)
+    checks.check_studies(studies, options, findings)
     with findings.gathering():
         if options.event is not None:
             check_event(parts, options, unseen)
@@ -228,6 +236,9 @@ def _target(
         design = [name for name in (keys.weight, keys.strata, keys.cluster) if name]
         if sum(part.require(name, findings) for name in design) == len(design):
             with findings.gathering():
+                if part.unnamed_id:
+                    way_out = "If they are different people, remove or rename that column."
+                    check_unnamed_id(*part.unnamed_id, np.array(columns).T, "The target", way_out)
                 return targets.population(part, keys, columns)
     return None
 

@@ -7,14 +7,14 @@ import numpy as np
 
 from trialbridge.core.arrays import Floats
 from trialbridge.core.errors import InputError, listing, suggest
-from trialbridge.data.columns import as_text
+from trialbridge.data.columns import Text, as_text
 from trialbridge.data.describe import two_valued
 from trialbridge.data.findings import Findings
 from trialbridge.data.harmonise import Part
 from trialbridge.data.labels import fold, label, spellings
-from trialbridge.data.numerals import kind_of, means_missing
-from trialbridge.data.options import Options
-from trialbridge.data.plausibility import check_range
+from trialbridge.data.numerals import is_number, kind_of, means_missing
+from trialbridge.data.options import Options, Variable
+from trialbridge.data.plausibility import check_codes, check_range
 from trialbridge.data.studies import Study
 
 _NAME_THE_EVENT = "Name the one that counts as the event with the option event."
@@ -42,10 +42,23 @@ def _outcomes(part: Part, options: Options, baseline: str | None) -> Floats:
         raise InputError(
             f"{part.subject(name)} has two values, {listing(words)}. {_NAME_THE_EVENT}"
         )
-    values, subject = part.numbers(name), part.subject(name)
+    variable, subject = options.variable(name), part.subject(name)
+    labelled = isinstance(column, Text) and column.stored and kind_of(column) == "text"
+    if labelled and variable == Variable() and not any(map(is_number, as_text(column).counts)):
+        raise InputError(
+            f"{subject} has the labels {listing(_values([part], name), 6)}. If their codes are "
+            f"scores, declare variables.{name}.min and variables.{name}.max. Otherwise recode them "
+            "into two, and name the event."
+        )
+    values = part.numbers(name)
+    if baseline is None:
+        check_range(values, variable, part, subject)
+    check_codes(values, name, variable, part)
     if baseline is not None:
-        values, subject = values - part.numbers(baseline), f"{subject} less '{baseline}'"
-    check_range(values, options.variable(name), subject)
+        start = part.numbers(baseline)
+        check_codes(start, name, variable, part, baseline)
+        values = values - start
+        check_range(values, variable, part, f"{subject} less '{baseline}'")
     return values
 
 

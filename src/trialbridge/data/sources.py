@@ -9,13 +9,13 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from trialbridge.core.errors import InputError, listing
 from trialbridge.core.stored import Record
-from trialbridge.data.labels import Label, Labels, Name, Number, Whole, as_list, label
+from trialbridge.data.labels import Cells, Label, Labels, Name, Number, Whole, as_list, label
 
 
 class Condition(Record):
     """Which rows a filter matches: a list of values, or a range that includes its ends."""
 
-    values: Labels | None = None
+    values: Cells | None = None
     min: Number | None = None
     max: Number | None = None
 
@@ -27,13 +27,13 @@ class Condition(Record):
 
     def __str__(self) -> str:
         if self.values is not None:
-            return " or ".join(f"'{value}'" for value in self.values)
+            return " or ".join(f"'{value}'" if value else "empty" for value in self.values)
         ends = (("at least", self.min), ("at most", self.max))
         return " and ".join(f"{words} {label(end)}" for words, end in ends if end is not None)
 
 
 def _as_condition(given: Any) -> Any:
-    return given if isinstance(given, dict | Condition) else {"values": given}
+    return given if isinstance(given, dict | Condition) else {"values": as_list(given)}
 
 
 Filter = dict[Name, Annotated[Condition, BeforeValidator(_as_condition)]]
@@ -44,8 +44,20 @@ class FileKeys(Record):
 
     sheet: Label | None = None
     decimal: Literal[".", ","] | None = None
+    encoding: Name | None = None
     keep: Filter = {}
     drop: Filter = {}
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            "a".encode(name or "utf-8")
+        except (LookupError, UnicodeError):
+            raise ValueError(
+                f"'{name}' is not a character set, as are 'cp1250', 'mac_roman' and 'shift_jis'"
+            ) from None
+        return name
 
 
 class Join(FileKeys):
@@ -67,7 +79,7 @@ class TableKeys(FileKeys):
     """The analysis' name = the table's name."""
     join: Annotated[list[Join], BeforeValidator(as_list)] = []
     missing: dict[Name, Labels] = {}
-    recode: dict[Name, dict[Label, Labels]] = {}
+    recode: dict[Name, dict[Label, Cells]] = {}
     multiply: dict[Name, Number] = {}
 
     @model_validator(mode="after")
@@ -158,6 +170,14 @@ class Target:
         return _shown("Target", self.table, self.keys)
 
 
+def file_path(given: str | os.PathLike[str]) -> Path:
+    if "\0" in os.fspath(given):
+        raise InputError(
+            f"A file's name cannot hold the character NUL, as {os.fspath(given)!r} does."
+        )
+    return Path(os.path.expanduser(given))
+
+
 def name_of(table: Any, otherwise: str) -> str:
     """A file's name, without its folders."""
     return Path(table).name if isinstance(table, str | os.PathLike) else otherwise
@@ -188,7 +208,7 @@ def _file(entry: Any, folder: Path, where: str) -> Path:
         has = f" It has {listing(entry)}." if isinstance(entry, dict) and entry else ""
         raise InputError(f'{where} needs a file, as in file = "trial.csv".{has}')
     # A plan written on Windows must also work at a site that runs Linux.
-    return folder / Path(file.replace("\\", "/")).expanduser()
+    return folder / file_path(file.replace("\\", "/"))
 
 
 def _other_keys(entry: dict[str, Any], folder: Path) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from trialbridge.data.harmonise import Part
 from trialbridge.data.labels import fold, spellings
 from trialbridge.data.options import Options
 from trialbridge.data.outcome import non_event
+from trialbridge.data.repeats import check_repeated_rows, check_unnamed_id
 from trialbridge.data.sources import DataKeys
 from trialbridge.data.studies import FIRST_STEP, Change, Step, Study
 
@@ -54,6 +55,7 @@ def split(
     changes = tuple(part.changes)
     if keys.change_from:
         changes += (Change(column=options.outcome, change=f"change from '{keys.change_from}'"),)
+    unnamed = part.unnamed_id
     studies, other_outcome = [], non_event(part, options)
     # One pass in the file's order is far quicker than one for each study, and usually settles it.
     distinct = not part.table.has_id or pd.Index(part.ids, part.ids.dtype, copy=False).is_unique
@@ -82,9 +84,18 @@ def split(
             non_event=other_outcome,
             behind_bands={name: values[rows] for name, values in behind_bands.items()},
         )
-        if options.id and not distinct:
-            with findings.gathering():
+        with findings.gathering():
+            if options.id and not distinct:
                 _check_ids(one, options.id)
+            elif unnamed:
+                way_out = (
+                    "If they are different patients, name their identifier with the option id."
+                )
+                check_unnamed_id(
+                    unnamed[0], unnamed[1][rows], one.x, f"Study '{name}'", way_out, one.arm
+                )
+            if not options.id and not findings.unusable:
+                check_repeated_rows(one)
         studies.append(one)
     return studies
 

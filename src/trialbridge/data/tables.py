@@ -1,17 +1,20 @@
 """What a reader is asked for and what it returns, and how columns are found by name."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from trialbridge.core.errors import InputError, suggest
+from trialbridge.core.errors import InputError, listing, suggest
 from trialbridge.data import limits
 from trialbridge.data.columns import Column, Notation, as_text
+from trialbridge.data.identifiers import usual_identifier
 from trialbridge.data.labels import fold, label
 from trialbridge.data.numerals import is_number
+from trialbridge.data.text import UTF8, decoded
 
 
 @dataclass(frozen=True)
@@ -25,10 +28,29 @@ class Request:
     id: str | None = None
     sheet: str | None = None
     decimal: str | None = None
+    encoding: str | None = None
+    seek_id: bool = False
+    """Whether to read a column that has an identifier's name, if `id` names none."""
+    assumed: set[str] = field(default_factory=set)
+    """The character sets in which text has been read so far, where nothing stated them."""
 
     @property
     def notation(self) -> Notation:
         return Notation(self.decimal or ".", declared=self.decimal is not None)
+
+    def decode(self, data: bytes, stated: str | None = None) -> str:
+        """`stated` is the character set that the file gives; the key `encoding` overrules it."""
+        text, encoding = decoded(data, self.where, self.encoding or stated)
+        if not (self.encoding or stated):
+            self.assumed.add(encoding)
+        return text
+
+    def decode_each(self, values: Sequence[Any], stated: str | None = None) -> list[Any]:
+        """The same values, with bytes as text."""
+        raw = [value for value in values if isinstance(value, bytes) and not value.isascii()]
+        texts = self.decode(b"\x1f".join(raw), stated).split("\x1f") if raw else []
+        known = dict(zip(raw, texts, strict=True))
+        return [(known.get(v) or v.decode()) if isinstance(v, bytes) else v for v in values]
 
     def positions(self, header: Sequence[str]) -> dict[str, int]:
         """An exact name wins; otherwise case and spacing do not count."""
@@ -47,6 +69,42 @@ class Request:
             if places:
                 found[name] = places[0]
         return found
+
+    def for_rows(self, rows: int) -> "Request":
+        return self if rows <= limits.ROWS_WITH_UNNAMED_ID else replace(self, seek_id=False)
+
+    def unnamed_id(self, header: Sequence[str]) -> int | None:
+        position = usual_identifier(header) if self.seek_id else None
+        return None if self.id in self.positions(header) else position
+
+    def used(self, header: Sequence[str]) -> list[int]:
+        """The positions of all the columns that `build_table` will fetch."""
+        positions = {*self.positions(header).values(), self.unnamed_id(header)}
+        return sorted(position for position in positions if position is not None)
+
+    def named_among(self, names: Collection[str], noun: str) -> list[str]:
+        """Of a file's sheets or data frames, the one that `sheet` names, or else all."""
+        if self.sheet is None:
+            return list(names)
+        found = [name for name in names if name == self.sheet]
+        if found := found or [name for name in names if fold(name) == fold(self.sheet)]:
+            return found
+        raise InputError(f"{self.where} has no {noun} '{self.sheet}'. {suggest(self.sheet, names)}")
+
+    def choose(
+        self, headers: Mapping[str, Sequence[str]], rows: Mapping[str, int], noun: str
+    ) -> str:
+        """The one of a file's tables that holds the columns."""
+        held = {name: self.likeness(header)[0] for name, header in headers.items()}
+        most = max(held.values())
+        # One that lacks a single name may be the newer copy, with that column renamed.
+        best = [name for name, n in held.items() if n == most or n == most - 1 >= 3]
+        if len(best) > 1 and self.names is not None:
+            raise InputError(
+                f"{self.where} has the {noun}s {listing(best)}. Name the one to read with the key "
+                "sheet."
+            )
+        return max(best, key=rows.__getitem__)
 
     def likeness(self, cells: Sequence[str]) -> tuple[int, int]:
         """How much a row looks like the header: the names that it holds, or else its words."""
@@ -73,6 +131,10 @@ class Table:
     ids: NDArray[Any]
     """The requested id, or else each row's label."""
     has_id: bool
+    unnamed_id: tuple[str, Column] | None = None
+    """A column that has an identifier's name, if one was sought."""
+    reading: str | None = None
+    """A sentence on how its text was read, if that was assumed and is not UTF-8."""
 
     def lacks(self, name: str) -> str:
         named = (column for column in self.header if column)
@@ -91,16 +153,37 @@ def build_table(
     if not len(index):
         raise InputError(f"{request.where} has no rows of data.")
     positions = request.positions(header)
-    columns = {
-        name: column(position, name in request.labels)
-        for name, position in positions.items()
-        if request.names is None or name in request.names
-    }
+
+    def fetch(position: int, as_labels: bool) -> Column:
+        try:
+            return column(position, as_labels)
+        except TypeError:
+            raise InputError(
+                f"{request.where}: column '{header[position]}' must hold one value in each cell."
+            ) from None
+
+    columns, unnamed = {}, None
+    for name, position in positions.items():
+        if request.names is None:
+            with suppress(InputError):  # A column that nothing uses never matters.
+                columns[name] = fetch(position, False)
+        elif name in request.names:
+            columns[name] = fetch(position, name in request.labels)
+    if (found := request.for_rows(len(index)).unnamed_id(header)) is not None:
+        with suppress(InputError):
+            unnamed = header[found], fetch(found, False)
     if request.id not in positions:
         labels = np.arange(len(index)) if isinstance(index, range) else np.asarray(index)
-        return Table(request.where, header, columns, labels, has_id=False)
-    position = positions[request.id]
-    if ids is None:
-        text = as_text(column(position, True))
-        return Table(request.where, header, columns, text.spread(text.names, "", object), True)
-    return Table(request.where, header, columns, ids(position), has_id=True)
+    elif ids is None:
+        text = as_text(fetch(positions[request.id], True))
+        labels = text.spread(text.names, "", object)
+    else:
+        labels = ids(positions[request.id])
+    reading = None
+    if others := sorted(request.assumed - {UTF8}):
+        assumed = others[0].replace("utf_", "UTF-")
+        reading = (
+            f"{request.where} is not in UTF-8, and was read as {assumed}. If its accents look "
+            "wrong, give its character set with the key encoding."
+        )
+    return Table(request.where, header, columns, labels, request.id in positions, unnamed, reading)

@@ -131,6 +131,8 @@ def _number(
 def _shares(name: str, levels: Sequence[str], entry: Mapping[str, float]) -> Floats:
     subject = f"In the baseline table, '{name}'"
     known = {fold(level): i for i, level in enumerate(levels)}
+    if known.keys() == {"0", "1"} and entry.keys() == {"mean"}:
+        entry = {"1": entry["mean"]}
     shares = np.full(len(levels), np.nan)
     for level, share in entry.items():
         if fold(level) in known:
