@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from trialbridge.api.plan import PathLike, read_plan
+from trialbridge.core.errors import count, series
 from trialbridge.core.text import bullets, printable
 
 
@@ -22,13 +23,59 @@ class Checked:
             "Missing values": missing[missing.missing > 0],
             "Overlap": self.tables["overlap"],
         }
-        parts = ["The data can be analysed."]
+        parts = [f"The data can be analysed.\n{bullets(self._summary())}"]
+        parts += [f"Notes\n{bullets(self.notes)}"] if self.notes else []
         parts += [
             f"{title}\n{printable(frame.to_string(index=False, na_rep='', float_format='%.2f'))}"
             for title, frame in shown.items()
             if len(frame)
         ]
-        return "\n\n".join([*parts, *([f"Notes\n{bullets(self.notes)}"] if self.notes else [])])
+        return "\n\n".join(parts)
+
+    def _summary(self) -> list[str]:
+        """A few lines, however many studies there are."""
+        missing, flow = self.tables["missingness"], self.tables["flow"]
+        arms = missing[missing.arm.notna()].drop_duplicates(["study", "arm"], keep="last")
+        sizes = arms.groupby("study").n.sum()
+        by_arm = arms.groupby("arm", sort=False).n.sum()
+        spread = f", of {sizes.min():,} to {sizes.max():,} each" if sizes.nunique() > 1 else ""
+        lines = [
+            f"{count(sizes.sum(), 'patient')} in {count(len(sizes), 'study', 'studies')}{spread}.",
+            f"Arms: {series((f'{arm} ({n:,})' for arm, n in by_arm.items()), 6)}.",
+        ]
+        steps = flow[flow.arm.isna() & flow.study.isin(sizes.index)].groupby("study").n
+        if lost := int((steps.first() - steps.last()).sum()):
+            lines.append(f"Left out on the way: {count(lost, 'row')}.")
+        if len(target := missing[missing.arm.isna()]):
+            lines.append(f"The target has {count(target.n.iloc[0], 'person', 'people')}.")
+        totals = missing[missing.arm.notna()].groupby("variable")[["missing", "n"]].sum()
+        shares = (totals.missing / totals.n).sort_values(ascending=False, kind="stable")
+        gaps = [f"{name} {_percent(share)}" for name, share in shares.items() if share]
+        lines.append(f"Missing in the studies: {series(gaps, 4) or 'nothing'}.")
+        lines += _worst_overlap(self.tables["overlap"])
+        return [
+            *lines,
+            f"{count(len(self.notes), 'note')}, and the tables, follow."
+            if self.notes
+            else "No notes.",
+        ]
+
+
+def _percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.01 else "under 1%"
+
+
+def _worst_overlap(overlap: pd.DataFrame) -> list[str]:
+    if "ess" in overlap and overlap.ess.notna().any():
+        row = overlap.loc[(overlap.ess / overlap.n).idxmin()]
+        return [
+            f"Least overlap with the target: '{row.study}', whose {row.n:,} patients count as "
+            f"{row.ess:,.0f} once weighted."
+        ]
+    if "smd" in overlap and len(overlap):
+        row = overlap.loc[overlap.smd.abs().idxmax()]
+        return [f"Least like the others: '{row.study}', by {abs(row.smd):.1f} SD in {row.term}."]
+    return []
 
 
 def check(plan: PathLike) -> Checked:

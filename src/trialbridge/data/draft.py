@@ -1,31 +1,22 @@
-"""A first plan, drafted from the files. It shows ranges, so it stays with the data."""
+"""A first plan, drafted from the files. It shows ranges, so it stays with the data.
+
+What the files leave in doubt becomes a question: a key with an empty value, which no plan accepts.
+"""
 
 import os
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats
 from trialbridge.core.errors import InputError, count, listing
-from trialbridge.data.agreement import units_note
-from trialbridge.data.checks import moments_of
-from trialbridge.data.columns import Column, as_text
-from trialbridge.data.covariates import FEW_LEVELS
+from trialbridge.data.columns import as_text
 from trialbridge.data.findings import Findings
-from trialbridge.data.labels import fold, label, spellings
-from trialbridge.data.numerals import as_numbers, kind_of
-from trialbridge.data.readers import read
-from trialbridge.data.tables import Request
+from trialbridge.data.identifiers import usual_identifier
+from trialbridge.data.labels import fold
+from trialbridge.data.profiles import ROLE_NAMES, File, Profile, differences, profile_file
 
-# Usual names, ADaM's among them, with the likeliest first.
-ROLES = {
-    "study": ("study", "studyid", "study_id", "trial"),
-    "arm": ("arm", "trt01p", "trtp", "treatment", "trt", "group"),
-    "outcome": ("outcome", "chg", "aval", "response", "y"),
-    "id": ("id", "usubjid", "subjid", "patient", "patient_id", "subject"),
-}
 CONTROLS = ("placebo", "control", "pbo", "usual care", "standard care", "sham")
 KEYS = """\
 # Keys that harmonise a file, each written new = old:
@@ -35,27 +26,13 @@ KEYS = """\
 #   multiply = { weight = 0.45359237 }
 #   keep = { ITTFL = "Y", age = { min = 18 } }
 #   join = { file = "adqs.xpt", on = "USUBJID", columns = { outcome = "CHG" }, keep.AVISITN = 6 }"""
-
-
-@dataclass(frozen=True)
-class _Profile:
-    name: str
-    kind: str
-    words: str
-    levels: list[str]
-    """Its values, if they are few."""
-    observed: Floats | None = None
-
-
-@dataclass(frozen=True)
-class _File:
-    path: Path
-    rows: int
-    columns: dict[str, _Profile]
-    """By folded name."""
-
-    def role(self, role: str) -> _Profile | None:
-        return next((self.columns[name] for name in ROLES[role] if name in self.columns), None)
+# Patterns of folded names.
+_STUDY = re.compile(r"study|trial|protocol|source|cohort|dataset")
+_TARGET = re.compile(r"target|population")
+_REGISTRY = re.compile(r"regist|cohort|observ|survey")
+_CENSORING = re.compile(r"cens|cnsr|(^|[\W_])(status|event|dead|died|death)($|[\W_])")
+_TIME = re.compile(r"time|follow|^(days|weeks|months|years|fu)$|(^|[\W_])(os|pfs|dfs|tte|surv)")
+_ADAM_BASELINE = re.compile(r"age|sex|race|ethnic|country|region\d*|base|.+bl")
 
 
 def draft_plan(files: Sequence[str | os.PathLike[str]], relative_to: Path) -> str:
@@ -63,80 +40,91 @@ def draft_plan(files: Sequence[str | os.PathLike[str]], relative_to: Path) -> st
     findings, tables = Findings(), []
     for file in map(Path, files):
         with findings.gathering():
-            table = read(file, Request(file.name, None))
-            columns = {fold(name): _profile(name, one) for name, one in table.columns.items()}
-            tables.append(_File(file, len(table.ids), columns))
+            tables.append(profile_file(file))
+            _refuse_censored_times(tables[-1])
     findings.stop_if_any()
     if not tables:
         raise InputError("Name at least one file to draft a plan from.")
+    joins = {one: long for one in tables if (long := _outcomes_of(one, tables))}
+    tables = [one for one in tables if one not in joins.values()]
     bare = [one for one in tables if not one.role("arm") and not one.role("outcome")]
     target = bare[0] if len(bare) == 1 < len(tables) else None
     studies = [one for one in tables if one is not target]
 
-    lines = ["# A draft: check each line against the study's protocol.", "format = 1"]
-    lines += _options(studies, tables)
-    if differences := _differences(tables):
-        lines += ["", "# Where the files disagree:", *(_comment(f"  {d}") for d in differences)]
+    lines = [
+        "# A draft: answer each QUESTION, and check each line against the study's protocol.",
+        "format = 1",
+        *_options(studies, tables, joins),
+    ]
+    if found := differences(tables):
+        lines += ["", "# Where the files disagree:", *(_comment(f"  {line}") for line in found)]
     lines += ["", KEYS]
     for one in studies:
-        lines += ["", "[[data]]", _file_line(one, relative_to), *_roles(one), *_columns(one)]
+        lines += ["", "[[data]]", _file_line(one, relative_to), *_study(one, len(studies) == 1)]
+        lines += [*_roles(one, joins.get(one)), *_rows(one, bool(target)), *_columns(one)]
+        if long := joins.get(one):
+            lines += ["", "[[data.join]]", _file_line(long, relative_to), 'on = "USUBJID"']
+            lines += [_outcome(long, "columns"), *_visit(long, joined=True), *_columns(long)]
     if target:
-        lines += ["", "[target]", _file_line(target, relative_to), *_columns(target)]
-    job = "transport" if target else "develop"
-    lines += ["", "# The job: [transport], which needs a [target], or [develop].", f"[{job}]"]
-    return "\n".join(lines) + "\n"
+        lines += ["", "[target]", _file_line(target, relative_to), *_design(target)]
+        lines += _columns(target)
+    return "\n".join([*lines, "", *_job(studies, target, bare)]) + "\n"
 
 
-def _profile(name: str, column: Column) -> _Profile:
-    kind = kind_of(column)
-    if kind == "empty":
-        return _Profile(name, kind, "empty", [])
-    if kind == "text":
-        text = as_text(column)
-        values = sorted(spellings(text.counts).values(), key=fold)
-        missing = len(text) - sum(text.counts.values())
-        few = len(values) <= 2 * FEW_LEVELS
-        shown = listing(values, 2 * FEW_LEVELS) if few else count(len(values), "value")
-        return _Profile(name, kind, f"text, {shown}; {missing:,} missing", values if few else [])
-    try:
-        numbers = as_numbers(column, "it")
-    except InputError as error:
-        return _Profile(name, kind, f"number; {error}", [])
-    observed = numbers[~np.isnan(numbers)]
-    distinct = np.unique(observed)
-    levels = [label(value) for value in distinct] if len(distinct) <= 4 else []
-    shown = listing(levels) if levels else f"from {distinct[0]:g} to {distinct[-1]:g}"
-    words = f"number, {shown}; {len(numbers) - len(observed):,} missing"
-    return _Profile(name, kind, words, levels, observed)
+def _refuse_censored_times(one: File) -> None:
+    if (censoring := one.first(["cnsr"])) and (one.role("arm") or one.role("outcome")):
+        raise InputError(
+            f"{one.path.name} holds times to an event, since '{censoring.name}' marks censoring. "
+            "Time-to-event outcomes are not supported, and a mean of censored times is wrong. "
+            "Use another outcome, such as the event by a time to which everyone was followed."
+        )
 
 
-def _options(studies: list[_File], tables: list[_File]) -> list[str]:
+def _outcomes_of(one: File, tables: list[File]) -> File | None:
+    """The long table that holds the outcomes of an ADaM table of subjects."""
+    if not one.is_adam or one.is_long or one.role("outcome") or not one.role("arm"):
+        return None
+    subjects = as_text(one.columns["usubjid"].column).counts.keys()
+    longs = (other for other in tables if other.is_long and other.role("outcome"))
+    return next((t for t in longs if subjects & as_text(t.columns["usubjid"].column).counts), None)
+
+
+def _options(studies: list[File], tables: list[File], joins: dict[File, File]) -> list[str]:
     arms = [arm for one in studies if (column := one.role("arm")) for arm in column.levels]
-    control = next((arm for name in CONTROLS for arm in arms if fold(arm) == name), "")
-    about = f"the arms are {listing(dict.fromkeys(arms))}" if arms else "name the control arm"
-    lines = [f"control = {_string(control)}  {_comment(about)}"]
-    roles = {name for names in ROLES.values() for name in names}
+    control = next((arm for name in CONTROLS for arm in arms if fold(arm) == name), None)
+    about = f"The arms are {listing(dict.fromkeys(arms))}." if arms else ""
+    if control is None:
+        lines = [_question('control = ""', f"Which arm is the control? {about}")]
+    else:
+        lines = [f"control = {_string(control)}  {_comment(about)}"]
     shared = [
         column.name
         for key, column in tables[0].columns.items()
-        if key not in roles
-        and all(key in one.columns for one in tables)
-        and (column.kind == "numbers" or column.levels)
+        if all(key in one.columns and _may_be_covariate(key, one) for one in tables)
     ]
-    # Other outcomes are among these columns, and adjusting for one would bias the result.
+    # Other outcomes may be among these columns, and adjusting for one would bias the result.
     lines += [
-        "covariates = []  # choose those measured before treatment; every file has these:",
+        _question("covariates = []", "Which were measured before treatment? Every file has these:"),
         _comment(f"covariates = [{', '.join(map(_string, shared))}]"),
     ]
     if all(one.role("id") for one in studies):
         lines.append('id = "id"')
-    outcome = studies[0].role("outcome")
-    if outcome and len(outcome.levels) == 2:
-        lines.append(_comment(f'event = ""  # the one that counts, of {listing(outcome.levels)}'))
+    outcomes = (joins.get(one, one).role("outcome") for one in studies)
+    if two := next((one.levels for one in outcomes if one and len(one.levels) == 2), None):
+        lines.append(_question('event = ""', f"Which of {listing(two)} counts as the event?"))
     return lines
 
 
-def _file_line(one: _File, relative_to: Path) -> str:
+def _may_be_covariate(key: str, one: File) -> bool:
+    if one.is_adam:  # Most of ADaM's columns are dates, flags and what happened later.
+        return bool(_ADAM_BASELINE.fullmatch(key)) and one.columns[key].kind != "empty"
+    if key in ROLE_NAMES or key.startswith(("outcome", "arm_", "study", "design")) or key == "time":
+        return False
+    column = one.columns[key]
+    return usual_identifier([key]) is None and bool(column.kind == "numbers" or column.levels)
+
+
+def _file_line(one: File, relative_to: Path) -> str:
     try:
         path = Path(os.path.relpath(one.path, relative_to))
     except ValueError:  # On Windows, another drive has no relative path.
@@ -144,36 +132,183 @@ def _file_line(one: _File, relative_to: Path) -> str:
     return f"file = {_string(path.as_posix())}  # {count(one.rows, 'row')}"
 
 
-def _roles(one: _File) -> list[str]:
-    lines = [] if one.role("study") else [f"study = {_string(one.path.stem)}"]
-    for role in ROLES:
-        if (column := one.role(role)) and fold(column.name) != role:
-            lines.append(f"rename.{role} = {_string(column.name)}")
-        elif not column and role in ("arm", "outcome"):
-            lines.append(f'# rename.{role} = ""  # name the column of the {role}')
+def _study(one: File, alone: bool) -> list[str]:
+    """If trials were merged, arms of different trials would be compared as if randomised."""
+    if column := one.role("study"):
+        return _renamed("study", column)
+    own_name = f"study = {_string(one.path.stem)}"
+    others = [c for c in one.columns.values() if c not in (one.role("arm"), one.role("outcome"))]
+    groups = [c for c in others if 1 < c.distinct <= one.rows / 4]
+    likely = [c.name for c in groups if _STUDY.search(fold(c.name)) or _has_own_arms(one, c)]
+    if not likely and not (alone and groups):
+        return [own_name]
+    perhaps = f" Perhaps {listing(likely, 3)}." if likely else ""
+    return [
+        _question('rename.study = ""', f"Which column names the study?{perhaps}"),
+        _comment(f"If the file is one study, write this instead: {own_name}"),
+    ]
+
+
+def _has_own_arms(one: File, column: Profile) -> bool:
+    """Whether some value of the column never meets an arm that it often would by chance."""
+    cells = one.by_arm(column)
+    expected = np.outer(cells.sum(axis=1), cells.sum(axis=0)) / max(cells.sum(), 1)
+    return bool((expected[cells == 0] >= 8).any())
+
+
+def _has_one_arm_each(one: File, column: Profile) -> bool:
+    """As the schools or wards of a cluster-randomised trial have."""
+    if one.is_adam or column in (one.role("id"), one.role("study")):
+        return False
+    cells = one.by_arm(column)
+    many = cells.shape[1] > 1 and len(cells) >= max(3 * cells.shape[1], 8)
+    return many and bool((np.count_nonzero(cells, axis=1) == 1).all())
+
+
+def _renamed(role: str, column: Profile) -> list[str]:
+    return [] if fold(column.name) == role else [f"rename.{role} = {_string(column.name)}"]
+
+
+def _roles(one: File, long: File | None) -> list[str]:
+    if not (arm := one.role("arm")):
+        lines = [_question('rename.arm = ""', "Which column is the arm?")]
+    elif clusters := [c.name for c in one.columns.values() if _has_one_arm_each(one, c)]:
+        words = (
+            f"Each value of {listing(clusters, 3)} has one arm. Were they randomised as clusters? "
+            f"That is not supported. If patients were randomised, write {_string(arm.name)}."
+        )
+        lines = [_question('rename.arm = ""', words)]
+    else:
+        lines = _renamed("arm", arm)
+    if not long and (outcome := _outcome(one, "rename")) != 'rename.outcome = "outcome"':
+        lines.append(outcome)
+    return lines + (_renamed("id", column) if (column := one.role("id")) else [])
+
+
+def _outcome(one: File, key: str) -> str:
+    """The line that names the outcome's column, or asks for it."""
+    blank, outcome = f'{key}.outcome = ""', one.role("outcome")
+    if not outcome:
+        return _question(blank, "Which column is the outcome?")
+    name = _string(outcome.name)
+    # A status beside a time, or a time beside a status.
+    partner = _TIME if 0 < len(outcome.levels) <= 3 else _CENSORING
+    signs = [
+        c.name
+        for folded, c in one.columns.items()
+        if c is not outcome and partner.search(folded) and (partner is _TIME) != bool(c.levels)
+    ]
+    if signs:
+        return _question(
+            blank,
+            f"Does {listing(signs, 3)} mean that follow-up was censored? Time-to-event outcomes "
+            f"are not supported. If it was not, write {name}.",
+        )
+    if len(outcome.levels) > 2 and not one.is_long:
+        return _question(
+            blank,
+            f"Are {listing(outcome.levels)} scores to average? If so, write {name}. If they are "
+            "categories, also recode them into two and name the event.",
+        )
+    return f"{key}.outcome = {name}"
+
+
+def _rows(one: File, transport: bool) -> list[str]:
+    """The filters that leave one row for each randomised patient."""
+    lines = []
+    if flag := one.first(["ittfl", "randfl", "fasfl"]):
+        lines += _flagged(flag, "the patients to analyse")
+    if transport and (design := one.first(["design"])) and len(design.levels) > 1:
+        lines.append(_keep_which(design, "Which are randomised trials"))
+    return lines + (_visit(one, joined=False) if one.is_long else [])
+
+
+def _visit(one: File, *, joined: bool) -> list[str]:
+    lines = [
+        _keep_which(column, words)
+        for names, words in (
+            (["paramcd", "param"], "Which parameter is the outcome"),
+            (["avisit", "avisitn"], "At which visit"),
+        )
+        if (column := one.first(names)) and column.distinct > 1
+    ]
+    if flag := one.first(["anl01fl"]):
+        lines += _flagged(flag, "one record a visit")
+    derived = one.first(["dtype"])
+    if derived and joined:
+        lines.append(f'{_keep(derived)} = ""  # observed values; the others are imputed afresh')
+    elif derived:
+        words = f'Keep "" for observed values, or derived ones too, of {listing(derived.levels)}?'
+        lines.append(_question(f"{_keep(derived)} = []", words))
+    if not joined:
+        lines.append(
+            "# Patients without that row would vanish. To keep them, give ADSL to init too."
+        )
     return lines
 
 
-def _columns(one: _File) -> list[str]:
-    return [_comment(f"  {column.name}: {column.words}") for column in one.columns.values()]
+def _flagged(flag: Profile, meaning: str) -> list[str]:
+    return [f'{_keep(flag)} = "Y"  # {meaning}'] if "y" in map(fold, flag.levels) else []
 
 
-def _differences(tables: list[_File]) -> list[str]:
-    found = []
-    roles = {name for names in ROLES.values() for name in names}
-    for key in dict.fromkeys(key for one in tables for key in one.columns):
-        having = [(one.path.name, one.columns[key]) for one in tables if key in one.columns]
-        name = having[0][1].name
-        if len(having) < len(tables) and key not in roles:
-            found.append(f"'{name}' is only in {', '.join(file for file, _ in having)}.")
-        forms = {(column.kind, frozenset(map(fold, column.levels))) for _, column in having}
-        if len(forms) > 1 and key not in (*ROLES["study"], *ROLES["id"]):
-            each = (f"{listing(c.levels) if c.levels else c.kind} in {file}" for file, c in having)
-            found.append(f"'{name}' is {'; '.join(each)}.")
-        if key not in ROLES["id"]:
-            observed = {file: c.observed for file, c in having if c.observed is not None}
-            found += units_note(name, moments_of(observed))
-    return found
+def _keep(column: Profile) -> str:
+    return f"keep.{column.name}"  # It is one of the names above, so it needs no quotes.
+
+
+def _keep_which(column: Profile, words: str) -> str:
+    return _question(
+        f"{_keep(column)} = []", f"{words}, of {listing(as_text(column.column).counts)}?"
+    )
+
+
+def _design(target: File) -> list[str]:
+    """Without its weights, a survey describes another population."""
+    lines = _visit(target, joined=True) if target.is_long else []
+    if not (sign := target.first(["psu", "sdmvpsu", "sdmvstra", "stratum", "strata"])):
+        return lines
+    words = f"'{sign.name}' suggests a survey. Which column is its {{}}? If none, delete this line."
+    return lines + [
+        _question(f'{key} = ""', words.format(key)) for key in ("weight", "strata", "cluster")
+    ]
+
+
+def _job(studies: list[File], target: File | None, bare: list[File]) -> list[str]:
+    if target:
+        return ["# The job: [transport], which needs a [target], or [develop].", "[transport]"]
+    if doubtful := bare or [one for one in studies if _TARGET.search(fold(one.path.stem))]:
+        return [
+            _comment(
+                f"QUESTION: Which job? {listing(f.path.name for f in doubtful)} may be a target."
+            ),
+            "# For effects in a target, turn its [[data]] into [target] and uncomment [transport].",
+            "# For a prediction model, uncomment [develop].",
+            "# [transport]",
+            "# [develop]",
+        ]
+    lines = ["# The job: [develop] or, if you add a [target], [transport].", "[develop]"]
+    if any(map(_may_hold_a_registry, studies)):
+        words = "Which studies were not randomised? If all were, write []."
+        return [*lines, _question('registries = [""]', words)]
+    return [*lines, "# registries = []  # name any study that was not randomised"]
+
+
+def _may_hold_a_registry(one: File) -> bool:
+    study = one.role("study")
+    names = as_text(study.column).counts if study else [one.path.stem]
+    if one.first(["design"]) or any(_REGISTRY.search(fold(name)) for name in names):
+        return True
+    if study:
+        return bool((np.count_nonzero(one.by_arm(study), axis=1) == 1).any())
+    return (arm := one.role("arm")) is not None and arm.distinct == 1
+
+
+def _columns(one: File) -> list[str]:
+    lines = [_comment(f"  {column.name}: {column.words}") for column in one.columns.values()]
+    return [_comment(one.reading), *lines] if one.reading else lines
+
+
+def _question(line: str, words: str) -> str:
+    return f"{line}  {_comment(f'QUESTION: {words}'.rstrip())}"
 
 
 def _escaped(text: str, also: str = "") -> str:

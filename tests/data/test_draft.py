@@ -1,0 +1,126 @@
+"""`init` drafts no plan that runs and is invalid, and `check` starts with a summary."""
+
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from data_cases import trials
+from plans import write_plan
+
+import trialbridge as tb
+from trialbridge.data.draft import draft_plan
+
+CLEAN = trials(240)
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def draft(**frames):
+    for name, frame in frames.items():
+        frame.to_csv(f"{name}.csv", index=False)
+    text = draft_plan([f"{name}.csv" for name in frames], Path())
+    tomllib.loads(text)
+    return text.replace("covariates = []  # QUESTION", 'covariates = ["age"]  #')
+
+
+def check(text):
+    Path("plan.toml").write_text(text)
+    return tb.check("plan.toml")
+
+
+def asks(text, question, *answer):
+    """The draft stops until the question is answered."""
+    assert question in text
+    with pytest.raises(tb.InputError, match="plan.toml|\\[\\[data|\\[target"):  # noqa: RUF043
+        check(text)
+    return check(text.replace(*answer, 1))
+
+
+def test_plain_files_leave_only_the_covariates_to_choose():
+    for text in (draft(trials=CLEAN), draft(trials=CLEAN, clinic=CLEAN[["age"]])):
+        assert "# QUESTION" not in text
+        assert "240 patients in 2 studies" in repr(check(text))
+
+
+@pytest.mark.parametrize("name", ["studyc", "grp"])
+def test_it_asks_which_column_is_the_study(name):
+    frame = CLEAN.assign(arm=CLEAN.arm.mask((CLEAN.study == "B") & (CLEAN.arm == "active"), "new"))
+    frame = frame.rename(columns={"study": name})
+    text = draft(trials=frame, other=trials(seed=1, studies=("C",)))
+    checked = asks(text, f"Perhaps '{name}'", 'rename.study = ""', f'rename.study = "{name}"')
+    assert "in 3 studies" in repr(checked)
+
+
+def test_a_lone_file_without_a_study_column_may_hold_several():
+    text = draft(trials=CLEAN.rename(columns={"study": "x"}))
+    asks(text, "Which column names the study?", 'rename.study = ""', 'study = "trials"')
+    one, other = (CLEAN[CLEAN.study == name].drop(columns="study") for name in "AB")
+    assert "in 2 studies" in repr(check(draft(one=one, other=other)))
+
+
+def test_it_asks_for_the_job_and_for_registries():
+    asks(
+        draft(trials=CLEAN, target=trials(seed=1, studies=("C",))),
+        "Which job?",
+        "# [develop]",
+        "[develop]",
+    )
+    text = draft(trials=CLEAN.replace("B", "Registry"))
+    asks(text, "not randomised", 'registries = [""]', 'registries = ["Registry"]')
+
+
+@pytest.mark.parametrize(
+    ("columns", "question"),
+    [
+        ({"outcome": CLEAN.age, "status": CLEAN.outcome > 0}, "censored"),
+        ({"outcome": np.resize([0, 1, 2], 240), "time": CLEAN.age}, "censored"),
+        ({"outcome": np.resize([1, 2, 3], 240)}, "scores to average"),
+    ],
+)
+def test_it_asks_what_kind_of_outcome_it_is(columns, question):
+    text = draft(trials=CLEAN.assign(**columns))
+    asks(text, question, 'rename.outcome = ""', 'rename.outcome = "outcome"')
+
+
+def test_it_asks_for_the_event_clusters_and_a_surveys_design():
+    asks(draft(trials=CLEAN.assign(outcome=CLEAN.age > 50)), "event?", 'event = ""', "event = 1")
+    text = draft(trials=CLEAN.assign(school=CLEAN.index % 20))
+    asks(text, "as clusters", 'rename.arm = ""', 'rename.arm = "arm"')
+    assert 'weight = ""  # QUESTION' in draft(trials=CLEAN, survey=CLEAN[["age"]].assign(psu=1))
+
+
+ADSL = pd.DataFrame(
+    {"STUDYID": "S", "USUBJID": [f"S-{i}" for i in range(240)], "TRT01P": CLEAN.arm}
+).assign(AGE=CLEAN.age, TRTDUR=np.arange(240), ITTFL=["N"] * 10 + ["Y"] * 230)
+
+
+def test_times_to_an_event_are_refused():
+    with pytest.raises(tb.InputError, match=r"adtte\.csv .* 'CNSR' .* Time-to-event"):
+        draft(adtte=ADSL.assign(AVAL=CLEAN.age, CNSR=CLEAN.index % 2))
+
+
+def test_adam_subjects_and_visits_become_a_join():
+    week = ADSL.assign(PARAMCD="TOTAL", CHG=CLEAN.outcome, ANL01FL="Y")
+    week = week.assign(DTYPE=[""] * 200 + ["LOCF"] * 40)
+    text = draft(adsl=ADSL, adqs=pd.concat([week.assign(AVISIT=v) for v in ("Week 2", "Week 6")]))
+    assert '# covariates = ["AGE"]' in text
+    checked = asks(text, "At which visit", "keep.AVISIT = []", 'keep.AVISIT = "Week 6"')
+    outcome = checked.tables["missingness"].query("variable == 'outcome'")
+    assert (outcome.n.sum(), outcome.missing.sum()) == (230, 40)
+
+
+@pytest.mark.parametrize("job", ["transport", "develop"])
+def test_check_starts_with_a_short_summary(job):
+    frame = trials(2400, studies=[f"S{i}" for i in range(40)])
+    frame = frame.assign(outcome=frame.outcome.mask(frame.index < 240))
+    target = CLEAN if job == "transport" else None
+    keys = {"control": "placebo", "covariates": ["age"], "jobs": 1, job: {}}
+    summary = repr(tb.check(write_plan(Path("a"), frame, target, **keys))).split("\n\n")[0]
+    assert len(summary.splitlines()) <= 10
+    for words in ("2,400 patients in 40 studies", "placebo (1,200)", "outcome 10%"):
+        assert words in summary
