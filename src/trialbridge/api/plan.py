@@ -30,7 +30,7 @@ class Plan:
     data: list[Data]
     target: Target | None
     keys: dict[str, Any]
-    """As written, less files' folders and filters' values, which may name patients."""
+    """As written, less files' folders and the values that keys list, which may name patients."""
 
 
 def read_plan(path: PathLike, **overrides: Any) -> Plan:
@@ -91,7 +91,7 @@ def _options_of(job: str) -> type[Options]:
 
 
 def _for_the_record(value: Any, key: str = "") -> Any:
-    if key in ("keep", "drop", "subgroup") and isinstance(value, dict):
+    if key in ("keep", "drop", "subgroup", "missing", "recode") and isinstance(value, dict):
         return dict.fromkeys(value, "see the tables flow and harmonised")
     if isinstance(value, dict):
         return {name: _for_the_record(part, name) for name, part in value.items()}
