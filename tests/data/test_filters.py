@@ -1,9 +1,13 @@
 """Filters for empty cells, and steps and changes that name no patient."""
 
+import re
+
 import numpy as np
 import pytest
 from data_cases import loaded, stops, trials, with_cell
+from plans import write_plan
 
+import trialbridge as tb
 from trialbridge.data.sources import Data, Target
 
 CLEAN = trials(100, studies=("A",)).assign(record=np.arange(100) + 73_100)
@@ -74,3 +78,21 @@ def test_ordinary_criteria_and_codes_are_given_in_full():
     keys = {"keep": {"age": {"min": 30}, "sex": "F"}, "missing": {"age": 999}}
     words = saved_words(loaded(Data(with_cell(CLEAN, "age", 999), **keys), covariates="age"))
     assert all(one in words for one in ("age is at least 30", "sex is 'F'", "'999' taken as"))
+
+
+def test_no_saved_file_has_an_identifier_from_the_plan(tmp_path):
+    keys = {
+        "file": "trials.csv",
+        "drop": {"record": {"min": 73_107, "max": 73_107}},
+        "missing": {"record": [73_108]},
+    }
+    CLEAN.to_csv(tmp_path / "trials.csv")
+    settings = {"control": "placebo", "covariates": ["age"], "id": "record", "jobs": 1}
+    job = {"methods": ["unweighted"]}
+    plan = write_plan(tmp_path, None, CLEAN[["age"]], data=[keys], transport=job, **settings)
+    tb.run(plan, tmp_path / "out")
+    tb.summarize(plan, tmp_path / "out" / "site")
+    files = [p for p in (tmp_path / "out").rglob("*") if p.suffix in (".json", ".csv", ".html")]
+    texts = [file.read_text("utf-8") for file in files]
+    assert any("Dropped where record" in text for text in texts)
+    assert not any(re.search(r"(?<![\w.])73,?10[78]\b", text) for text in texts)

@@ -156,7 +156,7 @@ def with_value_labels(column: Column, value_labels: Iterable[tuple[Any, Any]]) -
     # Codes stay apart, so a label names one only if nothing else goes by that label.
     uses = Counter(fold(worded.get(code, code)) for code in {*named, *text.names})
     own = {code: name for code, name in worded.items() if uses[fold(name)] == 1}
-    if any(fold(code) in map(fold, own.values()) for code in worded.keys() - own.keys()):
+    if set(map(fold, own.values())).intersection(map(fold, worded.keys() - own.keys())):
         own = {}
     return replace(
         text.renamed(own.get(code, code) for code in text.names),

@@ -48,7 +48,7 @@ class Part:
         return self.table.where
 
     @property
-    def unnamed_id(self) -> tuple[str, Column] | None:
+    def unnamed_id(self) -> tuple[str, Floats] | None:
         """The table's, for the rows that were kept."""
         found = self.table.unnamed_id
         return (found[0], found[1][self.filters[-1].kept]) if found and self.filters else found

@@ -13,8 +13,6 @@ from numpy.typing import NDArray
 from trialbridge.core.arrays import Floats, Ints
 from trialbridge.core.errors import InputError, count
 from trialbridge.data.agreement import FEWEST_TO_COMPARE
-from trialbridge.data.columns import Column, Text
-from trialbridge.data.numerals import empty_cells
 from trialbridge.data.studies import Study
 
 Hashes = NDArray[np.uint64]
@@ -23,15 +21,14 @@ ENOUGH_ROWS = 250
 
 
 def check_unnamed_id(
-    name: str, ids: Column, x: Floats, who: str, way_out: str, arm: Ints | None = None
+    name: str, ids: Floats, x: Floats, who: str, way_out: str, arm: Ints | None = None
 ) -> None:
     """Stop if rows that share an identifier share covariates too.
 
     Where centres each number their patients from 1, they do not.
     """
-    keys = np.where(empty_cells(ids), np.nan, ids.codes) if isinstance(ids, Text) else ids
-    order = np.argsort(keys, kind="stable")
-    pairs = np.flatnonzero(keys[order][1:] == keys[order][:-1])
+    order = np.argsort(ids, kind="stable")
+    pairs = np.flatnonzero(np.diff(ids[order]) == 0)
     if not len(pairs):
         return
     evidence = 0.0
@@ -42,7 +39,7 @@ def check_unnamed_id(
         if known.any() and np.mean(first[known] == second[known]) >= 0.9:
             evidence -= known.sum() * math.log(_chance_of_a_tie(column))
     if evidence > math.log(20):
-        patients = count(len(np.unique(keys[order[pairs]])), "patient")
+        patients = count(len(np.unique(ids[order[pairs]])), "patient")
         raise InputError(
             f"{who} has more than one row for {patients} in '{name}'. Keep one row each, such as "
             f"one visit. {way_out}"

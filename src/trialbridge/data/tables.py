@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from trialbridge.core.arrays import Floats
 from trialbridge.core.errors import InputError, listing, suggest
 from trialbridge.data import limits
-from trialbridge.data.columns import Column, Notation, as_text
+from trialbridge.data.columns import Column, Notation, Text, as_text
 from trialbridge.data.identifiers import usual_identifier
 from trialbridge.data.labels import fold, label
-from trialbridge.data.numerals import is_number
+from trialbridge.data.numerals import MISSING, is_number
 from trialbridge.data.text import UTF8, decoded
 
 
@@ -131,14 +132,21 @@ class Table:
     ids: NDArray[Any]
     """The requested id, or else each row's label."""
     has_id: bool
-    unnamed_id: tuple[str, Column] | None = None
-    """A column that has an identifier's name, if one was sought."""
+    unnamed_id: tuple[str, Floats] | None = None
+    """If one was sought, a column that has an identifier's name, with a number for each value."""
     reading: str | None = None
     """A sentence on how its text was read, if that was assumed and is not UTF-8."""
 
     def lacks(self, name: str) -> str:
         named = (column for column in self.header if column)
         return f"{self.where} has no column '{name}'. {suggest(name, named)}"
+
+
+def _numbered(ids: Column) -> Floats:
+    if not isinstance(ids, Text):
+        return ids
+    numbers = (np.nan if name in MISSING else i for i, name in enumerate(ids.names))
+    return ids.spread(numbers, np.nan, float)
 
 
 def build_table(
@@ -171,7 +179,7 @@ def build_table(
             columns[name] = fetch(position, name in request.labels)
     if (found := request.for_rows(len(index)).unnamed_id(header)) is not None:
         with suppress(InputError):
-            unnamed = header[found], fetch(found, False)
+            unnamed = header[found], _numbered(fetch(found, False))
     if request.id not in positions:
         labels = np.arange(len(index)) if isinstance(index, range) else np.asarray(index)
     elif ids is None:
