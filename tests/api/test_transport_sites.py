@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from plans import write_plan
 from pytest import approx
-from transport_data import COVARIATES, LEVELS, noted, trials_and_target, with_gaps
+from transport_data import COVARIATES, LEVELS, noted, row, trials_and_target, with_gaps
 
 import trialbridge as tb
 from trialbridge.effects.summary import TrialSummary
@@ -111,7 +111,7 @@ def test_terms_are_matched_by_name(sites, tmp_path):
 
 
 def spoil_covariance(fields):
-    fields["comparisons"][0]["line"]["covariance"][1][1] *= -1
+    fields["comparisons"][0]["lines"][0]["covariance"][1][1] *= -1
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def spoil_covariance(fields):
     [
         (lambda fields: fields["settings"].update(seed=5), "other analysis settings: seed is 5"),
         (lambda fields: fields.update(study="b"), "study 'B' is here twice"),
-        (lambda fields: fields.update(format=2), "format 2, newer"),
+        (lambda fields: fields.update(format=3), "format 3, newer"),
         (lambda fields: fields["target_means"].reverse(), "'A' had a different target"),
         (lambda fields: fields["features"].__setitem__(0, "years"), "has the terms 'years'"),
         (lambda fields: fields.update(kind="develop-summary"), "of kind 'develop-summary'"),
@@ -153,16 +153,19 @@ def test_a_small_cell_stops_the_export_unless_the_custodian_allows_it(tmp_path):
         assert not any(line in path.read_text("utf-8") for line in export.to_approve)
 
 
-def test_a_mean_that_is_one_patients_outcome_stops_the_export(tmp_path):
+def test_a_mean_that_is_one_patients_outcome_is_left_out(tmp_path):
     trials, target = trials_and_target(k=1)
-    trials["age"] = np.random.default_rng(0).normal(19, 0.7, 160)
-    trials.loc[0, "age"] = 45
+    trials["age"] = np.random.default_rng(0).normal(19, 3, 160)
+    trials.loc[trials.groupby("arm").head(1).index, "age"] = [45, 31]
     plan = write_plan(tmp_path, trials, target.assign(age=target.age - 5), **SETTINGS)
-    with pytest.raises(tb.InputError, match=r"one patient holds 100% .* 'logistic'"):
-        tb.summarize(plan, tmp_path / "out")
-    assert not (tmp_path / "out").exists()
-    smd = tb.run(plan).balance.query("method == 'logistic'").smd
-    assert smd.equals(smd.round(1))
+    result = tb.run(plan)
+    assert "one patient holds" in row(result.left_out, "logistic").reason
+    assert "logistic" not in set(result.arms.method)
+    smd = result.balance.query("method == 'tmle'").smd
+    assert len(smd) and smd.equals(smd.round(1))
+    tb.summarize(plan, tmp_path / "out")
+    (comparison,) = json.loads((tmp_path / "out/summary-A.json").read_bytes())["comparisons"]
+    assert "logistic" not in comparison["methods"]
 
 
 def test_too_many_parameters_stop_the_export(tmp_path):
@@ -192,20 +195,33 @@ def test_the_custodians_page_explains_every_key():
         assert set(kind.model_fields) <= set(MEANING)
 
 
-def test_format_1_still_opens():
+def test_format_1_still_opens(tmp_path):
     """The stored numbers are what these files gave when they were written."""
-    result = tb.pool(FIXTURES / "plan.toml", FIXTURES)
+    plan = (FIXTURES / "plan.toml").read_text()
+    (tmp_path / "plan.toml").write_text(plan.replace("{}", '{pooling = "hartung_knapp"}'))
+    result = tb.pool(tmp_path / "plan.toml", FIXTURES)
     expected = pd.read_csv(FIXTURES / "pooled.csv")
     pd.testing.assert_frame_equal(result.pooled[list(expected)], expected, atol=1e-9)
+    by_default = tb.pool(FIXTURES / "plan.toml", FIXTURES, tmp_path / "out")
+    assert by_default.pooled.estimate.to_numpy() == pytest.approx(expected.estimate, abs=0.02)
+    assert any("release 0.1.0" in doubt for doubt in by_default.doubts)
 
 
-def test_the_centre_chooses_the_wording_and_the_level(tmp_path):
-    plan = tmp_path / "plan.toml"
-    plan.write_text('better = "lower"\nlevel = 0.8\n' + (FIXTURES / "plan.toml").read_text())
-    found, usual = tb.pool(plan, FIXTURES), tb.pool(FIXTURES / "plan.toml", FIXTURES)
-    assert found.pooled.estimate.equals(usual.pooled.estimate)
-    assert (found.pooled.ci_low > usual.pooled.ci_low).all()
-    assert "better" not in found.options.settings()
+def test_ratios_of_format_1_still_open():
+    """Imputations were averaged as log ratios then, and as risks now."""
+    folder = FIXTURES.with_name("transport-ratio")
+    result, expected = tb.pool(folder / "plan.toml", folder), pd.read_csv(folder / "per_trial.csv")
+    pd.testing.assert_frame_equal(result.per_trial[list(expected)], expected, rtol=0.005)
+    assert result.capped_weights.estimate.to_numpy() == pytest.approx(
+        row(result.pooled).estimate, rel=0.01
+    )
+    assert result.transport_check.predicted.to_numpy() == pytest.approx([3.196, 2.105], rel=0.005)
+
+
+def test_the_centre_chooses_the_pooling(sites, tmp_path):
+    plan = write_plan(tmp_path, **SETTINGS | {"transport": {"priors": {"effects": 1.0}}})
+    wider, usual = (row(tb.pool(p, summaries(sites[0])).pooled) for p in (plan, sites[3]))
+    assert wider.ci_high - wider.ci_low > 1.1 * (usual.ci_high - usual.ci_low)
 
 
 def pooled_apart(folder, trials, target, job="transport", **keys):

@@ -201,7 +201,8 @@ def test_imputing_keeps_the_effect_and_widens_the_interval():
     result = transport(gappy, with_gaps(target, "age"), methods=["tmle"], imputations=10)
     assert row(result.pooled).estimate == approx(whole.estimate, abs=0.15)
     assert row(result.pooled).se > 1.1 * whole.se
-    assert noted(result, "Outcomes are missing", "imputed 10 times")
+    assert noted(result, "Outcomes are missing", "missing at random")
+    assert noted(result, "covariate is missing", "imputed 10 times")
     assert (
         result.missingness.query("variable == 'outcome'").missing.sum()
         == gappy.outcome.isna().sum()

@@ -66,7 +66,7 @@ def test_one_patient_in_a_category_does_not_break_the_variance(data):
 
 def test_a_target_beyond_the_trials_range_is_noted(data):
     trials, target = data[0].query("age < 55"), data[1]
-    share = (target.age > trials.query("study == 'A'").age.max()).mean()
+    share = (target.age > trials.query("study == 'A'").groupby("arm").age.max().min()).mean()
     doubts = " ".join(transport(trials, target).doubts)
     assert "beyond the range of 'age'" in doubts
     assert f"'A' ({share:.0%})" in doubts
@@ -136,7 +136,7 @@ def test_one_trial_needs_no_pooling(data):
 def test_two_trials_show_the_common_effect_beside(data):
     result = transport(data[0].query("study < 'C'"), data[1])
     assert noted(result, "two trials", f"{row(result.common_effect).estimate:.2f}")
-    assert result.pooled.pi_low.isna().all()
+    assert (result.pooled.pi_low < result.pooled.ci_low).all()
     assert result.pooled.tau2.notna().all()
 
 

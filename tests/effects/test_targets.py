@@ -40,13 +40,14 @@ def test_a_published_mean_that_no_weights_reach_stops():
 def test_survey_weights_act_as_copies_of_rows_and_their_scale_does_not_matter():
     trials, target = trials_and_target()
     target["w"] = np.where(target.age > 50, 3, 1)
-    weighted = transport(trials, tb.Target(target, weight="w"), methods=None).pooled
-    copied = transport(trials, target.loc[target.index.repeat(target.w)], methods=None).pooled
+    options = {"methods": None, "pooling": "hartung_knapp"}
+    weighted = transport(trials, tb.Target(target, weight="w"), **options).pooled
+    copied = transport(trials, target.loc[target.index.repeat(target.w)], **options).pooled
     exact = weighted.method.isin(["entropy", "regression"])
     assert weighted.estimate[exact].to_numpy() == approx(copied.estimate[exact])
     assert weighted.estimate.to_numpy() == approx(copied.estimate, abs=0.1)
     rescaled = tb.Target(target.assign(w=target.w * 1234.5), weight="w")
-    pd.testing.assert_frame_equal(transport(trials, rescaled, methods=None).pooled, weighted)
+    pd.testing.assert_frame_equal(transport(trials, rescaled, **options).pooled, weighted)
 
 
 def test_clusters_widen_the_interval_by_their_own_variance():

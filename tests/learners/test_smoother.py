@@ -75,7 +75,7 @@ def test_curvature_columns_have_equal_and_separate_roughness(rng):
     grid = np.linspace(train.min() - 1, train.max() + 1, 20001)
     bends = np.diff(curvature_columns(grid, train), 2, axis=0)
     roughness = bends.T @ bends
-    assert roughness / roughness[0, 0] == approx(np.eye(4), abs=1e-3)
+    assert roughness / roughness[0, 0] == approx(np.eye(5), abs=1e-3)
     assert with_intercept(train).T @ curvature_columns(train, train) == approx(0, abs=1e-8)
     assert curvature_columns(grid, rng.integers(4, size=300) * 1.0).size == 0
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from trialbridge.pooling.effect import pool_as_published, pool_smoothed
+from trialbridge.pooling.effect import pool_as_published, pool_hartung_knapp
 from trialbridge.pooling.heterogeneity import q_profile, reml, typical_variance
 
 CASES = json.loads((Path(__file__).parents[1] / "reference/metafor.json").read_text())["cases"]
@@ -19,7 +19,7 @@ def case(request):
 
 def smoothed(case):
     """With c = v there is nothing to smooth, which leaves metafor's REML."""
-    return pool_smoothed(case["theta"], case["v"], case["v"], np.full(len(case["v"]), 100.0))
+    return pool_hartung_knapp(case["theta"], case["v"], case["v"], np.full(len(case["v"]), 100.0))
 
 
 def assert_agrees(pooled, reference):
@@ -56,7 +56,9 @@ def test_q_profile(case):
 
 
 def test_prediction_interval(case):
+    """Riley's, unless that is inside Hartung and Knapp's interval of the mean."""
     expected = case["prediction"] or [np.nan, np.nan]
+    expected = max(expected, case["knha"]["interval"], key=lambda limits: limits[1])
     assert list(smoothed(case).prediction_interval(0.95)) == approx(expected, abs=1e-6, nan_ok=True)
 
 
@@ -65,14 +67,14 @@ def test_the_p_value_agrees_with_the_interval(seed):
     rng = np.random.default_rng(seed)
     k = rng.integers(1, 7)
     theta, (v, c) = rng.normal(0.5, 1, k), rng.uniform(0.1, 1, (2, k))
-    pooled = replace(pool_smoothed(theta, v, c, np.full(k, 20.0)), shared=rng.uniform(0, 0.2))
+    pooled = replace(pool_hartung_knapp(theta, v, c, np.full(k, 20.0)), shared=rng.uniform(0, 0.2))
     assert np.abs(pooled.interval(1 - pooled.p_value())).min() == approx(0, abs=1e-7)
 
 
 @pytest.mark.parametrize("k", [1, 2, 5])
 @pytest.mark.parametrize("estimate", [0.0, 3.0, 1e6])
 def test_identical_estimates(k, estimate):
-    pooled = pool_smoothed(np.full(k, estimate), np.ones(k), np.ones(k), np.full(k, 3.0))
+    pooled = pool_hartung_knapp(np.full(k, estimate), np.ones(k), np.ones(k), np.full(k, 3.0))
     assert (pooled.estimate, pooled.tau2, pooled.se) == approx((estimate, 0, k**-0.5))
     assert 0 <= pooled.p_value() <= 1
 

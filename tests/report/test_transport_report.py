@@ -73,8 +73,10 @@ def test_the_tables_show_the_frames_numbers():
     means = result.arms.set_index(["method", "arm"])
     for row in result.pooled.itertuples():
         control, treated, effect = arms[METHODS[row.method].label]
-        assert_shows(control, *means.loc[(row.method, "placebo"), ["estimate", "se"]])
-        assert_shows(treated, *means.loc[(row.method, "drug"), ["estimate", "se"]])
+        assert_shows(
+            control, *means.loc[(row.method, "placebo"), ["estimate", "pi_low", "pi_high"]]
+        )
+        assert_shows(treated, *means.loc[(row.method, "drug"), ["estimate", "pi_low", "pi_high"]])
         assert_shows(effect, row.estimate, row.ci_low, row.ci_high)
         expected = row.trials, row.tau2, row.tau2_low, row.tau2_high, 100 * row.i2
         cells = " ".join(spread[METHODS[row.method].label])
@@ -160,7 +162,7 @@ def test_ratios_have_log_axes_and_two_trials_a_common_effect():
         assert draw(result).axes[0].get_xscale() == "log"
     files = render(result)
     assert "Common effect" in svg_texts(files["figures/forest.svg"])
-    rows = {row[0]: row[1:] for row in Page(files["report.html"]).table("Two trials")}
+    rows = {row[0]: row[1:] for row in Page(files["report.html"]).table("Other ways")}
     for row in result.common_effect.itertuples():
         assert_shows(rows[METHODS[row.method].label][1], row.estimate, row.ci_low, row.ci_high)
 
@@ -178,7 +180,7 @@ def test_any_number_of_trials_units_and_methods(k, unit, chosen):
     html = render(result)["report.html"]
     assert_no_gaps(html)
     (row,) = result.pooled.itertuples()
-    cell = Page(html).table("Each arm's mean")[1][-1]
+    cell = Page(html).table("Each arm's mean")[-1][-1]
     assert_shows(cell, row.estimate, row.ci_low, row.ci_high)
     assert len(re.sub(r"\D", "", cell.split()[0]).lstrip("0")) >= 2
 
@@ -195,7 +197,8 @@ def test_a_trial_that_was_left_out_is_named_with_its_reason():
 def test_the_methods_paragraph_follows_the_options():
     ours = words(full()[2])
     assert all(f"{method.label}: " in ours for method in METHODS.values())
-    assert "Hartung-Knapp" in ours and "imputed 2 times" in ours and "DerSimonian" not in ours
+    assert "half-t" in ours and "probability of having one" in ours
+    assert "imputed" not in ours and "DerSimonian" not in ours
     cited = [int(n) for n in dict.fromkeys(re.findall(r"\[(\d+)\]", ours))]
     assert cited == list(range(1, len(list(methods(full()[2]))[-1].items) + 1))
 

@@ -10,9 +10,10 @@ from trialbridge.simulation.scenario import Scenario, draw
 STRESS = {scenario.name: scenario for scenario in stress.SCENARIOS}
 
 
-def means(name, replicates):
+def means(name, replicates, **changes):
     """Of the default method's measures."""
-    found = [scoring.score(STRESS[name], 1, r, ["tmle"])["tmle"][0] for r in range(replicates)]
+    scenario = STRESS[name].model_copy(update=changes)
+    found = [scoring.score(scenario, 1, r, ["tmle"])["tmle"][0] for r in range(replicates)]
     return dict(zip(scoring.MEASURES, np.mean(found, axis=0), strict=True))
 
 
@@ -33,8 +34,10 @@ def test_the_default_interval_covers(name, replicates):
     found = means(name, replicates)
     assert found["coverage"] >= stats.binom.ppf(0.01, replicates, 0.95) / replicates
     assert abs(found["bias"]) < 3.5 * np.sqrt(found["mse"] / replicates)
-    assert 0.7 < found["se"] / np.sqrt(found["mse"]) < 1.6
     assert found["failed"] == 0
+    if not STRESS[name].heterogeneity:  # The prior adds a spread that these trials lack.
+        found = means(name, replicates, pooling="common")
+    assert 0.7 < found["se"] / np.sqrt(found["mse"]) < 1.6
 
 
 @pytest.mark.parametrize("name", ["unseen turn, excluded patients", "unseen turn, poor overlap"])

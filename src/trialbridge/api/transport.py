@@ -28,8 +28,8 @@ def transport(
         control: The arm with which every other is compared.
         covariates: The columns that may modify the effect, in both the trials and the target.
         **options: `study`, `arm`, `outcome`, `event`, `better`, `id`, `variables`, `methods`,
-            `primary`, `scale`, `learners`, `outcome_learners`, `imputations`, `seed`, `level`,
-            `as_published`, `jobs` and `scheduler`, as in a plan.
+            `primary`, `scale`, `pooling`, `priors`, `learners`, `outcome_learners`, `imputations`,
+            `min_cell`, `seed`, `level`, `as_published`, `jobs` and `scheduler`, as in a plan.
 
     Raises:
         InputError: With the cause, and the way out.

@@ -1,6 +1,6 @@
 """`transport` with files between its stages."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,8 +22,6 @@ from trialbridge.effects.result import TransportResult
 from trialbridge.effects.summary import TrialSummary
 from trialbridge.effects.target import TargetSummary, prepare_target
 from trialbridge.effects.weighting import weighted
-
-GIVES_AWAY = 0.9
 
 
 def summarize_trials(
@@ -50,20 +48,15 @@ def summarize_trials(
     to_approve = review(exported, encoding, min_cell=min_cell, binary=options.event is not None)
 
     found = summarise_trials(admitted, encoding, prepared, options)[0]
-    dominated = _dominated(found) if min_cell > 1 else {}
-    if refused := [sentence for sentence, share in dominated.items() if share >= GIVES_AWAY]:
-        way_out = "Leave out those methods, or the covariate on which that patient stands out."
-        raise InputError("\n".join([*refused, way_out]))
-    to_approve += dominated
+    to_approve += _dominated(found) if min_cell > 1 else []
     summaries: list[Stored] = [*found]
     if not isinstance(population, TargetSummary):
         summaries.append(prepared.summary)
     return summaries, [*loaded.notes, *to_approve]
 
 
-def _dominated(summaries: Sequence[TrialSummary]) -> dict[str, float]:
-    """Where a weighted mean is mostly one patient's outcome, in words, with that share."""
-    found = {}
+def _dominated(summaries: Sequence[TrialSummary]) -> Iterator[str]:
+    """Where a weighted mean is mostly one patient's outcome."""
     for summary in summaries:
         for comparison in summary.comparisons:
             shares = {
@@ -72,11 +65,10 @@ def _dominated(summaries: Sequence[TrialSummary]) -> dict[str, float]:
                 if METHODS[name].fit is weighted and method.heaviest > 0.5
             }
             if share := max(shares.values(), default=0):
-                found[
+                yield (
                     f"In study '{summary.study}', one patient holds {share:.0%} of an arm's weight "
                     f"under {listing(shares)}, so its mean is near that patient's outcome."
-                ] = share
-    return found
+                )
 
 
 def pool_trials(

@@ -20,6 +20,25 @@ def decimals(sizes: Iterable[float], digits: int = 2) -> int:
     return min(max(digits - 1 - math.floor(math.log10(usable[(len(usable) - 1) // 2])), 0), 12)
 
 
+def figure(value: float, places: int, unlike: Iterable[float] = ()) -> str:
+    """To `places`, or up to three more if it would pass for one of `unlike`, which it is not."""
+    if abs(value) >= 1e9:
+        return f"{value:.2g}"
+    others = [other for other in unlike if other != value]
+    for more in range(places, places + 4):
+        if round(value, more) not in others:
+            return f"{value:z,.{more}f}"
+    return f"{value:.1g}" if round(value, places) == 0 else f"{value:,.{places + 3}f}"
+
+
+def interval_figures(estimate: float, low: float, high: float, places: int) -> list[str]:
+    """No limit reads as no effect, 0 or 1, unless it is. What may be a ratio keeps two digits."""
+    if low > 0:
+        values = estimate, low, high
+        return [figure(v, max(places, min(decimals([v]), places + 3)), [0, 1]) for v in values]
+    return [figure(estimate, places), figure(low, places, [0]), figure(high, places, [0])]
+
+
 def file_stem(name: str) -> str:
     """Safe on every system. A name that had to change gains a digest, so that no two collide."""
     stem = re.sub(r"[^A-Za-z0-9_.-]+", "_", name)[:60].strip("._")

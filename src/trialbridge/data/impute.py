@@ -26,11 +26,18 @@ BLOCK_ROWS, BLOCK_OBSERVED = 25_000, 5_000
 def impute_study(
     study: Study, encoding: Encoding, seed: int, imputation: int, *, outcomes: bool
 ) -> Study:
-    """One completed copy. The outcome always informs; it is filled only if `outcomes`."""
+    """One completed copy. The outcome always informs; it is filled only if `outcomes`.
+
+    Otherwise having no outcome informs too, since dropout may depend on the missing covariate.
+    """
     if not _fillable(study.x) and not (outcomes and _fillable(study.y)):
         return study
     x, y = study.x.copy(), study.y.copy()
     variables = _covariates(x, encoding)
+    if _fillable(y) and not outcomes:
+        absent = np.isnan(y)
+        variables.append(_variable(absent.astype(float), Covariate(name="no outcome")))
+        y[absent] = np.nanmean(y)
     if not np.isnan(y).all():
         variables.append(_variable(y, Covariate(name="outcome"), is_outcome=True))
     terms = 1 + sum(variable.terms.shape[1] for variable in variables)

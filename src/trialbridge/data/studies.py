@@ -14,6 +14,7 @@ from trialbridge.core.arrays import Bools, Floats, Ints
 from trialbridge.core.stored import Record
 
 FIRST_STEP = "In the data"
+PRIMARY_STEP = "In the primary estimate"
 
 
 class Step(Record):

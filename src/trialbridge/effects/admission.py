@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from trialbridge.core.arrays import Ints
 from trialbridge.core.errors import listing
 from trialbridge.data.canonical import in_content_order
 from trialbridge.data.encoding import Encoding
@@ -38,43 +39,49 @@ def admit(
     methods = options.methods_for(target_rows=target.has_rows)
     categories = support.categories_of(study, encoding, target.summary)
     included = support.within_target(study, categories)
-    observed = np.bincount(included.arm[~np.isnan(included.y)], minlength=len(study.arms))
-    events = np.bincount(included.arm[included.y == 1], minlength=len(study.arms))
-    uniform = ((events == 0) | (events == observed)) & (options.event is not None)
-    usable = observed >= METHODS["unweighted"].least_per_arm
+    observed, before = _with_outcomes(included), _with_outcomes(study)
+    usable = observed >= max(METHODS["unweighted"].least_per_arm, options.min_cell)
 
     comparisons = []
     for arm in range(1, len(study.arms)) if study.arms[0] == options.control else ():
         rows = rows_of(included, study.arms[arm])
-        x, fewest = included.x[rows], observed[[0, arm]].min()
-        thin = support.thin_categories(x, included.arm[rows] > 0, categories)
-        failures = {
-            name: f"an arm has fewer than {least} patients with an outcome"
-            for name in ("unweighted", *methods)
-            if fewest < (least := METHODS[name].least_per_arm)
-        }
+        completers = rows[~np.isnan(included.y[rows])]
+        x, treated = included.x[completers], included.arm[completers] > 0
+        thin = support.thin_categories(x, treated, categories)
+        failures = {}
+        for name in ("unweighted", *methods):
+            least = max(METHODS[name].least_per_arm, options.min_cell)
+            if observed[[0, arm]].min() < least:
+                excluded = before[[0, arm]].min() >= least
+                whom = "in the target's categories" if excluded else "with an outcome"
+                failures[name] = f"an arm has fewer than {least} patients {whom}"
         if "unweighted" in failures:
             failures = dict.fromkeys(failures, failures["unweighted"])
         elif reason := unsupported(thin):
             failures |= {name: reason for name in methods if name != "unweighted"}
-        if unknown := np.compress(np.isnan(x).all(axis=0), encoding.names).tolist():
+        if unknown := np.compress(np.isnan(included.x[rows]).all(axis=0), encoding.names).tolist():
             reason = f"none of its patients in the target's categories has {listing(unknown)}"
-            failures = dict.fromkeys(("unweighted", *methods), reason if len(x) else _NOBODY)
-        beyond = target.observed and support.beyond_range(x, target.observed, encoding, categories)
+            failures = dict.fromkeys(("unweighted", *methods), reason if len(rows) else _NOBODY)
+        beyond = target.observed and support.beyond_range(
+            [x[treated], x[~treated]], target.observed, encoding, categories
+        )
         comparisons.append(
             ComparisonSummary(
                 treatment=study.arms[arm],
                 n=len(rows),
                 failures=failures,
                 thin=thin,
-                beyond=beyond or {},
-                uniform_arm=bool(uniform[[0, arm]].any()),
+                beyond={} if "unweighted" in failures else beyond or {},
             )
         )
     analysed = study.take(usable[study.arm])
     arms = tuple(arm for arm, kept in zip(study.arms, usable, strict=True) if kept)
     analysed = replace(analysed, arms=arms, arm=(np.cumsum(usable) - 1)[analysed.arm])
     return Trial(included, in_content_order(analysed, encoding), categories, comparisons)
+
+
+def _with_outcomes(study: Study) -> Ints:
+    return np.bincount(study.arm[~np.isnan(study.y)], minlength=len(study.arms))
 
 
 def unsupported(thin: dict[str, float]) -> str:

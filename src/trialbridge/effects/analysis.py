@@ -13,7 +13,7 @@ from trialbridge.data.disclosure import dominated
 from trialbridge.data.encoding import Encoding
 from trialbridge.data.labels import fold, spellings
 from trialbridge.data.studies import BaselineTable, Population, Study
-from trialbridge.effects import doubts, sensitivity, tables
+from trialbridge.effects import doubts, patient_doubts, sensitivity, tables
 from trialbridge.effects.admission import admit
 from trialbridge.effects.evidence import Evidence
 from trialbridge.effects.first_stage import PatientWeights, summarise_trials
@@ -72,12 +72,18 @@ def second_stage(
     """The summaries' features must be the encoding's, in its order."""
     summaries = sorted(summaries, key=lambda summary: summary.study)
     evidence = gather(summaries, target, encoding, options)
-    descriptions = [*(summary.description for summary in summaries), target.description]
-    found = frames(descriptions, encoding)
-    every = tables.pooled(evidence, ["unweighted", *evidence.methods])
-    found["heterogeneity"] = every
+    descriptions = [tables.with_last_step(evidence, summary.description) for summary in summaries]
+    found = frames([*descriptions, target.description], encoding)
+    every = found["heterogeneity"] = tables.pooled(evidence)
     found["pooled"] = every[every.method.isin(evidence.methods)].reset_index(drop=True)
-    for table in (tables.per_trial, tables.arms, tables.balance, tables.common_effect):
+    for table in (
+        tables.per_trial,
+        tables.arms,
+        tables.balance,
+        tables.common_effect,
+        tables.hartung_knapp,
+        tables.before_transport,
+    ):
         found[table.__name__] = table(evidence)
     found["left_out"], found["ensembles"] = tables.left_out(evidence), tables.ensembles(evidence)
     found["convergence"], found["traces"] = tables.chains(evidence)
@@ -90,11 +96,15 @@ def second_stage(
     for treatment in evidence.comparisons:
         own = [
             *doubts.about_pooling(evidence, treatment, found),
+            *patient_doubts.about_left_out(evidence, treatment),
             *doubts.about_overlap(evidence, treatment),
+            *patient_doubts.about_missing_outcomes(evidence, treatment),
         ]
         said += doubts.on_subject(evidence, treatment, own)
-    said += doubts.about_unused(summaries, options.control)
-    said += doubts.about_missing_values(descriptions, options.imputations)
+    said += patient_doubts.about_unused(evidence)
+    said += patient_doubts.about_missing_covariates(evidence)
+    earlier = tuple(summary.study for summary in summaries if summary.release)
+    said += patient_doubts.about_earlier_summaries(evidence, earlier)
     said += doubts.about_learners(evidence)
     if options.as_published:
         warning = "ignore the target's sampling error that trials share, and are often too narrow"
@@ -109,6 +119,7 @@ def second_stage(
         primary=evidence.primary,
         options=options,
         target_kind=target.source,
+        earlier_summaries=earlier,
     )
 
 
@@ -144,7 +155,15 @@ def gather(
     lent = [(s.description.n, s.covariance) for s in summaries if s.covariance is not None]
     in_trials = np.asarray(sum(n * covariance for n, covariance in lent), dtype=float)
     error = sampling_error(target, in_trials, encoding)
-    return Evidence(dict(sorted(comparisons.items())), methods, primary, target, error, options)
+    return Evidence(
+        comparisons=dict(sorted(comparisons.items())),
+        descriptions={summary.study: summary.description for summary in summaries},
+        methods=methods,
+        primary=primary,
+        target=target,
+        pooling=options.pooling_for(error),
+        options=options,
+    )
 
 
 def _nothing_left(primary: str, comparisons: dict[str, dict[str, ComparisonSummary]]) -> str:

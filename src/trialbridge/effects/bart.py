@@ -14,8 +14,8 @@ def bart(comparison: Comparison, y: Floats, setup: Setup) -> OutcomeFit:
     # Slopes need only a few hundred rows; in content order, every kth is a stratified sample.
     every = max(len(target) // max(250, 10 * target.shape[1]), 1)
     fit = sampler.bart(
-        comparison.x,
-        comparison.treated,
+        comparison.x[comparison.observed],
+        comparison.treated[comparison.observed],
         y,
         target,
         weights,

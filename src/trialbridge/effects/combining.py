@@ -1,13 +1,14 @@
 """From a trial's tasks, one for each imputation or method, to one summary of each comparison."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from trialbridge.data.studies import Study
 from trialbridge.effects.admission import unsupported
 from trialbridge.effects.methods import METHODS
-from trialbridge.effects.quantity import Quantity, by_rubins_rules
-from trialbridge.effects.summary import ComparisonSummary, EffectLine, MethodSummary
-from trialbridge.effects.task import Found, rows_of
+from trialbridge.effects.quantity import Estimate, by_rubins_rules
+from trialbridge.effects.summary import ComparisonSummary, Line, MethodSummary
+from trialbridge.effects.task import Found
 from trialbridge.pooling.rubin import between_imputations
 
 
@@ -25,15 +26,14 @@ def merged(parts: list[Found]) -> Found:
 
 
 def over_imputations(
-    comparison: ComparisonSummary, found: Found, study: Study, target_imputed: bool
+    comparison: ComparisonSummary, found: Found, target_imputed: bool
 ) -> ComparisonSummary:
     """A method that fails under any imputation fails: keeping the rest would select on the data."""
     failures = comparison.failures | found.failures
     update: dict[str, object] = {"failures": failures}
     if found.methods:
-        observed = float(np.mean(~np.isnan(study.y[rows_of(study, comparison.treatment)])))
         update["methods"] = {
-            name: _method_over_imputations(found.methods[name], observed, target_imputed)
+            name: _method_over_imputations(found.methods[name], target_imputed)
             for name in METHODS
             if name in found.methods and name not in failures
         }
@@ -42,22 +42,24 @@ def over_imputations(
     if found.moments:
         update["means"] = np.mean([means for means, _ in found.moments], axis=0)
     if found.lines and "unweighted" not in failures and not unsupported(comparison.thin):
-        coefficients = np.array([line.coefficients for line in found.lines])
-        within = np.mean([line.covariance for line in found.lines], axis=0)
-        update["line"] = EffectLine(
-            coefficients=coefficients.mean(axis=0),
-            covariance=within + between_imputations(coefficients),
-        )
+        update["lines"] = [_line_over_imputations(arm) for arm in zip(*found.lines, strict=True)]
     return comparison.model_copy(update=update)
 
 
-def _method_over_imputations(
-    parts: list[MethodSummary], observed: float, target_imputed: bool
-) -> MethodSummary:
-    def combined(quantities: list[Quantity]) -> Quantity:
-        quantity = by_rubins_rules(quantities, keep_each=target_imputed)
-        # An imputed outcome adds no information, so it should earn its trial no weight.
-        return quantity.model_copy(update={"inverse_size": quantity.inverse_size / observed})
+def _line_over_imputations(lines: Sequence[Line]) -> Line:
+    coefficients = np.array([line.coefficients for line in lines])
+    within = np.mean([line.covariance for line in lines], axis=0)
+    covariance = within + between_imputations(coefficients)
+    return Line(coefficients=coefficients.mean(axis=0), covariance=covariance)
+
+
+def _method_over_imputations(parts: list[MethodSummary], target_imputed: bool) -> MethodSummary:
+    def combined(estimates: Sequence[Estimate]) -> Estimate:
+        quantities = {
+            name: by_rubins_rules([getattr(e, name) for e in estimates], keep_each=target_imputed)
+            for name in ("effect", "control", "treated")
+        }
+        return Estimate(**quantities, outcome_sd=float(np.mean([e.outcome_sd for e in estimates])))
 
     learners = dict.fromkeys(name for part in parts for name in part.ensemble)
     chains = [part.chain for part in parts if part.chain]
@@ -66,9 +68,7 @@ def _method_over_imputations(
         rhat, draws = np.median([[c.rhat, c.effective_draws] for c in chains], axis=0).tolist()
         chain = chains[0].model_copy(update={"rhat": rhat, "effective_draws": draws})
     return MethodSummary(
-        effect=combined([part.effect for part in parts]),
-        control=combined([part.control for part in parts]),
-        treated=combined([part.treated for part in parts]),
+        **dict(combined(parts)),
         capped={cap: combined([part.capped[cap] for part in parts]) for cap in parts[0].capped},
         smd=np.mean([part.smd for part in parts], axis=0),
         ess=float(np.mean([part.ess for part in parts])),

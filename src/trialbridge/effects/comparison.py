@@ -1,7 +1,7 @@
 """What every method starts from: two arms of one trial beside the target, without outcomes."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,6 +11,7 @@ from trialbridge.core.outcomes import OutcomeType
 from trialbridge.core.seeds import stream
 from trialbridge.data.canonical import standardised
 from trialbridge.effects.features import moments
+from trialbridge.learners.dropout import chance_observed
 
 T = TypeVar("T")
 
@@ -41,6 +42,8 @@ class Comparison:
 
     x: Floats
     treated: Bools
+    observed: Bools
+    """Who has an outcome."""
     means: Floats
     sds: Floats
     """Both are the target's."""
@@ -78,8 +81,35 @@ class Comparison:
         return np.column_stack([~self.treated, self.treated]).astype(float)
 
 
+def completers(comparison: Comparison) -> Comparison:
+    """The patients who have an outcome, on the whole trial's centre and scale."""
+    rows = comparison.observed
+    if rows.all():
+        return comparison
+    x, treated = comparison.x[rows], comparison.treated[rows]
+    return replace(comparison, x=x, treated=treated, observed=rows[rows])
+
+
+def _chance_observed(comparison: Comparison) -> Floats:
+    chance = np.ones(len(comparison.x))
+    for arm in (comparison.treated, ~comparison.treated):
+        chance[arm] = chance_observed(comparison.x[arm], comparison.observed[arm])
+    return chance
+
+
+def with_dropout(comparison: Comparison, weights: Floats) -> Floats:
+    """The completers' weights, each divided by the chance of having an outcome in that arm."""
+    return (weights / comparison.once(_chance_observed))[comparison.observed]
+
+
 def compare(
-    x: Floats, treated: Bools, target: TargetView, owner: Ints, steps: Floats, key: tuple[Any, ...]
+    x: Floats,
+    treated: Bools,
+    target: TargetView,
+    owner: Ints,
+    steps: Floats,
+    key: tuple[Any, ...],
+    observed: Bools | None = None,
 ) -> Comparison:
     """Columns are put in the order of `owner`, each feature's covariate.
 
@@ -98,6 +128,7 @@ def compare(
     return Comparison(
         x=standardised(x[:, kept], centre[kept], scale),
         treated=treated,
+        observed=np.ones(len(x), bool) if observed is None else observed,
         means=(target.means - centre)[kept] / scale,
         sds=target.sds[kept] / scale,
         target=standardised(rows[:, kept], centre[kept], scale),

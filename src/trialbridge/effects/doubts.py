@@ -1,19 +1,22 @@
 """What should make a reader doubt the answer, and the lesser notes, as sentences."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from trialbridge.core.errors import count, listing, series
-from trialbridge.data.describe import Description
+from trialbridge.core.errors import listing, series
+from trialbridge.core.text import figure
 from trialbridge.effects.evidence import Evidence
 from trialbridge.effects.features import GOOD_BALANCE
 from trialbridge.effects.methods import METHODS
-from trialbridge.effects.summary import TrialSummary
+from trialbridge.effects.pool import fewest_events
 from trialbridge.effects.support import COMMON_SHARE, FEWEST_IN_CATEGORY
 from trialbridge.effects.wording import interval
+from trialbridge.pooling.posterior import Posterior
+from trialbridge.pooling.risks import FEW_EVENTS
 
 DOMINANT_WEIGHT = 0.2
 LOW_ESS_SHARE = 0.25
@@ -21,19 +24,21 @@ NOTABLE_SHARE = 0.02
 SERIOUS_SHARE = 0.1
 HIGH_I2 = 0.5
 HIGH_RHAT = 1.1
+PRIOR_TAIL = 1.64
+"""In units of its scale: the prior on τ puts a fifth of its mass above this."""
 
 Note = tuple[bool, str]
 """Whether it bears on the headline answer, and the sentence."""
 
 
-def _among(items: dict[str, str], most: int = 6) -> str:
+def among(items: dict[str, str], most: int = 6) -> str:
     """`'A' (12%), 'B' (9%) and 3 more`."""
     return series((f"'{name}' ({detail})" for name, detail in items.items()), most)
 
 
-def _worst_first(values: dict[str, float], form: str) -> str:
+def worst_first(values: dict[str, float], form: str) -> str:
     ranked = sorted(values.items(), key=lambda item: -round(item[1], 6))
-    return _among({name: format(value, form) for name, value in ranked})
+    return among({name: format(value, form) for name, value in ranked})
 
 
 def on_subject(evidence: Evidence, treatment: str, notes: Iterable[Note]) -> list[Note]:
@@ -41,50 +46,29 @@ def on_subject(evidence: Evidence, treatment: str, notes: Iterable[Note]) -> lis
     return [(heads, subject + sentence) for heads, sentence in notes]
 
 
-def about_unused(summaries: Sequence[TrialSummary], control: str) -> Iterator[Note]:
-    if unused := [summary.study for summary in summaries if not summary.comparisons]:
-        reason = f"without both '{control}' and a treatment there is nothing to compare"
-        yield True, f"{listing(unused, 60)} had to be left out: {reason}."
-
-
 def about_overlap(evidence: Evidence, treatment: str) -> list[Note]:
-    return [*_about_trials(evidence, treatment), *_about_weights(evidence, treatment)]
+    return [*_about_support(evidence, treatment), *_about_weights(evidence, treatment)]
 
 
-def _about_trials(evidence: Evidence, treatment: str) -> Iterator[Note]:
-    """Who was left out, and where the target lies outside the rest."""
+def _about_support(evidence: Evidence, treatment: str) -> Iterator[Note]:
+    """Where the target lies outside the trials.
+
+    A note heads the report only if its trials carry over half of the primary estimate.
+    """
+    weights = (
+        {} if evidence.primary == "unweighted" else evidence.shares(treatment, evidence.primary)
+    )
     trials = evidence.comparisons[treatment]
-    reasons = defaultdict(list)
-    for study, comparison in trials.items():
-        by_reason = defaultdict(list)
-        for method in evidence.methods:
-            if method in comparison.failures:
-                by_reason[comparison.failures[method]].append(method)
-            elif method not in comparison.methods:
-                by_reason["its site had only the target's summary"].append(method)
-        for reason, methods in by_reason.items():
-            reasons[reason, tuple(methods)].append(study)
-    transported = {name for name in evidence.methods if name != "unweighted"}
-    for (reason, failed), studies in reasons.items():
-        scope = listing(failed)
-        if len(failed) > 1 and transported <= set(failed):
-            scope = "every method" if "unweighted" in failed else "the transported estimates"
-        verb = "is" if len(studies) == 1 else "are each"
-        sentence = f"{listing(studies, 60)} {verb} left out of {scope}: {reason}."
-        yield evidence.primary in failed, sentence
+    used = {study: c for study, c in trials.items() if c.methods.keys() - {"unweighted"}}
 
-    if sparse := [study for study, c in trials.items() if c.uniform_arm and c.methods]:
-        yield (
-            len(sparse) > len(trials) / 2,
-            f"An arm has no events, or only events, in {listing(sparse, 6)}. There, half an event "
-            "and half a non-event were added to each arm, for the variance and for any ratio.",
-        )
-    used = {s: c for s, c in trials.items() if transported & c.methods.keys()}
+    def mostly(studies: Iterable[str]) -> bool:
+        return sum(weights.get(study, 0) for study in studies) > 0.5 - 1e-9
+
     for category in dict.fromkeys(name for c in used.values() for name in c.thin):
         lacking = [study for study, c in used.items() if category in c.thin]
         share = used[lacking[0]].thin[category]
         yield (
-            share > COMMON_SHARE / 2 and len(lacking) > len(used) / 2,
+            share > COMMON_SHARE / 2 and mostly(lacking),
             f"{share:.1%} of the target has '{category}', of which an arm has under "
             f"{FEWEST_IN_CATEGORY} patients in {listing(lacking, 6)}. Their effect there is "
             "borrowed from other patients.",
@@ -93,16 +77,16 @@ def _about_trials(evidence: Evidence, treatment: str) -> Iterator[Note]:
         shares = {study: c.beyond.get(covariate, 0.0) for study, c in used.items()}
         if notable := {study: share for study, share in shares.items() if share > NOTABLE_SHARE}:
             yield (
-                bool(np.median(list(shares.values())) >= SERIOUS_SHARE),
-                f"Part of the target lies beyond the range of '{covariate}' in "
-                f"{_worst_first(notable, '.0%')}, so its effect is extrapolated.",
+                mostly(study for study, share in shares.items() if share >= SERIOUS_SHARE),
+                f"Part of the target lies beyond the range of '{covariate}' in an arm of "
+                f"{worst_first(notable, '.0%')}, so its effect is extrapolated.",
             )
     unlike = {s: 1 - c.overlap for s, c in used.items() if c.overlap is not None}
     if poor := {study: share for study, share in unlike.items() if share > SERIOUS_SHARE}:
         yield (
-            len(poor) > len(used) / 2,
-            f"Overlap is poor in {_worst_first(poor, '.0%')}: that share of the target is less "
-            "likely to be enrolled than any of the trial's patients was.",
+            mostly(poor),
+            f"Overlap is poor in {worst_first(poor, '.0%')}: that share of the target is less "
+            "likely to be enrolled than any patient of one of the arms was.",
         )
 
 
@@ -119,13 +103,13 @@ def _about_weights(evidence: Evidence, treatment: str) -> Iterator[Note]:
     for family, method in by_weights.items():
         if not (trials := evidence.estimates(treatment, method)):
             continue
-        shares = evidence.pool([t.effect for t in trials.values()]).weights
-        shares = shares * (method == evidence.primary)
+        shares = evidence.effects[treatment, method].pooled.weights * (method == evidence.primary)
         sizes = {study: evidence.comparisons[treatment][study].n for study in trials}
         weights = f"the '{family}' weights"
         smds = {study: np.abs(trial.smd).round(6) for study, trial in trials.items()}
         terms = {
-            study: f"{smd.max():.2f}, {evidence.target.features[smd.argmax()]}"
+            study: f"{figure(smd.max(), 2, unlike=[GOOD_BALANCE])}, "
+            + evidence.target.features[smd.argmax()]
             for study, smd in sorted(smds.items(), key=lambda item: -item[1].max())
             if smd.max() > GOOD_BALANCE
         }
@@ -133,7 +117,7 @@ def _about_weights(evidence: Evidence, treatment: str) -> Iterator[Note]:
             yield (
                 bool(shares @ [study in terms for study in trials] > 0.5),
                 f"After {weights}, the worst standardised mean difference is over {GOOD_BALANCE} "
-                f"in {_among(terms)}.",
+                f"in {among(terms)}.",
             )
         small = {
             study: f"{trial.ess:,.0f} of {sizes[study]:,}"
@@ -144,7 +128,7 @@ def _about_weights(evidence: Evidence, treatment: str) -> Iterator[Note]:
             heaviest = max(trial.heaviest for trial in trials.values())
             yield (
                 bool(shares @ [study in small for study in trials] > 0.5),
-                f"Under {weights}, the effective sample size is small in {_among(small)}. One "
+                f"Under {weights}, the effective sample size is small in {among(small)}. One "
                 f"patient holds up to {heaviest:.0%} of an arm's weight.",
             )
 
@@ -174,7 +158,7 @@ def about_learners(evidence: Evidence) -> Iterator[Note]:
         yield (
             evidence.primary == "bart",
             f"BART's chain may not have converged: R-hat is high in "
-            f"{_worst_first(unsettled, '.2f')}.",
+            f"{worst_first(unsettled, '.2f')}.",
         )
 
 
@@ -191,25 +175,19 @@ def about_pooling(
     main = pooled.loc[evidence.primary]
     if evidence.primary == "unweighted":
         yield True, "The unweighted estimate describes the trials' patients, not the target."
-    if evidence.target.source == "baseline table":
+    elif evidence.target.source == "baseline table":
         yield (
             True,
             "A baseline table gives only means, SDs and shares. Covariates that act together, or "
             "the shape of a distribution, can shift the effect unseen.",
         )
-    if main.trials == 1:
-        yield True, "One trial supplies the estimate, so heterogeneity cannot be judged."
-    if main.trials == 2:
-        common = rows("common_effect").set_index("method").loc[evidence.primary]
-        yield (
-            True,
-            "With two trials, heterogeneity is barely known and the interval is often very wide. "
-            f"If they share one effect, it is {interval(common)}.",
-        )
+    yield from _about_few_trials(evidence, treatment, tables)
+    yield from _about_few_events(evidence, treatment)
     if main.i2 > HIGH_I2:
+        place = "" if evidence.primary == "unweighted" else " even in the target"
         yield (
             True,
-            f"The trials disagree even in the target (I² = {main.i2:.0%}). Something that was not "
+            f"The trials disagree{place} (I² = {main.i2:.0%}). Something that was not "
             "measured may modify the effect.",
         )
     others = pooled.drop("unweighted", errors="ignore")
@@ -218,27 +196,55 @@ def about_pooling(
     check = rows("transport_check")
     if len(missed := check[check.p_value < 0.05 / max(len(check), 1)]):
         yield (
-            True,
+            evidence.primary != "unweighted",
             f"The other trials did not predict the effect that {listing(missed.study, 6)} found, "
             "so they may miss the target's too.",
         )
 
 
-def about_missing_values(descriptions: list[Description], imputations: int) -> Iterator[Note]:
-    def share(missing: dict[str, int], of: Description) -> float:
-        return sum(missing.values()) / max(of.n, 1)
+def _about_few_trials(
+    evidence: Evidence, treatment: str, tables: dict[str, pd.DataFrame]
+) -> Iterator[Note]:
+    def by(rule: str) -> Any:
+        return tables[rule].set_index(["treatment", "method"]).loc[treatment, evidence.primary]
 
-    outcomes = {d.name: s for d in descriptions if (s := share(d.missing_outcomes, d))}
-    covariates = {
-        d.name: s for d in descriptions if (s := max(share(c.missing, d) for c in d.covariates))
-    }
-    for what, shares in (
-        ("Outcomes are", outcomes),
-        ("The least complete covariate is", covariates),
-    ):
-        if shares:
+    pooled = evidence.effects[treatment, evidence.primary].pooled
+    k, rule = len(pooled.weights), evidence.options.pooling
+    if k == 1:
+        yield True, "One trial supplies the estimate, so heterogeneity cannot be judged."
+    elif rule == "common":
+        yield True, "The interval holds only if all the trials share one effect."
+    elif isinstance(pooled, Posterior):
+        if pooled.tau_median > PRIOR_TAIL * pooled.prior_scale:
             yield (
-                max(shares.values()) > SERIOUS_SHARE * (1 if shares is outcomes else 2),
-                f"{what} missing in {_worst_first(shares, '.1%')}. Values were imputed "
-                f"{count(imputations, 'time')}, which assumes that they are missing at random.",
+                True,
+                "The trials differ more than the prior on τ expects, so the interval may be too "
+                f"narrow. Without a prior (Hartung-Knapp), it is {interval(by('hartung_knapp'))}.",
             )
+        elif k == 2:
+            yield (
+                True,
+                "With two trials, heterogeneity is barely known, so the interval's width rests on "
+                f"the prior on τ. If they share one effect, it is {interval(by('common_effect'))}.",
+            )
+    elif pooled.common:
+        yield True, "One trial has nearly all the weight, so heterogeneity cannot be judged."
+    elif k == 2:
+        yield (
+            True,
+            "With two trials, heterogeneity is barely known. If they share one effect, it is "
+            f"{interval(by('common_effect'))}.",
+        )
+
+
+def _about_few_events(evidence: Evidence, treatment: str) -> Iterator[Note]:
+    if evidence.pooling.kind.has_dispersion:
+        return
+    trials = evidence.estimates(treatment, evidence.primary)
+    weights = evidence.arm_weights[treatment, evidence.primary]
+    if fewest_events(list(trials.values()), weights) < FEW_EVENTS:
+        yield (
+            True,
+            f"After weighting, an arm has the equivalent of under {FEW_EVENTS} events, or of "
+            "patients without one, in all. The estimate and its limits are rough.",
+        )

@@ -34,7 +34,7 @@ class ArmMeans:
 
 @dataclass(frozen=True)
 class OutcomeFit:
-    """A method fitted to the outcomes, ready for any weights."""
+    """A method fitted to the completers' outcomes, ready for any weights on the whole trial."""
 
     means: Callable[[Floats], ArmMeans]
     ensemble: dict[str, float] = field(default_factory=dict)
@@ -46,11 +46,22 @@ class OutcomeFit:
 def from_influence(
     means: Floats, influence: Floats, residuals: Floats, surface: Surface | None
 ) -> ArmMeans:
-    """An estimate Σ lⱼyⱼ has variance Σ (lⱼẽⱼ)², and Satterthwaite's (Σl²)²/Σl⁴ df."""
+    """An estimate Σ lⱼyⱼ has variance Σ (lⱼẽⱼ)², where ẽ is the held-out residual."""
     parts = influence * residuals[:, None]
-    squares = (influence[:, 1] - influence[:, 0]) ** 2
-    df = squares.sum() ** 2 / (squares @ squares)
-    return ArmMeans(means, parts.T @ parts, float(df), surface)
+    return ArmMeans(means, parts.T @ parts, satterthwaite(influence, residuals), surface)
+
+
+def satterthwaite(influence: Floats, residuals: Floats) -> float:
+    """The degrees of freedom of the difference's variance Σu², where u = lẽ.
+
+    For normal errors they are (Σl²)²/Σl⁴. Heavy tails leave fewer: 2(Σu²)²/(Σu⁴ − (Σu²)²/n).
+    """
+    by_design = (influence[:, 1] - influence[:, 0]) ** 2
+    squares = by_design * residuals**2
+    df = by_design.sum() ** 2 / (by_design @ by_design)
+    if spread := len(squares) * squares.var():
+        df = min(df, 2 * squares.sum() ** 2 / spread)
+    return float(df)
 
 
 def arm_shares(comparison: Comparison, weights: Floats) -> Floats:

@@ -1,24 +1,34 @@
 """The trials' summaries, arranged for the second stage."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
+import numpy as np
+
+from trialbridge.core.arrays import Floats
+from trialbridge.data.describe import Description
 from trialbridge.effects.options import TransportOptions
-from trialbridge.effects.quantity import Quantity, TargetError, pool_quantities
+from trialbridge.effects.pool import PooledEffect, Pooling, Rule, pool_effect
+from trialbridge.effects.quantity import Estimate
 from trialbridge.effects.scales import SCALES
 from trialbridge.effects.summary import ComparisonSummary, MethodSummary
+from trialbridge.effects.support import SUPPORT_STEP
 from trialbridge.effects.target import TargetSummary
 from trialbridge.pooling.effect import Pooled
+from trialbridge.pooling.posterior import Posterior
 
 
 @dataclass(frozen=True)
 class Evidence:
     comparisons: dict[str, dict[str, ComparisonSummary]]
     """By treatment, then by study."""
+    descriptions: dict[str, Description]
+    """By study, also for those with nothing to compare."""
     methods: list[str]
     primary: str
     target: TargetSummary
-    error: TargetError
+    pooling: Pooling
     options: TransportOptions
 
     def estimates(self, treatment: str, method: str) -> dict[str, MethodSummary]:
@@ -35,17 +45,60 @@ class Evidence:
                 if trials := self.estimates(treatment, method):
                     yield treatment, method, trials
 
-    def pool(self, quantities: Sequence[Quantity], *, common: bool = False) -> Pooled:
-        published = self.options.as_published
-        return pool_quantities(quantities, self.error, as_published=published, common=common)
-
-    def shown(self, pooled: Pooled) -> dict[str, float]:
-        """An effect's columns: a ratio and its limits as ratios, with `se` on the log scale."""
-        show = SCALES[self.options.scale].shown
-        low, high = pooled.interval(self.options.level)
+    @cached_property
+    def effects(self) -> dict[tuple[str, str], PooledEffect]:
+        """By treatment and method."""
         return {
-            "estimate": show(pooled.estimate),
-            "se": pooled.se,
-            "ci_low": show(low),
-            "ci_high": show(high),
+            (treatment, method): pool_effect(list(trials.values()), self.pooling)
+            for treatment, method, trials in self.each(["unweighted", *self.methods])
         }
+
+    @cached_property
+    def unused(self) -> list[str]:
+        """The studies that lack the control, or have nothing else."""
+        compared = {study for trials in self.comparisons.values() for study in trials}
+        return [study for study in self.descriptions if study not in compared]
+
+    def shares(self, treatment: str, method: str) -> dict[str, float]:
+        """Each trial's pooling weight."""
+        if not (trials := self.estimates(treatment, method)):
+            return {}
+        return dict(zip(trials, self.effects[treatment, method].pooled.weights, strict=True))
+
+    @cached_property
+    def arm_weights(self) -> dict[tuple[str, str], Floats]:
+        """Those that pool the difference: a ratio's own favour the trials with more events."""
+        if self.pooling.as_published or not self.pooling.scale.is_ratio:
+            return {key: effect.pooled.weights for key, effect in self.effects.items()}
+        pooling = replace(self.pooling, scale=SCALES["difference"])
+        return {
+            (treatment, method): pool_effect(list(trials.values()), pooling).pooled.weights
+            for treatment, method, trials in self.each()
+        }
+
+    def pool(self, trials: Iterable[Estimate], rule: Rule | None = None) -> Pooled | Posterior:
+        pooling = replace(self.pooling, rule=rule) if rule else self.pooling
+        return pool_effect(list(trials), pooling).pooled
+
+    def arms(self, treatment: str, study: str) -> tuple[str, str]:
+        """The control and the treatment, as that study spells them."""
+        return self.options.control, self.comparisons[treatment][study].treatment
+
+    def excluded(self, treatment: str, study: str) -> int:
+        """How many patients of the two arms were in categories that the target lacks."""
+        steps = self.descriptions[study].steps
+        if len(steps) < 2 or steps[-1].step != SUPPORT_STEP:
+            return 0
+        before, after = (step.by_arm for step in steps[-2:])
+        return sum(before.get(arm, 0) - after.get(arm, 0) for arm in self.arms(treatment, study))
+
+    def possible(self, values: Sequence[float]) -> list[float]:
+        """Effects as they are reported: a ratio as a ratio, a difference within its range."""
+        scale = self.pooling.scale
+        widest = np.inf if scale.is_ratio else np.ptp(self.options.outcome_range)
+        return [scale.shown(value) for value in np.clip(values, -widest, widest)]
+
+    def shown(self, pooled: Pooled | Posterior) -> dict[str, float]:
+        """An effect's columns. A ratio's `se` is on the log scale."""
+        estimate, low, high = self.possible([pooled.estimate, *pooled.interval(self.options.level)])
+        return {"estimate": estimate, "se": pooled.se, "ci_low": low, "ci_high": high}

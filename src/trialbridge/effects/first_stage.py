@@ -40,7 +40,8 @@ def _tasks(
     if target.imputed or np.isnan(study.x).any():
         splits = [(range(m, m + 1), methods) for m in range(options.imputations)]
     else:
-        imputations = range(options.imputations if np.isnan(study.y).any() else 1)
+        imputed = options.as_published and np.isnan(study.y).any()
+        imputations = range(options.imputations if imputed else 1)
         slow = [name for name in methods if METHODS[name].compiled]
         groups = [[name for name in methods if name not in slow], *([name] for name in slow)]
         splits = [(imputations, group) for group in groups]
@@ -73,7 +74,7 @@ def summarise_trials(
         comparisons, covariances = [], []
         for comparison in trial.comparisons:
             found = merged([d[comparison.treatment] for d in done if comparison.treatment in d])
-            comparisons.append(over_imputations(comparison, found, trial.included, target.imputed))
+            comparisons.append(over_imputations(comparison, found, target.imputed))
             covariances += [covariance for _, covariance in found.moments]
             for name in comparisons[-1].methods:
                 if not METHODS[name].uses_weights:

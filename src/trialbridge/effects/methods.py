@@ -43,7 +43,7 @@ METHODS = {
     "gbm": Method("Boosted weights", "gbm", weighted, compiled=True, least_per_arm=10),
     "superlearner": Method("Super Learner weights", "superlearner", weighted, least_per_arm=10),
     "bart": Method("BART", "logistic", bart, uses_weights=False, compiled=True, least_per_arm=10),
-    "tmle": Method("TMLE", "logistic", tmle, extrapolates=True),
+    "tmle": Method("TMLE", "tmle", tmle, extrapolates=True),
     "entropy": Method("Entropy balancing", "entropy", weighted, needs_rows=False),
     "regression": Method("Weighted regression", "entropy", regression, needs_rows=False),
 }
@@ -53,6 +53,7 @@ WEIGHTS: dict[str, Callable[[Comparison, Setup], weights.Weights]] = {
     "gbm": weights.by_boosting,
     "superlearner": weights.by_superlearner,
     "entropy": weights.by_entropy,
+    "tmle": weights.by_penalised_logistic,
 }
 # The first of these that was run heads the report, unless `primary` names another.
 PREFERENCE = (

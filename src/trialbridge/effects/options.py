@@ -1,22 +1,32 @@
 """The options of `transport`: a plan's top-level keys and its `[transport]` table."""
 
 from collections.abc import Mapping, Sequence
+from math import inf
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, field_serializer, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_serializer, field_validator, model_validator
 
 from trialbridge.core.errors import InputError, listing, suggest
-from trialbridge.data.labels import as_list
+from trialbridge.core.stored import Record
+from trialbridge.data.labels import Number, as_list
 from trialbridge.data.options import Options
 from trialbridge.effects.comparison import Setup
 from trialbridge.effects.methods import METHODS, PREFERENCE
+from trialbridge.effects.pool import EFFECT_PRIOR, Pooling, Rule, TargetError
 from trialbridge.effects.scales import SCALES
+
+
+class Priors(Record):
+    effects: Annotated[Number, Field(ge=1e-4, le=100)] | None = None
+    """The scale of the half-t prior on τ, in SDs of the outcome."""
 
 
 class TransportOptions(Options):
     methods: Annotated[Sequence[str], BeforeValidator(as_list)] | None = None
     primary: str | None = None
     scale: str = "difference"
+    pooling: Rule = "random"
+    priors: Priors = Priors()
     learners: dict[str, Any] = {}
     """Scikit-learn-style classifiers, by name, for the Super Learner of selection."""
     outcome_learners: dict[str, Any] = {}
@@ -60,10 +70,40 @@ class TransportOptions(Options):
                 f"scale '{self.scale}' does not suit a {kind} outcome. Use 'difference', or name "
                 "the `event` of a binary outcome"
             )
+        if self.as_published and self.pooling == "hartung_knapp":
+            raise ValueError("as_published pools as the paper does. Remove it, or pooling")
+        if self.priors.effects and (self.as_published or self.pooling != "random"):
+            raise ValueError("priors needs pooling='random', without as_published")
         return self
 
     def settings(self) -> dict[str, Any]:
-        return super().settings() | ({"methods": sorted({*self.methods})} if self.methods else {})
+        """The pooling is the centre's own choice."""
+        shared = {k: v for k, v in super().settings().items() if k not in ("pooling", "priors")}
+        return shared | ({"methods": sorted({*self.methods})} if self.methods else {})
+
+    @property
+    def outcome_range(self) -> tuple[float, float]:
+        """Where an arm's mean can lie."""
+        if not self.outcome_type.has_dispersion:
+            return 0.0, 1.0
+        low, high = self.variable(self.outcome).min, self.variable(self.outcome).max
+        return -inf if low is None else low, inf if high is None else high
+
+    @property
+    def prior(self) -> float:
+        """The scale of the prior on τ, in SDs of the outcome."""
+        return self.priors.effects or EFFECT_PRIOR[self.outcome_type.name]
+
+    def pooling_for(self, target: TargetError) -> Pooling:
+        return Pooling(
+            target=target,
+            kind=self.outcome_type,
+            scale=SCALES[self.scale],
+            rule=self.pooling,
+            prior=self.prior,
+            as_published=self.as_published,
+            level=self.level,
+        )
 
     @property
     def setup(self) -> Setup:

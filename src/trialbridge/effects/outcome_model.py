@@ -6,12 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats
+from trialbridge.core.arrays import Floats, Ints
 from trialbridge.core.errors import FitError
 from trialbridge.core.outcomes import OutcomeType
 from trialbridge.effects import designs
 from trialbridge.effects.comparison import Comparison, Setup
 from trialbridge.effects.regression import ArmDesign, arm_design
+from trialbridge.effects.weights import unbalanced_products
 from trialbridge.learners.smoother import backward_selection, learnt_penalty, smoother
 from trialbridge.learners.superlearner import cross_fit, stack, stratified_folds
 
@@ -54,10 +55,11 @@ def _interactions(comparison: Comparison) -> ArmDesign:
     return _design(comparison, f, comparison.x.shape[1] + 1)
 
 
-def _spline(comparison: Comparison) -> ArmDesign:
-    curves = designs.curves(comparison, slice(len(comparison.x)))
-    f = np.hstack([comparison.once(designs.main_terms), *curves])
-    return _design(comparison, f, f.shape[1])
+def _spline(comparison: Comparison) -> tuple[ArmDesign, Ints]:
+    """With each column's group of penalties. The intercept and the arm are in group 0."""
+    f, group = comparison.once(designs.flexible, comparison.once(unbalanced_products))
+    by_arm = np.where(group > 0, group + group.max(), 0)
+    return _design(comparison, f, f.shape[1]), np.append(group, by_arm)
 
 
 def _predictions(design: ArmDesign, y: Floats, kind: OutcomeType, penalty: Floats) -> Predictions:
@@ -94,11 +96,8 @@ def _stepwise(comparison: Comparison, y: Floats, kind: OutcomeType) -> Predictio
 
 
 def _penalised_spline(comparison: Comparison, y: Floats, kind: OutcomeType) -> Predictions:
-    """Slopes, curves and their interactions with the arm, each set under a learnt penalty."""
-    design = comparison.once(_spline)
-    lines = comparison.x.shape[1]
-    group = np.repeat([0, 1, 2], [1, lines, design.modifiers - lines - 1])
-    group = np.concatenate([group, np.where(group > 0, group + 2, 0)])
+    """Slopes, curves, products and their interactions with the arm, each set under its penalty."""
+    design, group = comparison.once(_spline)
     penalty = learnt_penalty(design.z, y, kind, design.penalty(kind, RIDGE), group)
     return _predictions(design, y, kind, penalty)
 

@@ -8,7 +8,7 @@ import pandas as pd
 from trialbridge.data.describe import frames
 from trialbridge.data.encoding import Encoding
 from trialbridge.data.studies import BaselineTable, Population, Study
-from trialbridge.effects import doubts, tables
+from trialbridge.effects import doubts, patient_doubts, tables
 from trialbridge.effects.admission import admit
 from trialbridge.effects.analysis import gather
 from trialbridge.effects.first_stage import summarise_trials
@@ -40,7 +40,7 @@ def check_overlap(
     evidence = gather(summaries, prepared.summary, encoding, options)
     rows = []
     notes = [note for summary in summaries for note in summary.notes] + prepared.summary.notes
-    notes += [sentence for _, sentence in doubts.about_unused(summaries, options.control)]
+    notes += [sentence for _, sentence in patient_doubts.about_unused(evidence)]
     for treatment, comparisons in evidence.comparisons.items():
         for study, comparison in comparisons.items():
             row = {"study": study, "treatment": treatment, "n": comparison.n}
@@ -48,7 +48,10 @@ def check_overlap(
                 if found := comparison.methods.get(name):
                     row[column] = np.abs(found.smd).max()
             rows.append(row | ({"ess": found.ess} if found else {}))
-        found_notes = doubts.about_overlap(evidence, treatment)
+        found_notes = [
+            *patient_doubts.about_left_out(evidence, treatment),
+            *doubts.about_overlap(evidence, treatment),
+        ]
         notes += [sentence for _, sentence in doubts.on_subject(evidence, treatment, found_notes)]
     overlap = tables.frame(rows, "study treatment n ess worst_smd worst_smd_weighted")
     descriptions = [*(summary.description for summary in summaries), prepared.summary.description]

@@ -7,7 +7,7 @@ import numpy as np
 from trialbridge.core.arrays import Bools, Floats
 from trialbridge.core.errors import FitError
 from trialbridge.core.outcomes import CONTINUOUS, OutcomeType
-from trialbridge.effects.comparison import Comparison, Setup
+from trialbridge.effects.comparison import Comparison, Setup, completers, with_dropout
 from trialbridge.effects.estimate import (
     ArmMeans,
     OutcomeFit,
@@ -99,7 +99,8 @@ def _with_squares(comparison: Comparison, shares: Floats) -> ArmDesign:
     unmatched = np.abs(gaps) / np.sqrt(2) > GOOD_BALANCE
     f = np.hstack([with_intercept(comparison.x), squares[:, unmatched] - 1])
     shift = np.pad(gaps[unmatched], (comparison.x.shape[1] + 1, 0))
-    return arm_design(f, f + shift, comparison.treated, f.shape[1])
+    seen = comparison.observed
+    return arm_design(f[seen], f + shift, comparison.treated[seen], f.shape[1])
 
 
 def regression(comparison: Comparison, y: Floats, setup: Setup) -> OutcomeFit:
@@ -109,7 +110,7 @@ def regression(comparison: Comparison, y: Floats, setup: Setup) -> OutcomeFit:
     exactly for a continuous outcome, and to first order for a binary one. Squares are shrunk by a
     learnt penalty, so they matter only where the outcome is seen to curve.
     """
-    if not comparison.once(enough_for_regression):
+    if not enough_for_regression(comparison.once(completers)):
         raise FitError("an arm has too few patients for the number of covariates")
     kind, shares = setup.kind, comparison.once(by_entropy, setup).values
     design = comparison.once(_with_squares, shares)
@@ -120,7 +121,9 @@ def regression(comparison: Comparison, y: Floats, setup: Setup) -> OutcomeFit:
         penalty = learnt_penalty(design.z, y, kind, np.where(group > 0, 0.01, penalty), group)
 
     def means(weights: Floats) -> ArmMeans:
-        fit, predictions = _weighted_fit(design, y, kind, penalty, weights)
+        fit, predictions = _weighted_fit(
+            design, y, kind, penalty, with_dropout(comparison, weights)
+        )
         influence = fit.influence(design.gradient(kind.variance(predictions) * shares[:, None]))
         surface = projector(comparison.x, shares)(predictions)
         return from_influence(shares @ predictions, influence, y - fit.held_out, surface)

@@ -19,6 +19,9 @@ class TransportResult:
     arms: pd.DataFrame
     balance: pd.DataFrame
     common_effect: pd.DataFrame
+    hartung_knapp: pd.DataFrame
+    before_transport: pd.DataFrame
+    """The unweighted estimate from each method's trials, and how many patients it `excluded`."""
     heterogeneity: pd.DataFrame
     """Like `pooled`, and always with the unweighted estimate, to compare before and after."""
     left_out: pd.DataFrame
@@ -41,6 +44,8 @@ class TransportResult:
     options: TransportOptions
     target_kind: str
     """`rows`, `survey` or `baseline table`."""
+    earlier_summaries: tuple[str, ...] = ()
+    """The studies that release 0.1.0 summarised."""
     weights: pd.DataFrame | None = None
     """By patient, with mean 1 in each trial: in memory only. None if pooled from summaries."""
     inputs: dict[str, str] = field(default_factory=dict)
@@ -56,13 +61,18 @@ class TransportResult:
         return {name: value for name, value in values.items() if isinstance(value, pd.DataFrame)}
 
     @property
+    def transported(self) -> bool:
+        """Whether the answer is about the target, and not the trials' own patients."""
+        return self.primary != "unweighted"
+
+    @property
     def answers(self) -> list[str]:
         """The primary method's result in words, for each treatment."""
-        rows = {(row.treatment, row.method): row for row in self.heterogeneity.itertuples()}
+        before = {(row.treatment, row.method): row for row in self.before_transport.itertuples()}
         return [
-            answer(row, rows.get((treatment, "unweighted")), self.options)
-            for (treatment, method), row in rows.items()
-            if method == self.primary
+            answer(row, before.get((row.treatment, row.method)), self.options)
+            for row in self.pooled.itertuples()
+            if row.method == self.primary
         ]
 
     def __repr__(self) -> str:

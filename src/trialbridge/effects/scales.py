@@ -11,6 +11,7 @@ from trialbridge.core.outcomes import logit
 
 @dataclass(frozen=True)
 class Scale:
+    name: str
     labels: dict[str, str]
     """Its name, for each type of outcome that it suits."""
     g: Callable[[Floats], Floats]
@@ -23,12 +24,16 @@ class Scale:
 
 
 SCALES = {
-    "difference": Scale(
-        {"continuous": "mean difference", "binary": "risk difference"},
-        np.asarray,
-        np.ones_like,
-        is_ratio=False,
-    ),
-    "ratio": Scale({"binary": "risk ratio"}, np.log, np.reciprocal, is_ratio=True),
-    "odds_ratio": Scale({"binary": "odds ratio"}, logit, lambda p: 1 / (p - p * p), is_ratio=True),
+    scale.name: scale
+    for scale in (
+        Scale(
+            "difference",
+            {"continuous": "mean difference", "binary": "risk difference"},
+            np.asarray,
+            np.ones_like,
+            is_ratio=False,
+        ),
+        Scale("ratio", {"binary": "risk ratio"}, np.log, np.reciprocal, is_ratio=True),
+        Scale("odds_ratio", {"binary": "odds ratio"}, logit, lambda p: 1 / (p - p * p), True),
+    )
 }

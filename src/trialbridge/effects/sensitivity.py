@@ -1,20 +1,22 @@
 """How far the primary method's answer rests on one trial, on a few weights, or on assumptions."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr
 
 from trialbridge.effects.evidence import Evidence
-from trialbridge.effects.quantity import Quantity, pooled_slopes
+from trialbridge.effects.pool import pool_effect
+from trialbridge.effects.quantity import Estimate, Quantity
 from trialbridge.effects.summary import ComparisonSummary
 from trialbridge.effects.tables import EFFECT, frame
-from trialbridge.pooling.effect import pool_smoothed
+from trialbridge.pooling.effect import p_of_difference
 
 
 def leave_one_out(evidence: Evidence) -> pd.DataFrame:
     rows = (
         {"treatment": treatment, "method": method, "left_out": study}
-        | evidence.shown(evidence.pool([t.effect for name, t in trials.items() if name != study]))
+        | evidence.shown(evidence.pool(t for name, t in trials.items() if name != study))
         for treatment, method, trials in evidence.each([evidence.primary])
         for study in trials
         if len(trials) > 1
@@ -26,7 +28,7 @@ def capped_weights(evidence: Evidence) -> pd.DataFrame:
     """For every method that uses weights, capped at a percentile within each trial."""
     rows = (
         {"treatment": treatment, "method": method, "percentile": int(cap)}
-        | evidence.shown(evidence.pool([trial.capped[cap] for trial in trials.values()]))
+        | evidence.shown(evidence.pool(trial.capped[cap] for trial in trials.values()))
         for treatment, method, trials in evidence.each()
         for cap in next(iter(trials.values())).capped
     )
@@ -38,23 +40,23 @@ def hidden_modifier(evidence: Evidence) -> tuple[pd.DataFrame, pd.DataFrame]:
 
     A hidden modifier shifts the effect by (its modification per SD) × (its imbalance in SDs).
     `shift` is the least such product, on the scale of pooling, that brings the interval to no
-    effect; it is 0 if the interval is there already. Imbalance is target minus trials.
+    effect; it is 0 if the interval is there already. Imbalance is target minus trials. The
+    measured modifications come from least-squares lines, whatever models the method chose.
     """
     tipping, measured = [], []
     for treatment, method, trials in evidence.each([evidence.primary]):
-        pooled = evidence.pool([trial.effect for trial in trials.values()])
+        effect = evidence.effects[treatment, method]
+        pooled = effect.pooled
         low, high = pooled.interval(evidence.options.level)
         names = {"treatment": treatment, "method": method}
         shifts = {"shift": max(low, -high, 0.0), "shift_to_null": abs(pooled.estimate)}
         tipping.append(names | shifts)
 
         comparisons = [evidence.comparisons[treatment][study] for study in trials]
-        slopes = pooled_slopes([trial.effect for trial in trials.values()], pooled.weights)
-        lines = [(a, c.line) for a, c in zip(pooled.weights, comparisons, strict=True) if c.line]
-        if slopes is None and lines:
-            shares = [share for share, _ in lines]
-            slopes = np.average([line.coefficients[1:] for _, line in lines], 0, shares)
-        if slopes is not None:
+        lines = [(a, c.lines) for a, c in zip(pooled.weights, comparisons, strict=True) if c.lines]
+        if lines:
+            by_arm = [[line.coefficients[1:] for line in both] for _, both in lines]
+            slopes = effect.gradient @ np.average(by_arm, 0, [share for share, _ in lines])
             gaps = -pooled.weights @ np.array([c.methods["unweighted"].smd for c in comparisons])
             sizes = slopes * evidence.target.sds
             measured += [
@@ -70,34 +72,45 @@ def hidden_modifier(evidence: Evidence) -> tuple[pd.DataFrame, pd.DataFrame]:
 def transport_check(evidence: Evidence) -> pd.DataFrame:
     """Each trial's own effect, beside the other trials' lines pooled at its case mix.
 
-    The p-value tests their difference, without any allowance for heterogeneity in the trial itself.
+    The p-value follows from the two intervals, so it allows for no heterogeneity in that trial.
     """
-    rows = []
+    pooling, rows = evidence.pooling, []
+    if pooling.as_published:  # The paper has no such check.
+        pooling = replace(pooling, as_published=False, rule="hartung_knapp")
     for treatment, _, found in evidence.each(["unweighted"]):
         trials = evidence.comparisons[treatment]
         for study, own in found.items():
-            others = [c for name, c in trials.items() if name != study and c.line]
+            others = [c for name, c in trials.items() if name != study and c.lines]
             if not others:
                 continue
-            carried = [_carried(other, trials[study]) for other in others]
-            theta, v, df = np.array([[q.estimate, q.variance, q.df] for q in carried]).T
-            predicted, observed = pool_smoothed(theta, v, v, df), evidence.pool([own.effect])
-            z = (observed.estimate - predicted.estimate) / np.hypot(observed.se, predicted.se)
-            row = {"study": study, "treatment": treatment, "p_value": 2 * ndtr(-abs(z))}
+            predicted = pool_effect([_carried(c, trials[study]) for c in others], pooling).pooled
+            observed = evidence.pool([own])
+            row: dict[str, object] = {"study": study, "treatment": treatment}
             for side, pooled in (("found", observed), ("predicted", predicted)):
                 estimate, _, low, high = evidence.shown(pooled).values()
                 row |= {side: estimate, f"{side}_low": low, f"{side}_high": high}
-            rows.append(row)
+            rows.append(row | {"p_value": p_of_difference(observed, predicted)})
     sides = "found found_low found_high predicted predicted_low predicted_high"
     return frame(rows, f"study treatment {sides} p_value")
 
 
-def _carried(source: ComparisonSummary, to: ComparisonSummary) -> Quantity:
-    assert source.line and source.means is not None and to.means is not None
-    at = np.append(1, to.means - source.means)
-    own = source.methods["unweighted"].effect
-    update = {
-        "estimate": float(at @ source.line.coefficients),
-        "variance": max(float(at @ source.line.covariance @ at), 1e-12 * own.variance),
-    }
-    return own.model_copy(update=update)
+def _carried(source: ComparisonSummary, to: ComparisonSummary) -> Estimate:
+    """The source's lines at the other trial's means. Their error lowers its effective size."""
+    assert source.lines and source.means is not None and to.means is not None
+    at, own = np.append(1, to.means - source.means), source.methods["unweighted"]
+    means = [float(at @ line.coefficients) for line in source.lines]
+    least = 1e-12 * own.outcome_sd**2
+    variances = [max(float(at @ line.covariance @ at), least) for line in source.lines]
+    at_home = sum(line.covariance[0, 0] for line in source.lines)
+    cost = max(sum(variances) / at_home, 1.0) if at_home > least else 1.0
+
+    def moved(quantity: Quantity, estimate: float, variance: float) -> Quantity:
+        c = quantity.inverse_size * cost
+        return Quantity(estimate=estimate, variance=variance, df=quantity.df, inverse_size=c)
+
+    return Estimate(
+        effect=moved(own.effect, means[1] - means[0], sum(variances)),
+        control=moved(own.control, means[0], variances[0]),
+        treated=moved(own.treated, means[1], variances[1]),
+        outcome_sd=own.outcome_sd,
+    )

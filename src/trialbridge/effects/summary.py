@@ -8,7 +8,8 @@ from pydantic import Field, model_validator
 from trialbridge.core.arrays import Floats, Ints
 from trialbridge.core.stored import Array, Record, Stored
 from trialbridge.data.describe import Description
-from trialbridge.effects.quantity import Quantity
+from trialbridge.effects.migration import from_format_1
+from trialbridge.effects.quantity import Estimate
 
 
 class Chain(Record):
@@ -20,12 +21,9 @@ class Chain(Record):
     sigma: Array | None = None
 
 
-class MethodSummary(Record):
-    effect: Quantity
-    control: Quantity
-    treated: Quantity
-    capped: dict[str, Quantity] = {}
-    """The effect, by the percentile at which weights were capped."""
+class MethodSummary(Estimate):
+    capped: dict[str, Estimate] = {}
+    """By the percentile at which weights were capped."""
     smd: Array
     ess: float
     heaviest: float
@@ -35,8 +33,8 @@ class MethodSummary(Record):
     chain: Chain | None = None
 
 
-class EffectLine(Record):
-    """The trial's own effect at its features' means, then that effect's slopes."""
+class Line(Record):
+    """An arm's least-squares line: its mean outcome at the trial's means, then its slopes."""
 
     coefficients: Array
     covariance: Array
@@ -53,17 +51,17 @@ class ComparisonSummary(Record):
     thin: dict[str, float] = {}
     """The target's share in each category that an arm all but lacks."""
     beyond: dict[str, float] = {}
-    """The target's share beyond the trial's range, by covariate."""
+    """The target's share beyond either arm's range, by covariate."""
     overlap: float | None = None
-    """The target's share whose selection score some patient reaches, to two decimals."""
-    uniform_arm: bool = False
-    """Whether an arm has no events, or only events."""
+    """The target's share whose selection score both arms reach, to two decimals."""
     means: Array | None = None
-    line: EffectLine | None = None
+    lines: list[Line] | None = Field(default=None, min_length=2, max_length=2)
+    """The control's and the treatment's."""
 
 
 class TrialSummary(Stored):
     KIND = "transport-summary"
+    FORMAT = 2
 
     study: str = Field(min_length=1)
     settings: dict[str, Any]
@@ -76,23 +74,32 @@ class TrialSummary(Stored):
     covariance: Array | None = None
     """Of the features, where the target is a baseline table and must borrow it."""
     comparisons: list[ComparisonSummary]
+    release: str | None = None
+    """The earlier release that made it, whose first stage differed."""
+
+    @classmethod
+    def migrated(cls, fields: dict[str, Any], version: int) -> dict[str, Any]:
+        return from_format_1(fields) if version == 1 else fields
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
         p = len(self.features)
+        # Risks are pooled before they are compared, so a trial without events needs no variance.
+        pools_risks = "event" in self.settings and not self.settings.get("as_published")
         _check(self.target_means, (p,), "target_means")
         _check(self.covariance, (p, p), "covariance")
         for comparison in self.comparisons:
             _check(comparison.means, (p,), "means")
-            if line := comparison.line:
+            for line in comparison.lines or ():
                 _check(line.coefficients, (p + 1,), "line.coefficients")
                 _check(line.covariance, (p + 1, p + 1), "line.covariance")
             for name, method in comparison.methods.items():
                 _check(method.smd, (p,), f"{name}.smd")
-                if method.effect.variance <= 0:
-                    raise ValueError(f"the variance of '{name}' is not positive")
-                for quantity in (method.effect, method.control, method.treated):
-                    _check(quantity.slopes, (p,), f"{name}.slopes")
+                for estimate in (method, *method.capped.values()):
+                    if estimate.effect.variance <= 0 and not pools_risks:
+                        raise ValueError(f"the variance of '{name}' is not positive")
+                    for quantity in (estimate.effect, estimate.control, estimate.treated):
+                        _check(quantity.slopes, (p,), f"{name}.slopes")
         return self
 
     def in_order(self, names: list[str]) -> "TrialSummary":
@@ -122,7 +129,7 @@ def _reordered(value: Any, order: Ints, key: str = "") -> Any:
         return value
     if isinstance(value, dict):
         return {name: _reordered(part, order, name) for name, part in value.items()}
-    if key == "comparisons":
+    if key in ("comparisons", "lines"):
         return [_reordered(part, order) for part in value]
     by_feature = ("target_means", "means", "smd", "slopes", "coefficients", "covariance")
     if key not in by_feature or not isinstance(value, list):

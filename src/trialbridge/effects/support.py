@@ -14,6 +14,7 @@ from trialbridge.effects.target import TargetSummary
 
 FEWEST_IN_CATEGORY = 3
 COMMON_SHARE = 0.1
+SUPPORT_STEP = "In the target's categories"
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ def within_target(study: Study, categories: list[Categories]) -> Study:
         f"In '{study.name}', {count(int((~kept).sum()), 'patient')} of {len(kept):,} had to be "
         f"excluded, because the target has nobody with {listing(lacking)}."
     )
-    return replace(study.after("In the target's categories", kept), notes=(*study.notes, note))
+    return replace(study.after(SUPPORT_STEP, kept), notes=(*study.notes, note))
 
 
 def thin_categories(x: Floats, treated: Bools, categories: list[Categories]) -> dict[str, float]:
@@ -90,15 +91,16 @@ def thin_categories(x: Floats, treated: Bools, categories: list[Categories]) -> 
 
 
 def beyond_range(
-    x: Floats, target: Population, encoding: Encoding, categories: list[Categories]
+    arms: list[Floats], target: Population, encoding: Encoding, categories: list[Categories]
 ) -> dict[str, float]:
-    """The target's share beyond the trial's range, too coarse to reveal that range."""
+    """The target's share beyond the range of either arm, too coarse to reveal that range."""
     discrete = {one.column for one in categories}
     shares = {}
     for j, name in enumerate(encoding.names):
-        seen, known = x[~np.isnan(x[:, j]), j], ~np.isnan(target.x[:, j])
-        if j not in discrete and len(seen) and known.any():
-            values, slack = target.x[known, j], 1e-9 * np.ptp(seen)
-            outside = (values < seen.min() - slack) | (values > seen.max() + slack)
+        seen, known = [x[~np.isnan(x[:, j]), j] for x in arms], ~np.isnan(target.x[:, j])
+        if j not in discrete and all(map(len, seen)) and known.any():
+            low, high = max(map(np.min, seen)), min(map(np.max, seen))
+            values, slack = target.x[known, j], 1e-9 * max(map(np.ptp, seen))
+            outside = (values < low - slack) | (values > high + slack)
             shares[name] = round(float(np.average(outside, weights=target.weights[known])), 2)
     return {name: share for name, share in shares.items() if share}

@@ -1,16 +1,20 @@
 """The second stage's frames: pooled effects, each trial's part, arms, balance and diagnostics."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from trialbridge.data.describe import Description
+from trialbridge.data.studies import PRIMARY_STEP, Step
 from trialbridge.effects.evidence import Evidence
-from trialbridge.effects.scales import SCALES
-from trialbridge.pooling.heterogeneity import q_profile, typical_variance
+from trialbridge.effects.pool import Rule, pool_arm
+from trialbridge.pooling.heterogeneity import dersimonian_laird, q_profile, reml, typical_variance
 
 EFFECT = "estimate se ci_low ci_high"
+ONLY_A_SUMMARY = "its site had only the target's summary"
 
 
 def frame(rows: Iterable[dict[str, Any]], columns: str) -> pd.DataFrame:
@@ -18,69 +22,86 @@ def frame(rows: Iterable[dict[str, Any]], columns: str) -> pd.DataFrame:
     return pd.DataFrame(list(rows), columns=columns.split())
 
 
-def pooled(evidence: Evidence, methods: Sequence[str] | None = None) -> pd.DataFrame:
-    scale, level = evidence.options.scale, evidence.options.level
-    rows = []
-    for treatment, method, trials in evidence.each(methods):
-        effects = [trial.effect for trial in trials.values()]
-        result = evidence.pool(effects)
-        row = {"treatment": treatment, "method": method, "scale": scale, "trials": len(trials)}
+def pooled(evidence: Evidence) -> pd.DataFrame:
+    """For every method, and the unweighted one. τ² and I² are the data's own, without the prior."""
+    options, rows = evidence.options, []
+    largest_tau2 = np.inf if evidence.pooling.scale.is_ratio else np.ptp(options.outcome_range) ** 2
+    for (treatment, method), effect in evidence.effects.items():
+        result, k = effect.pooled, len(effect.theta)
+        row = {"treatment": treatment, "method": method, "scale": options.scale, "trials": k}
         row |= evidence.shown(result) | {"p_value": result.p_value()}
-        row["pi_low"], row["pi_high"] = map(SCALES[scale].shown, result.prediction_interval(level))
-        if len(trials) > 1:
-            theta = np.array([effect.estimate for effect in effects])
-            row["tau2"] = result.tau2
-            row["tau2_low"], row["tau2_high"] = q_profile(theta, result.variances, level)
-            row["i2"] = result.tau2 / (result.tau2 + typical_variance(result.variances))
+        row["pi_low"], row["pi_high"] = evidence.possible(result.prediction_interval(options.level))
+        if k > 1:
+            estimator = dersimonian_laird if options.as_published else reml
+            tau2 = estimator(effect.theta, result.variances)
+            limits = q_profile(effect.theta, result.variances, options.level)
+            row["tau2"], row["tau2_low"], row["tau2_high"] = np.fmin([tau2, *limits], largest_tau2)
+            row["i2"] = tau2 / (tau2 + typical_variance(result.variances))
         rows.append(row)
     heterogeneity = "pi_low pi_high tau2 tau2_low tau2_high i2 trials"
     return frame(rows, f"treatment method scale {EFFECT} p_value {heterogeneity}")
 
 
-def common_effect(evidence: Evidence) -> pd.DataFrame:
+def _by_rule(evidence: Evidence, rule: Rule, methods: Sequence[str]) -> pd.DataFrame:
     rows = []
-    for treatment, method, trials in evidence.each():
-        result = evidence.pool([trial.effect for trial in trials.values()], common=True)
+    for treatment, method, trials in evidence.each(methods):
+        result = evidence.pool(trials.values(), rule)
         names = {"treatment": treatment, "method": method, "trials": len(trials)}
         rows.append(names | evidence.shown(result) | {"p_value": result.p_value()})
     return frame(rows, f"treatment method {EFFECT} p_value trials")
 
 
+def common_effect(evidence: Evidence) -> pd.DataFrame:
+    return _by_rule(evidence, "common", evidence.methods)
+
+
+def hartung_knapp(evidence: Evidence) -> pd.DataFrame:
+    """It has no rows as published, where the trials' variances are the paper's."""
+    methods = [] if evidence.options.as_published else evidence.methods
+    return _by_rule(evidence, "hartung_knapp", methods)
+
+
+def before_transport(evidence: Evidence) -> pd.DataFrame:
+    """The unweighted estimate from just the trials that each method could use."""
+    rows = []
+    for treatment, method, trials in evidence.each():
+        own = evidence.estimates(treatment, "unweighted")
+        if not trials.keys() <= own.keys():
+            continue
+        result = evidence.effects[treatment, "unweighted"].pooled
+        if len(trials) < len(own):
+            result = evidence.pool(own[study] for study in trials)
+        excluded = sum(evidence.excluded(treatment, study) for study in trials)
+        names = {"treatment": treatment, "method": method, "trials": len(trials)}
+        rows.append(names | evidence.shown(result) | {"excluded": excluded})
+    return frame(rows, f"treatment method {EFFECT} trials excluded")
+
+
 def per_trial(evidence: Evidence) -> pd.DataFrame:
     rows = []
     for treatment, method, trials in evidence.each():
-        shares = evidence.pool([trial.effect for trial in trials.values()]).weights
-        for (study, trial), share in zip(trials.items(), shares, strict=True):
+        for study, share in evidence.shares(treatment, method).items():
             n = evidence.comparisons[treatment][study].n
             rows.append(
                 {"study": study, "treatment": treatment, "method": method}
-                | evidence.shown(evidence.pool([trial.effect]))
-                | {"n": n, "ess": trial.ess, "pooling_weight": share}
+                | evidence.shown(evidence.pool([trials[study]]))
+                | {"n": n, "ess": trials[study].ess, "pooling_weight": share}
             )
     return frame(rows, f"study treatment method {EFFECT} n ess pooling_weight")
 
 
 def arms(evidence: Evidence) -> pd.DataFrame:
-    """Under the effect's pooling weights, so that the two means differ by a pooled difference.
-
-    Trials often differ more in their arms' means than in their effects, so each arm has its own τ².
-    """
+    """The two means differ by the pooled difference."""
     rows = []
     for treatment, method, trials in evidence.each():
-        shares = evidence.pool([trial.effect for trial in trials.values()]).weights
-        for arm, means in (
-            (evidence.options.control, [trial.control for trial in trials.values()]),
-            (treatment, [trial.treated for trial in trials.values()]),
-        ):
-            # An arm whose outcome never varies would otherwise have an infinite weight.
-            least = 1e-12 * min(trial.effect.variance for trial in trials.values())
-            means = [m.model_copy(update={"variance": max(m.variance, least)}) for m in means]
-            own = evidence.pool(means)
-            estimates, variances = np.array([[m.estimate, m.variance] for m in means]).T
-            se = np.sqrt(shares**2 @ (variances + own.tau2) + own.shared)
-            names = {"treatment": treatment, "method": method, "arm": arm}
-            rows.append(names | {"estimate": shares @ estimates, "se": se})
-    return frame(rows, "treatment method arm estimate se")
+        weights = evidence.arm_weights[treatment, method]
+        for position, arm in enumerate((evidence.options.control, treatment)):
+            mean = pool_arm(list(trials.values()), position, weights, evidence.pooling)
+            rows.append({"treatment": treatment, "method": method, "arm": arm} | asdict(mean))
+    table = frame(rows, "treatment method arm estimate se pi_low pi_high")
+    bounded = ["estimate", "pi_low", "pi_high"]
+    table[bounded] = np.clip(table[bounded].to_numpy(), *evidence.options.outcome_range)
+    return table
 
 
 def balance(evidence: Evidence) -> pd.DataFrame:
@@ -94,14 +115,37 @@ def balance(evidence: Evidence) -> pd.DataFrame:
 
 
 def left_out(evidence: Evidence) -> pd.DataFrame:
-    rows = (
-        {"study": study, "treatment": treatment, "method": method, "reason": c.failures[method]}
+    """`treatment` is missing for a study that has only the control."""
+    rows: list[tuple[str, str | None, str, str]] = [
+        (study, treatment, method, c.failures.get(method, ONLY_A_SUMMARY))
         for treatment, trials in evidence.comparisons.items()
         for study, c in trials.items()
         for method in evidence.methods
-        if method in c.failures
-    )
-    return frame(rows, "study treatment method reason")
+        if method not in c.methods
+    ]
+    control = evidence.options.control
+    for study in evidence.unused:
+        treatments = [arm for arm in evidence.descriptions[study].arms if arm != control]
+        reason = f"it lacks the control, '{control}'" if treatments else "it has only the control"
+        rows += [
+            (study, t or None, m, reason) for t in treatments or [""] for m in evidence.methods
+        ]
+    return pd.DataFrame(rows, columns=["study", "treatment", "method", "reason"])
+
+
+def with_last_step(evidence: Evidence, description: Description) -> Description:
+    """If the primary method could not use some of a study's arms, its flow ends by saying so."""
+    used = {
+        arm
+        for treatment, _, trials in evidence.each([evidence.primary])
+        if description.name in trials
+        for arm in evidence.arms(treatment, description.name)
+    }
+    by_arm = {arm: n if arm in used else 0 for arm, n in description.arms.items()}
+    if by_arm == description.arms:
+        return description
+    step = Step(step=PRIMARY_STEP, n=sum(by_arm.values()), by_arm=by_arm)
+    return description.model_copy(update={"steps": [*description.steps, step]})
 
 
 def ensembles(evidence: Evidence) -> pd.DataFrame:

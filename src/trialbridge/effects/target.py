@@ -29,7 +29,7 @@ from trialbridge.effects.features import (
     moments,
 )
 from trialbridge.effects.options import TransportOptions
-from trialbridge.effects.quantity import TargetError
+from trialbridge.effects.pool import TargetError
 
 MOST_ROWS = 50_000
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from trialbridge.core.arrays import Floats, Ints
 from trialbridge.core.errors import FitError
@@ -11,21 +12,23 @@ from trialbridge.data.encoding import Encoding
 from trialbridge.data.impute import impute_study
 from trialbridge.data.labels import fold
 from trialbridge.data.studies import Study
-from trialbridge.effects.comparison import Comparison, TargetView, compare
-from trialbridge.effects.estimate import arm_shares
+from trialbridge.effects.comparison import Comparison, TargetView, compare, completers, with_dropout
 from trialbridge.effects.features import effective_size, feature_owners, features, moments
+from trialbridge.effects.fitting import MethodFit, fit_method
 from trialbridge.effects.methods import METHODS
 from trialbridge.effects.options import TransportOptions
-from trialbridge.effects.quantity import MethodFit, fit_method
-from trialbridge.effects.regression import enough_for_regression, fit_by_arm
+from trialbridge.effects.regression import ARM_CODES, enough_for_regression, fit_by_arm
 from trialbridge.effects.scales import SCALES, Scale
-from trialbridge.effects.summary import Chain, EffectLine, MethodSummary
+from trialbridge.effects.summary import Chain, Line, MethodSummary
 from trialbridge.effects.support import Categories, inside
+from trialbridge.effects.weighting import weighted
 from trialbridge.effects.weights import capped, overlap
 from trialbridge.learners.convergence import effective_draws, split_rhat
 
 CAPS = (99, 95)
 TRACE_POINTS = 200
+GIVES_AWAY = 0.9
+"""With this share of the weight, a weighted mean is one patient's outcome."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class Task:
     """By treatment."""
     imputations: range
     target: TargetView
-    """If there are several imputations, only outcomes are missing."""
+    """If there are several imputations, only outcomes are missing, and imputed as published."""
 
 
 @dataclass
@@ -52,7 +55,7 @@ class Found:
     failures: dict[str, str] = field(default_factory=dict)
     overlap: list[float] = field(default_factory=list)
     moments: list[tuple[Floats, Floats]] = field(default_factory=list)
-    lines: list[EffectLine] = field(default_factory=list)
+    lines: list[list[Line]] = field(default_factory=list)
 
 
 def rows_of(study: Study, treatment: str) -> Ints:
@@ -70,15 +73,17 @@ def run_task(task: Task) -> dict[str, Found]:
     results = {treatment: Found() for treatment in task.methods}
     comparisons: dict[str, Comparison] = {}
     for imputation in task.imputations:
-        study = impute_study(task.study, encoding, options.seed, imputation, outcomes=True)
+        study = impute_study(
+            task.study, encoding, options.seed, imputation, outcomes=options.as_published
+        )
         for treatment, found in results.items():
             rows = rows_of(study, treatment)
             rows = rows[inside(study.x[rows], task.categories)]
             x, y = features(study.x[rows], encoding), study.y[rows]
             if treatment not in comparisons:
                 key = (options.seed, study.name, fold(treatment), imputation)
-                treated = study.arm[rows] > 0
-                comparisons[treatment] = compare(x, treated, task.target, owner, steps, key)
+                treated, seen = study.arm[rows] > 0, ~np.isnan(y)
+                comparisons[treatment] = compare(x, treated, task.target, owner, steps, key, seen)
             comparison = comparisons[treatment]
             means, covariance = moments(x, np.ones(len(x)))
             sds = np.where(task.target.sds > 0, task.target.sds, np.sqrt(np.diag(covariance)))
@@ -88,41 +93,48 @@ def run_task(task: Task) -> dict[str, Found]:
                     continue
                 try:
                     fit = fit_method(comparison, y, name, setup)
-                    summary = _summarised(fit, name, scale, gaps)
+                    summary = _summarised(fit, name, scale, gaps, options.min_cell)
                 except FitError as error:
                     found.failures[name] = str(error)
                     continue
                 found.methods.setdefault(name, []).append(summary)
                 if imputation == task.imputations[0]:
                     found.weights[name] = [np.full(len(study.y), np.nan)]
-                    found.weights[name][0][rows] = fit.weights.values / fit.weights.values.mean()
+                    weights = with_dropout(comparison, fit.weights.values)
+                    found.weights[name][0][rows[comparison.observed]] = weights / weights.mean()
                 if name == "unweighted":
                     found.moments.append((means, covariance))
-                    found.lines += _effect_line(fit, summary, scale)
+                    found.lines += _lines(fit)
                 elif METHODS[name].needs_rows:
                     found.overlap.append(comparison.once(overlap))
     return results
 
 
-def _summarised(fit: MethodFit, name: str, scale: Scale, gaps: Floats) -> MethodSummary:
-    weights = fit.weights.values
-    effect, control, treated = fit.quantities(scale)
-    if effect.variance <= 0:
+def _summarised(
+    fit: MethodFit, name: str, scale: Scale, gaps: Floats, min_cell: int
+) -> MethodSummary:
+    weights, estimate = fit.weights.values, fit.estimate(scale)
+    if estimate.effect.variance <= 0 and fit.setup.kind.has_dispersion:
         raise FitError("its variance is zero")
+    heaviest = float(fit.shares(weights).max())
+    if METHODS[name].fit is weighted and heaviest >= GIVES_AWAY and min_cell > 1:
+        raise FitError("one patient holds nearly all of an arm's weight")
     caps = CAPS if METHODS[name].uses_weights else ()
+    analysed = with_dropout(fit.comparison, weights)
+    ess = effective_size(analysed)
+    if METHODS[name].uses_weights:
+        weights, gaps = analysed, gaps[fit.comparison.observed]
     smd = weights @ gaps / weights.sum()
     return MethodSummary(
-        effect=effect,
-        control=control,
-        treated=treated,
-        capped={str(cap): fit.quantities(scale, capped(weights, cap / 100))[0] for cap in caps},
+        **dict(estimate),
+        capped={str(cap): fit.estimate(scale, capped(fit.weights.values, cap)) for cap in caps},
         # Under one overwhelming weight, exact means would be that patient's own covariates.
         smd=smd.round(1) if weights.max() > weights.sum() / 2 else smd,
-        ess=effective_size(weights),
-        heaviest=float(arm_shares(fit.comparison, weights).max()),
+        ess=ess,
+        heaviest=heaviest,
         ensemble=fit.weights.ensemble | fit.outcome.ensemble,
         failed_learners=fit.weights.failures | fit.outcome.failures,
-        chain=None if fit.outcome.trace is None else _chain(fit.outcome.trace * fit.unit),
+        chain=None if fit.outcome.trace is None else _chain(fit.outcome.trace * fit.outcomes.unit),
     )
 
 
@@ -136,18 +148,18 @@ def _chain(trace: Floats) -> Chain:
     )
 
 
-def _effect_line(fit: MethodFit, own: MethodSummary, scale: Scale) -> list[EffectLine]:
-    """A least-squares line in each arm, linearised on the effect's scale at the arms' means."""
-    comparison, y = fit.comparison, fit.y - fit.y.mean()
+def _lines(fit: MethodFit) -> list[list[Line]]:
+    """The control's line and the treatment's, if the trial is large enough for them."""
+    comparison, y = fit.comparison.once(completers), fit.outcomes.y
     if not enough_for_regression(comparison):
         return []
-    line = fit_by_arm(comparison, y, CONTINUOUS, np.ones(len(y)))[0]
-    arms = np.array([own.control.estimate, own.treated.estimate])
-    control, treated = scale.slope(arms)
-    to_units = np.zeros((comparison.unit.shape[0] + 1, comparison.unit.shape[1] + 1))
-    to_units[0, 0], to_units[1:, 1:] = 1, comparison.unit
-    gradient = np.vstack([(treated - control) * to_units, (treated + control) / 2 * to_units])
-    coefficients = line.coefficients @ gradient
-    coefficients[0] += own.effect.estimate - [-control, treated] @ (arms - fit.y.mean())
-    parts = line.influence(gradient) * (y - line.held_out)[:, None]
-    return [EffectLine(coefficients=coefficients, covariance=parts.T @ parts)]
+    weights = with_dropout(fit.comparison, fit.weights.values)
+    both = fit_by_arm(comparison, y - y.mean(), CONTINUOUS, weights)[0]
+    to_units, lines = block_diag(1, comparison.unit), []
+    for code in ARM_CODES:
+        gradient = np.vstack([to_units, code * to_units])
+        coefficients = both.coefficients @ gradient
+        coefficients[0] += y.mean()
+        parts = both.influence(gradient) * (y - y.mean() - both.held_out)[:, None]
+        lines.append(Line(coefficients=coefficients, covariance=parts.T @ parts))
+    return [lines]

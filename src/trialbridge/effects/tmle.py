@@ -8,7 +8,7 @@ import numpy as np
 
 from trialbridge.core.arrays import Floats
 from trialbridge.core.outcomes import CONTINUOUS, OutcomeType
-from trialbridge.effects.comparison import Comparison, Setup
+from trialbridge.effects.comparison import Comparison, Setup, completers, with_dropout
 from trialbridge.effects.estimate import (
     ArmMeans,
     OutcomeFit,
@@ -24,7 +24,7 @@ from trialbridge.learners.glm import logistic
 
 
 def tmle(comparison: Comparison, y: Floats, setup: Setup) -> OutcomeFit:
-    model = outcome_model(comparison, y, setup)
+    model = outcome_model(comparison.once(completers), y, setup)
     step = _clever_covariate_step if setup.as_published else _weighted_step
     means = partial(step, comparison, y, setup.kind, model.q)
     return OutcomeFit(means, model.ensemble, model.failures)
@@ -41,29 +41,37 @@ def _over_target(comparison: Comparison) -> Callable[[Floats], Surface]:
     return projector(comparison.target, comparison.target_weights)
 
 
-def _weighted_step(
-    comparison: Comparison, y: Floats, kind: OutcomeType, q: Predictions, weights: Floats
-) -> ArmMeans:
+def targeted(
+    comparison: Comparison, y: Floats, kind: OutcomeType, q: Predictions, weights: Floats, u: Floats
+) -> tuple[Floats, Floats, Floats]:
     """Ours: link(Q*) = link(Q) + εₐ, with the weights in the loss, so ε is never multiplied.
 
-    The estimate ψₐ is linearised as Σ lⱼyⱼ. For a continuous outcome, l is the patient's share of
-    the arm's weight, plus the patient's pull on (Q's target mean − Q's weighted trial mean).
+    Returns Q* on the target's rows, and the completers' influence l and held-out residuals. An
+    arm's estimate Σ u·Q* is linearised as Σ lⱼyⱼ. For a continuous outcome, l is the patient's
+    share of the arm's weight, plus their pull on (Q's target mean − Q's weighted trial mean).
     """
-    arms, shares = comparison.arms, arm_shares(comparison, weights)
+    analysed = comparison.once(completers)
+    arms, shares = analysed.arms, arm_shares(analysed, with_dropout(comparison, weights))
     epsilon = _fluctuation(arms, y, q.fitted, shares.sum(axis=1) * len(y), kind)
     fitted = kind.mean(kind.link(q.fitted) + arms @ epsilon)
     target = kind.mean(kind.link(q.target) + epsilon)
-    u = comparison.target_weights / comparison.target_weights.sum()
 
-    slope, target_slope = kind.variance(kind.inside(fitted)), kind.variance(target)
-    direct = shares * (u @ target_slope) / (slope @ shares)
+    slope, target_slopes = kind.variance(kind.inside(fitted)), u * kind.variance(target)
+    direct = shares * target_slopes.sum(axis=0) / (slope @ shares)
     through_q = q.influence(
-        u[:, None] * target_slope / kind.variance(q.target),
+        target_slopes / kind.variance(q.target),
         direct * (slope / kind.variance(q.fitted))[:, None],
     )
     residuals = held_out(y - kind.mean(kind.link(q.held_out) + arms @ epsilon), shares)
-    surface = comparison.once(_over_target)(target)
-    return from_influence(u @ target, direct + through_q, residuals, surface)
+    return target, direct + through_q, residuals
+
+
+def _weighted_step(
+    comparison: Comparison, y: Floats, kind: OutcomeType, q: Predictions, weights: Floats
+) -> ArmMeans:
+    u = comparison.target_weights / comparison.target_weights.sum()
+    target, influence, residuals = targeted(comparison, y, kind, q, weights, u[:, None])
+    return from_influence(u @ target, influence, residuals, comparison.once(_over_target)(target))
 
 
 def _clever_covariate_step(

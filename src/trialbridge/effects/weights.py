@@ -7,17 +7,21 @@ from scipy.optimize import brentq
 
 from trialbridge.core.arrays import Floats, Ints
 from trialbridge.core.errors import FitError
-from trialbridge.core.outcomes import expit
+from trialbridge.core.outcomes import BINARY, expit
 from trialbridge.effects import designs
 from trialbridge.effects.comparison import Comparison, Setup
+from trialbridge.effects.features import moments
 from trialbridge.learners.entropy import entropy_weights
 from trialbridge.learners.glm import logistic
+from trialbridge.learners.smoother import learnt_penalty
 from trialbridge.learners.superlearner import FOLDS, cross_fit, stack, stratified_folds
 
 # Too small to move an estimate, but enough to keep a category that the trial lacks finite.
 RIDGE = 1e-7
 LEAST_OVERLAP = 0.05
 ENOUGH_ROWS = 5000
+MOST_PRODUCTS = 10
+ADDITIVE_KNOTS = (0.01, 0.15, 0.38, 0.62, 0.85, 0.99)
 
 
 @dataclass(frozen=True)
@@ -48,9 +52,11 @@ def selection_scores(comparison: Comparison) -> tuple[Floats, Floats]:
 
 
 def overlap(comparison: Comparison) -> float:
-    """The share of the target whose selection score some trial patient reaches."""
+    """The share of the target whose selection score some patient of each arm reaches."""
     trial, target = selection_scores(comparison)
-    return float(np.average(target <= trial.max() + 1e-6, weights=comparison.target_weights))
+    arms = comparison.treated, ~comparison.treated
+    reached = min(trial[arm & comparison.observed].max() for arm in arms)
+    return float(np.average(target <= reached + 1e-6, weights=comparison.target_weights))
 
 
 def uniform(comparison: Comparison, setup: Setup) -> Weights:
@@ -76,6 +82,38 @@ def _thinned(comparison: Comparison) -> Comparison:
     rows = comparison.stream("thinning").choice(len(comparison.target), most, replace=False)
     weights = comparison.target_weights[rows] / comparison.target_weights[rows].mean()
     return replace(comparison, target=comparison.target[rows], target_weights=weights)
+
+
+def unbalanced_products(comparison: Comparison) -> Ints:
+    """The pairs of columns whose products the logistic weights leave least like the target's.
+
+    Only a product that differs between the two can bias the estimate. Outcomes play no part in the
+    choice, so it adds no error that the variance would miss.
+    """
+    weights = np.exp(selection_scores(comparison)[0] - selection_scores(comparison)[0].max())
+    in_target = moments(comparison.target, comparison.target_weights)[1]
+    gaps = np.abs(in_target - moments(comparison.x, weights)[1])
+    varies = np.ptp(comparison.x, axis=0) > 0
+    pairs = np.argwhere((comparison.owner[:, None] < comparison.owner) & np.outer(varies, varies))
+    return pairs[np.argsort(-gaps[*pairs.T].round(7), kind="stable")[:MOST_PRODUCTS]]
+
+
+def by_penalised_logistic(comparison: Comparison, setup: Setup) -> Weights:
+    """Main terms, with curves and products under learnt penalties; as published, without them."""
+    logistic_weights = comparison.once(by_logistic, setup)
+    if setup.as_published:
+        return logistic_weights
+    pairs, start = comparison.once(unbalanced_products), comparison.once(selection_model)
+    comparison = comparison.once(_thinned)
+    z, group = comparison.once(designs.flexible, pairs)
+    if group.max() < 2:
+        return logistic_weights
+    member, weights = _stacked(comparison)
+    shrunk = np.maximum(group - 1, 0)
+    least, start = np.where(shrunk > 0, 0.1, RIDGE), np.pad(start, (0, len(group) - len(start)))
+    penalty = learnt_penalty(z, member, BINARY, least, shrunk, weights, start)
+    fit = logistic(z, member, weights, penalty=penalty, start=start, tolerance=1e-4)
+    return Weights(np.exp(np.maximum(z[: len(comparison.x)] @ fit.coefficients, -300)))
 
 
 def by_boosting(comparison: Comparison, setup: Setup) -> Weights:
@@ -125,7 +163,7 @@ def _design(comparison: Comparison, name: str) -> tuple[Floats, Floats | float]:
         return z, np.where(np.arange(z.shape[1]) < main.shape[1], RIDGE, 0.01)
     e = expit(main @ comparison.once(selection_model))
     information = _stacked(comparison)[1] * e * (1 - e)
-    blocks = designs.curves(comparison, slice(None))
+    blocks = designs.curves(comparison, slice(None), ADDITIVE_KNOTS)
     penalties = [np.full(block.shape[1], _one_df(block, information)) for block in blocks]
     return np.hstack([main, *blocks]), np.concatenate([np.full(main.shape[1], RIDGE), *penalties])
 
@@ -170,5 +208,5 @@ def by_entropy(comparison: Comparison, setup: Setup) -> Weights:
     return Weights(entropy_weights(x, means))
 
 
-def capped(weights: Floats, quantile: float) -> Floats:
-    return np.minimum(weights, np.quantile(weights, quantile))
+def capped(weights: Floats, percentile: int) -> Floats:
+    return np.minimum(weights, np.percentile(weights, percentile))

@@ -33,9 +33,10 @@ def _fit(
     penalty: Floats,
     weights: Floats | float,
     start: Floats | None = None,
+    tolerance: float = 1e-12,
 ) -> tuple[Floats, Floats]:
     if kind is not CONTINUOUS:
-        fit = logistic(z, y, weights, penalty=penalty, start=start, tolerance=1e-12)
+        fit = logistic(z, y, weights, penalty=penalty, start=start, tolerance=tolerance)
         return fit.coefficients, fit.information
     weighted = z.T * weights
     information = weighted @ z + np.diag(penalty)
@@ -63,24 +64,38 @@ def smoother(
     return Smoother(z, weights, coefficients, information, fitted, held_out)
 
 
-def learnt_penalty(z: Floats, y: Floats, kind: OutcomeType, least: Floats, group: Ints) -> Floats:
+def learnt_penalty(
+    z: Floats,
+    y: Floats,
+    kind: OutcomeType,
+    least: Floats,
+    group: Ints,
+    weights: Floats | float = 1.0,
+    start: Floats | None = None,
+) -> Floats:
     """One ridge penalty for each group of columns, by marginal likelihood; group 0 keeps `least`.
 
     MacKay's (1992) update: λ = σ² × (the group's degrees of freedom) / Σβ². A fixed number of
-    rounds keeps the result a smooth function of the data.
+    rounds keeps the result a smooth function of the data. A logistic likelihood is replaced by its
+    quadratic at the latest fit, which is renewed once.
     """
     shrunk = group > 0
     penalty = np.where(shrunk, 10.0, least)
-    beta = None
-    for _ in range(8):
-        beta, information = _fit(z, y, kind, penalty, 1.0, beta)
-        freedom = np.maximum(1 - penalty * np.sum(_inverse_root(information) ** 2, axis=0), 0)
-        dispersion = 1.0
-        if kind is CONTINUOUS:
-            residuals = y - z @ beta
-            dispersion = float(residuals @ residuals) / max(len(y) - float(freedom.sum()), 1)
-        learnt = dispersion * np.bincount(group, freedom) / (np.bincount(group, beta**2) + 1e-12)
-        penalty = np.where(shrunk, np.clip(learnt[group], least, 1e3 * len(y)), least)
+    beta = start
+    for rounds in [8] if kind is CONTINUOUS else [4, 4]:
+        beta, information = _fit(z, y, kind, penalty, weights, beta, tolerance=1e-3)
+        curvature, score = information - np.diag(penalty), information @ beta
+        for _ in range(rounds):
+            root = _inverse_root(curvature + np.diag(penalty))
+            beta = root.T @ (root @ score)
+            freedom = np.maximum(1 - penalty * np.sum(root**2, axis=0), 0)
+            dispersion = 1.0
+            if kind is CONTINUOUS:
+                squares = float(np.sum(weights * (y - z @ beta) ** 2))
+                dispersion = squares / max(len(y) - float(freedom.sum()), 1)
+            sizes = np.bincount(group, beta**2) + 1e-12
+            learnt = dispersion * np.bincount(group, freedom) / sizes
+            penalty = np.where(shrunk, np.clip(learnt[group], least, 1e3 * len(y)), least)
     return penalty
 
 

@@ -1,10 +1,13 @@
 """Natural cubic splines."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from trialbridge.core.arrays import Floats
 
-KNOT_QUANTILES = (0.01, 0.15, 0.38, 0.62, 0.85, 0.99)
+KNOT_QUANTILES = (0, 0.05, 0.25, 0.5, 0.75, 0.95, 1)
+"""They reach into the tails, where steep prognosis and dropout meet."""
 
 
 def natural_spline(values: Floats, knots: Floats) -> Floats:
@@ -20,13 +23,15 @@ def _curves(values: Floats, knots: Floats, power: int) -> Floats:
     return curves / (knots[-1] - knots[0]) ** 2
 
 
-def curvature_columns(values: Floats, train: Floats) -> Floats:
+def curvature_columns(
+    values: Floats, train: Floats, quantiles: Sequence[float] = KNOT_QUANTILES
+) -> Floats:
     """What a spline adds to a straight line, in a basis where ∫f″² is the coefficients' Σβ².
 
     The knots come from `train`, over which the columns are orthogonal to a line and have a total
     variance of 1. With four distinct values or fewer, there are no columns.
     """
-    knots = np.unique(np.quantile(train, KNOT_QUANTILES, method="inverted_cdf"))
+    knots = np.unique(np.quantile(train, quantiles, method="inverted_cdf"))
     if len(knots) < 3 or len(np.unique(train)) < 5:
         return np.empty((len(values), 0))
     # f″ is linear between knots, so its square integrates exactly.

@@ -1,13 +1,20 @@
 """Pooling one effect over trials."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import ndtr, ndtri, stdtrit
 
-from trialbridge.core.arrays import Floats
+from trialbridge.core.arrays import Bools, Floats
 from trialbridge.pooling.heterogeneity import dersimonian_laird, reml
+from trialbridge.pooling.posterior import Posterior, integrate_over_tau
+
+LIGHT_WEIGHT, LIGHT_TOGETHER = 0.01, 0.1
+MOST_SMOOTHING = 4
+FURTHEST = 5.0
+"""A difference's p-value is not followed below that of this z, 6e-7."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +33,8 @@ class Pooled:
     shared: float = 0.0
     """S, the variance that all trials share."""
     shared_df: float = np.inf
+    common: bool = False
+    """Whether τ was taken to be zero."""
 
     @property
     def se(self) -> float:
@@ -51,11 +60,15 @@ class Pooled:
         return float(2 * ndtr(-z))
 
     def prediction_interval(self, level: float) -> tuple[float, float]:
-        """Where a new trial's effect should lie: t(k − 2)·√(τ² + se²), from three trials up."""
+        """Where a new trial's effect should lie: t(k − 2)·√(τ² + se²), from three trials up.
+
+        It is never narrower than the interval of the mean.
+        """
         k = len(self.weights)
-        if k < 3:
+        if k < 3 or self.common:
             return np.nan, np.nan
         half = stdtrit(k - 2, (1 + level) / 2) * np.sqrt(self.tau2 + self.se**2)
+        half = max(half, self._half_width(ndtri((1 + level) / 2)))
         return self.estimate - half, self.estimate + half
 
 
@@ -67,22 +80,90 @@ def _combine(theta: Floats, v: Floats, weighting: Floats, tau2: float) -> Pooled
 
 def pool_as_published(theta: Floats, v: Floats, *, common: bool = False) -> Pooled:
     """DerSimonian-Laird τ², weights 1/(v + τ²) and a normal interval."""
-    return _combine(theta, v, v, 0.0 if common or len(theta) == 1 else dersimonian_laird(theta, v))
+    tau2 = 0.0 if common or len(theta) == 1 else dersimonian_laird(theta, v)
+    return replace(_combine(theta, v, v, tau2), common=common)
 
 
-def pool_smoothed(
-    theta: Floats, v: Floats, c: Floats, df: Floats, *, common: bool = False
-) -> Pooled:
-    """REML on variances smoothed to ṽ = s²c, with a Hartung-Knapp interval that only widens.
+def smoothed_variances(v: Floats, c: Floats, light: Bools | None = None) -> Floats:
+    """ṽ = s²c, where c is a trial's inverse effective size and s² the mean of v/c, weighted by 1/c.
 
-    A trial's v moves with its θ, which biases weights of 1/v; c does not involve outcomes. Where
-    there is no τ² to estimate, Student's t allows for the trials' own degrees of freedom, `df`.
+    A trial's v moves with its θ, which biases weights of 1/v; c does not involve outcomes. `light`
+    trials have no say in s², and none of them passes for far more precise than it is.
     """
-    smoothed = c * np.sum(v / c**2) / np.sum(1 / c)
-    if common or len(theta) == 1:
-        pooled = _combine(theta, v, smoothed, 0.0)
-        parts = pooled.weights**2 * v / pooled.within
-        return replace(pooled, scatter=pooled.within, df=float(1 / np.sum(parts**2 / df)))
+    light = np.zeros(len(v), bool) if light is None else light
+    smoothed = c * np.sum((v / c**2)[~light]) / np.sum(1 / c[~light])
+    return np.where(light, np.maximum(smoothed, v / MOST_SMOOTHING), smoothed)
+
+
+def light_trials(weights: Floats) -> Bools:
+    """The lightest trials, as long as each has under 1% of the weight and all under 10%."""
+    rising = np.sort(weights)
+    # Trials of equal weight are judged together, so that their order cannot matter.
+    up_to = np.cumsum(rising)[np.searchsorted(rising, weights * (1 + 1e-9), side="right") - 1]
+    return (weights < LIGHT_WEIGHT) & (up_to < LIGHT_TOGETHER)
+
+
+def _common(theta: Floats, v: Floats, smoothed: Floats, df: Floats) -> Pooled:
+    pooled = _combine(theta, v, smoothed, 0.0)
+    parts = pooled.weights**2 * v / pooled.within
+    return replace(pooled, scatter=pooled.within, df=float(1 / np.sum(parts**2 / df)), common=True)
+
+
+def pool_common(theta: Floats, v: Floats, c: Floats, df: Floats) -> Pooled:
+    """Weights 1/ṽ, and Student's t on Satterthwaite's blend of the trials' own `df`."""
+    light = light_trials(1 / c / np.sum(1 / c))
+    return _common(theta, v, smoothed_variances(v, c, light), df)
+
+
+def pool_hartung_knapp(theta: Floats, v: Floats, c: Floats, df: Floats) -> Pooled:
+    """REML on ṽ, with the wider of the normal and the Hartung-Knapp interval."""
+    if len(theta) == 1:
+        return _common(theta, v, v, df)
+    smoothed = smoothed_variances(v, c)
     pooled = _combine(theta, v, smoothed, reml(theta, smoothed))
     scatter = pooled.weights @ (theta - pooled.estimate) ** 2 / (len(theta) - 1)
     return replace(pooled, scatter=float(scatter), df=len(theta) - 1)
+
+
+def posterior(theta: Floats, v: Floats, c: Floats, df: Floats, scales: Floats) -> Posterior:
+    """The prior's scale is the mean of the trials' `scales`. Light trials have no say in τ."""
+
+    def given(light: Bools) -> Posterior:
+        scale = float(np.average(scales[~light], weights=1 / c[~light]))
+        return integrate_over_tau(theta, v, smoothed_variances(v, c, light), df, scale, ~light)
+
+    everyone = given(np.zeros(len(theta), bool))
+    light = light_trials(everyone.weights)
+    return given(light) if light.any() else everyone
+
+
+def pool_with_prior(
+    theta: Floats, v: Floats, c: Floats, df: Floats, scales: Floats
+) -> Pooled | Posterior:
+    """One trial says nothing of τ, and light trials beside it do not change that."""
+    if len(theta) == 1:
+        return _common(theta, v, v, df)
+    pooled = posterior(theta, v, c, df, scales)
+    return pooled if pooled.informative > 1 else _common(theta, v, pooled.variances, df)
+
+
+def p_of_difference(first: Pooled | Posterior, second: Pooled | Posterior) -> float:
+    """One minus the level at which the interval of their difference just reaches zero.
+
+    That interval joins the two facing half-widths in quadrature (Zou and Donner, Stat Med
+    2008;27:1693), so the p-value cannot contradict the two intervals.
+    """
+    lower, upper = sorted((first, second), key=lambda pooled: pooled.estimate)
+    gap = upper.estimate - lower.estimate
+
+    @cache
+    def excess(z: float) -> float:
+        level = 1 - 2 * ndtr(-z)
+        up = max(lower.interval(level)[1] - lower.estimate, 0)
+        down = max(upper.estimate - upper.interval(level)[0], 0)
+        return float(np.arcsinh(np.hypot(up, down) / gap) - np.arcsinh(1))
+
+    if gap == 0 or excess(0) >= 0:
+        return 1.0
+    z = FURTHEST if excess(FURTHEST) < 0 else brentq(excess, 0, FURTHEST, xtol=1e-4)
+    return float(2 * ndtr(-z))

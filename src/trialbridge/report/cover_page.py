@@ -23,6 +23,7 @@ MEANING = {
     "and with missing values; each covariate's mean, SD and coarsely rounded quantiles; the "
     "outcome's mean and SD, or its two values; and the recodes and unit factors that were applied.",
     "notes": "Remarks on the analysis, in words.",
+    "release": "The earlier release of trialbridge that made the summary.",
     "target_means": "The means of the target population's covariates.",
     "covariance": "How the covariates vary together, over all patients.",
     "comparisons": "For each treatment and method: the estimated effect and each arm's mean "

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from trialbridge.core.text import decimals
+from trialbridge.core.text import decimals, figure, interval_figures
 
 ABSENT = "–"
 EFFECT = ("estimate", "ci_low", "ci_high")
@@ -24,8 +24,7 @@ def number(value: Any, places: int = 0) -> str:
         return ABSENT
     if math.isinf(value) or abs(value) > 1e300:
         return "∞" if value > 0 else "−∞"
-    text = f"{value:z,.{places}f}" if abs(value) < 1e9 else f"{value:.2g}"
-    return text.replace("-", "−")
+    return figure(value, places).replace("-", "−")
 
 
 def significant(value: Any, digits: int = 3) -> str:
@@ -36,14 +35,24 @@ def significant(value: Any, digits: int = 3) -> str:
     return number(value, decimals([value], digits))
 
 
+def _figures(estimate: float, low: float, high: float, places: int) -> list[str]:
+    values = estimate, low, high
+    texts = interval_figures(*values, places)
+    return [
+        text.replace("-", "−") if abs(value) < 1e300 else number(value)
+        for value, text in zip(values, texts, strict=True)
+    ]
+
+
 def span(low: Any, high: Any, places: int) -> str:
-    return ABSENT if pd.isna(low) else f"{number(low, places)} to {number(high, places)}"
+    return ABSENT if pd.isna(low) else " to ".join(_figures(low, low, high, places)[1:])
 
 
 def interval(estimate: Any, low: Any, high: Any, places: int) -> str:
     """`−0.35 (−0.52 to −0.18)`."""
-    limits = "" if pd.isna(low) else f" ({span(low, high, places)})"
-    return number(estimate, places) + limits
+    if pd.isna(low):
+        return number(estimate, places)
+    return "{} ({} to {})".format(*_figures(estimate, low, high, places))
 
 
 def intervals(

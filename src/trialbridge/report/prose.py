@@ -24,12 +24,17 @@ WORKS = {
     "knapp": "Knapp G, Hartung J. Improved tests for a random effects meta-regression with a "
     "single covariate. Stat Med 2003;22:2693–2710.",
     "lasso": "Park T, Casella G. The Bayesian lasso. J Am Stat Assoc 2008;103:681–686.",
+    "mantel": "Mantel N, Haenszel W. Statistical aspects of the analysis of data from "
+    "retrospective studies of disease. J Natl Cancer Inst 1959;22:719–748.",
     "mice": "van Buuren S, Groothuis-Oudshoorn K. mice: multivariate imputation by chained "
     "equations in R. J Stat Softw 2011;45(3):1–67.",
     "prediction": "Riley RD, Higgins JPT, Deeks JJ. Interpretation of random effects "
     "meta-analyses. BMJ 2011;342:d549.",
     "profile": "Viechtbauer W. Confidence intervals for the amount of heterogeneity in "
     "meta-analysis. Stat Med 2007;26:37–52.",
+    "rover": "Röver C, Bender R, Dias S, et al. On weakly informative prior distributions for the "
+    "heterogeneity parameter in Bayesian random-effects meta-analysis. Res Synth Methods "
+    "2021;12:448–474.",
     "rubin": "Rubin DB. Multiple Imputation for Nonresponse in Surveys. New York: Wiley; 1987.",
     "seo": "Seo M, Debray TPA, Ruffieux Y, et al. Combining individual patient data from "
     "randomized and non-randomized studies to predict real-world effectiveness of interventions. "
@@ -65,6 +70,6 @@ def covariate_list(used: Iterable[str], options: Options) -> str:
             knots = ", ".join(f"{knot:g}" for knot in declared.knots)
             name += f" (a natural spline with knots at {knots})"
         elif declared and declared.bands:
-            name += " (in bands)"
+            name += f" (in bands cut at {', '.join(f'{edge:g}' for edge in declared.bands)})"
         names.append(name)
     return series(names)

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from trialbridge.core.text import decimals
+from trialbridge.data.studies import PRIMARY_STEP
 from trialbridge.report.numbers import ABSENT, number, percent, with_spread
 from trialbridge.report.page import Block, Table
 
@@ -40,7 +41,7 @@ def people(result: Any) -> Iterator[Block]:
             arms.setdefault((row.study, row.step), []).append(f"{row.arm}: {number(row.n)}")
     yield Table(
         "People at each step",
-        ["Study", "Step", "People", "By arm"],
+        ["Study", "Step", "People left", "By arm"],
         [[*cells, "; ".join(arms.get(step, []))] for step, cells in steps.items()],
         stubs=2,
         words=1,
@@ -57,7 +58,8 @@ def people(result: Any) -> Iterator[Block]:
 def baseline(result: Any, note: str = "") -> Table:
     frame = result.tables["baseline"]
     places = {name: decimals(sds, 2) for name, sds in frame.groupby("covariate").sd}
-    everyone = result.tables["flow"][result.tables["flow"].arm.isna()]
+    flow = result.tables["flow"]
+    everyone = flow[flow.arm.isna() & (flow.step != PRIMARY_STEP)]
     sizes = dict(zip(everyone.study, everyone.n, strict=True))
     cells: dict[tuple[str, str], str] = {}
     for study, rows in frame.groupby("study", sort=False):

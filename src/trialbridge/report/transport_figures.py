@@ -94,11 +94,9 @@ def forest(result: TransportResult, method: str | None = None) -> Figure:
         raise InputError(f"'{method}' has no estimates in this result. {suggest(method, run)}")
     compare = method != "unweighted" and "unweighted" in run
     trials = {(r.treatment, r.method, r.study): r for r in result.per_trial.itertuples()}
-    before = {
-        r.treatment: _limits(r) for r in result.pooled.itertuples() if r.method == "unweighted"
-    }
+    before = result.before_transport.set_index(["treatment", "method"])
     common = result.common_effect.set_index(["treatment", "method"])
-    rows = []
+    rows, random_effects = [], result.options.pooling != "common"
     for heading, own in _by_treatment(result, result.pooled[result.pooled.method == method]):
         pooled = next(own.itertuples())
         treatment = pooled.treatment
@@ -113,14 +111,16 @@ def forest(result: TransportResult, method: str | None = None) -> Figure:
             else:
                 rows.append(Row(study, None, ["left out"], beside))
         if pooled.trials > 1:
-            beside = before.get(treatment) if compare else None
-            rows.append(Row("Random effects", _limits(pooled), [], beside, "pooled", bold=True))
-        if pooled.trials == 2:
+            known = compare and (treatment, method) in before.index
+            beside = _limits(before.loc[treatment, method]) if known else None
+            label = "Random effects" if random_effects else "Common effect"
+            rows.append(Row(label, _limits(pooled), [], beside, "pooled", bold=True))
+        if pooled.trials == 2 and random_effects:
             rows.append(Row("Common effect", _limits(common.loc[treatment, method]), kind="pooled"))
-        if pooled.trials > 2:
+        if pd.notna(pooled.pi_low):
             limits = pooled.estimate, pooled.pi_low, pooled.pi_high
             rows.append(Row("Prediction interval", limits, kind="range"))
-    key = "In the trial's own patients", f"In the target, by {METHODS[method].label}"
+    key = "Before transport", f"In the target, by {METHODS[method].label}"
     return _chart(result, rows, ["Trial", "Weight", "n", "ESS"], key if compare else None)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
-from trialbridge.core.errors import count, series
+from trialbridge.core.errors import series
 from trialbridge.core.text import decimals
 from trialbridge.effects.doubts import HIGH_RHAT
 from trialbridge.effects.features import GOOD_BALANCE
@@ -24,18 +24,17 @@ from trialbridge.report.numbers import (
     percent,
     significant,
     span,
-    with_spread,
 )
 from trialbridge.report.page import Block, Heading, Plot, Report, other_notes, sections
 from trialbridge.report.prose import capital
-from trialbridge.report.transport_methods import methods
+from trialbridge.report.transport_methods import methods, patients_used
 from trialbridge.report.transport_tables import listed, method_labels, spread
 
 
 def transport_report(result: TransportResult) -> Report:
     survey = "The target's means and shares are survey-weighted; its counts are not."
     parts: dict[str, Iterable[Block]] = {
-        "Effect in the target": _effects(result),
+        "Effect in the target" if result.transported else "Effect in the trials": _effects(result),
         "Who was analysed": [*_analysed(result), *studies.people(result)],
         "Trials beside the target": [
             studies.baseline(result, survey if result.target_kind == "survey" else ""),
@@ -49,12 +48,15 @@ def transport_report(result: TransportResult) -> Report:
         "Other notes": other_notes(result.notes, result.doubts),
         "Methods": methods(result),
     }
-    title = "Treatment effects in a target population"
+    place = "a target population" if result.transported else "the trials' own patients"
+    title = f"Treatment effects in {place}"
     answers, doubts = result.answers, result.doubts
     return Report(title, result.options, answers, doubts, sections(parts), _premise(result))
 
 
 def _premise(result: TransportResult) -> str:
+    if not result.transported:
+        return ""
     tips = result.tipping_point[result.tipping_point["shift"] > 0]
     several = result.pooled.treatment.nunique() > 1
     shifts = [significant(t.shift, 2) + f" for {t.treatment}" * several for t in tips.itertuples()]
@@ -87,9 +89,34 @@ def _effects(result: TransportResult) -> Iterator[Block]:
             "target; the more they agree, the less the answer depends on a choice of model.",
         )
 
-    arms, places = result.arms, figures.effect_decimals(result)
+    yield _arms(result, effect)
+
+    places, several = figures.effect_decimals(result), result.pooled.trials > 1
+    rules = {"Reported": result.pooled}
+    if options.pooling != "common":
+        rules["Common effect"] = result.common_effect
+    if options.pooling != "hartung_knapp" and len(result.hartung_knapp):
+        rules["Hartung-Knapp"] = result.hartung_knapp
+    if len(rules) > 1:
+        yield listed(
+            result,
+            f"Other ways to pool. {effect}",
+            result.pooled[several],
+            "method",
+            {name: intervals(frame[several], places) for name, frame in rules.items()},
+            "A common effect's interval holds only if all the trials estimate the same effect. "
+            "Hartung and Knapp's needs no prior, and with two or three trials is often very wide.",
+        )
+    if result.pooled.method.nunique() > 1:
+        trials = result.per_trial
+        caption, cells = f"Each trial by each method. {effect}", intervals(trials, places)
+        yield spread(result, caption, trials, "study", method_labels(trials.method), cells)
+
+
+def _arms(result: TransportResult, effect: str) -> Block:
+    options, arms, places = result.options, result.arms, figures.effect_decimals(result)
     digits = decimals(arms.se) if SCALES[options.scale].is_ratio else places
-    means = [with_spread(row.estimate, row.se, digits) for row in arms.itertuples()]
+    means = intervals(arms, digits, ("estimate", "pi_low", "pi_high"))
     treatments = result.pooled.treatment.unique()
     treated = treatments[0] if len(treatments) == 1 else "the treatment"
     measure = options.outcome_type.measure
@@ -98,44 +125,28 @@ def _effects(result: TransportResult) -> Iterator[Block]:
         f"With {treated}": means[1::2],
         effect: intervals(result.pooled, places),
     }
-    note = "In brackets, standard errors. The trials have the weights that pooled the effect."
-    if SCALES[options.scale].is_ratio:
-        note += " Ratios are pooled on the log scale, so they need not follow from the two risks."
-    if "unweighted" in set(arms.method):
-        note += " Unweighted rows describe the trials' patients."
-    caption = f"Each arm's {measure} in the target"
-    yield listed(result, caption, result.pooled, "method", columns, note)
-
-    two = result.pooled.trials == 2
-    yield listed(
-        result,
-        f"Two trials: random effects beside a common effect. {effect}",
-        result.pooled[two],
-        "method",
-        {
-            "Random effects": intervals(result.pooled[two], places),
-            "Common effect": intervals(result.common_effect[two], places),
-        },
-        "Two trials say little about heterogeneity. The common-effect interval holds only if both "
-        "estimate the same effect.",
+    note = (
+        f"An arm's limits are a {level_label(options.level)} prediction interval: where its "
+        f"{measure} would lie in a new setting. Settings differ far more in that than in the "
+        "effect."
     )
-    if result.pooled.method.nunique() > 1:
-        trials = result.per_trial
-        caption, cells = f"Each trial by each method. {effect}", intervals(trials, places)
-        yield spread(result, caption, trials, "study", method_labels(trials.method), cells)
+    if SCALES[options.scale].is_ratio:
+        note += " Ratios compare arms within trials, so they need not follow from these two risks."
+    if result.transported and "unweighted" in set(arms.method):
+        note += " Unweighted rows describe the trials' patients."
+    place = "the target" if result.transported else "the trials"
+    return listed(
+        result, f"Each arm's {measure} in {place}", result.pooled, "method", columns, note
+    )
 
 
 def _analysed(result: TransportResult) -> Iterator[Block]:
-    used = result.per_trial[result.per_trial.method == result.primary]
-    for treatment, rows in used.groupby("treatment", sort=False):
-        yield (
-            f"The primary estimate for {treatment} rests on {count(int(rows.n.sum()), 'patient')} "
-            f"in {count(len(rows), 'trial')}."
-        )
+    yield from patients_used(result)
     if result.left_out.empty:
         return
     keys = ["treatment", "study", "reason"]
-    out = result.left_out.groupby(keys, sort=False).method.agg(list).reset_index()
+    out = result.left_out.fillna({"treatment": result.options.control})
+    out = out.groupby(keys, sort=False).method.agg(list).reset_index()
     columns = {
         "Left out of": [series(method_labels(names)) for names in out.method],
         "Because": list(out.reason),
@@ -152,7 +163,8 @@ def _balance(result: TransportResult) -> Iterator[Block]:
     ]
     yield Plot(
         diagnostics.balance,
-        "Absolute standardised mean differences (SMD) from the target, before and after weighting",
+        "Absolute standardised mean differences (SMD) from the target"
+        + (", before and after weighting" if set(result.pooled.method) != {"unweighted"} else ""),
         f"The gap between a trial's mean and the target's, in the target's SDs. Under "
         f"{GOOD_BALANCE} (dashed) is good. The upper panels count only trials that were weighted. "
         + "The axes are on a square-root scale. " * diagnostics.needs_root(result)
@@ -191,7 +203,8 @@ def _heterogeneity(result: TransportResult) -> Iterator[Block]:
     note = (
         f"τ² is the variance of the true effects{logs} between trials. Transport removes the part "
         "that the measured case mix explains. I² also falls when weighting merely makes estimates "
-        "less precise. The prediction interval, for a new trial's effect, needs three trials."
+        "less precise. Both come from the data alone, with no prior. The prediction interval is "
+        "for a new trial's effect."
     )
     caption = "Heterogeneity before transport (unweighted) and after"
     yield listed(result, caption, frame, "method", columns, note)
@@ -211,7 +224,7 @@ def _sensitivity(result: TransportResult) -> Iterator[Block]:
         note = "Capping costs balance. A large move means that the estimate leans on a few people."
         cells = intervals(both, figures.effect_decimals(result))
         yield spread(result, caption, both, "method", columns, cells, note)
-    if len(result.tipping_point):
+    if result.transported and len(result.tipping_point):
         yield Heading("Could an unmeasured effect modifier undo it?")
         yield from _tipping_points(result)
         yield Plot(
@@ -262,7 +275,8 @@ def _learners(result: TransportResult) -> Iterator[Block]:
         shares = [percent(share) for share in rows.weight]
         yield spread(result, caption, rows, "study", rows.learner, shares, note)
     if len(chains := result.convergence):
-        imputed = bool(result.missingness.missing.any())
+        gaps = result.missingness[result.missingness.missing > 0]
+        imputed = bool((result.options.as_published | (gaps.variable != "outcome")).any())
         note = "A settled chain looks like a level band."
         if len(chains) > diagnostics.MOST_TRACES:
             note += f" These are the {diagnostics.MOST_TRACES} with the highest R-hat."

@@ -1,10 +1,11 @@
 """The 120 scenarios of Hong et al., under the published inference and ours.
 
 With common random numbers a replicate has only 30 distinct trials, five for each selection model,
-and each trial's weights serve all six outcome models and both inferences.
+and each trial's weights serve all six outcome models.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import product
@@ -16,10 +17,11 @@ from trialbridge.core.arrays import Bools, Floats
 from trialbridge.core.errors import FitError
 from trialbridge.core.outcomes import CONTINUOUS, expit
 from trialbridge.core.seeds import stream
-from trialbridge.data.canonical import standardised
 from trialbridge.effects.comparison import Comparison, Setup, TargetView, compare
+from trialbridge.effects.fitting import MethodFit, fit_method
 from trialbridge.effects.methods import METHODS
-from trialbridge.effects.quantity import Quantity, TargetError, fit_method, pool_quantities
+from trialbridge.effects.pool import Pooling, TargetError, pool_effect
+from trialbridge.effects.quantity import Estimate
 from trialbridge.effects.scales import SCALES
 from trialbridge.simulation.experiment import (
     EFFECT_MEASURES,
@@ -86,23 +88,19 @@ def trials_of(selection: int, random_samples: int) -> tuple[tuple[int, int], ...
     return tuple((1 if i < random_samples else selection, i) for i in range(TRIALS))
 
 
-def _both_inferences(
-    comparison: Comparison, y: Floats, method: str
-) -> tuple[dict[str, Quantity], Floats | None]:
-    """The effect under each inference that gives one, and the method's weights."""
-    effects: dict[str, Quantity] = {}
-    try:
-        fit = fit_method(comparison, y, method, SETUPS["default"])
-        effects["default"] = fit.quantities(SCALES["difference"])[0]
-        # Neither the weights nor BART's draws depend on the inference.
-        fit = replace(fit, setup=SETUPS["published"])
-        if method != "bart":
-            y = standardised(y, fit.centre, fit.unit)
-            fit = replace(fit, outcome=METHODS[method].fit(comparison, y, fit.setup))
-        effects["published"] = fit.quantities(SCALES["difference"])[0]
-    except FitError:
-        return effects, None
-    return effects, fit.weights.values
+def _both_inferences(comparison: Comparison, y: Floats, method: str) -> dict[str, MethodFit]:
+    """The fit under each inference that gives one."""
+    fits: dict[str, MethodFit] = {}
+    with suppress(FitError):
+        fit = fits["default"] = fit_method(comparison, y, method, SETUPS["default"])
+        if method == "bart":  # Its draws do not depend on the inference.
+            fits["published"] = replace(fit, setup=SETUPS["published"])
+        elif METHODS[method].weights == "tmle":
+            fits["published"] = fit_method(comparison, y, method, SETUPS["published"])
+        else:  # Nor do these weights.
+            outcome = METHODS[method].fit(comparison, fit.outcomes.standard, SETUPS["published"])
+            fits["published"] = replace(fit, setup=SETUPS["published"], outcome=outcome)
+    return fits
 
 
 def score(seed: int, replicate: int, methods: Sequence[str]) -> dict[str, Floats]:
@@ -112,24 +110,23 @@ def score(seed: int, replicate: int, methods: Sequence[str]) -> dict[str, Floats
     view = TargetView(target.mean(axis=0), sds, target, np.ones(TARGET))
     error = TargetError(np.cov(target.T) / TARGET, TARGET, df=TARGET - 1)
     owner, steps = np.arange(2), np.array([0.0, 1.0])
-    effects, balance = {}, {}
+    effects: dict[tuple[str, int, tuple[int, int], str], tuple[Estimate, float]] = {}
     for key, trial in trials.items():
         comparison = compare(trial.x, trial.treated, view, owner, steps, (seed, replicate, *key))
         for method, model in product(methods, COEFFICIENTS):
-            found, weights = _both_inferences(comparison, trial.outcome(model), method)
-            effects[method, model, key] = found
-            if weights is not None:
-                smds = (weights @ trial.x / weights.sum() - view.means) / sds
-                balance[method, key] = float(np.abs(smds).mean())
+            for how, fit in _both_inferences(comparison, trial.outcome(model), method).items():
+                smds = (np.average(trial.x, 0, fit.weights.values) - view.means) / sds
+                estimate = fit.estimate(SCALES["difference"])
+                effects[method, model, key, how] = estimate, float(np.abs(smds).mean())
 
     @cache  # With five random samples, the selection model makes no difference.
     def pool(method: str, model: int, keys: tuple[tuple[int, int], ...], how: str) -> list[float]:
-        found = [one[how] for key in keys if how in (one := effects[method, model, key])]
+        found = [one for key in keys if (one := effects.get((method, model, key, how)))]
         if not found:
             return failure_scores(TRIALS)
-        pooled = pool_quantities(found, error, as_published=SETUPS[how].as_published)
-        smds = [balance[method, key] for key in keys if (method, key) in balance]
-        smd = sum(smds) / len(smds) if smds else np.nan
+        pooling = Pooling(error, as_published=SETUPS[how].as_published)
+        pooled = pool_effect([estimate for estimate, _ in found], pooling).pooled
+        smd = sum(smd for _, smd in found) / len(found)
         low, high = pooled.interval(0.95)
         lost = TRIALS - len(found)
         return effect_scores(truth(model), pooled.estimate, low, high, pooled.se, smd, lost)

@@ -14,6 +14,7 @@ from trialbridge.core.stored import Record, explain
 from trialbridge.data.encoding import Covariate, Encoding
 from trialbridge.data.labels import Number, Whole
 from trialbridge.data.studies import BaselineTable, Population, Study, SurveyDesign
+from trialbridge.effects.pool import Rule
 from trialbridge.effects.scales import SCALES
 from trialbridge.simulation.paper import enrolment
 
@@ -65,6 +66,7 @@ class Scenario(Record):
     missing_covariate: ByPatient = lambda x, treated: 0.0
     """Each person's chance of lacking the first covariate, in trials and in a target's rows."""
     imputations: Whole = Field(20, ge=2, le=1000)
+    pooling: Rule = "random"
     as_published: bool = False
     replicates: Whole = Field(1000, ge=1)
 

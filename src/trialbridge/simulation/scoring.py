@@ -32,7 +32,7 @@ def _options(scenario: Scenario, names: list[str], **more: object) -> TransportO
         "covariates": names,
         "event": "1" if scenario.binary else None,
         "jobs": 1,
-        **scenario.model_dump(include={"scale", "imputations", "as_published"}),
+        **scenario.model_dump(include={"scale", "imputations", "pooling", "as_published"}),
     }
     return TransportOptions.parse(given | more, f"Scenario '{scenario.name}'")
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from trialbridge.core.arrays import Bools, Floats
-from trialbridge.core.outcomes import expit
+from trialbridge.core.outcomes import expit, logit
 from trialbridge.simulation.scenario import Scenario, normal_and_binary
 
 
@@ -46,6 +46,37 @@ def _by_x1_and_arm(x: Floats, treated: Bools) -> Floats:
     return expit(-1.5 + x[:, 0] * np.where(treated, 1, -0.5))
 
 
+def _steep(x: Floats) -> Floats:
+    return np.exp(x[:, 0])
+
+
+def _sick_treated_leave(x: Floats, treated: Bools) -> Floats:
+    return treated * expit(2.2 * x[:, 0] - 3.5)
+
+
+def _by_product(x: Floats) -> Floats:
+    """Enrolment rises with the first covariate in one category, and falls in the other."""
+    return np.log(expit(1.5 * x[:, 0] * (2 * x[:, 1] - 1)))
+
+
+def _zero(x: Floats) -> float:
+    return 0.0
+
+
+def _rare_events(name: str, risk: float, ratio: float, **design: Any) -> Scenario:
+    control, treated = logit(np.array([risk, risk * ratio])).tolist()
+    return Scenario(
+        name,
+        binary=True,
+        scale="ratio",
+        baseline=lambda x: control,
+        effect=lambda x: treated - control,
+        selection=lambda x: -0.3 * x[:, 0],
+        target_size=1000,
+        **design,
+    )
+
+
 def _binary(intercept: float) -> dict[str, Any]:
     return {
         "binary": True,
@@ -56,11 +87,19 @@ def _binary(intercept: float) -> dict[str, Any]:
 
 _COMMON, _RARE = _binary(-0.8), _binary(-3.8)
 """Risks of 37% and 3% under the control."""
+_DROPOUT: dict[str, Any] = {"baseline": _steep, "missing_outcome": _sick_treated_leave}
+_PRODUCT: dict[str, Any] = {
+    "baseline": lambda x: x[:, 0],
+    "effect": lambda x: 2 + x[:, 0] * x[:, 1],
+    "selection": _by_product,
+}
+_UNIT_SD: dict[str, Any] = {"baseline": _zero, "effect": lambda x: 0.5, "patients": 400}
+"""The outcome's SD is 1, and each trial's standard error about 0.1."""
 _SCALES = {"difference": "risk difference", "ratio": "risk ratio", "odds_ratio": "odds ratio"}
 
 SCENARIOS = [
     Scenario("reference"),
-    Scenario("random samples", selection=lambda x: 0.0),
+    Scenario("random samples", selection=_zero),
     Scenario("poor overlap", selection=_poor_overlap),
     Scenario("poor overlap, no modifier", selection=_poor_overlap, effect=lambda x: 2.0),
     Scenario(
@@ -71,6 +110,7 @@ SCENARIOS = [
     Scenario("curved outcome and selection", effect=_curved, selection=_narrow),
     Scenario("curved outcome, poor overlap", effect=_curved, selection=_poor_overlap),
     Scenario("modifiers that interact", effect=lambda x: 2 + x[:, 1] + 2 * x[:, 0] * x[:, 1]),
+    Scenario("product in effect and selection", **_PRODUCT),
     Scenario("1 trial", trials=1),
     Scenario("2 trials", trials=2),
     Scenario("10 trials", trials=10, patients=150),
@@ -78,6 +118,10 @@ SCENARIOS = [
     *(
         Scenario(f"heterogeneity, {k} trials", trials=k, heterogeneity=0.5)
         for k in (2, 3, 4, 5, 10)
+    ),
+    *(
+        Scenario(f"2 trials, τ = {tau} SD", trials=2, heterogeneity=tau, **_UNIT_SD)
+        for tau in (0, 0.15, 0.3, 0.5)
     ),
     Scenario("target of 200", target_size=200),
     Scenario("target of 50", target_size=50),
@@ -91,7 +135,16 @@ SCENARIOS = [
     ),
     Scenario("skewed outcome", noise=_skewed),
     Scenario("skewed outcome, 20 small trials", noise=_skewed, trials=20, patients=40),
-    Scenario("missing outcomes", missing_outcome=_by_x1_and_arm, imputations=5),
+    Scenario("missing outcomes", missing_outcome=_by_x1_and_arm),
+    Scenario(
+        "dropout, curved prognosis",
+        effect=_zero,
+        selection=_zero,
+        trials=8,
+        patients=400,
+        target_size=1000,
+        **_DROPOUT,
+    ),
     Scenario("missing covariate", missing_covariate=_by_x2, imputations=5),
     *(
         Scenario(f"{name} event, {label}", scale=scale, **outcome)
@@ -99,6 +152,9 @@ SCENARIOS = [
         for scale, label in _SCALES.items()
     ),
     Scenario("rare event, 20 small trials", scale="ratio", trials=20, patients=100, **_RARE),
+    _rare_events("vaccine", 0.04, 0.06, trials=10, patients=300),
+    _rare_events("rare harm", 0.007, 4, trials=30, patients=100),
+    _rare_events("rare event, no effect, 3:1", 0.01, 1, trials=30, patients=120, allocation=0.75),
     Scenario("common event, poor overlap", selection=_poor_overlap, **_COMMON),
     Scenario("clustered survey", target="survey"),
     *(

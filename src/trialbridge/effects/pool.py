@@ -1,0 +1,188 @@
+"""From the trials' estimates to the pooled effect, and to each arm's pooled mean."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from trialbridge.core.arrays import Floats
+from trialbridge.core.outcomes import CONTINUOUS, OutcomeType
+from trialbridge.effects.quantity import Estimate, Quantity
+from trialbridge.effects.scales import SCALES, Scale
+from trialbridge.pooling import effect as rules
+from trialbridge.pooling import risks
+from trialbridge.pooling.effect import Pooled
+from trialbridge.pooling.posterior import Posterior
+from trialbridge.pooling.rubin import between_imputations
+
+Rule = Literal["random", "common", "hartung_knapp"]
+LOGISTIC_SD = np.pi / np.sqrt(3)
+"""What stands for a binary outcome's SD on the log odds."""
+EFFECT_PRIOR = {"continuous": 0.25, "binary": 0.3 / LOGISTIC_SD}
+SETTING_PRIOR = 0.35
+"""The scales of the priors on τ, in outcome SDs: of an effect, and of an arm's own mean."""
+ROUNDS = 3
+
+
+@dataclass(frozen=True)
+class TargetError:
+    """The sampling error of the target, which every trial shares."""
+
+    covariance: Floats
+    """V, of the features' means."""
+    effective_size: float
+    df: float = np.inf
+    """Of V: a survey with few clusters estimates it poorly."""
+
+
+@dataclass(frozen=True)
+class Pooling:
+    """The choices that reach the pooling."""
+
+    target: TargetError
+    kind: OutcomeType = CONTINUOUS
+    scale: Scale = SCALES["difference"]
+    rule: Rule = "random"
+    prior: float = EFFECT_PRIOR["continuous"]
+    as_published: bool = False
+    level: float = 0.95
+
+
+@dataclass(frozen=True)
+class PooledEffect:
+    pooled: Pooled | Posterior
+    theta: Floats
+    """Each trial's effect, as it was pooled."""
+    gradient: Floats
+    """Of the effect in the two arms' means, for a typical trial."""
+
+
+@dataclass(frozen=True)
+class PooledArm:
+    estimate: float
+    se: float
+    pi_low: float
+    pi_high: float
+
+
+def _column(quantities: Sequence[Quantity], field: str) -> Floats:
+    return np.array([getattr(quantity, field) for quantity in quantities])
+
+
+def _by_arm(trials: Sequence[Estimate], field: str) -> Floats:
+    """Trials by (control, treated), and then by whatever the field itself runs over."""
+    return np.array([[getattr(t.control, field), getattr(t.treated, field)] for t in trials])
+
+
+def _combined_variance(trials: Sequence[Estimate], field: str, gradients: Floats) -> Floats:
+    """Of g₀·control + g₁·treated, whose covariance is (v₀ + v₁ − the difference's v)/2."""
+    own = _by_arm(trials, field)
+    twice_covariance = own.sum(axis=1) - _column([trial.effect for trial in trials], field)
+    combined = np.sum(gradients**2 * own, axis=1) + gradients.prod(axis=1) * twice_covariance
+    return np.maximum(combined, 0)
+
+
+def _by_rule(
+    pooling: Pooling, theta: Floats, v: Floats, c: Floats, df: Floats, sds: Floats
+) -> Pooled | Posterior:
+    """`sds` has each trial's outcome SD, on the scale of θ."""
+    if pooling.rule == "random":
+        return rules.pool_with_prior(theta, v, c, df, pooling.prior * sds)
+    rule = rules.pool_common if pooling.rule == "common" else rules.pool_hartung_knapp
+    return rule(theta, v, c, df)
+
+
+def pool_effect(trials: Sequence[Estimate], pooling: Pooling) -> PooledEffect:
+    effects = [trial.effect for trial in trials]
+    theta, v, c, df = (_column(effects, f) for f in ("estimate", "variance", "inverse_size", "df"))
+    means, scale = _by_arm(trials, "estimate"), pooling.scale
+    pooled: Pooled | Posterior
+    if pooling.as_published:
+        pooled = rules.pool_as_published(theta, v, common=pooling.rule == "common")
+        return PooledEffect(pooled, theta, scale.slope(pooled.weights @ means) * [-1, 1])
+
+    if pooling.kind.has_dispersion:
+        gradients = np.tile([-1.0, 1.0], (len(trials), 1))
+        pooled = _by_rule(pooling, theta, v, c, df, np.array([t.outcome_sd for t in trials]))
+    else:
+        sizes = _by_arm(trials, "inverse_size")
+        linear = risks.contrast(means, sizes, 1 / c / np.sum(1 / c), scale.name)
+        # The weights depend on the linearisation and it on them, so both are renewed.
+        for _ in range(ROUNDS if scale.is_ratio and len(trials) > 1 else 1):
+            theta, gradients, m = linear.theta, linear.gradients, linear.information
+            v = _combined_variance(trials, "variance", gradients) + linear.added_variances
+            per_log_odds = scale.slope(linear.risks) @ pooling.kind.variance(linear.risks) / 2
+            sds = np.full(len(c), LOGISTIC_SD * per_log_odds)
+            pooled = _by_rule(pooling, theta, v, c / m, df, sds)
+            of_risks = pooled.weights / m
+            linear = risks.contrast(means, sizes, of_risks / of_risks.sum(), scale.name)
+        pooled = replace(pooled, estimate=linear.estimate)
+    shared = _shared_variance(trials, gradients, pooled.weights, pooling.target)
+    pooled = replace(pooled, shared=shared, shared_df=pooling.target.df)
+    return PooledEffect(pooled, theta, pooled.weights @ gradients)
+
+
+def _shared_variance(
+    trials: Sequence[Estimate], gradients: Floats, weights: Floats, target: TargetError
+) -> float:
+    """S = b̄ᵀVb̄ + (Σ aᵢ√rᵢ)², plus the trials' covariance over the target's imputations."""
+    if trials[0].effect.slopes is None:
+        return 0.0
+    weighted = weights[:, None] * gradients
+    slopes = np.tensordot(weighted, _by_arm(trials, "slopes"))
+    unexplained = weights @ np.sqrt(_combined_variance(trials, "unexplained", gradients))
+    shared = slopes @ target.covariance @ slopes + unexplained**2 / target.effective_size
+    if trials[0].effect.by_imputation is not None:
+        imputed = np.einsum("ta,tam->mt", weighted, _by_arm(trials, "by_imputation"))
+        between = between_imputations(imputed)
+        shared += max(between.sum() - np.trace(between), 0)
+    return max(float(shared), 0.0)
+
+
+def fewest_events(trials: Sequence[Estimate], weights: Floats) -> float:
+    """The effective number of events, or of non-events, in the pooled arm that has fewest."""
+    counts = risks.effective_events(
+        _by_arm(trials, "estimate"), _by_arm(trials, "inverse_size"), weights
+    )
+    return float(counts.min())
+
+
+def pool_arm(trials: Sequence[Estimate], arm: int, weights: Floats, pooling: Pooling) -> PooledArm:
+    """Under the given weights, and with its own τ: settings differ more in means than effects.
+
+    A risk's prediction interval is made on the log odds.
+    """
+    own = [(trial.control, trial.treated)[arm] for trial in trials]
+    means, v, c, df = (_column(own, f) for f in ("estimate", "variance", "inverse_size", "df"))
+    estimate, kind = float(weights @ means), pooling.kind
+    if kind.has_dispersion:
+        centre, sds = np.array(estimate), np.array([trial.outcome_sd for trial in trials])
+        # An arm whose outcome never varies would otherwise have an infinite weight.
+        v = np.maximum(v, 1e-12 * min(trial.effect.variance for trial in trials))
+    else:
+        both = _by_arm(trials, "estimate"), _by_arm(trials, "inverse_size")
+        corrected, added = risks.with_half_events(*both, weights, risks.FEW_EVENTS)
+        centre = np.array(weights @ corrected[:, arm])
+        sds = np.full(len(trials), LOGISTIC_SD * kind.variance(centre))
+        v = np.maximum(v if pooling.as_published else v + added[:, arm], 1e-20)
+    spread = rules.posterior(means, v, c, df, SETTING_PRIOR * sds)
+    tau2 = spread.tau2 if spread.informative > 1 else 0.0
+    if pooling.as_published:
+        tau2, shared = rules.pool_as_published(means, v).tau2, 0.0
+    else:
+        alone = np.tile(np.eye(2)[arm], (len(trials), 1))
+        shared = _shared_variance(trials, alone, weights, pooling.target)
+    around_centre = replace(
+        spread,
+        estimate=0.0,
+        offsets=np.zeros(len(spread.tau)),
+        within=weights**2 @ v + weights @ weights * spread.tau**2,
+        within_error=np.full(len(spread.tau), np.sum((weights**2 * v) ** 2 / df)),
+        shared=shared,
+        shared_df=pooling.target.df,
+    )
+    steps = np.array(around_centre.prediction_interval(pooling.level)) / kind.variance(centre)
+    low, high = kind.mean(kind.link(centre) + steps).tolist()
+    se = float(np.sqrt(weights**2 @ (v + tau2) + shared))
+    return PooledArm(estimate, se, min(low, estimate), max(high, estimate))
