@@ -20,6 +20,12 @@ class Chain(Record):
     effect: Array
     sigma: Array | None = None
 
+    @model_validator(mode="after")
+    def _one_value_a_draw(self) -> Self:
+        for trace in (self.effect, self.sigma):
+            check_array(trace, (self.effect.size,), "a trace")
+        return self
+
 
 class MethodSummary(Estimate):
     capped: dict[str, Estimate] = {}
@@ -86,20 +92,22 @@ class TrialSummary(Stored):
         p = len(self.features)
         # Risks are pooled before they are compared, so a trial without events needs no variance.
         pools_risks = "event" in self.settings and not self.settings.get("as_published")
-        _check(self.target_means, (p,), "target_means")
-        _check(self.covariance, (p, p), "covariance")
+        check_array(self.target_means, (p,), "target_means")
+        check_array(self.covariance, (p, p), "covariance")
         for comparison in self.comparisons:
-            _check(comparison.means, (p,), "means")
+            check_array(comparison.means, (p,), "means")
             for line in comparison.lines or ():
-                _check(line.coefficients, (p + 1,), "line.coefficients")
-                _check(line.covariance, (p + 1, p + 1), "line.covariance")
+                check_array(line.coefficients, (p + 1,), "line.coefficients")
+                check_array(line.covariance, (p + 1, p + 1), "line.covariance")
             for name, method in comparison.methods.items():
-                _check(method.smd, (p,), f"{name}.smd")
+                check_array(method.smd, (p,), f"{name}.smd")
                 for estimate in (method, *method.capped.values()):
                     if estimate.effect.variance <= 0 and not pools_risks:
                         raise ValueError(f"the variance of '{name}' is not positive")
                     for quantity in (estimate.effect, estimate.control, estimate.treated):
-                        _check(quantity.slopes, (p,), f"{name}.slopes")
+                        check_array(quantity.slopes, (p,), f"{name}.slopes")
+                        each = (self.settings.get("imputations", 0),)
+                        check_array(quantity.by_imputation, each, f"{name}.by_imputation")
         return self
 
     def in_order(self, names: list[str]) -> "TrialSummary":
@@ -111,11 +119,11 @@ class TrialSummary(Stored):
         return TrialSummary.model_validate(fields | {"features": names})
 
 
-def _check(array: Floats | None, shape: tuple[int, ...], name: str) -> None:
+def check_array(array: Floats | None, shape: tuple[int, ...], name: str) -> None:
     if array is None:
         return
     if array.shape != shape:
-        raise ValueError(f"{name} has shape {array.shape}, but the features need {shape}")
+        raise ValueError(f"{name} has shape {array.shape}, but needs {shape}")
     if array.ndim == 2:
         # Indicators of all levels make a true covariance singular, so zero is allowed.
         sds = np.sqrt(np.abs(np.diag(array))) + 1e-300

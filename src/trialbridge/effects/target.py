@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 from scipy.linalg import block_diag
 
 from trialbridge.core.arrays import Floats, Ints
@@ -30,6 +30,7 @@ from trialbridge.effects.features import (
 )
 from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.pool import TargetError
+from trialbridge.effects.summary import check_array
 
 MOST_ROWS = 50_000
 
@@ -48,11 +49,30 @@ class TargetSummary(Stored):
     covariance_of_means: Array | None = None
     """V. A published baseline table has none."""
     effective_size: float = Field(gt=0)
-    df: int = Field(ge=1)
+    df: int = Field(ge=1, le=10**12)
     """Of V: clusters less strata, or people less one."""
     categories: dict[str, Array]
     """For each covariate that has categories or two values: a row of values, and one of shares."""
     notes: list[str] = []
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        p = len(self.features)
+        if self.means.shape[1:] != (p,) or self.sds.shape != (p,) or (self.sds < 0).any():
+            raise ValueError(f"means and sds need {p} values, one a feature, and no negative SD")
+        if (self.covariance_of_means is None) != (self.source == "baseline table"):
+            raise ValueError("covariance_of_means goes with every source but a baseline table")
+        check_array(self.covariance_of_means, (p, p), "covariance_of_means")
+        if sorted(self.features) != sorted(feature_names(self.encoding)):
+            raise ValueError("the features are not those of the encoding")
+        for covariate in self.encoding.covariates:
+            if (rows := self.categories.get(covariate.name)) is None:
+                continue
+            if rows.ndim != 2 or len(rows) != 2:
+                raise ValueError(f"'{covariate.name}' needs a row of values and one of shares")
+            if covariate.levels and not set(rows[0]) <= set(range(len(covariate.levels))):
+                raise ValueError(f"'{covariate.name}' has a category that is not among its levels")
+        return self
 
     def in_order(self, names: list[str]) -> "TargetSummary":
         order = [self.features.index(name) for name in names]
