@@ -125,9 +125,13 @@ def read_stored(path: str | os.PathLike[str], *kinds: type[S]) -> S:
     check_format(version, kind.FORMAT, name)
     check_contents(fields, name)
     try:
-        return kind.parse(kind.migrated(fields, version), name)
-    except (LookupError, TypeError, AttributeError) as error:  # A migration meets unchecked fields.
+        fields = kind.migrated(fields, version)
+    except InputError:
+        raise
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        # A migration meets the fields before any check has.
         raise InputError(f"{name} is damaged: its parts do not fit together.") from error
+    return kind.parse(fields, name)
 
 
 def check_contents(

@@ -72,19 +72,25 @@ class Description(Record):
 
 
 def describe(study: Study, encoding: Encoding, min_cell: int = MIN_CELL) -> Description:
-    """Call it before imputing. It says nothing of any effect."""
+    """Call it before imputing. It says nothing of any effect.
+
+    An arm of under `min_cell` patients is only counted. It enters no comparison, so the study's
+    means less those of the compared patients would be its own.
+    """
+    large = (np.bincount(study.arm) >= min_cell)[study.arm]
+    shown = large if large.any() else ~large
 
     def by_arm(rows: Any) -> dict[str, int]:
         sizes = np.bincount(study.arm[rows], minlength=len(study.arms)).tolist()
         return dict(zip(study.arms, sizes, strict=True))
 
-    outcome = _distribution(Covariate(name="outcome"), study.y, None, {}, min_cell)
+    outcome = _distribution(Covariate(name="outcome"), study.y[shown], None, {}, min_cell)
     return Description(
         name=study.name,
         n=len(study.y),
         arms=by_arm(slice(None)),
         covariates=[
-            _distribution(covariate, values, None, by_arm(np.isnan(values)), min_cell)
+            _distribution(covariate, values[shown], None, by_arm(np.isnan(values)), min_cell)
             for covariate, values in zip(encoding.covariates, study.x.T, strict=True)
         ],
         outcome=None if outcome.values else outcome.model_copy(update={"quantiles": None}),
@@ -192,11 +198,14 @@ def frames(descriptions: Sequence[Description], encoding: Encoding) -> dict[str,
     import pandas as pd
 
     quantiles = [f"q{percent:02}" for percent in PERCENTS]
+    categorical = {covariate.name for covariate in encoding.covariates if covariate.levels}
     baseline, missingness, flow, harmonised = [], [], [], []
     for one in descriptions:
         by_name = {covariate.name: covariate for covariate in one.covariates}
         covariates = [by_name[name] for name in encoding.names if name in by_name]
         for c in covariates:
+            if c.observed and not c.shares and c.name in categorical:
+                continue  # Withheld. A row without a level would pass for a number's.
             row = {"study": one.name, "covariate": c.name, "n": c.observed}
             baseline += [
                 row | {"level": level, "count": (c.counts or {}).get(level), "share": share}
