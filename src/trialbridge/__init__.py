@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from trialbridge.simulation.examples import example
     from trialbridge.simulation.scenario import Scenario
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Data",
     "InputError",

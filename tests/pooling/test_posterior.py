@@ -85,7 +85,7 @@ def test_a_trial_with_under_a_hundredth_of_the_weight_barely_widens_the_interval
 def test_a_difference_is_never_significant_where_one_interval_holds_the_others_estimate(seed):
     first, second = pool_with_prior(*drawn(seed, 1)), pool_with_prior(*drawn(seed + 50, 2))
     for limit in second.interval(0.95):
-        assert p_of_difference(replace(first, estimate=limit), second) > 0.05
+        assert p_of_difference(replace(first, estimate=limit), second, 0.95) > 0.05
 
 
 def test_the_difference_of_two_normal_estimates_has_the_z_tests_p_value():
@@ -94,4 +94,5 @@ def test_the_difference_of_two_normal_estimates_has_the_z_tests_p_value():
         pool_common(0 * one, 9 * one, one, df),
         pool_common(9.8 * one, 16 * one, one, df),
     )
-    assert p_of_difference(first, second) == approx(0.05, abs=1e-4)
+    for level in (0.9, 0.99):
+        assert p_of_difference(first, second, level) == approx(0.05, abs=1e-4)

@@ -22,6 +22,7 @@ from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.result import TransportResult
 from trialbridge.effects.summary import ComparisonSummary, TrialSummary
 from trialbridge.effects.target import TargetSummary, prepare_target, sampling_error
+from trialbridge.effects.transport_check import Check, check_transport
 
 
 def analyse(
@@ -90,25 +91,10 @@ def second_stage(
     found["leave_one_out"] = sensitivity.leave_one_out(evidence)
     found["capped_weights"] = sensitivity.capped_weights(evidence)
     found["tipping_point"], found["modifiers"] = sensitivity.hidden_modifier(evidence)
-    found["transport_check"] = sensitivity.transport_check(evidence)
+    checks = list(check_transport(evidence))
+    found["transport_check"] = sensitivity.transport_check(evidence, checks)
 
-    said: list[doubts.Note] = []
-    for treatment in evidence.comparisons:
-        own = [
-            *doubts.about_pooling(evidence, treatment, found),
-            *patient_doubts.about_left_out(evidence, treatment),
-            *doubts.about_overlap(evidence, treatment),
-            *patient_doubts.about_missing_outcomes(evidence, treatment),
-        ]
-        said += doubts.on_subject(evidence, treatment, own)
-    said += patient_doubts.about_unused(evidence)
-    said += patient_doubts.about_missing_covariates(evidence)
-    earlier = tuple(summary.study for summary in summaries if summary.release)
-    said += patient_doubts.about_earlier_summaries(evidence, earlier)
-    said += doubts.about_learners(evidence)
-    if options.as_published:
-        warning = "ignore the target's sampling error that trials share, and are often too narrow"
-        said.append((True, f"These are the paper's intervals. They {warning}."))
+    said = assess(evidence, checks)
     serious = tuple(sentence for heads, sentence in said if heads)
     carried = [note for summary in summaries for note in summary.notes] + target.notes
     every_note = [*serious, *notes, *carried, *(sentence for _, sentence in said)]
@@ -119,8 +105,28 @@ def second_stage(
         primary=evidence.primary,
         options=options,
         target_kind=target.source,
-        earlier_summaries=earlier,
+        earlier_summaries=evidence.earlier,
     )
+
+
+def assess(evidence: Evidence, checks: Sequence[Check]) -> list[doubts.Note]:
+    said: list[doubts.Note] = []
+    for treatment in evidence.comparisons:
+        own = [
+            *doubts.about_pooling(evidence, treatment, checks),
+            *patient_doubts.about_left_out(evidence, treatment),
+            *doubts.about_overlap(evidence, treatment),
+            *patient_doubts.about_missing_outcomes(evidence, treatment),
+        ]
+        said += doubts.on_subject(evidence, treatment, own)
+    said += patient_doubts.about_unused(evidence)
+    said += patient_doubts.about_missing_covariates(evidence)
+    said += patient_doubts.about_earlier_summaries(evidence)
+    said += doubts.about_learners(evidence)
+    if evidence.options.as_published:
+        warning = "ignore the target's sampling error that trials share, and are often too narrow"
+        said.append((True, f"These are the paper's intervals. They {warning}."))
+    return said
 
 
 def gather(
@@ -158,6 +164,7 @@ def gather(
     return Evidence(
         comparisons=dict(sorted(comparisons.items())),
         descriptions={summary.study: summary.description for summary in summaries},
+        earlier=tuple(summary.study for summary in summaries if summary.release),
         methods=methods,
         primary=primary,
         target=target,

@@ -1,22 +1,23 @@
 """What should make a reader doubt the answer, and the lesser notes, as sentences."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from types import SimpleNamespace
 
 import numpy as np
-import pandas as pd
 
 from trialbridge.core.errors import listing, series
 from trialbridge.core.text import figure
 from trialbridge.effects.evidence import Evidence
 from trialbridge.effects.features import GOOD_BALANCE
 from trialbridge.effects.methods import METHODS
-from trialbridge.effects.pool import fewest_events
+from trialbridge.effects.pool import Rule
+from trialbridge.effects.quantity import Estimates
 from trialbridge.effects.support import COMMON_SHARE, FEWEST_IN_CATEGORY
+from trialbridge.effects.transport_check import Check
 from trialbridge.effects.wording import interval
 from trialbridge.pooling.posterior import Posterior
-from trialbridge.pooling.risks import FEW_EVENTS
+from trialbridge.pooling.risks import FEW_EVENTS, effective_events
 
 DOMINANT_WEIGHT = 0.2
 LOW_ESS_SHARE = 0.25
@@ -162,18 +163,13 @@ def about_learners(evidence: Evidence) -> Iterator[Note]:
         )
 
 
-def about_pooling(
-    evidence: Evidence, treatment: str, tables: dict[str, pd.DataFrame]
-) -> Iterator[Note]:
-    def rows(name: str) -> pd.DataFrame:
-        return tables[name][tables[name].treatment == treatment]
-
-    pooled = rows("pooled").set_index("method")
-    if evidence.primary not in pooled.index:
+def about_pooling(evidence: Evidence, treatment: str, checks: Sequence[Check]) -> Iterator[Note]:
+    main = evidence.effects.get((treatment, evidence.primary))
+    if main is None:
         yield True, f"'{evidence.primary}' gave no estimate in any trial."
         return
-    main = pooled.loc[evidence.primary]
-    if evidence.primary == "unweighted":
+    transported = evidence.primary != "unweighted"
+    if not transported:
         yield True, "The unweighted estimate describes the trials' patients, not the target."
     elif evidence.target.source == "baseline table":
         yield (
@@ -181,32 +177,36 @@ def about_pooling(
             "A baseline table gives only means, SDs and shares. Covariates that act together, or "
             "the shape of a distribution, can shift the effect unseen.",
         )
-    yield from _about_few_trials(evidence, treatment, tables)
+    yield from _about_few_trials(evidence, treatment)
     yield from _about_few_events(evidence, treatment)
-    if main.i2 > HIGH_I2:
-        place = "" if evidence.primary == "unweighted" else " even in the target"
+    if len(main.theta) > 1 and (i2 := main.heterogeneity[1]) > HIGH_I2:
+        place = " even in the target" if transported else ""
         yield (
             True,
-            f"The trials disagree{place} (I² = {main.i2:.0%}). Something that was not "
-            "measured may modify the effect.",
+            f"The trials disagree{place} (I² = {i2:.0%}). Something that was not measured may "
+            "modify the effect.",
         )
-    others = pooled.drop("unweighted", errors="ignore")
-    if len(apart := others[~others.estimate.between(main.ci_low, main.ci_high)]):
-        yield True, f"Methods disagree: {listing(apart.index)} fell outside the main interval."
-    check = rows("transport_check")
-    if len(missed := check[check.p_value < 0.05 / max(len(check), 1)]):
+    low, high = main.pooled.interval(evidence.options.level)
+    if apart := [
+        method
+        for (subject, method), effect in evidence.effects.items()
+        if subject == treatment and method != "unweighted"
+        if not low <= effect.pooled.estimate <= high
+    ]:
+        yield True, f"Methods disagree: {listing(apart)} fell outside the main interval."
+    own = [check for check in checks if check.treatment == treatment]
+    if missed := [check.study for check in own if check.p_value < 0.05 / len(own)]:
         yield (
-            evidence.primary != "unweighted",
-            f"The other trials did not predict the effect that {listing(missed.study, 6)} found, "
-            "so they may miss the target's too.",
+            transported,
+            f"The other trials did not predict the effect that {listing(missed, 6)} found, so "
+            "they may miss the target's too.",
         )
 
 
-def _about_few_trials(
-    evidence: Evidence, treatment: str, tables: dict[str, pd.DataFrame]
-) -> Iterator[Note]:
-    def by(rule: str) -> Any:
-        return tables[rule].set_index(["treatment", "method"]).loc[treatment, evidence.primary]
+def _about_few_trials(evidence: Evidence, treatment: str) -> Iterator[Note]:
+    def by(rule: Rule) -> str:
+        other = evidence.pool(evidence.estimates(treatment, evidence.primary).values(), rule)
+        return interval(SimpleNamespace(**evidence.shown(other)))
 
     pooled = evidence.effects[treatment, evidence.primary].pooled
     k, rule = len(pooled.weights), evidence.options.pooling
@@ -219,13 +219,13 @@ def _about_few_trials(
             yield (
                 True,
                 "The trials differ more than the prior on τ expects, so the interval may be too "
-                f"narrow. Without a prior (Hartung-Knapp), it is {interval(by('hartung_knapp'))}.",
+                f"narrow. Without a prior (Hartung-Knapp), it is {by('hartung_knapp')}.",
             )
         elif k == 2:
             yield (
                 True,
                 "With two trials, heterogeneity is barely known, so the interval's width rests on "
-                f"the prior on τ. If they share one effect, it is {interval(by('common_effect'))}.",
+                f"the prior on τ. If they share one effect, it is {by('common')}.",
             )
     elif pooled.common:
         yield True, "One trial has nearly all the weight, so heterogeneity cannot be judged."
@@ -233,16 +233,17 @@ def _about_few_trials(
         yield (
             True,
             "With two trials, heterogeneity is barely known. If they share one effect, it is "
-            f"{interval(by('common_effect'))}.",
+            f"{by('common')}.",
         )
 
 
 def _about_few_events(evidence: Evidence, treatment: str) -> Iterator[Note]:
     if evidence.pooling.kind.has_dispersion:
         return
-    trials = evidence.estimates(treatment, evidence.primary)
-    weights = evidence.arm_weights[treatment, evidence.primary]
-    if fewest_events(list(trials.values()), weights) < FEW_EVENTS:
+    trials = Estimates.of(evidence.estimates(treatment, evidence.primary).values())
+    weights = evidence.arm_weights(treatment, evidence.primary)
+    events = effective_events(trials.values[:, :2], trials.inverse_sizes[:, :2], weights)
+    if events.min() < FEW_EVENTS:
         yield (
             True,
             f"After weighting, an arm has the equivalent of under {FEW_EVENTS} events, or of "

@@ -10,7 +10,7 @@ from trialbridge.core.arrays import Floats
 from trialbridge.data.describe import Description
 from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.pool import PooledEffect, Pooling, Rule, pool_effect
-from trialbridge.effects.quantity import Estimate
+from trialbridge.effects.quantity import Estimate, Estimates
 from trialbridge.effects.scales import SCALES
 from trialbridge.effects.summary import ComparisonSummary, MethodSummary
 from trialbridge.effects.support import SUPPORT_STEP
@@ -25,6 +25,8 @@ class Evidence:
     """By treatment, then by study."""
     descriptions: dict[str, Description]
     """By study, also for those with nothing to compare."""
+    earlier: tuple[str, ...]
+    """The studies that release 0.1.0 summarised."""
     methods: list[str]
     primary: str
     target: TargetSummary
@@ -49,7 +51,7 @@ class Evidence:
     def effects(self) -> dict[tuple[str, str], PooledEffect]:
         """By treatment and method."""
         return {
-            (treatment, method): pool_effect(list(trials.values()), self.pooling)
+            (treatment, method): pool_effect(Estimates.of(trials.values()), self.pooling)
             for treatment, method, trials in self.each(["unweighted", *self.methods])
         }
 
@@ -65,20 +67,16 @@ class Evidence:
             return {}
         return dict(zip(trials, self.effects[treatment, method].pooled.weights, strict=True))
 
-    @cached_property
-    def arm_weights(self) -> dict[tuple[str, str], Floats]:
+    def arm_weights(self, treatment: str, method: str) -> Floats:
         """Those that pool the difference: a ratio's own favour the trials with more events."""
         if self.pooling.as_published or not self.pooling.scale.is_ratio:
-            return {key: effect.pooled.weights for key, effect in self.effects.items()}
-        pooling = replace(self.pooling, scale=SCALES["difference"])
-        return {
-            (treatment, method): pool_effect(list(trials.values()), pooling).pooled.weights
-            for treatment, method, trials in self.each()
-        }
+            return self.effects[treatment, method].pooled.weights
+        trials = Estimates.of(self.estimates(treatment, method).values())
+        return pool_effect(trials, replace(self.pooling, scale=SCALES["difference"])).pooled.weights
 
     def pool(self, trials: Iterable[Estimate], rule: Rule | None = None) -> Pooled | Posterior:
         pooling = replace(self.pooling, rule=rule) if rule else self.pooling
-        return pool_effect(list(trials), pooling).pooled
+        return pool_effect(Estimates.of(trials), pooling).pooled
 
     def arms(self, treatment: str, study: str) -> tuple[str, str]:
         """The control and the treatment, as that study spells them."""

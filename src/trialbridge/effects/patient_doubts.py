@@ -1,7 +1,7 @@
 """Notes on who is missing from an estimate: trials, patients, outcomes and covariates."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from trialbridge.core.errors import count, listing, series
 from trialbridge.data.describe import Description
@@ -110,7 +110,8 @@ def about_missing_covariates(evidence: Evidence) -> Iterator[Note]:
         )
 
 
-def about_earlier_summaries(evidence: Evidence, studies: Sequence[str]) -> Iterator[Note]:
+def about_earlier_summaries(evidence: Evidence) -> Iterator[Note]:
+    studies = evidence.earlier
     if not studies or evidence.options.as_published:
         return
     flaws = ["let no product of covariates modify TMLE's effect"]

@@ -1,18 +1,19 @@
 """From the trials' estimates to the pooled effect, and to each arm's pooled mean."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
 from trialbridge.core.arrays import Floats
 from trialbridge.core.outcomes import CONTINUOUS, OutcomeType
-from trialbridge.effects.quantity import Estimate, Quantity
+from trialbridge.effects.quantity import Estimates
 from trialbridge.effects.scales import SCALES, Scale
 from trialbridge.pooling import effect as rules
 from trialbridge.pooling import risks
 from trialbridge.pooling.effect import Pooled
+from trialbridge.pooling.heterogeneity import dersimonian_laird, reml, typical_variance
 from trialbridge.pooling.posterior import Posterior
 from trialbridge.pooling.rubin import between_imputations
 
@@ -56,6 +57,14 @@ class PooledEffect:
     """Each trial's effect, as it was pooled."""
     gradient: Floats
     """Of the effect in the two arms' means, for a typical trial."""
+    as_published: bool = False
+
+    @cached_property
+    def heterogeneity(self) -> tuple[float, float]:
+        """τ² and I² from the data alone, whatever the pooling assumed. It takes two trials."""
+        v = self.pooled.variances
+        tau2 = (dersimonian_laird if self.as_published else reml)(self.theta, v)
+        return tau2, tau2 / (tau2 + typical_variance(v))
 
 
 @dataclass(frozen=True)
@@ -66,21 +75,11 @@ class PooledArm:
     pi_high: float
 
 
-def _column(quantities: Sequence[Quantity], field: str) -> Floats:
-    return np.array([getattr(quantity, field) for quantity in quantities])
-
-
-def _by_arm(trials: Sequence[Estimate], field: str) -> Floats:
-    """Trials by (control, treated), and then by whatever the field itself runs over."""
-    return np.array([[getattr(t.control, field), getattr(t.treated, field)] for t in trials])
-
-
-def _combined_variance(trials: Sequence[Estimate], field: str, gradients: Floats) -> Floats:
-    """Of g₀·control + g₁·treated, whose covariance is (v₀ + v₁ − the difference's v)/2."""
-    own = _by_arm(trials, field)
-    twice_covariance = own.sum(axis=1) - _column([trial.effect for trial in trials], field)
-    combined = np.sum(gradients**2 * own, axis=1) + gradients.prod(axis=1) * twice_covariance
-    return np.maximum(combined, 0)
+def _combined(variances: Floats, gradients: Floats) -> Floats:
+    """The variance of g₀·control + g₁·treated, whose covariance is (v₀ + v₁ − the effect's v)/2."""
+    twice_covariance = variances @ [1, 1, -1]
+    own = np.sum(gradients**2 * variances[:, :2], axis=1)
+    return np.maximum(own + gradients.prod(axis=1) * twice_covariance, 0)
 
 
 def _by_rule(
@@ -93,25 +92,29 @@ def _by_rule(
     return rule(theta, v, c, df)
 
 
-def pool_effect(trials: Sequence[Estimate], pooling: Pooling) -> PooledEffect:
-    effects = [trial.effect for trial in trials]
-    theta, v, c, df = (_column(effects, f) for f in ("estimate", "variance", "inverse_size", "df"))
-    means, scale = _by_arm(trials, "estimate"), pooling.scale
+def _part(trials: Estimates, part: int) -> list[Floats]:
+    """θ, v, c and the degrees of freedom of the control (0), the treated arm (1) or the effect."""
+    return [a[:, part] for a in (trials.values, trials.variances, trials.inverse_sizes, trials.df)]
+
+
+def pool_effect(trials: Estimates, pooling: Pooling) -> PooledEffect:
+    theta, v, c, df = _part(trials, 2)
+    means, sizes, scale = trials.values[:, :2], trials.inverse_sizes[:, :2], pooling.scale
     pooled: Pooled | Posterior
     if pooling.as_published:
         pooled = rules.pool_as_published(theta, v, common=pooling.rule == "common")
-        return PooledEffect(pooled, theta, scale.slope(pooled.weights @ means) * [-1, 1])
+        gradient = scale.slope(pooled.weights @ means) * [-1, 1]
+        return PooledEffect(pooled, theta, gradient, as_published=True)
 
     if pooling.kind.has_dispersion:
-        gradients = np.tile([-1.0, 1.0], (len(trials), 1))
-        pooled = _by_rule(pooling, theta, v, c, df, np.array([t.outcome_sd for t in trials]))
+        gradients = np.tile([-1.0, 1.0], (len(c), 1))
+        pooled = _by_rule(pooling, theta, v, c, df, trials.outcome_sds)
     else:
-        sizes = _by_arm(trials, "inverse_size")
         linear = risks.contrast(means, sizes, 1 / c / np.sum(1 / c), scale.name)
         # The weights depend on the linearisation and it on them, so both are renewed.
-        for _ in range(ROUNDS if scale.is_ratio and len(trials) > 1 else 1):
+        for _ in range(ROUNDS if scale.is_ratio and len(c) > 1 else 1):
             theta, gradients, m = linear.theta, linear.gradients, linear.information
-            v = _combined_variance(trials, "variance", gradients) + linear.added_variances
+            v = _combined(trials.variances, gradients) + linear.added_variances
             per_log_odds = scale.slope(linear.risks) @ pooling.kind.variance(linear.risks) / 2
             sds = np.full(len(c), LOGISTIC_SD * per_log_odds)
             pooled = _by_rule(pooling, theta, v, c / m, df, sds)
@@ -124,54 +127,45 @@ def pool_effect(trials: Sequence[Estimate], pooling: Pooling) -> PooledEffect:
 
 
 def _shared_variance(
-    trials: Sequence[Estimate], gradients: Floats, weights: Floats, target: TargetError
+    trials: Estimates, gradients: Floats, weights: Floats, target: TargetError
 ) -> float:
     """S = b̄ᵀVb̄ + (Σ aᵢ√rᵢ)², plus the trials' covariance over the target's imputations."""
-    if trials[0].effect.slopes is None:
+    if trials.slopes is None:
         return 0.0
     weighted = weights[:, None] * gradients
-    slopes = np.tensordot(weighted, _by_arm(trials, "slopes"))
-    unexplained = weights @ np.sqrt(_combined_variance(trials, "unexplained", gradients))
+    slopes = np.einsum("ta,taf->f", weighted, trials.slopes[:, :2])
+    unexplained = weights @ np.sqrt(_combined(trials.unexplained, gradients))
     shared = slopes @ target.covariance @ slopes + unexplained**2 / target.effective_size
-    if trials[0].effect.by_imputation is not None:
-        imputed = np.einsum("ta,tam->mt", weighted, _by_arm(trials, "by_imputation"))
+    if trials.by_imputation is not None:
+        imputed = np.einsum("ta,tam->mt", weighted, trials.by_imputation[:, :2])
         between = between_imputations(imputed)
         shared += max(between.sum() - np.trace(between), 0)
     return max(float(shared), 0.0)
 
 
-def fewest_events(trials: Sequence[Estimate], weights: Floats) -> float:
-    """The effective number of events, or of non-events, in the pooled arm that has fewest."""
-    counts = risks.effective_events(
-        _by_arm(trials, "estimate"), _by_arm(trials, "inverse_size"), weights
-    )
-    return float(counts.min())
-
-
-def pool_arm(trials: Sequence[Estimate], arm: int, weights: Floats, pooling: Pooling) -> PooledArm:
-    """Under the given weights, and with its own τ: settings differ more in means than effects.
+def pool_arm(trials: Estimates, arm: int, weights: Floats, pooling: Pooling) -> PooledArm:
+    """Under the given weights, and with its own τ: settings differ more in means than in effects.
 
     A risk's prediction interval is made on the log odds.
     """
-    own = [(trial.control, trial.treated)[arm] for trial in trials]
-    means, v, c, df = (_column(own, f) for f in ("estimate", "variance", "inverse_size", "df"))
+    means, v, c, df = _part(trials, arm)
     estimate, kind = float(weights @ means), pooling.kind
     if kind.has_dispersion:
-        centre, sds = np.array(estimate), np.array([trial.outcome_sd for trial in trials])
+        centre, sds = np.array(estimate), trials.outcome_sds
         # An arm whose outcome never varies would otherwise have an infinite weight.
-        v = np.maximum(v, 1e-12 * min(trial.effect.variance for trial in trials))
+        v = np.maximum(v, 1e-12 * trials.variances[:, 2].min())
     else:
-        both = _by_arm(trials, "estimate"), _by_arm(trials, "inverse_size")
+        both = trials.values[:, :2], trials.inverse_sizes[:, :2]
         corrected, added = risks.with_half_events(*both, weights, risks.FEW_EVENTS)
         centre = np.array(weights @ corrected[:, arm])
-        sds = np.full(len(trials), LOGISTIC_SD * kind.variance(centre))
+        sds = np.full(len(c), LOGISTIC_SD * kind.variance(centre))
         v = np.maximum(v if pooling.as_published else v + added[:, arm], 1e-20)
     spread = rules.posterior(means, v, c, df, SETTING_PRIOR * sds)
     tau2 = spread.tau2 if spread.informative > 1 else 0.0
     if pooling.as_published:
         tau2, shared = rules.pool_as_published(means, v).tau2, 0.0
     else:
-        alone = np.tile(np.eye(2)[arm], (len(trials), 1))
+        alone = np.tile(np.eye(2)[arm], (len(c), 1))
         shared = _shared_variance(trials, alone, weights, pooling.target)
     around_centre = replace(
         spread,

@@ -1,10 +1,13 @@
 """One trial's estimates, in the form in which they are stored and pooled."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from pydantic import Field
 
+from trialbridge.core.arrays import Bools, Floats
 from trialbridge.core.stored import Array, Record
 from trialbridge.pooling.rubin import between_imputations, degrees_of_freedom
 
@@ -35,6 +38,38 @@ class Estimate(Record):
     treated: Quantity
     outcome_sd: float = Field(ge=0)
     """Within the arms."""
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """Several trials' estimates, as arrays of trials by (control, treated, effect)."""
+
+    values: Floats
+    variances: Floats
+    inverse_sizes: Floats
+    df: Floats
+    unexplained: Floats
+    outcome_sds: Floats
+    slopes: Floats | None = None
+    by_imputation: Floats | None = None
+
+    @classmethod
+    def of(cls, trials: Iterable[Estimate]) -> Self:
+        rows = [(t.outcome_sd, t.control, t.treated, t.effect) for t in trials]
+
+        def stacked(field: str) -> Any:
+            values = [[getattr(quantity, field) for quantity in row[1:]] for row in rows]
+            return None if any(row[0] is None for row in values) else np.array(values)
+
+        fields = "estimate", "variance", "inverse_size", "df", "unexplained"
+        values, variances, sizes, df, unexplained = map(stacked, fields)
+        sds, slopes = np.array([row[0] for row in rows]), stacked("slopes")
+        return cls(values, variances, sizes, df, unexplained, sds, slopes, stacked("by_imputation"))
+
+    def take(self, trials: Bools) -> Self:
+        return replace(
+            self, **{k: part[trials] for k, part in vars(self).items() if part is not None}
+        )
 
 
 def by_rubins_rules(imputed: Sequence[Quantity], *, keep_each: bool) -> Quantity:

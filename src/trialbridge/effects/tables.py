@@ -11,7 +11,8 @@ from trialbridge.data.describe import Description
 from trialbridge.data.studies import PRIMARY_STEP, Step
 from trialbridge.effects.evidence import Evidence
 from trialbridge.effects.pool import Rule, pool_arm
-from trialbridge.pooling.heterogeneity import dersimonian_laird, q_profile, reml, typical_variance
+from trialbridge.effects.quantity import Estimates
+from trialbridge.pooling.heterogeneity import q_profile
 
 EFFECT = "estimate se ci_low ci_high"
 ONLY_A_SUMMARY = "its site had only the target's summary"
@@ -32,11 +33,9 @@ def pooled(evidence: Evidence) -> pd.DataFrame:
         row |= evidence.shown(result) | {"p_value": result.p_value()}
         row["pi_low"], row["pi_high"] = evidence.possible(result.prediction_interval(options.level))
         if k > 1:
-            estimator = dersimonian_laird if options.as_published else reml
-            tau2 = estimator(effect.theta, result.variances)
+            tau2, row["i2"] = effect.heterogeneity
             limits = q_profile(effect.theta, result.variances, options.level)
             row["tau2"], row["tau2_low"], row["tau2_high"] = np.fmin([tau2, *limits], largest_tau2)
-            row["i2"] = tau2 / (tau2 + typical_variance(result.variances))
         rows.append(row)
     heterogeneity = "pi_low pi_high tau2 tau2_low tau2_high i2 trials"
     return frame(rows, f"treatment method scale {EFFECT} p_value {heterogeneity}")
@@ -94,9 +93,9 @@ def arms(evidence: Evidence) -> pd.DataFrame:
     """The two means differ by the pooled difference."""
     rows = []
     for treatment, method, trials in evidence.each():
-        weights = evidence.arm_weights[treatment, method]
+        weights, estimates = evidence.arm_weights(treatment, method), Estimates.of(trials.values())
         for position, arm in enumerate((evidence.options.control, treatment)):
-            mean = pool_arm(list(trials.values()), position, weights, evidence.pooling)
+            mean = pool_arm(estimates, position, weights, evidence.pooling)
             rows.append({"treatment": treatment, "method": method, "arm": arm} | asdict(mean))
     table = frame(rows, "treatment method arm estimate se pi_low pi_high")
     bounded = ["estimate", "pi_low", "pi_high"]

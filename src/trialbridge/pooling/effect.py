@@ -147,23 +147,25 @@ def pool_with_prior(
     return pooled if pooled.informative > 1 else _common(theta, v, pooled.variances, df)
 
 
-def p_of_difference(first: Pooled | Posterior, second: Pooled | Posterior) -> float:
-    """One minus the level at which the interval of their difference just reaches zero.
+def p_of_difference(first: Pooled | Posterior, second: Pooled | Posterior, level: float) -> float:
+    """It is under 1 − `level` just when the interval of their difference leaves out zero.
 
     That interval joins the two facing half-widths in quadrature (Zou and Donner, Stat Med
     2008;27:1693), so the p-value cannot contradict the two intervals.
     """
     lower, upper = sorted((first, second), key=lambda pooled: pooled.estimate)
-    gap = upper.estimate - lower.estimate
 
     @cache
-    def excess(z: float) -> float:
-        level = 1 - 2 * ndtr(-z)
-        up = max(lower.interval(level)[1] - lower.estimate, 0)
-        down = max(upper.estimate - upper.interval(level)[0], 0)
-        return float(np.arcsinh(np.hypot(up, down) / gap) - np.arcsinh(1))
+    def ratio(z: float) -> float:
+        """The difference, over its half-width at the level that has the normal quantile z."""
+        up = lower.interval(1 - 2 * ndtr(-z))[1] - lower.estimate
+        down = upper.estimate - upper.interval(1 - 2 * ndtr(-z))[0]
+        return (upper.estimate - lower.estimate) / float(np.hypot(up, down))
 
-    if gap == 0 or excess(0) >= 0:
-        return 1.0
-    z = FURTHEST if excess(FURTHEST) < 0 else brentq(excess, 0, FURTHEST, xtol=1e-4)
+    z = float(ndtri((1 + level) / 2))
+    if ratio(z) <= 1:
+        z *= ratio(z)
+    elif z < FURTHEST:  # Out in the tails, which are heavier than normal, the level is solved for.
+        reached = ratio(FURTHEST) < 1
+        z = brentq(lambda z: np.log(ratio(z)), z, FURTHEST, xtol=1e-6) if reached else FURTHEST
     return float(2 * ndtr(-z))

@@ -21,7 +21,7 @@ from trialbridge.effects.comparison import Comparison, Setup, TargetView, compar
 from trialbridge.effects.fitting import MethodFit, fit_method
 from trialbridge.effects.methods import METHODS
 from trialbridge.effects.pool import Pooling, TargetError, pool_effect
-from trialbridge.effects.quantity import Estimate
+from trialbridge.effects.quantity import Estimate, Estimates
 from trialbridge.effects.scales import SCALES
 from trialbridge.simulation.experiment import (
     EFFECT_MEASURES,
@@ -125,7 +125,7 @@ def score(seed: int, replicate: int, methods: Sequence[str]) -> dict[str, Floats
         if not found:
             return failure_scores(TRIALS)
         pooling = Pooling(error, as_published=SETUPS[how].as_published)
-        pooled = pool_effect([estimate for estimate, _ in found], pooling).pooled
+        pooled = pool_effect(Estimates.of(estimate for estimate, _ in found), pooling).pooled
         smd = sum(smd for _, smd in found) / len(found)
         low, high = pooled.interval(0.95)
         lost = TRIALS - len(found)

@@ -1,4 +1,4 @@
-"""A scenario's data sets, put through the whole of `transport` and scored against the truth."""
+"""A scenario's data sets, put through `transport` and scored against the truth."""
 
 import hashlib
 from collections.abc import Sequence
@@ -10,10 +10,13 @@ from trialbridge.core.arrays import Floats
 from trialbridge.core.errors import InputError
 from trialbridge.core.seeds import stream
 from trialbridge.data.studies import Population
-from trialbridge.effects.analysis import analyse
+from trialbridge.effects.admission import admit
+from trialbridge.effects.analysis import assess, gather
+from trialbridge.effects.evidence import Evidence
+from trialbridge.effects.first_stage import summarise_trials
 from trialbridge.effects.options import TransportOptions
-from trialbridge.effects.result import TransportResult
-from trialbridge.effects.scales import SCALES
+from trialbridge.effects.target import prepare_target
+from trialbridge.effects.transport_check import check_transport
 from trialbridge.simulation.experiment import (
     EFFECT_MEASURES,
     Experiment,
@@ -37,20 +40,30 @@ def _options(scenario: Scenario, names: list[str], **more: object) -> TransportO
     return TransportOptions.parse(given | more, f"Scenario '{scenario.name}'")
 
 
-def _scores(result: TransportResult | None, method: str, data: DataSet) -> list[float]:
-    if result is None:
+def _evidence(data: DataSet, options: TransportOptions) -> Evidence | None:
+    """`transport`, short of its tables."""
+    target = prepare_target(data.target, data.encoding, options)
+    trials = [admit(study, data.encoding, target, options) for study in data.studies]
+    summaries = summarise_trials(trials, data.encoding, target, options)[0]
+    try:
+        return gather(summaries, target.summary, data.encoding, options)
+    except InputError:  # No trial gave an estimate.
+        return None
+
+
+def _scores(evidence: Evidence | None, method: str, data: DataSet) -> list[float]:
+    if evidence is None:
         return [*failure_scores(len(data.studies)), 1.0, 0.0]
-    row = next(row for row in result.heterogeneity.itertuples() if row.method == method)
-    shown = np.array([row.estimate, row.ci_low, row.ci_high])
-    if SCALES[row.scale].is_ratio:
-        shown = np.log(np.maximum(shown, 1e-300))
-    estimate, low, high = shown
-    balance = np.abs(result.balance.smd.to_numpy()[result.balance.method == method]).mean()
-    lost = len(data.studies) - row.trials
+    pooled, trials = evidence.effects[ARMS[1], method].pooled, evidence.estimates(ARMS[1], method)
+    low, high = pooled.interval(evidence.options.level)
+    balance = float(np.mean([np.abs(trial.smd) for trial in trials.values()]))
+    lost = len(data.studies) - len(trials)
     # An unweighted headline always carries the doubt that it does not describe the target.
-    warned = method == "unweighted" or bool(result.doubts)
+    warned = method == "unweighted" or any(
+        heads for heads, _ in assess(evidence, list(check_transport(evidence)))
+    )
     silent_miss = not (warned or low <= data.truth <= high)
-    scores = effect_scores(data.truth, estimate, low, high, row.se, balance, lost)
+    scores = effect_scores(data.truth, pooled.estimate, low, high, pooled.se, balance, lost)
     return [*scores, float(warned), float(silent_miss)]
 
 
@@ -62,12 +75,8 @@ def score(
     data = draw(scenario, rng)
     options = partial(_options, scenario, data.encoding.names, seed=int(rng.integers(2**31)))
 
-    def headed_by(method: str) -> TransportResult | None:
-        chosen = options(methods=[method])
-        try:
-            return analyse(data.encoding, data.studies, data.target, chosen)
-        except InputError:  # No trial gave an estimate.
-            return None
+    def headed_by(method: str) -> Evidence | None:
+        return _evidence(data, options(methods=[method]))
 
     results = {method: headed_by(method) for method in methods if method != "unweighted"}
     if "unweighted" in methods:

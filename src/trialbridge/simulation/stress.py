@@ -1,5 +1,6 @@
 """What the paper left out. Each scenario departs from the defaults of `Scenario` as it says."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,20 @@ def _skewed(rng: np.random.Generator, treated: Bools) -> Floats:
     return (rng.lognormal(size=len(treated)) - np.exp(0.5)) * (1 + treated)
 
 
-def _twenty_covariates(rng: np.random.Generator, n: int) -> Floats:
+def _zero_inflated(rng: np.random.Generator, treated: Bools) -> Floats:
+    """Costs: nothing for 85% of patients, log-normal for the rest, and doubled by treatment."""
+    costs = (rng.random(len(treated)) < 0.15) * rng.lognormal(1, 1, len(treated))
+    return (costs - 0.15 * np.exp(1.5)) * (1 + treated)
+
+
+def _bounded(rng: np.random.Generator, treated: Bools) -> Floats:
+    """A score from 0 to 10, with most patients near its floor."""
+    return 10 * (rng.beta(0.3, 1.7, len(treated)) - 0.15)
+
+
+def _more_covariates(count: int, rng: np.random.Generator, n: int) -> Floats:
     x = normal_and_binary(rng, n)
-    return np.column_stack([x, 0.3 * x[:, :1] + rng.normal(size=(n, 18))])
+    return np.column_stack([x, 0.3 * x[:, :1] + rng.normal(size=(n, count - 2))])
 
 
 def _poor_overlap(x: Floats) -> Floats:
@@ -111,6 +123,8 @@ SCENARIOS = [
     Scenario("curved outcome, poor overlap", effect=_curved, selection=_poor_overlap),
     Scenario("modifiers that interact", effect=lambda x: 2 + x[:, 1] + 2 * x[:, 0] * x[:, 1]),
     Scenario("product in effect and selection", **_PRODUCT),
+    Scenario("product, 8 covariates", people=partial(_more_covariates, 8), **_PRODUCT),
+    Scenario("product, 15 small trials", trials=15, patients=50, **_PRODUCT),
     Scenario("1 trial", trials=1),
     Scenario("2 trials", trials=2),
     Scenario("10 trials", trials=10, patients=150),
@@ -128,13 +142,31 @@ SCENARIOS = [
     Scenario("3:1 allocation", allocation=0.75),
     Scenario(
         "20 covariates",
-        people=_twenty_covariates,
+        people=partial(_more_covariates, 20),
         baseline=lambda x: x[:, :2].sum(axis=1) + 0.2 * x[:, 2:].sum(axis=1),
         effect=lambda x: 2 + x[:, :2].sum(axis=1) + 0.25 * x[:, 2:6].sum(axis=1),
         selection=lambda x: 0.5 * x[:, :2].sum(axis=1) + 0.15 * x[:, 2:10].sum(axis=1),
     ),
     Scenario("skewed outcome", noise=_skewed),
     Scenario("skewed outcome, 20 small trials", noise=_skewed, trials=20, patients=40),
+    Scenario("zero-inflated outcome, 1 trial", noise=_zero_inflated, trials=1, patients=100),
+    Scenario(
+        "zero-inflated outcome, 3:1, dropout",
+        noise=_zero_inflated,
+        trials=3,
+        patients=100,
+        allocation=0.75,
+        **_DROPOUT,
+    ),
+    Scenario(
+        "bounded outcome, 4 trials of 30",
+        noise=_bounded,
+        trials=4,
+        patients=30,
+        baseline=_zero,
+        effect=_zero,
+    ),
+    Scenario("1 trial of 40", trials=1, patients=40),
     Scenario("missing outcomes", missing_outcome=_by_x1_and_arm),
     Scenario(
         "dropout, curved prognosis",
@@ -144,6 +176,24 @@ SCENARIOS = [
         patients=400,
         target_size=1000,
         **_DROPOUT,
+    ),
+    Scenario("dropout, curved effect and selection", effect=_curved, selection=_narrow, **_DROPOUT),
+    Scenario("dropout, 15 trials of 30", effect=_zero, trials=15, patients=30, **_DROPOUT),
+    Scenario(
+        "dropout by a missing covariate",
+        effect=_zero,
+        missing_covariate=_by_x2,
+        imputations=3,
+        trials=3,
+        **_DROPOUT,
+    ),
+    Scenario(
+        "dropout, curved log odds",
+        binary=True,
+        scale="odds_ratio",
+        baseline=lambda x: x[:, 0] ** 2 - 2,
+        effect=_zero,
+        missing_outcome=_sick_treated_leave,
     ),
     Scenario("missing covariate", missing_covariate=_by_x2, imputations=5),
     *(
@@ -155,6 +205,7 @@ SCENARIOS = [
     _rare_events("vaccine", 0.04, 0.06, trials=10, patients=300),
     _rare_events("rare harm", 0.007, 4, trials=30, patients=100),
     _rare_events("rare event, no effect, 3:1", 0.01, 1, trials=30, patients=120, allocation=0.75),
+    Scenario("common event, heterogeneity", scale="odds_ratio", heterogeneity=0.5, **_COMMON),
     Scenario("common event, poor overlap", selection=_poor_overlap, **_COMMON),
     Scenario("clustered survey", target="survey"),
     *(
@@ -171,6 +222,7 @@ SCENARIOS = [
         selection=_narrow,
     ),
     # No method can be right in these: the data do not hold what the truth depends on.
+    Scenario("baseline table, product", target="table", target_size=500, **_PRODUCT),
     Scenario("hidden modifier", hidden=1, effect=lambda x: 2 + x[:, 0] + 2 * x[:, 1]),
     Scenario(
         "unseen turn, excluded patients",
