@@ -11,6 +11,7 @@ import trialbridge as tb
 from trialbridge.api.develop import load_studies
 from trialbridge.learners.convergence import effective_draws
 from trialbridge.prediction.fit_studies import fit_studies
+from trialbridge.prediction.imputed import impute_studies
 from trialbridge.prediction.options import DevelopOptions
 from trialbridge.simulation.arthritis import COVARIATES, REGISTRIES, arthritis
 
@@ -34,12 +35,12 @@ def measure() -> list[dict]:
     # Ours is timed from the rows, and includes the diagnostics and the second hyperprior's chains.
     options = DevelopOptions.parse(KEYS | {"registries": [], "approaches": ["IIb"]}, "benchmark")
     loaded = load_studies(registry.assign(study="A"), options)
-    effective = (
-        fit_studies(loaded.studies, loaded.encoding, options)[0]
-        .convergence["lasso"]
-        .effective_draws
-    )
-    ours = seconds(lambda: fit_studies(loaded.studies, loaded.encoding, options))
+
+    def first_stage() -> list:
+        return fit_studies(impute_studies(loaded.studies, loaded.encoding, options), options)
+
+    effective = first_stage()[0].convergence["lasso"].effective_draws
+    ours = seconds(first_stage)
     theirs = jags and jags["seconds"] / effective_draws(np.array([jags["draws"]])).min()
     rows = [
         {

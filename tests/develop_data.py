@@ -45,6 +45,19 @@ def network(sizes=SIZES, *, seed=1, missing=False, binary=False, times=1):
     return table
 
 
+def centres(k, n, outcome, treated=0.5, seed=1):
+    """Trials of `t` against `c`, with a normal `x` and a 0/1 `z`. `outcome` takes (rng, table)."""
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame({"x": rng.normal(size=k * n), "z": rng.integers(0, 2, k * n)})
+    table["study"] = [f"S{i // n}" for i in range(k * n)]
+    table["arm"] = np.tile(np.where(np.arange(n) < n * treated, "t", "c"), k)
+    return table.assign(outcome=outcome(rng, table))
+
+
+def effect(fit, source="hierarchical"):
+    return fit.tables["effects"].query("source == @source").iloc[0]
+
+
 def fitted(table, **options):
     return develop(table, **COMMON | options)
 

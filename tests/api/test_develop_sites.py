@@ -4,7 +4,10 @@ import subprocess
 import sys
 
 import pandas as pd
+import pytest
+from develop_data import SIZES, network
 from plans import write_plan
+from report_pages import Page
 
 import trialbridge as tb
 from trialbridge.cli import main
@@ -45,3 +48,21 @@ def test_two_trips_give_the_models_and_scores_of_a_single_run(tmp_path, capsys):
     pd.testing.assert_frame_equal(pd.read_csv(output), expected, atol=1e-10, check_dtype=False)
     assert main(["predict", str(model), str(patients), "-o", str(patients)]) == 2
     assert "one of the inputs" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("registries", [[], ["north", "south"]])
+@pytest.mark.parametrize("with_the_others", [False, True])
+def test_scores_from_a_site_that_only_validated_are_reported(registries, with_the_others, tmp_path):
+    keys = {"control": "usual", "covariates": ["age"], "develop": {"registries": registries}}
+    home = write_plan(tmp_path / "home", network(), **keys)
+    abroad = write_plan(tmp_path / "abroad", network({"abroad": SIZES["north"]}, seed=9), **keys)
+    out, results = tmp_path / "out", tmp_path / "results"
+    tb.summarize(home, out)
+    tb.pool(home, out, results)
+    for site in [abroad, home] if with_the_others else [abroad]:
+        tb.validate(site, results, out)
+    fit = tb.pool(home, out, results)
+    assert fit.performance.query("study == 'abroad' and metric == 'mse'").n.max() == 400
+    page = Page((results / "report.html").read_text("utf-8"))
+    assert "scored on 1 further study" in page.text
+    assert ["abroad"] in page.table("Internal-external validation: mean squared error")

@@ -77,6 +77,11 @@ def test_the_lasso_has_the_posterior_of_jags(case, monkeypatch):
         ("full", "new_setting", {"approaches": ["IIa"], "heterogeneity": "full"}),
         ("hierarchical", "new_setting", {"approaches": ["hierarchical"]}),
         (
+            "hierarchical_as_published",
+            "new_setting",
+            {"approaches": ["hierarchical"], "as_published": True},
+        ),
+        (
             "hierarchical",
             "registry_1",
             {"approaches": ["hierarchical"], "target_registry": "registry 1"},

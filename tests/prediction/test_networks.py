@@ -40,7 +40,7 @@ def test_odd_studies_give_what_they_can_estimate():
     table.loc[table.study == "men only", "sex"] = "M"
     table.loc[(table.study == "no male controls") & (table.arm == "usual"), "sex"] = "F"
     table.loc[table.study == "one age", "age"] = 70.1
-    fit = fitted(exact(table), approaches=["IIa", "IIb", "IIIa", "hierarchical"])
+    fit = fitted(exact(table), approaches=["IIa", "IIb", "IIIa", "hierarchical"], min_cell=1)
     assert fit.tables["network"]["study"].nunique() == len(sizes)
     for model in fit.models.values():
         assert_allclose(model.coefficients["estimate"], TRUTH, atol=3e-3)
@@ -92,7 +92,7 @@ def test_small_studies_give_less_or_are_left_out():
         "six": {"usual": 3, "new": 3},
         "two": {"usual": 1, "new": 1},
     }
-    fit = fitted(network(SIZES | sizes))
+    fit = fitted(network(SIZES | sizes), min_cell=1)
     own = fit.tables["study_coefficients"].query("fit == 'plain'").groupby("study").size()
     assert (own["ten"], own["six"]) == (5, 2)
     assert said(fit, "'ten' has too little information for interactions")

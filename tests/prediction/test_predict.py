@@ -6,11 +6,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from develop_data import fitted, network
+from develop_data import centres, fitted, network
 from numpy.testing import assert_allclose
+from scipy.special import expit, ndtri
+from scipy.stats import qmc
 
 from trialbridge.api.develop import load_model
 from trialbridge.core.errors import InputError
+from trialbridge.prediction.risk_difference import risk_difference_limits
 
 PATIENTS = pd.DataFrame({"age": [45.0, 65.0], "score": [-1.0, 0.5], "sex": ["F", "M"]}, [7, 3])
 
@@ -100,6 +103,71 @@ def test_extreme_values_are_flagged_by_treatment():
     assert own["extrapolated"].sum() <= 16
 
 
+def test_support_is_that_of_the_arm_and_not_of_its_study():
+    table = network(times=3)
+    table = table[(table.arm != "newer") | ((table.age < 56) & (table.sex == "M"))]
+    model = fitted(table, approaches=["IIa"]).model
+    patients = pd.DataFrame({"age": [50, 50, 63, 70], "score": 0, "sex": ["M", "F", "M", "F"]})
+    flags = model.predict(patients)["extrapolated"].to_numpy().reshape(4, 3)
+    assert not flags[:, :2].any()
+    assert flags[:, 2].tolist() == [False, True, True, True]
+
+
+def test_a_number_far_beyond_its_band_is_flagged():
+    table = network()
+    model = fitted(table, variables={"score": {"bands": [-0.5, 0.5]}}, approaches=["IIa"]).model
+    patients = pd.DataFrame({"age": 55, "score": ["1.2", "28", "-28", ">=0.5"], "sex": "F"})
+    assert model.predict(patients)["extrapolated"][::3].tolist() == [False, True, True, False]
+    ends = [[one["score"].low, one["score"].high] for one in model.support]
+    assert np.abs(table.score.to_numpy()[:, None] - np.ravel(ends)).min() > 1e-6
+
+
+def test_no_limit_lies_outside_the_declared_range():
+    table = network({"trial": {"usual": 12, "new": 12}})
+    table["outcome"] = table.outcome.clip(0, 2)
+    ranges = {"outcome": {"min": 0, "max": 2}, "age": {"min": 0, "max": 120}}
+    fit = fitted(table, registries=[], variables=ranges, priors={"effects": 3})
+    found = fit.model.predict(PATIENTS.assign(score=[-30, 30]))
+    for name, (least, most) in {"outcome": (0, 2), "effect": (-2, 2)}.items():
+        low, value, high = (found[name + end] for end in ("_low", "", "_high"))
+        assert ((low <= value) & (value <= high)).all()
+        assert (low.min(), high.max()) == (least, most)
+    assert fit.tables["effects"].ci_low.min() == -2
+    with pytest.raises(InputError, match="'age'"):
+        fit.model.predict(PATIENTS.assign(age=[45, 450]))
+
+
+def test_limits_for_a_risk_difference_are_the_posterior_s_quantiles():
+    """From rare to common risks, and from a well-known baseline to a well-known odds ratio."""
+    rng, n = np.random.default_rng(0), 150
+    level, change = np.exp(rng.uniform(-3, 0.3, (2, n)))
+    means = rng.uniform(-7, 3, n) + np.array([np.zeros(n), rng.normal(0, 1.2, n)])
+    variance, covariance = level**2 + change**2 / 4, level**2 - change**2 / 4
+    found = risk_difference_limits(tuple(means), (variance, variance), covariance, 1.959964)
+    u, v = ndtri(qmc.Sobol(2, rng=0).random(2**13)).T[..., None]
+    draws = expit(means[1] + level * u + change * v / 2) - expit(
+        means[0] + level * u - change * v / 2
+    )
+    expected = np.quantile(draws, [0.025, 0.975], axis=0)
+    errors = np.abs(found - expected) / (expected[1] - expected[0])
+    assert errors.max() < 0.05
+    assert np.median(errors) < 0.005
+
+
+def test_a_rare_outcome_s_limits_follow_the_posterior():
+    table = centres(
+        3, 1200, lambda rng, d: 1 * (rng.random(len(d)) < 0.012 - 0.007 * (d.arm == "t"))
+    )
+    model = fitted(table, control="c", covariates=["x"], variables={}, registries=[], event=1).model
+    draws = np.random.default_rng(0).multivariate_normal(
+        model.estimates.ravel(), model.covariance, 10**5
+    )
+    eta = draws.reshape(-1, 2, 2) @ [1, 1.5 - model.centre[0]]
+    expected = np.quantile(expit(eta.sum(axis=1)) - expit(eta[:, 0]), [0.025, 0.975])
+    row = model.predict(pd.DataFrame({"x": [1.5]})).iloc[1]
+    assert_allclose([row.effect_low, row.effect_high], expected, atol=0.015 * np.ptp(expected))
+
+
 def test_an_unseen_category_stops(model):
     with pytest.raises(InputError, match=r"(?s)'sex'.*'X'|'X'.*'sex'"):
         model.predict(PATIENTS.assign(sex=["F", "X"]))
@@ -120,7 +188,7 @@ def test_risk_limits_agree_with_draws_from_the_posterior():
 @pytest.mark.parametrize(
     ("key", "value", "message"),
     [
-        ("format", 2, "newer"),
+        ("format", 3, "newer"),
         ("centre", [1.0], "do not match"),
         ("covariance", (-np.eye(12)).tolist(), "not positive"),
     ],

@@ -44,10 +44,12 @@ def across_sites(table, folder, **keys):
     plan = options(**keys)
     sites = [rows.dropna(axis=1, how="all") for _, rows in table.groupby("study")][::-1]
     summaries = [through_file(summarize_studies(rows, plan, 5)[0][0], folder) for rows in sites]
-    first = pool_studies(summaries, [], plan)
-    models = [through_file(m, folder) for m in {**first.models, **first.held_out_models}.values()]
-    scores = [through_file(validate_models(rows, models, plan, 5)[0][0], folder) for rows in sites]
-    return pool_studies(summaries, scores, plan)
+    fit = pool_studies(summaries, [], plan)
+    while fit.performance.empty or said(fit, "Another trip is needed"):
+        models = [through_file(m, folder) for m in (fit.models | fit.held_out_models).values()]
+        scores = [validate_models(rows, models, plan, 5)[0][0] for rows in sites]
+        fit = pool_studies(summaries, [through_file(one, folder) for one in scores], plan)
+    return fit
 
 
 def summarised(table, **keys):
@@ -181,6 +183,19 @@ def test_a_new_site_validates_the_final_models():
     assert found.query("metric == 'mse'")["value"].between(0.7, 1.4).sum() == 8
 
 
+def test_the_centre_chooses_better_and_level():
+    table, plan = network(), options(approaches=TWO)
+    summaries = summarised(table)
+    models = pool_studies(summaries, [], plan).held_out_models.values()
+    scores = validate_models(table, list(models), plan, 5)[0]
+    keys = {"approaches": TWO, "better": "lower", "level": 0.8}
+    fit = pool_studies(summaries, scores, options(**keys))
+    assert_same_tables(fit, fitted(table, **keys), 1e-10)
+    assert {(m.better, m.level) for m in (fit.models | fit.held_out_models).values()} == {
+        ("lower", 0.8)
+    }
+
+
 def test_summaries_and_scores_that_do_not_belong_together_are_refused(tmp_path):
     table, plan = network(), options(approaches=TWO)
     summaries = summarised(table)
@@ -302,7 +317,22 @@ def test_files_of_format_1_still_open_and_mean_the_same():
     )
     assert_allclose(fit.model.estimates, model.estimates, atol=1e-3)
     assert set(fit.performance["validation"]) == {"internal", "external"}
+    assert said(fit, "from an earlier release")
     for name in ("model", "model-binary"):
         expected = pd.read_csv(FIXTURES / f"predicted-by-{name}.csv")
         found = load_model(FIXTURES / f"{name}.json").predict(FIXTURES / "patients.csv")
-        pd.testing.assert_frame_equal(found.drop(columns="patient"), expected, check_dtype=False)
+        # That release took a risk difference's limits by the delta method.
+        same = expected.columns.drop(["effect_low", "effect_high"] if "binary" in name else [])
+        pd.testing.assert_frame_equal(found[same], expected[same], check_dtype=False)
+
+
+def test_files_of_format_2_still_open_and_mean_the_same():
+    """Never write these again either."""
+    folder = FIXTURES / "format-2"
+    summaries = [read_stored(path, *SUMMARIES) for path in folder.glob("summary-*.json")]
+    scores = [read_stored(path, SCORES) for path in folder.glob("scores-*.json")]
+    keys = {"registries": [], "covariates": ["score"], "variables": {}, "event": "yes"}
+    fit = pool_studies(summaries, scores, options(approaches=["hierarchical"], **keys))
+    assert said(fit, "No further trip")
+    assert_allclose(fit.model.estimates, load_model(folder / "model.json").estimates, atol=1e-6)
+    assert load_model(folder / "model-for-trial.json").expansion.sizes.keys() == {"usual", "new"}

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from develop_data import SIZES, fitted, network, said
+from develop_data import SIZES, centres, fitted, network, said
 from numpy.testing import assert_allclose
 from sklearn.metrics import brier_score_loss, r2_score, roc_auc_score
 
@@ -50,8 +50,11 @@ def test_equations_11_to_14(case, validation, word):
     assert_allclose(ours, line(*(rows.predicted * (rows.arm == a) for a in ARMS)))
     ours = [found["benefit_intercept", "all"], found["baseline_slope", "all"]]
     ours += [found["benefit_slope", a] for a in ARMS[1:]]
-    benefit = rows.predicted - rows.base
-    assert_allclose(ours, line(rows.base, *(benefit * (rows.arm == a) for a in ARMS[1:])))
+    benefits = [(rows.predicted - rows.base) * (rows.arm == a) for a in ARMS[1:]]
+    assert_allclose(ours, line(rows.base, *benefits, *(rows.arm == a for a in ARMS[1:]))[:4])
+    within = rows.outcome - rows.groupby("arm").outcome.transform("mean")
+    expected = 1 - found["mse", "all"] / (within**2).mean()
+    assert found["r2_within_arms", "all"] == pytest.approx(expected)
     assert found["effect_bias", "new"] == pytest.approx(
         found["bias", "new"] - found["bias", "usual"]
     )
@@ -173,12 +176,37 @@ def test_binary_measures():
     found = values(fit, "external", "IIb", "south").xs("all", level="treatment")
     family = sm.families.Binomial()
     assert found["brier"] == pytest.approx(brier_score_loss(y, rows.predicted))
-    assert found["auc"] == pytest.approx(roc_auc_score(y, rows.predicted))
+    arms = [rows.arm == arm for arm in ARMS]
+    aucs = [roc_auc_score(y[arm], rows.predicted[arm]) for arm in arms]
+    weights = [y[arm].sum() * (1 - y[arm].mean()) for arm in arms]
+    assert found["auc"] == pytest.approx(np.average(aucs, weights=weights))
     level = sm.GLM(y, np.ones(len(y)), family, offset=log_odds).fit().params.iloc[0]
     slope = sm.GLM(y, sm.add_constant(log_odds), family).fit().params.iloc[1]
     assert_allclose(
         found[["calibration_intercept", "calibration_slope"]], [level, slope], atol=1e-6
     )
+
+
+def test_as_published_keeps_the_paper_s_benefit_line_and_one_auc():
+    table = network(binary=True)
+    fit = fitted(table, event="yes", approaches=["IIa"], as_published=True)
+    rows = scored(fit.held_out_models["IIa without south"], table[table.study == "south"])
+    found, y = values(fit, "external", "IIa", "south"), (rows.outcome == "yes") * 1.0
+    assert found["auc", "all"] == pytest.approx(roc_auc_score(y, rows.predicted))
+    benefits = [(rows.predicted - rows.base) * (rows.arm == a) for a in ARMS[1:]]
+    line = sm.OLS(y, sm.add_constant(np.column_stack([rows.base, *benefits]))).fit().params
+    assert_allclose([found["benefit_slope", a] for a in ARMS[1:]], line[2:])
+
+
+def test_a_model_of_noise_earns_nothing_for_the_average_effect():
+    table = centres(4, 600, lambda rng, d: 1 * (rng.random(len(d)) < 0.05 + 0.8 * (d.arm == "t")))
+    keys = {"control": "c", "covariates": ["x", "z"], "variables": {}, "registries": []}
+    scores = fitted(table, event=1, approaches=["hierarchical"], **keys).performance
+    total = scores[scores.study.isna()].groupby("metric").value.first()
+    assert total["r2"] > 0.6
+    assert total["auc"] == pytest.approx(0.5, abs=0.06)
+    assert total["r2_within_arms"] < 0.01
+    assert total["benefit_slope"] < 0.5
 
 
 def test_a_setting_that_is_predicted_badly_raises_a_doubt(case):

@@ -50,22 +50,32 @@ studies <- sort(unique(d$study))
 arms <- unique(d[c("study", "arm")])
 y <- matrix(0, nrow(arms), 3)
 precision <- array(0, c(nrow(arms), 3, 3))
+rss <- df <- setNames(numeric(length(studies)), studies)
 for (a in seq_len(nrow(arms))) {
   inside <- d$study == arms$study[a]
   fits <- lapply(split(which(inside), d$arm[inside]), function(rows) lm(d$y[rows] ~ 0 + z[rows, ]))
   variance <- sum(sapply(fits, deviance)) / (sum(sapply(fits, df.residual)) - 3)
+  rss[arms$study[a]] <- sum(sapply(fits, deviance))
+  df[arms$study[a]] <- sum(sapply(fits, df.residual))
   y[a, ] <- coef(fits[[arms$arm[a]]])
   precision[a, , ] <- crossprod(z[inside & d$arm == arms$arm[a], ]) / variance
 }
+
+# By default, each study's variance is drawn towards that of its design.
+by_design <- function(x) ave(x, startsWith(studies, "registry"), FUN = sum)
+shared <- by_design(rss) / (by_design(df) - 3)
+moderated <- (rss + 200 * shared) / (df - 3 * df / by_design(df) + 200)
+gain <- (rss / (df - 3) / moderated)[arms$study]
 
 # The rows of model.coefficients: intercepts at zero, in natural units.
 natural <- function(draws, names) {
   slopes <- sweep(draws[, names[2:3]], 2, spread, "/")
   unit * cbind(draws[, names[1]] - slopes %*% centre, slopes)
 }
-second_stage <- function(on) {
+second_stage <- function(on, alike = 0) {
   data <- list(
-    y = y, precision = precision, A = nrow(arms), J = length(studies), on = on,
+    y = y, precision = precision * unname(gain)^alike, alike = alike,
+    A = nrow(arms), J = length(studies), on = on,
     study = match(arms$study, studies), arm = match(arms$arm, c("A", "B", "C")),
     registry = as.numeric(startsWith(studies, "registry")),
     share = unclass(prop.table(table(d$study, d$arm), 1)),
@@ -94,7 +104,8 @@ jsonlite::write_json(
     ),
     treatment = second_stage(c(0, 0, 1, 0, 0, 0)),
     full = second_stage(c(1, 1, 1, 0, 1, 0)),
-    hierarchical = second_stage(c(1, 1, 1, 1, 0, 1))
+    hierarchical = second_stage(c(1, 1, 1, 1, 0, 1), alike = 1),
+    hierarchical_as_published = second_stage(c(1, 1, 1, 1, 0, 1))
   ),
   "jags.json", digits = 6, auto_unbox = TRUE, pretty = TRUE
 )

@@ -73,15 +73,24 @@ def model_of(kind):
     rows.loc[rows.study == "A", SITE] = rng.choice(HOSTILE[2:4], 400)
     rows.loc[rows.study == "A", "age"] -= 8
     y = rows.score + np.sin(rows.age / 8) - arm * (0.5 + 0.3 * rows.score) + rng.normal(size=1200)
-    rows = rows.assign(arm=np.array(ARMS)[arm], outcome=y if kind == "continuous" else 1 * (y > 0))
+    outcomes = {
+        "continuous": y,
+        "bounded": (y + (arm == 1) * rng.normal(0, 2, 1200)).clip(-3, 3),
+        "binary": 1 * (y > 0),
+        "rare": 1 * (y > 2.8),
+    }
+    rows = rows.assign(arm=np.array(ARMS)[arm], outcome=outcomes[kind])
+    variables = {"age": {"knots": [40, 50, 60, 70]}, "weight": {"bands": [70, 90], "max": 400}}
+    if kind == "bounded":
+        variables["outcome"] = {"min": -3, "max": 3}
     return tb.develop(
         rows,
         control=ARMS[0],
         covariates=list(rows.columns[:5]),
-        variables={"age": {"knots": [40, 50, 60, 70]}, "weight": {"bands": [70, 90]}},
+        variables=variables,
         registries=["C"],
         approaches=["hierarchical"],
-        event=None if kind == "continuous" else 1,
+        event=1 if kind in ("binary", "rare") else None,
         jobs=1,
     ).model
 
@@ -102,7 +111,7 @@ def use(model, entries, folder):
 
 
 @needs_browser
-@pytest.mark.parametrize("kind", ["continuous", "binary"])
+@pytest.mark.parametrize("kind", ["continuous", "bounded", "binary", "rare"])
 def test_the_page_gives_the_numbers_of_predict(kind, tmp_path):
     model, rng = model_of(kind), np.random.default_rng(1)
     patients = people(rng, 40)
@@ -122,14 +131,15 @@ def test_the_page_gives_the_numbers_of_predict(kind, tmp_path):
         assert len(card["numbers"]) == (3 if row.treatment == ARMS[0] else 6)
         for name, value, text in card["numbers"]:
             assert value == pytest.approx(row[name], rel=1e-8, abs=1e-10)
-            assert_shows(text, row[name] * (100 if kind == "binary" else 1))
+            assert_shows(text, row[name] * (100 if model.event else 1))
 
 
 @needs_browser
 def test_what_is_typed_is_read_rightly_or_refused(tmp_path):
     typed = ["-1.5", " −1,5 ", "1,234", "1.5.2", "<5", "0x10", "Infinity", "40"]
     entries = [*({"score": text} for text in typed), {"weight": "90"}, {}]
-    point, comma, *refused, extreme, banded, nothing = use(
+    entries += [{"weight": "280"}, {"weight": "900"}]
+    point, comma, *refused, extreme, banded, nothing, far, impossible = use(
         model_of("continuous"), entries, tmp_path
     )
     assert point["cards"] and comma["cards"] == point["cards"]
@@ -139,6 +149,8 @@ def test_what_is_typed_is_read_rightly_or_refused(tmp_path):
     assert all("score" in card["warning"] for card in extreme["cards"])
     assert "Band: >=90" in banded["form"]
     assert "average patient" in nothing["message"]
+    assert all("weight" in card["warning"] for card in far["cards"])
+    assert "cannot be over 400" in impossible["form"] and not impossible["cards"]
 
 
 def test_the_page_stands_alone_and_labels_stay_text():

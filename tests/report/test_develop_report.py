@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 from functools import cache
 
@@ -16,6 +17,7 @@ from transport_data import COVARIATES, trials_and_target, with_gaps
 
 import trialbridge as tb
 from trialbridge.report.develop_methods import methods
+from trialbridge.report.develop_page import develop_report
 from trialbridge.report.files import render
 
 SCORES = ["performance", "differences", "calibration", "benefit"]
@@ -191,3 +193,54 @@ def test_the_methods_paragraph_follows_the_options():
     assert "treatment effects a random effect" in plain and "complete covariates" in plain
     for absent in ("registr", "LASSO", "imputed", "bootstrap", "hierarchical"):
         assert absent not in plain
+
+
+def test_the_methods_count_the_studies_that_ran():
+    rows = trials_and_target(k=4)[0]
+    rows = rows.drop(rows.index[rows.study == "D"][4:])
+    rows.loc[rows.index[rows.study == "A"][:10], "outcome"] = np.nan
+    rows.loc[rows.index[rows.study == "B"][:1], "outcome"] = np.nan
+    fit = develop(rows, approaches=["hierarchical"], variables={"age": {"bands": [45, 57.5]}})
+    text, arms = words(fit), fit.tables["network"]
+    assert arms.study.nunique() == 3
+    assert f"from 3 trials, in which {arms.n.sum()} patients had an outcome" in text
+    assert "1 further study could not be used" in text
+    assert "In 1 study, missing outcomes were predicted" in text
+    assert "In 1 study, patients without an outcome were omitted" in text
+    assert "we left out 3 trials in turn" in text
+    assert "45" in text and "57.5" in text
+    assert f"outcomes of {arms.n.sum()} patients in 3 trials" in develop_report(fit).answers[0]
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_the_priors_that_the_methods_state_are_those_that_set_the_width(binary):
+    """One trial says nothing of τ, so its posterior median is the half-normal's."""
+    rows = trials_and_target(k=1, n=600, binary=binary)[0]
+    keys = {"event": "yes"} if binary else {}
+    fit = develop(rows, approaches=["hierarchical"], priors={"effects": 0.2}, **keys)
+    stated = float(re.search(r"([\d.]+) \(effects\)", words(fit))[1])
+    unit = 1 if binary else rows.outcome.std(ddof=0)
+    tau = fit.tables["heterogeneity"].set_index("component").tau["effects"]
+    assert tau == pytest.approx(0.6745 * stated * unit, rel=0.02)
+    assert "meta-analysis" not in words(fit) and "from 1 trial," in words(fit)
+    assert ("one-stage likelihood" in words(fit)) == binary
+
+
+def test_approach_i_rests_on_its_registry_alone():
+    rows = trials_and_target(k=3)[0]
+    fit = develop(rows, registries=["B", "C"], target_registry="C", approaches=["I"])
+    assert f"{sum(rows.study == 'C')} patients in 1 registry." in develop_report(fit).answers[0]
+
+
+def test_doubts_give_odds_ratios_and_dropout_by_arm():
+    rows = trials_and_target(k=2, n=1000, binary=True)[0]
+    rows.loc[(rows.study == "B") & (rows.arm == "drug") & (rows.index % 4 > 0), "outcome"] = "no"
+    order = rows.groupby("arm").cumcount() % 100
+    rows["outcome"] = rows.outcome.mask(order < np.where(rows.arm == "drug", 75, 35))
+    fit = develop(rows, event="yes", registries=["B"], approaches=["hierarchical"])
+    text = " ".join(fit.doubts)
+    ratios = np.exp(fit.tables["effects"].set_index("source").estimate[["trials", "registries"]])
+    assert_shows(re.search(r"\(odds ratio (.*?)\)", text)[1], *ratios)
+    lost = rows.outcome.isna().groupby(rows.arm).mean()
+    assert f"{lost['placebo']:.0%} on 'placebo' and {lost['drug']:.0%} on 'drug'" in text
+    assert f"Only {rows.outcome.count()} of 2,000 eligible patients" in text

@@ -28,7 +28,7 @@ def develop(studies: Any, *, control: Any, covariates: Sequence[str], **options:
     - `study`, `arm`, `outcome`, `id`: names of columns.
     - `event`: the outcome's value that counts as the event, which makes it binary.
     - `better`: `"lower"` or `"higher"`, for the wording of reports.
-    - `variables`: levels, bands or knots, by covariate.
+    - `variables`: levels, bands or knots, by covariate; `min` and `max`, for the outcome too.
     - `registries`: the studies that are not randomised.
     - `target_registry`: the one whose patients the model is for; by default a new setting.
     - `approaches`: any of `I`, `IIa`, `IIb`, `IIc`, `IIIa`, `IIIb`, `IV` (Seo et al.) and
@@ -38,7 +38,9 @@ def develop(studies: Any, *, control: Any, covariates: Sequence[str], **options:
     - `priors`: scales of the half-normal priors in outcome SDs, such as `{"effects": 0.3}` for τ.
     - `split`: a column, such as the clinic, that divides a lone registry for external validation.
     - `bootstrap`: the number of samples for the optimism correction; none by default.
-    - `as_published`: score only complete cases, as the paper does.
+    - `as_published`: the paper's two stages and measures, on complete cases, with no allowance
+      for dropout.
+    - `min_cell`: no result tells the outcomes of fewer patients than this (5).
     - `imputations` (20), `seed` (0), `level` (0.95), `jobs` (all cores), `scheduler`.
 
     The result's `model` is the hierarchical one, and `model.predict(patients)` gives predictions.
@@ -87,34 +89,44 @@ def load_studies(studies: Any, options: DevelopOptions, *, partial: bool = False
 
 
 def _all_stages(options: DevelopOptions, loaded: Loaded) -> "Fit":
+    from trialbridge.prediction.assemble import assemble
     from trialbridge.prediction.bootstrap import optimism
     from trialbridge.prediction.custody import revealing
     from trialbridge.prediction.development import develop_models
     from trialbridge.prediction.fit import build_fit
-    from trialbridge.prediction.scoring import score_studies, sittings
+    from trialbridge.prediction.one_stage import settle
+    from trialbridge.prediction.scoring import score_studies, sittings, without_small_arms
+    from trialbridge.prediction.small_cells import protect
     from trialbridge.prediction.summary import summarise
 
-    summarised = summarise(loaded.studies, loaded.encoding, options)
+    protected = protect(loaded.studies, options)
+    summarised = summarise(protected.studies, loaded.encoding, options, protected.concealed)
+    said = [*protected.notes, *summarised.notes]
     try:
-        development = develop_models(summarised.summaries, options)
+        network = assemble(summarised.summaries, options)
+        step = settle(network, summarised.imputed) if options.one_stage else None
+        development = develop_models(summarised.summaries, network, step, protected.concealed)
     except InputError as error:  # A study that was left out may be the cause.
-        raise InputError("\n".join([*summarised.notes, str(error)])) from None
+        raise InputError("\n".join([*said, str(error)])) from None
     models = list(development.validation_models.values())
+    seated = (sittings(study, loaded.encoding, models, options) for study in protected.studies)
     scores = score_studies(
-        [sittings(s, loaded.encoding, models, options) for s in loaded.studies], options
+        [without_small_arms(own, options.min_cell) for own in seated], options, options.min_cell
     )
-    excess, remarks = optimism(loaded.studies, development.network)
+    shown = [study for study in protected.studies if study.name not in protected.concealed]
+    excess, remarks = optimism(shown, development.network)
     fit = build_fit(
         summarised.summaries,
         development,
         scores,
         optimism=excess,
-        notes=[*loaded.notes, *summarised.notes, *remarks],
+        notes=[*loaded.notes, *said, *remarks],
         inputs=loaded.inputs,
+        given=loaded.studies,
     )
     shared = {"constants": list(loaded.constants)}
     return replace(
         fit,
-        revealing=revealing(loaded.studies, loaded.encoding, options),
+        revealing=revealing(protected.studies, loaded.encoding, options),
         models={k: model.model_copy(update=shared) for k, model in fit.models.items()},
     )

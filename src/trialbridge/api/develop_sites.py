@@ -1,6 +1,7 @@
 """The stages of `develop`, one by one, for studies that cannot leave their sites."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,15 +13,20 @@ from trialbridge.data.covariates import declared
 from trialbridge.data.encoding import Encoding
 from trialbridge.data.labels import fold, repeated
 from trialbridge.data.options import Variable
-from trialbridge.prediction.assemble import check_registries
+from trialbridge.data.studies import Study
+from trialbridge.prediction.assemble import assemble, check_registries
 from trialbridge.prediction.custody import check_scores, check_studies
-from trialbridge.prediction.development import Development, develop_models
+from trialbridge.prediction.development import Development, develop_models, digest
+from trialbridge.prediction.first_stage import Coefficient
 from trialbridge.prediction.fit import Fit, build_fit
 from trialbridge.prediction.handed_in import HandedIn, as_summary
+from trialbridge.prediction.imputed import impute_studies
 from trialbridge.prediction.model import Model
+from trialbridge.prediction.network import Network
+from trialbridge.prediction.one_stage import Step, advance, pooled_at, quadratic
 from trialbridge.prediction.options import DevelopOptions
-from trialbridge.prediction.scores import StudyScores
-from trialbridge.prediction.scoring import score_studies, sittings
+from trialbridge.prediction.scores import Quadratic, StudyScores
+from trialbridge.prediction.scoring import score, sittings
 from trialbridge.prediction.summary import StudySummary, summarise
 
 SUMMARIES = (StudySummary, HandedIn)
@@ -47,17 +53,33 @@ def validate_models(
         raise InputError("These models come from different runs of pool. Give those of one run.")
     loaded = load_studies(studies, options, partial=True)
     seated = {s.name: sittings(s, loaded.encoding, models, options) for s in loaded.studies}
-    scored = [study for study in loaded.studies if seated[study.name]]
+    expansions = {fold(m.target or ""): m.expansion for m in models if m.expansion is not None}
+    scored = [s for s in loaded.studies if seated[s.name] or fold(s.name) in expansions]
     if not scored:
         raise InputError(
             f"None of these models can be scored on {listing(seated)}. Give the whole folder that "
             "pool wrote; its notes say which studies cannot be held out."
         )
     listed = check_studies(scored, loaded.encoding, options, min_cell)
-    scores = on_one_thread(partial(score_studies, list(seated.values()), options), min_cell)
+    evidence = models[0].evidence
+
+    def scores_of(study: Study) -> StudyScores:
+        own = None
+        if (expansion := expansions.get(fold(study.name))) is not None:
+            (imputed,) = impute_studies([study], loaded.encoding, options)
+            own = Quadratic(fit=quadratic((imputed, expansion)), expansion=expansion)
+        return StudyScores(
+            study=study.name,
+            settings=options.settings(),
+            evidence=evidence,
+            validations=[score(one, options, min_cell) for one in seated[study.name]],
+            quadratic=own,
+        )
+
+    scores = [on_one_thread(scores_of, study) for study in scored]
     for one, study in zip(scores, scored, strict=True):
         listed += check_scores(one, study, options, min_cell)
-    idle = [f"No model is meant for study '{name}'." for name, found in seated.items() if not found]
+    idle = [f"No model is scored on study '{name}'." for name, found in seated.items() if not found]
     return scores, [*loaded.notes, *idle, *listed]
 
 
@@ -78,17 +100,40 @@ def _pool(
     check_registries([summary.study for summary in summaries], options)
     described = sorted((s.description for s in summaries if s.description), key=lambda d: d.name)
     notes = compare_sites(described, encoding, options)
-    development = develop_models(summaries, options)
-    evidence = next(iter(development.models.values())).evidence
-    if stale := [one.study for one in scores if one.evidence != evidence]:
+    network = assemble(summaries, options)
+    if stale := [one.study for one in scores if one.evidence != digest(network)]:
         raise InputError(
             f"The scores of {listing(stale)} are of models from other summaries. Run validate "
             "again on the models that these summaries give."
         )
     if twice := repeated(one.study for one in scores):
         raise InputError(f"The scores of {listing(twice)} are given twice.")
+    step = _step(network, scores) if options.one_stage else None
+    development = develop_models(summaries, network, step)
     notes += _limits_of_summaries(development, scores, options)
     return build_fit(summaries, development, scores, optimism={}, notes=notes, inputs={})
+
+
+def _step(network: Network, scores: Sequence[StudyScores]) -> Step:
+    """The fit that was scored, and then the one that the sites' new quadratics give."""
+    spelt = {fold(name): name for name in network.stages}
+    sent = {spelt.get(fold(s.study), s.study): s.quadratic for s in scores if s.quadratic}
+    for name, one in sent.items():
+        own = network.stages[name].fits["plain"].coefficients if name in network.stages else []
+        fits = [one.fit, one.expansion.earlier or one.fit]
+        lists = [one.expansion.coefficients, *(fit.coefficients for fit in fits)]
+        if any(_names(theirs) != _names(own) for theirs in lists):
+            raise InputError(f"The scores of '{name}' and its summary have other coefficients.")
+    earlier = {name: one.expansion.earlier for name, one in sent.items() if one.expansion.earlier}
+    scored = pooled_at(network, earlier, {})
+    if not sent:
+        return scored
+    expansions = scored.expansions | {name: one.expansion for name, one in sent.items()}
+    return advance(replace(scored, expansions=expansions), {k: one.fit for k, one in sent.items()})
+
+
+def _names(coefficients: Sequence[Coefficient]) -> list[tuple[str, str]]:
+    return [(c.treatment, c.term) for c in coefficients]
 
 
 def _encoding(summaries: Sequence[StudySummary | HandedIn], options: DevelopOptions) -> Encoding:
@@ -111,6 +156,11 @@ def _limits_of_summaries(
         notes.append(
             f"Summaries cannot show how well a model predicts, and {listing(waiting)} sent no "
             "scores. Run validate at their sites on these models, then pool again with the scores."
+        )
+    if older := [one.study for one in scores if one.format_1 and not options.as_published]:
+        notes.append(
+            f"The scores of {listing(older)} are from an earlier release, whose hierarchical model "
+            "differed a little. Run validate again to score these models."
         )
     if options.bootstrap:
         notes.append(

@@ -7,7 +7,7 @@ any coefficients that are shrunk. Given τ, the posterior is generalised least s
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -19,6 +19,10 @@ from trialbridge.pooling.network_quadrature import nodes
 
 # Nodes are taken in batches of about this many numbers, to bound the memory.
 BATCH = 1_000_000
+UNLIKE = (
+    "the studies differ too much in precision to be pooled; check that they give the outcome and "
+    "the covariates in the same units"
+)
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,8 @@ class PooledNetwork:
     """The posterior probability of each row of `tau`."""
     with_own: dict[int, Normal] = field(default_factory=dict)
     """The joint posterior of θ and uⱼ, for the studies that were asked for."""
+    effects: Floats = field(default_factory=lambda: np.zeros((0, 0)))
+    """The posterior mean of every study's uⱼ, if it was asked for."""
 
 
 def mixture(parts: Sequence[Normal], weights: Floats | None = None) -> Normal:
@@ -81,12 +87,15 @@ def pool_network(
     heterogeneity: Heterogeneity | None = None,
     *,
     fallback: Floats | None = None,
+    prior: Floats | float = 0.0,
     own: Sequence[int] = (),
+    effects: bool = False,
 ) -> PooledNetwork:
     """Pool coefficients that are on comparable scales.
 
     `fallback` is each coefficient's prior precision, used only in the directions that no study
     informs, so it changes no estimable combination. If it is zero there too, the fit fails.
+    `prior` is a precision around zero that always counts.
     """
     squares = np.array([_weighted_squares(study) for study in studies])
     total = squares.sum(axis=0)
@@ -96,25 +105,43 @@ def pool_network(
         free = ~heterogeneity.shrunk
     block = np.ix_(np.flatnonzero(free), np.flatnonzero(free))
     fallback = np.zeros(size) if fallback is None else fallback
-    prior, unidentified = _where_silent(total[block], fallback[free])
-    total[block] += prior
+    silent, unidentified = _where_silent(total[block], fallback[free])
+    total[block] += silent
+    total[np.diag_indices(size)] += prior
     if heterogeneity is None:
         covariance = solve(total[:-1, :-1], np.eye(size))
         theta = Normal(covariance @ total[:-1, -1], (covariance + covariance.T) / 2)
         return PooledNetwork(theta, unidentified)
 
     given = _GivenTau(squares, total, heterogeneity)
-    tau, log_weights = nodes(given.log_likelihood, heterogeneity.scales)
-    batches = []
+    try:
+        with np.errstate(divide="raise", over="raise", invalid="raise"):
+            pooled = _over_tau(given, heterogeneity.scales, own, effects)
+    except (np.linalg.LinAlgError, FloatingPointError):
+        raise FitError(UNLIKE) from None
+    if not np.isfinite(pooled.theta.covariance).all():  # Compiled code raises nothing.
+        raise FitError(UNLIKE)
+    return replace(pooled, unidentified=unidentified)
+
+
+def _over_tau(
+    given: "_GivenTau", scales: Floats, own: Sequence[int], effects: bool
+) -> PooledNetwork:
+    tau, log_weights = nodes(given.log_likelihood, scales)
+    batches, means = [], []
     for rows, log_likelihood, remaining in given.batches(tau):
         log_weights[rows] += log_likelihood
         weights = np.exp(log_weights[rows] - log_weights[rows].max())
-        batches.append((rows, given.posteriors(tau[rows], remaining, weights / weights.sum(), own)))
+        weights /= weights.sum()
+        batches.append((rows, given.posteriors(tau[rows], remaining, weights, own)))
+        if effects:
+            means.append(given.effects(tau[rows], remaining, weights))
     weights = np.exp(log_weights - log_weights.max())
     weights /= weights.sum()
     shares = np.array([weights[rows].sum() for rows, _ in batches])
     theta, *joint = (mixture(parts, shares) for parts in zip(*(b for _, b in batches), strict=True))
-    return PooledNetwork(theta, unidentified, tau, weights, dict(zip(own, joint, strict=True)))
+    pooled = PooledNetwork(theta, 0, tau, weights, dict(zip(own, joint, strict=True)))
+    return replace(pooled, effects=np.tensordot(shares, means, 1)) if effects else pooled
 
 
 def _weighted_squares(study: Evidence) -> Floats:
@@ -145,7 +172,8 @@ class _GivenTau:
         self.component = heterogeneity.component
         self.shrunk = np.flatnonzero([] if shrunk is None else shrunk)
         self.total = total.copy()
-        self.total[-1, -1] += 1  # Keeps the last pivot positive when the fit is perfect.
+        # Keeps the last pivot positive when the fit is perfect, whatever the rounding.
+        self.total[-1, -1] += 1 + 1e-9 * total[-1, -1]
 
     def batches(self, tau: Floats) -> Iterator[tuple[slice, Floats, Floats]]:
         """Rows of `tau`, their log-likelihoods, and `total` less what the random effects absorb."""
@@ -167,6 +195,15 @@ class _GivenTau:
 
     def log_likelihood(self, tau: Floats) -> Floats:
         return np.concatenate([values for _, values, _ in self.batches(tau)])
+
+    def effects(self, tau: Floats, remaining: Floats, weights: Floats) -> Floats:
+        """Studies by random effects: their means, mixed over these rows of `tau`."""
+        theta = np.linalg.solve(remaining[:, :-1, :-1], remaining[:, :-1, -1:])[..., 0]
+        scores = np.tensordot(np.column_stack([-theta, np.ones(len(tau))]), self.cross, (1, 2))
+        sds = tau[:, None, self.component]
+        scaled = np.eye(len(self.component)) + sds[..., None] * self.inner * sds[..., None, :]
+        means = sds * np.linalg.solve(scaled, (sds * scores)[..., None])[..., 0]
+        return np.tensordot(weights, means, 1)
 
     def posteriors(
         self, tau: Floats, remaining: Floats, weights: Floats, own: Sequence[int]

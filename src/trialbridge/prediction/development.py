@@ -1,17 +1,19 @@
 """The second stage in full: the final models, and those that exist only to be scored."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from trialbridge.core.errors import FitError, InputError, listing
 from trialbridge.core.parallel import parallel_map
 from trialbridge.data.encoding import Encoding
 from trialbridge.data.labels import fold
-from trialbridge.prediction.assemble import assemble, respelt
+from trialbridge.prediction.assemble import respelt
 from trialbridge.prediction.first_stage import FirstStage
+from trialbridge.prediction.hierarchical import hierarchical
 from trialbridge.prediction.model import Model
 from trialbridge.prediction.network import Network, connected
+from trialbridge.prediction.one_stage import Step, for_every_approach
 from trialbridge.prediction.options import DevelopOptions
 from trialbridge.prediction.second_stage import Fitted, as_models, fit_models
 from trialbridge.prediction.summary import StudySummary, folds
@@ -25,6 +27,9 @@ class Development:
     models: dict[str, Model]
     validation_models: dict[str, Model]
     notes: list[str]
+    step: Step | None
+    """For a binary outcome, how far Newton's method has come."""
+    concealed: Collection[str]
 
 
 def default_model(models: Mapping[str, Model]) -> Model:
@@ -42,10 +47,18 @@ class _Fold:
     evidence: str
 
 
-def develop_models(summaries: Sequence[StudySummary], options: DevelopOptions) -> Development:
-    network = assemble(summaries, options)
+def develop_models(
+    summaries: Sequence[StudySummary],
+    network: Network,
+    step: Step | None = None,
+    concealed: Collection[str] = (),
+) -> Development:
+    """`network` is that of the summaries. No model is for, or without, a `concealed` study."""
+    options, evidence = network.options, digest(network)
+    if step is not None:
+        network = for_every_approach(step.network)
     target = _target(network)
-    scored = network.registries or network.trials
+    scored = [name for name in network.registries or network.trials if name not in concealed]
     fitted = fit_models(network, list(dict.fromkeys([target, *scored])))
     notes = [f"Approach {k} was left out: {why}." for k, why in fitted[target].failures.items()]
     if notes and (options.approaches is not None or not fitted[target].stages):
@@ -56,13 +69,12 @@ def develop_models(summaries: Sequence[StudySummary], options: DevelopOptions) -
             "\n".join([*cannot, "Choose other approaches, or another target registry."])
         )
 
-    evidence = _digest(network)
     models = as_models(network, target, fitted[target], evidence=evidence)
     others: dict[str, Model] = {}
     for name in scored:
         others |= as_models(network, name, fitted[name], evidence=evidence, suffix=f" for {name}")
         notes += _unscored(fitted[name], models, f"with '{name}' as the target")
-    plan, remarks = _folds(summaries, network, evidence)
+    plan, remarks = _folds(summaries, network, evidence, concealed)
     results = parallel_map(
         _fit_fold, plan, jobs=options.jobs, scheduler=options.scheduler, label="Holding out"
     )
@@ -70,7 +82,30 @@ def develop_models(summaries: Sequence[StudySummary], options: DevelopOptions) -
         others |= found
         notes += _unscored(failures, models, f"without {listing(one.parts or one.held_out)}")
     others = {name: model for name, model in others.items() if model.approach in models}
-    return Development(network, target, fitted[target], models, others, notes + remarks)
+    if step is not None:
+        others |= _with_expansions(network, step, others, evidence, concealed)
+    notes += remarks
+    return Development(network, target, fitted[target], models, others, notes, step, concealed)
+
+
+def _with_expansions(
+    network: Network,
+    step: Step,
+    made: Mapping[str, Model],
+    evidence: str,
+    concealed: Collection[str],
+) -> dict[str, Model]:
+    """Each study's own hierarchical model takes its expansion to its site, scored there or not."""
+    names = {f"hierarchical for {k}": k for k in network.stages if k not in concealed}
+    models = {name: made[name] for name in names if name in made}
+    if lacking := [study for name, study in names.items() if name not in made]:
+        for study, stage in hierarchical(network, lacking).items():
+            fitted = Fitted({"hierarchical": stage}, {})
+            models |= as_models(network, study, fitted, evidence=evidence, suffix=f" for {study}")
+    return {
+        name: model.model_copy(update={"expansion": step.expansions[names[name]]})
+        for name, model in models.items()
+    }
 
 
 def _target(network: Network) -> str | None:
@@ -83,11 +118,12 @@ def _target(network: Network) -> str | None:
     raise InputError(f"The target registry '{wanted}' could not be fitted, so no model is for it.")
 
 
-def _digest(network: Network) -> str:
-    digest = hashlib.sha256()
+def digest(network: Network) -> str:
+    """Of the summaries alone."""
+    hashed = hashlib.sha256()
     for name, stage in network.stages.items():
-        digest.update(name.encode() + stage.fits["plain"].estimates.astype("<f8").tobytes())
-    return digest.hexdigest()[:16]
+        hashed.update(name.encode() + stage.fits["plain"].estimates.astype("<f8").tobytes())
+    return hashed.hexdigest()[:16]
 
 
 def _unscored(fitted: Fitted, models: Mapping[str, Model], when: str) -> list[str]:
@@ -99,7 +135,7 @@ def _unscored(fitted: Fitted, models: Mapping[str, Model], when: str) -> list[st
 
 
 def _folds(
-    summaries: Sequence[StudySummary], network: Network, evidence: str
+    summaries: Sequence[StudySummary], network: Network, evidence: str, concealed: Collection[str]
 ) -> tuple[list[_Fold], list[str]]:
     """Each registry, or each part of a lone one, and then each trial, left out in turn."""
     options, stages, notes = network.options, network.stages, []
@@ -115,10 +151,12 @@ def _folds(
             "divides it, such as the clinic, in split."
         )
     groups = folds(network.registries) if len(network.registries) > 1 else []
-    for group in groups + folds(network.trials):
+    for group in groups + folds([name for name in network.trials if name not in concealed]):
         plan.append(({k: stage for k, stage in stages.items() if k not in group}, group, []))
-    if any(len(group) > 1 or len(parts) > 1 for _, group, parts in plan):
-        notes.append("With over ten studies or parts of a kind, they were held out in ten groups.")
+    if any(len(parts) > 1 for _, _, parts in plan):
+        notes.append("Parts of the registry that were many or small were held out in groups.")
+    if any(len(group) > 1 for _, group, _ in plan):
+        notes.append("With over ten studies of a kind, they were held out in ten groups.")
 
     kept = []
     for rest, group, parts in plan:

@@ -60,8 +60,22 @@ class StudyFit(Record):
         return self
 
 
+class Expansion(Record):
+    """The point at which a study is to take the quadratic of its logistic likelihood."""
+
+    centre: Vector
+    sizes: dict[str, int]
+    """With `centre`, these tell the site that its patients are the ones that were summarised."""
+    in_network: dict[str, Annotated[int, Field(ge=1)]]
+    """The patients on each of its treatments, over all studies."""
+    coefficients: list[Coefficient]
+    earlier: StudyFit | None = None
+    """The quadratic that was pooled, unless it was the summary's."""
+
+
 class Support(Record):
-    """The values of a covariate that the data vouch for: a rounded range, or the levels seen."""
+    """The values of a covariate that the data vouch for: a rounded range, the levels seen, or for
+    a number in bands both."""
 
     low: float | None = None
     high: float | None = None
@@ -88,7 +102,17 @@ class FirstStage(Record):
     outcome_variance: float = Field(ge=0)
     fits: dict[FitKind, StudyFit]
     support: dict[str, Support]
+    arm_support: list[dict[str, Support]] = []
+    """The same for each arm. Without it, the arms' moments stand in."""
     convergence: dict[FitKind, Convergence] = {}
+    residual_shares: Vector | None = None
+    """Each arm's share of the plain fit's residual sum of squares, if the outcome is continuous."""
+    withheld: list[str] = []
+    """Terms whose slope or interactions were not fitted, since they describe a few patients."""
+    dropout_shift: Vector | None = None
+    """If the fits allow for dropout: the terms' means over everyone, less those over `arms`."""
+    pooled_fits: dict[FitKind, StudyFit] = Field(default={}, exclude=True)
+    """For a binary outcome, what is pooled in place of `fits`. No summary holds it."""
 
     @property
     def treatments(self) -> list[str]:
@@ -116,6 +140,13 @@ class FirstStage(Record):
             raise ValueError("a term or an arm is listed twice")
         if any(v.shape != (size,) for v in [self.centre, *(arm.means for arm in self.arms)]):
             raise ValueError(f"the centre and each arm's means need {size} values, one a term")
+        if self.dropout_shift is not None and self.dropout_shift.shape != (size,):
+            raise ValueError(f"dropout_shift needs {size} values, one a term")
+        if len(self.arm_support) not in (0, len(self.arms)):
+            raise ValueError("arm_support needs one entry for each arm")
+        shares = self.residual_shares
+        if shares is not None and (shares.shape != (len(self.arms),) or (shares < 0).any()):
+            raise ValueError("residual_shares needs one share for each arm")
         for arm in self.arms:
             check_covariance(arm.covariance, size, f"the terms in arm '{arm.treatment}'")
         for fit in self.fits.values():

@@ -11,6 +11,7 @@ from trialbridge.core.errors import count, listing
 from trialbridge.core.text import bullets, printable
 from trialbridge.data.describe import Description, frames
 from trialbridge.data.encoding import Encoding
+from trialbridge.data.studies import Study
 from trialbridge.prediction.development import Development, default_model
 from trialbridge.prediction.doubts import doubts
 from trialbridge.prediction.model import Model
@@ -20,6 +21,19 @@ from trialbridge.prediction.performance import loss_name
 from trialbridge.prediction.score_tables import Optimism, score_tables
 from trialbridge.prediction.scores import StudyScores
 from trialbridge.prediction.summary import StudySummary
+
+
+@dataclass(frozen=True)
+class Conduct:
+    """What was done that neither the options nor the tables tell, for the methods."""
+
+    left_out: Sequence[str]
+    """Studies that could not be used."""
+    for_dropout: Sequence[str]
+    """Studies whose fits allow for their missing outcomes."""
+    at_pooled_fit: Sequence[str]
+    """Studies whose logistic likelihood was taken again at the pooled fit."""
+    settled: bool
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -37,6 +51,7 @@ class Fit:
     options: DevelopOptions
     encoding: Encoding
     descriptions: tuple[Description, ...]
+    conduct: Conduct
     inputs: dict[str, str]
     plan: dict[str, Any] | None = None
     revealing: tuple[str, ...] = ()
@@ -86,14 +101,32 @@ def build_fit(
     optimism: Optimism,
     notes: Sequence[str],
     inputs: Mapping[str, str],
+    given: Sequence[Study] = (),
 ) -> Fit:
+    """`given` holds every study that was loaded, where the rows are at hand."""
     options, encoding = development.network.options, development.network.encoding
     summaries = sorted(summaries, key=lambda summary: summary.study)
     descriptions = tuple(s.description for s in summaries if s.description is not None)
     tables = model_tables(development)
     tables |= frames(descriptions, encoding) | score_tables(scores, development.network, optimism)
     from_sites = _merged(summaries)
-    foremost = tuple(doubts(development, tables))
+    stages, step = development.network.stages, development.step
+    left_out = [study for study in given if study.name not in stages]
+    tables["flow"] = _with_left_out(tables["flow"], left_out)
+    lost = sum(len(study.y) for study in given) - sum(one.n for one in descriptions) if given else 0
+    foremost = tuple(doubts(development, tables, lost))
+    conduct = Conduct(
+        [study.name for study in left_out],
+        [name for name, stage in stages.items() if stage.dropout_shift is not None],
+        [name for name, stage in stages.items() if stage.pooled_fits],
+        step is not None and step.settled,
+    )
+    if step is not None and step.settled:
+        notes = [
+            *notes,
+            "The estimates have settled: the studies' likelihoods at the pooled fit move them by "
+            f"at most {step.moved:.3f} standard errors. No further trip to any site is needed.",
+        ]
     said = [*foremost, *notes, *development.notes, *from_sites]
     return Fit(
         development.models,
@@ -104,8 +137,20 @@ def build_fit(
         options,
         encoding,
         descriptions,
+        conduct,
         dict(inputs),
     )
+
+
+def _with_left_out(flow: pd.DataFrame, studies: Sequence[Study]) -> pd.DataFrame:
+    steps = [
+        (study.name, step, None, n)
+        for study in studies
+        for step, n in [*((one.step, one.n) for one in study.steps), ("Analysed", 0)]
+    ]
+    if not steps:
+        return flow
+    return pd.concat([flow, pd.DataFrame(steps, columns=flow.columns)], ignore_index=True)
 
 
 def _interval(row: Any) -> str:

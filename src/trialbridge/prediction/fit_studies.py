@@ -1,157 +1,146 @@
 """The first stage: from each study's rows to its `FirstStage`. No study sees another's data."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats, Ints
+from trialbridge.core.arrays import Floats
 from trialbridge.core.errors import FitError
-from trialbridge.core.outcomes import CONTINUOUS
+from trialbridge.core.outcomes import BINARY
 from trialbridge.core.parallel import parallel_map
-from trialbridge.data.canonical import standardised
-from trialbridge.data.encoding import Covariate, Encoding
-from trialbridge.data.impute import impute_study
+from trialbridge.data.encoding import Encoding
 from trialbridge.data.studies import Study
-from trialbridge.learners.glm import with_intercept
-from trialbridge.prediction.first_stage import Arm, FirstStage, Support
-from trialbridge.prediction.likelihood import Likelihood, design_squares, least_squares
+from trialbridge.learners.glm import logistic
+from trialbridge.prediction.dropout import Dropout, corrected, correction
+from trialbridge.prediction.first_stage import Arm, FirstStage
+from trialbridge.prediction.imputed import Imputed, Standardised, impute_studies
+from trialbridge.prediction.likelihood import Likelihood, design, design_squares, least_squares
 from trialbridge.prediction.logistic_likelihood import logistic_likelihoods
 from trialbridge.prediction.options import DevelopOptions
 from trialbridge.prediction.posteriors import Units, needed_fits, study_fits
+from trialbridge.prediction.support import study_support
 
-REGRESSIONS = {"continuous": least_squares, "binary": logistic_likelihoods}
-# A range ends at this patient from the extreme, rounded outwards to this many SDs from the mean.
-RANGE_DEPTH, RANGE_STEP = 5, 0.25
-
-
-@dataclass(frozen=True)
-class _Task:
-    study: Study
-    encoding: Encoding
-    options: DevelopOptions
-    units: Units
-    measured: Ints
-    """The terms that the study has, by name, so that the order of covariates changes nothing."""
-    imputations: int
-    """0 if nothing needs imputing."""
+# A logistic fit that only starts Newton's method need not be found closely.
+STARTING_TOLERANCE = 0.02
+# In SDs. Rounded so, the difference between two sets of means describes nobody.
+SHIFT_STEP = 0.05
 
 
 @dataclass(frozen=True)
 class _Completed:
     arm_squares: Floats
+    arm_rss: Floats
     likelihoods: tuple[Likelihood, Likelihood]
 
 
 def fit_studies(
-    studies: Sequence[Study], encoding: Encoding, options: DevelopOptions
+    studies: Sequence[Imputed], options: DevelopOptions, *, brief: bool = False
 ) -> list[FirstStage | FitError]:
-    """Each study, with rows in content order, fitted to every imputation; or why it cannot be."""
-    tasks = [_prepare(study, encoding, options, options.imputations) for study in studies]
-    copies = [(task, m) for task in tasks for m in range(task.imputations or 1)]
+    """Each study fitted to every imputation, or why it cannot be.
+
+    `brief` runs one chain, and gives no diagnostics or ranges, for a resample or a simulation.
+    """
+    copies = [(study.rows, fill) for study in studies for fill in study.fills]
     shared = partial(parallel_map, jobs=options.jobs, scheduler=options.scheduler, compiled=True)
     completed = iter(list(shared(_complete, copies, label="Fitting studies")))
-    grouped = [(task, list(islice(completed, task.imputations or 1)), False) for task in tasks]
+    grouped = [(study, list(islice(completed, len(study.fills))), brief) for study in studies]
     return list(shared(_combine, grouped, label="Sampling"))
 
 
 def fit_briefly(study: Study, encoding: Encoding, options: DevelopOptions) -> FirstStage:
-    """With one imputation, one chain and no diagnostics, for a resample or a simulation."""
-    task = _prepare(study, encoding, options, 1)
-    fitted = _combine((task, [_complete((task, 0))], True))
+    """For a resample: with one imputation, no allowance for dropout, and in this process."""
+    options = options.model_copy(update={"imputations": 1, "jobs": 1, "scheduler": None})
+    imputed = impute_studies([study], encoding, options, dropout=False)
+    (fitted,) = fit_studies(imputed, options, brief=True)
     if isinstance(fitted, FitError):
         raise fitted
     return fitted
 
 
-def _prepare(study: Study, encoding: Encoding, options: DevelopOptions, imputations: int) -> _Task:
-    scored = ~np.isnan(study.y)
-    missing = np.isnan(study.x)[scored]
-    present = np.count_nonzero(~missing, axis=0) > 0
-    terms, design = encoding.terms, encoding.design(study.x[scored])
-    by_name = np.argsort(terms)
-    measured = by_name[present[encoding.owner][by_name]]
-    centre, scale = np.reshape([_location(design[:, k]) for k in measured], (-1, 2)).T
-    continuous = options.outcome_type is CONTINUOUS and scored.any()
-    units = Units(
-        [study.arms[a] for a in np.unique(study.arm[scored])],
-        [terms[k] for k in measured],
-        centre,
-        scale,
-        *(_location(study.y) if continuous else (0.0, 1.0)),
-    )
-    incomplete = missing.any(axis=0) & present
-    bare = replace(study, ids=np.zeros(len(study.y), np.int8), extra={})  # Less to send to workers.
-    return _Task(bare, encoding, options, units, measured, imputations * bool(incomplete.any()))
-
-
-def _location(values: Floats) -> tuple[float, float]:
-    """The mean and SD of what is observed. A constant standardises to exactly zero."""
-    values = values[~np.isnan(values)]
-    if not np.ptp(values):
-        return float(values[0]), 1.0
-    return float(values.mean()), float(values.std(ddof=1))
-
-
-def _complete(copy: tuple[_Task, int]) -> _Completed | FitError:
-    task, imputation = copy
-    study, units = task.study, task.units
-    if not units.treatments:
+def _complete(copy: tuple[Standardised, Floats]) -> _Completed | FitError:
+    rows, fill = copy
+    if not rows.units.treatments:
         return FitError("none of its patients has an outcome")
+    blocks = rows.blocks(rows.completed(fill))
+    squares = [z.T @ z for z, _ in blocks]
+    given = blocks, design_squares(squares), rows.withheld
     try:
-        if task.imputations:
-            study = impute_study(
-                study, task.encoding, task.options.seed, imputation, outcomes=False
-            )
-        blocks = []
-        for treatment in units.treatments:
-            rows = (study.arm == study.arms.index(treatment)) & ~np.isnan(study.y)
-            terms = task.encoding.design(study.x[rows])[:, task.measured]
-            z = with_intercept(standardised(terms, units.centre, units.scale))
-            blocks.append(
-                (z, standardised(study.y[rows], units.outcome_centre, units.outcome_scale))
-            )
-        squares = [z.T @ z for z, _ in blocks]
-        regression = REGRESSIONS[task.options.outcome_type.name]
-        return _Completed(np.array(squares), regression(blocks, design_squares(squares)))
+        if rows.options.one_stage:
+            likelihoods = logistic_likelihoods(*given, tolerance=STARTING_TOLERANCE)
+        elif rows.options.outcome_type is BINARY:
+            likelihoods = logistic_likelihoods(*given)
+        else:
+            likelihoods = least_squares(*given)
+        full = likelihoods[0]
+        fitted = (design(z, a, full.columns) @ full.estimate for a, (z, _) in enumerate(blocks))
+        rss = [np.sum((y - own) ** 2) for (_, y), own in zip(blocks, fitted, strict=True)]
+        return _Completed(np.array(squares), np.array(rss), likelihoods)
     except FitError as error:
         return error
 
 
-def _combine(group: tuple[_Task, list[_Completed | FitError], bool]) -> FirstStage | FitError:
-    task, results, brief = group
+def _combine(group: tuple[Imputed, list[_Completed | FitError], bool]) -> FirstStage | FitError:
+    imputed, results, brief = group
     completed = []
     for result in results:
         if isinstance(result, FitError):
             return result
         completed.append(result)
-    study, units = task.study, task.units
-    fits, convergence = study_fits(
-        [copy.likelihoods for copy in completed],
-        units,
-        needed_fits(task.options, brief=brief),
-        (task.options.seed, study.name),
-        brief=brief,
-    )
+    rows, dropout = imputed.rows, imputed.dropout
+    study, units, options = rows.study, rows.units, rows.options
+    likelihoods, width = [copy.likelihoods for copy in completed], len(units.terms) + 1
+    try:
+        if dropout is not None:
+            likelihoods = corrected(likelihoods, correction(dropout, _own_fit(dropout)), width)
+        kinds = needed_fits(options, brief=brief)
+        fits, convergence = study_fits(
+            likelihoods, units, kinds, (options.seed, study.name), brief=brief
+        )
+    except FitError as error:
+        return error
     squares = np.mean([copy.arm_squares for copy in completed], axis=0)
-    scored = ~np.isnan(study.y)
-    observed = (study.x[scored & ~np.isnan(column), j] for j, column in enumerate(study.x.T))
+    scored = study.take(~np.isnan(study.y))
+    support, arm_support = (
+        ({}, []) if brief else study_support(scored, rows.encoding, options.min_cell)
+    )
+    rss = np.mean([copy.arm_rss for copy in completed], axis=0)
     return FirstStage(
         terms=list(units.terms),
         centre=units.centre,
         arms=[_arm(name, s, units) for name, s in zip(units.treatments, squares, strict=True)],
-        outcome_mean=float(study.y[scored].mean()),
-        outcome_variance=float(study.y[scored].var()),
+        outcome_mean=float(scored.y.mean()),
+        outcome_variance=float(scored.y.var()),
         fits=fits,
-        support={
-            covariate.name: _support(covariate, values)
-            for covariate, values in zip(task.encoding.covariates, observed, strict=True)
-            if len(values)
-        },
+        support=support,
+        arm_support=arm_support,
+        residual_shares=None if options.outcome_type is BINARY else rss / rss.sum(),
         convergence=convergence,
+        withheld=[units.terms[k - 1] for k in np.unique(np.flatnonzero(rows.withheld) % width)],
+        dropout_shift=None if dropout is None else _shift(dropout, rows, squares),
     )
+
+
+def _own_fit(dropout: Dropout) -> Floats:
+    """Where to linearise a binary outcome until there is a pooled fit; any θ does for a mean."""
+    if dropout.kind is not BINARY:
+        return np.zeros(len(dropout.columns))
+    arms = dropout.arms
+    z = np.vstack([design(arm.z, a, dropout.columns) for a, arm in enumerate(arms)])
+    y = np.concatenate([arm.y for arm in arms])
+    observed = np.concatenate([arm.weights > 0 for arm in arms])
+    penalty = np.where(dropout.columns % arms[0].z.shape[1] > 0, 4.0, 0.1)
+    return logistic(z[observed], y[observed], penalty=penalty).coefficients
+
+
+def _shift(dropout: Dropout, rows: Standardised, squares: Floats) -> Floats:
+    everyone = np.sum([arm.z.sum(axis=0) for arm in dropout.arms], axis=0)
+    observed = squares[:, 0].sum(axis=0)
+    shift = everyone[1:] / everyone[0] - observed[1:] / observed[0]
+    enough = everyone[0] - observed[0] > rows.options.min_cell - 0.5
+    return np.round(shift / SHIFT_STEP if enough else 0 * shift) * SHIFT_STEP * rows.units.scale
 
 
 def _arm(treatment: str, squares: Floats, units: Units) -> Arm:
@@ -165,21 +154,4 @@ def _arm(treatment: str, squares: Floats, units: Units) -> Arm:
         n=n,
         means=units.centre + units.scale * mean,
         covariance=covariance * np.outer(scale, scale),
-    )
-
-
-def _support(covariate: Covariate, values: Floats) -> Support:
-    seen = np.unique(values)
-    if covariate.levels is not None:
-        return Support(levels=[covariate.levels[int(level)] for level in seen])
-    mean, sd = _location(values)
-    if len(seen) == 1:
-        return Support(low=mean, high=mean)
-    # A covariate with two values is in effect a category, and its rarer value is no extreme.
-    depth = 0 if len(seen) == 2 else min(RANGE_DEPTH - 1, (len(values) - 1) // 2)
-    ends = np.partition(values, [depth, len(values) - 1 - depth])[[depth, -1 - depth]]
-    low, high = standardised(ends, mean, sd * RANGE_STEP)
-    step = sd * RANGE_STEP
-    return Support(
-        low=float(mean + step * (np.ceil(low) - 1)), high=float(mean + step * (np.floor(high) + 1))
     )

@@ -8,7 +8,7 @@ from pydantic import Field
 from trialbridge.core.errors import InputError, listing, suggest
 from trialbridge.core.outcomes import CONTINUOUS
 from trialbridge.core.stored import Stored
-from trialbridge.data.encoding import Covariate, Encoding
+from trialbridge.data.encoding import Encoding
 from trialbridge.data.labels import fold
 from trialbridge.learners.glm import independent_columns, solve
 from trialbridge.prediction.first_stage import (
@@ -18,7 +18,6 @@ from trialbridge.prediction.first_stage import (
     FirstStage,
     Matrix,
     StudyFit,
-    Support,
     Vector,
 )
 from trialbridge.prediction.likelihood import (
@@ -30,8 +29,8 @@ from trialbridge.prediction.likelihood import (
 from trialbridge.prediction.options import DevelopOptions
 from trialbridge.prediction.posteriors import Units, needed_fits, study_fits
 from trialbridge.prediction.summary import StudySummary
+from trialbridge.prediction.support import SUPPORT_SDS
 
-SUPPORT_SDS = 3
 EVENTS_EACH = 10
 
 
@@ -103,14 +102,10 @@ def as_summary(given: HandedIn, encoding: Encoding, options: DevelopOptions) -> 
     fits, convergence = study_fits(
         [(full, main)], units, needed_fits(options), (options.seed, given.study)
     )
-    moments = dict(zip(stage.terms, zip(stage.centre + shift, sds, strict=True), strict=True))
     found = {
         "outcome_variance": given.outcome_sd**2 * (stage.n - 1) / stage.n,
         "fits": fits,
         "convergence": convergence,
-        "support": {
-            c.name: _support(c, moments) for c in encoding.covariates if c.terms[0] in moments
-        },
     }
     return StudySummary(
         study=given.study,
@@ -177,12 +172,3 @@ def _likelihood(
     variance = 1.0 if residual_sd is None else (residual_sd / units.outcome_scale) ** 2
     rss = None if residual_sd is None else variance * (stage.n - len(columns))
     return Likelihood(columns, fit.estimates[order] * factor, variance * information, rss, stage.n)
-
-
-def _support(covariate: Covariate, moments: dict[str, tuple[float, float]]) -> Support:
-    if covariate.levels is None:
-        mean, sd = moments[covariate.name]
-        return Support(low=float(mean - SUPPORT_SDS * sd), high=float(mean + SUPPORT_SDS * sd))
-    shares = [moments[term][0] for term in covariate.terms]
-    seen = zip(covariate.levels, [1 - sum(shares), *shares], strict=True)
-    return Support(levels=[level for level, share in seen if share > 1e-9])

@@ -60,7 +60,13 @@ def design_squares(arm_squares: Sequence[Floats]) -> Floats:
     return total.reshape(arms * width, -1)
 
 
-def estimable(gram: Floats, width: int, room: int) -> Ints:
+def design(z: Floats, arm: int, columns: Ints) -> Floats:
+    """These columns of Z, for one arm's (1, x)."""
+    block, term = np.divmod(columns, z.shape[1])
+    return z[:, term] * ((block == 0) | (block == arm))
+
+
+def estimable(gram: Floats, width: int, room: int, withheld: Bools | None = None) -> Ints:
     """The independent columns of Z: the arms' intercepts, then slopes, then interactions.
 
     If there are more than `room`, all interactions go, and then all slopes.
@@ -68,6 +74,8 @@ def estimable(gram: Floats, width: int, room: int) -> Ints:
     columns = np.arange(len(gram))
     rank = (columns % width > 0).astype(int) + is_interaction(columns, width)
     order = np.argsort(rank, kind="stable")
+    if withheld is not None:
+        order = order[~withheld[order]]
     kept = order[independent_columns(gram[np.ix_(order, order)])]
     for highest in (1, 0):
         if len(kept) > room:
@@ -76,13 +84,13 @@ def estimable(gram: Floats, width: int, room: int) -> Ints:
 
 
 def least_squares(
-    blocks: Sequence[tuple[Floats, Floats]], gram: Floats
+    blocks: Sequence[tuple[Floats, Floats]], gram: Floats, withheld: Bools | None = None
 ) -> tuple[Likelihood, Likelihood]:
     """With and without interactions. `blocks` holds each arm's (1, x) and y; `gram` is ZᵀZ."""
     width, n = blocks[0][0].shape[1], sum(len(y) for _, y in blocks)
     moment = np.array([y @ z for z, y in blocks])
     moment[0] = moment.sum(axis=0)
-    kept = estimable(gram, width, n - FEWEST_DF)
+    kept = estimable(gram, width, n - FEWEST_DF, withheld)
     if n - len(kept) < FEWEST_DF:
         raise FitError("it has too few patients with an outcome")
     gram = gram[np.ix_(kept, kept)]

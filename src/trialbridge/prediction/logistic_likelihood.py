@@ -1,4 +1,4 @@
-"""A quadratic form that stands in for a study's logistic likelihood when it is pooled.
+"""A quadratic form that stands in for a study's logistic likelihood until there is a pooled fit.
 
 The usual one, an estimate and its Wald covariance, is the expansion at the study's own maximum.
 That point is far from the truth when there are many coefficients, and absent under separation;
@@ -15,10 +15,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats, Ints
+from trialbridge.core.arrays import Bools, Floats, Ints
 from trialbridge.core.outcomes import expit, logit
 from trialbridge.learners.glm import logistic, solve
-from trialbridge.prediction.likelihood import FEWEST_DF, Likelihood, estimable, is_interaction
+from trialbridge.prediction.likelihood import (
+    FEWEST_DF,
+    Likelihood,
+    design,
+    estimable,
+    is_interaction,
+)
 
 # Prior SDs on the log odds. Those of the slopes and interactions are learnt from the study, with
 # these values counting as `PRIOR_WEIGHT` coefficients.
@@ -28,21 +34,24 @@ _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(5)
 
 
 def logistic_likelihoods(
-    blocks: Sequence[tuple[Floats, Floats]], gram: Floats
+    blocks: Sequence[tuple[Floats, Floats]],
+    gram: Floats,
+    withheld: Bools | None = None,
+    *,
+    tolerance: float = 1e-5,
 ) -> tuple[Likelihood, Likelihood]:
     """With and without interactions. `blocks` holds each arm's (1, x) and y; `gram` is ZᵀZ."""
     width, y = blocks[0][0].shape[1], np.concatenate([y for _, y in blocks])
-    kept = estimable(gram, width, len(y) - FEWEST_DF)
-    z = np.concatenate(
-        [z[:, kept % width] * np.isin(kept // width, (0, a)) for a, (z, _) in enumerate(blocks)]
-    )
+    kept = estimable(gram, width, len(y) - FEWEST_DF, withheld)
+    z = np.concatenate([design(z, a, kept) for a, (z, _) in enumerate(blocks)])
     main = int((~is_interaction(kept, width)).sum())
-    without, mean = _averaged(kept[:main], width, z[:, :main], y, np.zeros(main))
-    return _averaged(kept, width, z, y, np.r_[mean, np.zeros(len(kept) - main)])[0], without
+    without, mean = _averaged(kept[:main], width, z[:, :main], y, np.zeros(main), tolerance)
+    start = np.r_[mean, np.zeros(len(kept) - main)]
+    return _averaged(kept, width, z, y, start, tolerance)[0], without
 
 
 def _averaged(
-    columns: Ints, width: int, z: Floats, y: Floats, mean: Floats
+    columns: Ints, width: int, z: Floats, y: Floats, mean: Floats, tolerance: float
 ) -> tuple[Likelihood, Floats]:
     """The quadratic form, and m. The search starts from `mean`."""
     interactions = is_interaction(columns, width)
@@ -53,10 +62,12 @@ def _averaged(
     spread, offset = np.zeros(len(y)), np.zeros(len(y))
     for _ in range(200):
         earlier, penalty = mean, 1 / prior
-        mean = logistic(z, y, offset=offset, penalty=penalty, start=mean).coefficients
+        mean = logistic(
+            z, y, offset=offset, penalty=penalty, start=mean, tolerance=10 * tolerance**2
+        ).coefficients
         eta = z @ mean
         gram = (z.T * _expected(eta, spread)[1]) @ z
-        if offset.any() and np.abs(mean - earlier).max() < 1e-5:
+        if offset.any() and np.abs(mean - earlier).max() < tolerance:
             break
         covariance = solve(gram + np.diag(penalty), np.eye(len(mean)))
         spread = np.sqrt(np.einsum("ij,ij->i", z @ covariance, z))

@@ -9,13 +9,15 @@ from pydantic import Field, model_validator
 from trialbridge.core.stored import Array, Stored
 from trialbridge.core.text import printable
 from trialbridge.data.encoding import Constant, Encoding
-from trialbridge.prediction.first_stage import INTERCEPT, Support, check_covariance
+from trialbridge.data.options import Variable
+from trialbridge.prediction.first_stage import INTERCEPT, Expansion, Support, check_covariance
 
 
 class Model(Stored):
     """η(x, t) = (1, x - centre) · (estimates[0] + estimates[t]), counting the control's once."""
 
     KIND = "model"
+    FORMAT = 2
 
     name: str
     approach: str
@@ -50,12 +52,18 @@ class Model(Stored):
     setting_covariance: Array
     """How far one setting's own coefficients lie from `estimates`."""
     residual_variance: float = Field(ge=0)
+    residual_ratios: Array | None = None
+    """Each treatment's residual variance over `residual_variance`, if they differ."""
     support: list[dict[str, Support]]
-    """For each treatment and covariate, the values that its studies vouch for."""
+    """For each treatment and covariate, the values that its patients vouch for."""
+    ranges: dict[str, Variable] = {}
+    """The `min` and `max` that were declared, for covariates and the outcome."""
     constants: list[Constant] = []
     """What all its patients had in common, so that anyone else is an extrapolation."""
     evidence: str
     """A digest of the first stages that were pooled, which ties scores to them."""
+    expansion: Expansion | None = None
+    """Only on its way to `validate`: where the target study is to take its next quadratic."""
     settings: dict[str, Any]
 
     @model_validator(mode="after")
@@ -65,6 +73,9 @@ class Model(Stored):
             raise ValueError("estimates and centre do not match the treatments and terms")
         if len(self.support) != arms:
             raise ValueError("support needs one entry for each treatment")
+        ratios = self.residual_ratios
+        if ratios is not None and (ratios.shape != (arms,) or (ratios < 0).any()):
+            raise ValueError("residual_ratios needs one ratio for each treatment")
         check_covariance(self.precision, terms, "the terms", strict=True)
         check_covariance(self.covariance, self.estimates.size, "the estimates")
         check_covariance(self.setting_covariance, self.estimates.size, "a setting")
@@ -92,16 +103,17 @@ class Model(Stored):
 
         The outcome's limits are for that one patient's outcome (or risk), the effect's for the
         expected effect. A missing covariate is filled in from the others, which widens the limits.
-        `extrapolated` marks values beyond those in that treatment's studies. `id` names the
+        `extrapolated` marks values beyond those of that treatment's patients. `id` names the
         patients' identifier, if it is not the one that the model was developed with. Remarks on
         the table are in the result's `attrs["notes"]`.
         """
         from trialbridge.data.load import load_patients
         from trialbridge.prediction.predict import predict
 
-        loaded = load_patients(patients, self.encoding, id or self.id, self.constants)
+        loaded = load_patients(patients, self.encoding, id or self.id, self.constants, self.ranges)
         arms = len(self.treatments)
-        columns = {name: values.ravel() for name, values in predict(self, loaded.x).items()}
+        predicted = predict(self, loaded.x, loaded.behind_bands)
+        columns = {name: values.ravel() for name, values in predicted.items()}
         columns["extrapolated"] |= np.repeat(loaded.unlike, arms)
         treatment = np.tile(np.array(self.treatments, dtype=object), len(loaded.x))
         frame = pd.DataFrame(

@@ -1,6 +1,7 @@
 """The tables that follow from the summaries and the models."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from statistics import NormalDist
 from typing import Any
 
@@ -13,6 +14,7 @@ from trialbridge.prediction.development import Development
 from trialbridge.prediction.hierarchical import hierarchical
 from trialbridge.prediction.network import Network
 from trialbridge.prediction.posteriors import HYPERPRIORS
+from trialbridge.prediction.predict import outcome_range
 from trialbridge.prediction.random_effects import SecondStage
 from trialbridge.prediction.second_stage import as_models, fit_models
 
@@ -29,7 +31,7 @@ def model_tables(development: Development) -> dict[str, pd.DataFrame]:
     tables = {
         "network": pd.DataFrame(_arms(network), columns=["study", "design", "treatment", "n"]),
         "study_coefficients": pd.DataFrame(
-            _study_coefficients(network),
+            (row for row in _study_coefficients(network) if row[0] not in development.concealed),
             columns=["study", "design", "fit", "treatment", "versus", "term", "estimate", "se"],
         ),
         "effects": pd.DataFrame(
@@ -40,7 +42,7 @@ def model_tables(development: Development) -> dict[str, pd.DataFrame]:
             _taus(development), columns=["model", "component", "tau", "tau_low", "tau_high"]
         ),
         "convergence": pd.DataFrame(
-            _convergence(network),
+            (row for row in _convergence(network) if row[0] not in development.concealed),
             columns=["study", "hyperprior", "rhat", "effective_draws", "draws", "laplace_scale"],
         ),
         "hyperprior": _hyperprior(development, coefficients),
@@ -50,6 +52,9 @@ def model_tables(development: Development) -> dict[str, pd.DataFrame]:
         table = tables[name]
         table["ci_low"] = table["estimate"] - z * table["se"]
         table["ci_high"] = table["estimate"] + z * table["se"]
+    low, high = outcome_range(network.options.variable(network.options.outcome))
+    limits = ["estimate", "ci_low", "ci_high"]
+    tables["effects"][limits] = tables["effects"][limits].clip(low - high, high - low)
     return tables
 
 
@@ -88,27 +93,32 @@ def _study_coefficients(network: Network) -> _Rows:
 def _effects(development: Development) -> _Rows:
     """Each treatment's effect for the trials' average patient, from several bodies of evidence."""
     network = development.network
-    at = (
-        network.centre
-        + network.scale * network.population(network.trials or network.registries).mean
-    )
     sources: list[tuple[str, Network, SecondStage]] = []
     for source, names in (("trials", network.trials), ("registries", network.registries)):
         if network.trials and network.registries:
             stages = {name: network.stages[name] for name in names}
-            try:
+            with suppress(FitError):
                 alone = Network(stages, network.encoding, network.options)
-            except FitError:
-                continue
-            sources.append((source, alone, hierarchical(alone, without=["offsets"])[None]))
+                sources.append((source, alone, hierarchical(alone, without=["offsets"])[None]))
     sources += [(name, network, stage) for name, stage in development.fitted.stages.items()]
     if "hierarchical" in development.models:
-        common = hierarchical(network, without=["effects"])[None]
-        sources.append(("hierarchical, tau = 0", network, common))
+        with suppress(FitError):
+            common = hierarchical(network, without=["effects"])[None]
+            sources.append(("hierarchical, tau = 0", network, common))
     for source, own, stage in sources:
-        theta = stage.theta.mapped(own.in_units((at - own.centre) / own.scale)[0][:: own.width])
-        for t, treatment in enumerate(own.treatments[1:], 1):
-            yield source, treatment, theta.mean[t], np.sqrt(theta.covariance[t, t])
+        for row in average_effects(own, stage, network):
+            yield source, *row
+
+
+def average_effects(
+    fitted: Network, stage: SecondStage, whole: Network
+) -> Iterator[tuple[str, float, float]]:
+    """Each treatment, its effect and its standard error, for the average patient of `whole`."""
+    at = whole.centre + whole.scale * whole.enrolled_mean(whole.trials or whole.registries)
+    to_units = fitted.in_units((at - fitted.centre) / fitted.scale)[0]
+    theta = stage.theta.mapped(to_units[:: fitted.width])
+    for t, treatment in enumerate(fitted.treatments[1:], 1):
+        yield treatment, theta.mean[t], np.sqrt(theta.covariance[t, t])
 
 
 def _taus(development: Development) -> _Rows:

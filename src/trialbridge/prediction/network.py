@@ -5,6 +5,8 @@ difference from it. Terms and the outcome are standardised over the studies at h
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from copy import copy
+from typing import Self
 
 import numpy as np
 
@@ -15,7 +17,7 @@ from trialbridge.data.encoding import Encoding
 from trialbridge.learners.glm import solve
 from trialbridge.pooling.network import Evidence, Normal, mixture
 from trialbridge.prediction.borrowing import Measured, complete, joint_moments
-from trialbridge.prediction.first_stage import FirstStage, FitKind
+from trialbridge.prediction.first_stage import FirstStage, FitKind, StudyFit
 from trialbridge.prediction.likelihood import design_squares, is_interaction
 from trialbridge.prediction.options import DevelopOptions
 
@@ -61,6 +63,8 @@ class Network:
         measured = {name: self._measured(name) for name in self.stages}
         joint = joint_moments(list(measured.values()), self.width - 1)
         self._completed = {name: complete(study, joint) for name, study in measured.items()}
+        self._fitted = self._fitted_somewhere()
+        self._mappings: dict[tuple[str, bytes], Floats] = {}
         self._evidence: dict[tuple[str, FitKind], Evidence] = {}
 
     def _standardise(self) -> None:
@@ -101,22 +105,67 @@ class Network:
         """The moments of the standardised terms over these studies' patients."""
         return mixture([self._completed[name][0] for name in names], self.shares(names))
 
+    def enrolled_mean(self, names: Sequence[str]) -> Floats:
+        """The standardised terms' mean over these studies' patients, with those who dropped out."""
+        shifts = np.zeros((len(names), self.width - 1))
+        for shift, name in zip(shifts, names, strict=True):
+            if (own := self.stages[name].dropout_shift) is not None:
+                shift[:] = self._completed[name][1] @ (own / self.scale[self._terms[name]])
+        return self.population(names).mean + self.shares(names) @ shifts
+
+    def with_pooled_fits(self, fits: Mapping[str, Mapping[FitKind, StudyFit]]) -> Self:
+        """The same network, in which these stand for some studies' own fits."""
+        network = copy(self)
+        network._evidence = {}
+        network.stages = self.stages | {
+            name: self.stages[name].model_copy(update={"pooled_fits": own})
+            for name, own in fits.items()
+        }
+        return network
+
+    def fit(self, name: str, kind: FitKind) -> StudyFit:
+        stage = self.stages[name]
+        return stage.pooled_fits.get(kind) or stage.fits[kind]
+
     def evidence(self, name: str, kind: FitKind) -> Evidence:
         """A study's θ̂ and S, and the M for which θ̂ estimates Mθ."""
         if (name, kind) not in self._evidence:
-            stage, scale = self.stages[name], self.scale[self._terms[name]]
-            fit = stage.fits[kind]
-            kept = stage.columns(fit)
-            factor = np.r_[1, scale][kept % (len(scale) + 1)] / self.outcome_scale
+            self._evidence[name, kind] = self.as_evidence(name, self.fit(name, kind))
+        return self._evidence[name, kind]
+
+    def as_evidence(self, name: str, fit: StudyFit) -> Evidence:
+        stage, scale = self.stages[name], self.scale[self._terms[name]]
+        kept, factor = stage.columns(fit), self.factors(name, fit)
+        if (key := (name, kept.tobytes())) not in self._mappings:
             # The kept columns Zₖ take up the others as (ZₖᵀZₖ)⁻¹ZₖᵀZ.
             gram = design_squares([arm.squares(stage.centre, scale) for arm in stage.arms])
             mapping = solve(gram[np.ix_(kept, kept)], gram[kept]) @ self._own_coefficients(name)
-            self._evidence[name, kind] = Evidence(
-                (fit.estimates - self.outcome_centre * (kept == 0)) * factor,
-                fit.covariance * np.outer(factor, factor),
-                mapping,
-            )
-        return self._evidence[name, kind]
+            self._mappings[key] = mapping * self._fitted
+        return Evidence(
+            (fit.estimates - self.outcome_centre * (kept == 0)) * factor,
+            fit.covariance * np.outer(factor, factor),
+            self._mappings[key],
+        )
+
+    def factors(self, name: str, fit: StudyFit) -> Floats:
+        """From a study's own units to the network's."""
+        scale = np.r_[1, self.scale[self._terms[name]]]
+        return scale[self.stages[name].columns(fit) % len(scale)] / self.outcome_scale
+
+    def _fitted_somewhere(self) -> Bools:
+        """False for what every study withheld: its slight trace must not pass for data."""
+        withheld = {term for stage in self.stages.values() for term in stage.withheld}
+        fitted = np.ones((len(self.treatments), self.width), dtype=bool)
+        for k, term in enumerate(self.encoding.terms, 1):
+            if term in withheld:
+                compares = {
+                    c.treatment != stage.treatments[0]
+                    for stage in self.stages.values()
+                    for c in stage.fits["plain"].coefficients
+                    if c.term == term
+                }
+                fitted[0, k], fitted[1:, k] = False in compares, True in compares
+        return fitted.ravel()
 
     def _own_coefficients(self, name: str) -> Floats:
         """From θ to the coefficients of the study's full design, with its own arms and terms."""
@@ -134,7 +183,7 @@ class Network:
     def comparisons(self, name: str, kind: FitKind) -> Bools:
         """Which of a study's coefficients are differences between its arms."""
         stage = self.stages[name]
-        return stage.columns(stage.fits[kind]) > len(stage.terms)
+        return stage.columns(self.fit(name, kind)) > len(stage.terms)
 
     def in_units(self, at: Floats) -> tuple[Floats, Floats]:
         """A and b for which Aθ + b is in natural units, with intercepts at standardised `at`."""

@@ -95,6 +95,11 @@ class DevelopOptions(Options):
         ours = {"registries": sorted(self.registries), "split": self.split is not None}
         return super().settings() | ours
 
+    @property
+    def one_stage(self) -> bool:
+        """Whether the studies' likelihoods are taken again at the pooled fit."""
+        return self.event is not None and not self.as_published
+
     def is_registry(self, study: str) -> bool:
         return fold(study) in map(fold, self.registries)
 

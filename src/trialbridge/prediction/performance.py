@@ -49,20 +49,31 @@ def measures(scores: Sequence[ModelScore], options: DevelopOptions) -> Iterator[
     for arm in everyone:
         by_arm[arm.treatment].append(arm)
     sizes = {treatment: sum(arm.n for arm in arms) for treatment, arms in by_arm.items()}
+    totals = {treatment: _total_squares(arms) for treatment, arms in by_arm.items()}
     for treatment, arms in by_arm.items():
         n, loss = sizes[treatment], squared_error(arms)
         yield Measure(treatment, loss_name(options), loss, n)
         yield Measure(treatment, "bias", sum(arm.n * _bias(arm) for arm in arms) / n, n)
-        mean = sum(arm.n * arm.means[0] for arm in arms) / n
-        variance = sum(arm.n * (arm.covariance[0, 0] + (arm.means[0] - mean) ** 2) for arm in arms)
-        if variance > 1e-20 * n * mean**2:
-            yield Measure(treatment, "r2", float(1 - n * loss / variance), n)
-    lines = _benefit_line(scores)
+        if totals[treatment]:
+            yield Measure(treatment, "r2", 1 - n * loss / totals[treatment], n)
+    within = sum(total for treatment, total in totals.items() if treatment is not None)
+    if within and not options.as_published:
+        n = sizes[None]
+        yield Measure(None, "r2_within_arms", 1 - n * squared_error(everyone) / within, n)
+    lines = _benefit_line(scores, options.as_published)
     if options.outcome_type is not BINARY:
         lines = _outcome_line(everyone) | lines
     for (treatment, metric), value in lines.items():
         yield Measure(treatment, metric, value, sizes[treatment])
-    yield from _averaged(scores, options.control)
+    yield from _averaged(scores, options)
+
+
+def _total_squares(arms: Sequence[ArmScore]) -> float:
+    """Of the outcome about its mean over these arms; 0 if that is only rounding."""
+    n = sum(arm.n for arm in arms)
+    mean = sum(arm.n * arm.means[0] for arm in arms) / n
+    total = sum(arm.n * (arm.covariance[0, 0] + (arm.means[0] - mean) ** 2) for arm in arms)
+    return float(total) if total > 1e-20 * n * mean**2 else 0.0
 
 
 Line = dict[tuple[str | None, str], Floats]
@@ -78,17 +89,22 @@ def _outcome_line(arms: Sequence[ArmScore]) -> dict[tuple[str | None, str], floa
     return _regression(arms, designs)
 
 
-def _benefit_line(scores: Sequence[ModelScore]) -> dict[tuple[str | None, str], float]:
+def _benefit_line(
+    scores: Sequence[ModelScore], as_published: bool
+) -> dict[tuple[str | None, str], float]:
     """Equation 14: y on an intercept, ŷ₀ and (ŷₜ - ŷ₀)·1(arm = t).
 
     Over several studies each has its own intercept, so that arms are compared within studies.
+    Unless `as_published`, so has each arm: else the right average effect alone gives slope 1.
     """
     arms, designs = [], []
     for j, study in enumerate(scores):
-        for arm in study.arms if len(study.arms) > 1 else ():
+        for a, arm in enumerate(study.arms if len(study.arms) > 1 else ()):
             intercept = "benefit_intercept" if len(scores) == 1 else f"_{j}"
+            if a and not as_published:
+                intercept = f"_{j} {a}"
             design: Line = {(None, intercept): ONE, (None, "baseline_slope"): BASE}
-            if arm is not study.arms[0]:
+            if a:
                 design[arm.treatment, "benefit_slope"] = PREDICTED - BASE
             arms.append(arm)
             designs.append(design)
@@ -106,10 +122,9 @@ def _regression(
         means = np.concatenate([[1], arm.means])
         squares = np.outer(means, means)
         squares[1:, 1:] += arm.covariance
-        regressors = np.zeros((len(keys), 4))
-        regressors[[position[key] for key in design]] = list(design.values())
-        gram += arm.n * regressors @ squares @ regressors.T
-        moment += arm.n * regressors @ squares @ OUTCOME
+        regressors, own = np.array(list(design.values())), [position[key] for key in design]
+        gram[np.ix_(own, own)] += arm.n * regressors @ squares @ regressors.T
+        moment[own] += arm.n * regressors @ squares @ OUTCOME
     kept = independent_columns(gram)
     if not len(kept):
         return {}
@@ -117,17 +132,31 @@ def _regression(
     return {keys[k]: estimate for k, estimate in zip(kept, estimates, strict=True)}
 
 
-def _averaged(scores: Sequence[ModelScore], control: str) -> Iterator[Measure]:
+def _within_arms(study: ModelScore) -> dict[str, float]:
+    """The study's measures, with an AUC that compares patients only within an arm.
+
+    Each arm counts by its information, which goes as events × non-events / patients.
+    """
+    overall = {metric: value for metric, value in study.measures.items() if metric != "auc"}
+    if arms := [arm for arm in study.arms if "auc" in arm.measures]:
+        weights = [arm.n * arm.covariance[0, 0] for arm in arms]
+        auc = np.average([arm.measures["auc"] for arm in arms], weights=weights)
+        return {"auc": float(auc)} | overall
+    return overall
+
+
+def _averaged(scores: Sequence[ModelScore], options: DevelopOptions) -> Iterator[Measure]:
     """Measures that belong to one study; over several, their mean weighted by patients."""
     found: dict[tuple[str | None, str], list[tuple[float, int]]] = defaultdict(list)
     for study in scores:
         first = study.arms[0]
-        for metric, value in study.measures.items():
+        overall = study.measures if options.as_published else _within_arms(study)
+        for metric, value in overall.items():
             found[None, metric].append((value, sum(arm.n for arm in study.arms)))
         for arm in study.arms:
             for metric, value in arm.measures.items():
                 found[arm.treatment, metric].append((value, arm.n))
-            if arm is not first and first.treatment == control:
+            if arm is not first and first.treatment == options.control:
                 found[arm.treatment, "effect_bias"].append((_bias(arm) - _bias(first), arm.n))
     for (treatment, metric), pairs in found.items():
         n = sum(size for _, size in pairs)

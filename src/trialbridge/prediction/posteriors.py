@@ -7,6 +7,7 @@ from functools import reduce
 import numpy as np
 
 from trialbridge.core.arrays import Floats
+from trialbridge.core.errors import FitError
 from trialbridge.core.seeds import stream
 from trialbridge.learners.convergence import effective_draws, split_rhat
 from trialbridge.learners.glm import solve
@@ -18,6 +19,7 @@ from trialbridge.prediction.first_stage import (
     Convergence,
     FitKind,
     StudyFit,
+    check_covariance,
 )
 from trialbridge.prediction.likelihood import Likelihood, is_interaction
 from trialbridge.prediction.options import DevelopOptions
@@ -70,7 +72,7 @@ def study_fits(
                 posteriors.append((theta, variance))
                 if not imputation and not brief:
                     convergence[kind] = _diagnose(draws)
-        fits[kind] = _in_units(group[0], posteriors, units)
+        fits[kind] = in_units(group[0], posteriors, units)
     return fits, convergence
 
 
@@ -117,7 +119,7 @@ def _diagnose(draws: Floats) -> Convergence:
     )
 
 
-def _in_units(
+def in_units(
     likelihood: Likelihood, posteriors: Sequence[tuple[Normal, float]], units: Units
 ) -> StudyFit:
     theta = mixture([theta for theta, _ in posteriors])
@@ -126,11 +128,16 @@ def _in_units(
     factor = units.outcome_scale / np.r_[1, units.scale][terms]
     estimates = theta.mean * factor + units.outcome_centre * (likelihood.columns == 0)
     variance = float(np.mean([variance for _, variance in posteriors])) * units.outcome_scale**2
+    covariance = theta.covariance * np.outer(factor, factor)
+    try:
+        check_covariance(covariance, len(factor), "the coefficients", strict=True)
+    except ValueError:
+        raise FitError("its design matrix is singular") from None
     return StudyFit(
         coefficients=[
             Coefficient(treatment=units.treatments[a], term=names[k], estimate=estimate)
             for a, k, estimate in zip(arms, terms, estimates.tolist(), strict=True)
         ],
-        covariance=theta.covariance * np.outer(factor, factor),
+        covariance=covariance,
         residual_variance=None if likelihood.rss is None else variance,
     )

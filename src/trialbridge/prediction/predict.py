@@ -8,7 +8,7 @@ where Q and U are the blocks of `precision` and V for the patient's missing term
 their slopes.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,15 +16,19 @@ from numpy.typing import NDArray
 
 from trialbridge.core.arrays import Bools, Floats, Ints
 from trialbridge.core.outcomes import BINARY, OUTCOME_TYPES
+from trialbridge.data.options import Variable
 from trialbridge.learners.glm import with_intercept
+from trialbridge.prediction.risk_difference import risk_difference_limits
 
 if TYPE_CHECKING:
     from trialbridge.prediction.model import Model
 
 
-def predict(model: "Model", x: Floats) -> dict[str, NDArray[Any]]:
+def predict(
+    model: "Model", x: Floats, behind_bands: Mapping[str, Floats] | None = None
+) -> dict[str, NDArray[Any]]:
     """Each column of `Model.predict`, as patients by treatments."""
-    kind, z, theta = OUTCOME_TYPES[model.outcome_type], filled(model, x), by_treatment(model)
+    z, theta = filled(model, x), by_treatment(model)
     eta = z @ theta.T
     blocks = [
         _blocks(model.covariance, z.shape[1], with_control=False),
@@ -42,25 +46,49 @@ def predict(model: "Model", x: Floats) -> dict[str, NDArray[Any]]:
         for form, by_arm in zip(forms, blocks, strict=True):
             u = by_arm[:, terms[:, :, None] + 1, terms[:, None, :] + 1]
             form[rows] += np.einsum("tnij,nij->nt", u, unknown)
-    reach = model.critical_value * np.sqrt(np.maximum(own + setting + model.residual_variance, 0))
-    outcome = kind.mean(eta)
-
-    # The delta method: `slope` is 1 for a continuous outcome, and p(1 - p) for a risk.
-    slope = kind.variance(outcome)
+    residual = model.residual_variance * (
+        1 if model.residual_ratios is None else model.residual_ratios
+    )
+    reach = model.critical_value * np.sqrt(np.maximum(own + setting + residual, 0))
+    outcome = expected(model, eta)
     effect = outcome - outcome[:, :1]
-    variance = slope**2 * own + (slope**2 * own)[:, :1] - 2 * slope * slope[:, :1] * shared
-    margin = model.critical_value * np.sqrt(np.maximum(variance, 0))
-    margin[:, 0] = 0
-    bound = 1 if kind is BINARY else np.inf
+    low, high = _effect_limits(model, eta, own, shared)
     return {
         "outcome": outcome,
-        "outcome_low": kind.mean(eta - reach),
-        "outcome_high": kind.mean(eta + reach),
+        "outcome_low": expected(model, eta - reach),
+        "outcome_high": expected(model, eta + reach),
         "effect": effect,
-        "effect_low": np.maximum(effect - margin, -bound),
-        "effect_high": np.minimum(effect + margin, bound),
-        "extrapolated": _extrapolated(model, x),
+        "effect_low": np.minimum(low, effect),
+        "effect_high": np.maximum(high, effect),
+        "extrapolated": _extrapolated(model, x, behind_bands or {}),
     }
+
+
+def expected(model: "Model", eta: Floats) -> Floats:
+    """A risk, or a mean held within the outcome's declared range."""
+    mean = OUTCOME_TYPES[model.outcome_type].mean(eta)
+    declared = model.ranges.get(model.outcome)
+    return mean if declared is None else np.clip(mean, *outcome_range(declared))
+
+
+def _effect_limits(model: "Model", eta: Floats, own: Floats, shared: Floats) -> Floats:
+    """`own` holds the variances of η, and `shared` its covariances with the control's."""
+    limits, z = np.zeros((2, *eta.shape)), model.critical_value
+    low, high = outcome_range(model.ranges.get(model.outcome))
+    for t in range(1, eta.shape[1]):
+        if OUTCOME_TYPES[model.outcome_type] is BINARY:
+            means, variances = (eta[:, 0], eta[:, t]), (own[:, 0], own[:, t])
+            limits[..., t] = risk_difference_limits(means, variances, shared[:, t], z)
+        else:
+            margin = z * np.sqrt(np.maximum(own[:, t] + own[:, 0] - 2 * shared[:, t], 0))
+            effect = eta[:, t] - eta[:, 0]
+            limits[..., t] = np.clip([effect - margin, effect + margin], low - high, high - low)
+    return limits
+
+
+def outcome_range(declared: Variable | None) -> tuple[float, float]:
+    low, high = (None, None) if declared is None else (declared.min, declared.max)
+    return -np.inf if low is None else low, np.inf if high is None else high
 
 
 def by_treatment(model: "Model") -> Floats:
@@ -98,7 +126,7 @@ def _blocks(covariance: Floats, width: int, *, with_control: bool) -> Floats:
     return np.array([blocks[t, :, 0 if with_control else t] for t in range(len(blocks))])
 
 
-def _extrapolated(model: "Model", x: Floats) -> Bools:
+def _extrapolated(model: "Model", x: Floats, behind_bands: Mapping[str, Floats]) -> Bools:
     beyond = np.zeros((len(x), len(model.treatments)), dtype=bool)
     for t, supports in enumerate(model.support):
         for covariate, values in zip(model.encoding.covariates, x.T, strict=True):
@@ -110,6 +138,7 @@ def _extrapolated(model: "Model", x: Floats) -> Bools:
                     k for k, name in enumerate(covariate.levels) if name not in support.levels
                 ]
                 beyond[:, t] |= np.isin(values, unseen)
-            elif support.low is not None and support.high is not None:
-                beyond[:, t] |= (values < support.low) | (values > support.high)
+            numbers = behind_bands.get(covariate.name) if covariate.levels else values
+            if numbers is not None and support.low is not None and support.high is not None:
+                beyond[:, t] |= (numbers < support.low) | (numbers > support.high)
     return beyond

@@ -27,7 +27,8 @@ def registries_alone(
         fallback = np.maximum(fallback, np.arange(network.size) > 0)
     if not names:
         raise FitError("it has no registry")
-    pooled = pool_network([network.evidence(name, kind) for name in names], fallback=fallback)
+    studies = [network.as_evidence(name, network.stages[name].fits[kind]) for name in names]
+    pooled = pool_network(studies, fallback=fallback)
     return random.second_stage(pooled.theta, pooled, [], {})
 
 

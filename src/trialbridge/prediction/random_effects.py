@@ -20,6 +20,8 @@ class SecondStage:
     unidentified: int = 0
     taus: Mapping[str, tuple[Floats, Floats]] = field(default_factory=dict)
     """Each standard deviation's nodes, and their posterior probabilities."""
+    residual_ratios: Floats | None = None
+    """Each treatment's residual variance, up to a factor."""
 
 
 def intercept(network: Network) -> Floats:
@@ -30,23 +32,28 @@ def slopes(network: Network) -> Floats:
     return np.eye(network.size)[:, network.slopes]
 
 
-def effects(network: Network) -> Floats:
-    """Each δ has variance τ², and two of one study have covariance τ²/2."""
-    return _by_treatment(_contrasts(network), np.eye(network.width, 1))
+def effects(network: Network, *, centred: bool = False) -> Floats:
+    """Each δ has variance τ², and two of one study have covariance τ²/2.
+
+    If `centred`, the control's outcome varies too, so that the mean over treatments does not.
+    """
+    return _by_treatment(_contrasts(network, centred), np.eye(network.width, 1))
 
 
-def interactions(network: Network) -> Floats:
+def interactions(network: Network, *, centred: bool = False) -> Floats:
     """Each term's γ, correlated across treatments as the δ are."""
-    return _by_treatment(_contrasts(network), np.eye(network.width)[:, 1:])
+    return _by_treatment(_contrasts(network, centred), np.eye(network.width)[:, 1:])
 
 
 def _by_treatment(treatments: Floats, terms: Floats) -> Floats:
     return np.asarray(np.kron(treatments, terms), dtype=float)
 
 
-def _contrasts(network: Network) -> Floats:
+def _contrasts(network: Network, centred: bool) -> Floats:
     others = len(network.treatments) - 1
-    return np.vstack([np.zeros(others), np.linalg.cholesky((np.eye(others) + 1) / 2)])
+    differences = np.linalg.cholesky((np.eye(others) + 1) / 2)
+    control = -differences.sum(axis=0) / (others + 1) if centred else np.zeros(others)
+    return np.vstack([control, differences])
 
 
 def offsets(network: Network, shares: Floats) -> Floats:

@@ -14,6 +14,7 @@ from trialbridge.data.describe import PERCENTS
 from trialbridge.prediction.network import Network
 from trialbridge.prediction.options import DevelopOptions
 from trialbridge.prediction.performance import BENEFIT_METRICS, loss_name, measures, squared_error
+from trialbridge.prediction.predict import outcome_range
 from trialbridge.prediction.scores import StudyScores, Validation
 
 Optimism = Mapping[tuple[str, str, str | None, str], float]
@@ -96,6 +97,8 @@ def _groups(scores: Sequence[StudyScores], network: Network) -> list[_Group]:
 def _differences(group: _Group, options: DevelopOptions) -> Iterator[tuple[Any, ...]]:
     """Paired by patient, with the fitted models taken as given."""
     z, n = NormalDist().inv_cdf((1 + options.level) / 2), sum(v.n for v in group.members)
+    low, high = outcome_range(options.variable(options.outcome))
+    bound = 1.0 if options.event is not None else (high - low) ** 2
     places = {model: list(group.positions(model)) for model in group.models}
     loss = {
         model: squared_error([arm for v, m in place for arm in v.models[m].arms])
@@ -108,7 +111,7 @@ def _differences(group: _Group, options: DevelopOptions) -> Iterator[tuple[Any, 
         )
         gap, se = loss[model] - loss[versus], float(np.sqrt(max(variance, 0))) / n
         keys = (group.validation, model, group.study, group.design, versus, loss_name(options))
-        yield (*keys, gap, se, gap - z * se, gap + z * se, n)
+        yield (*keys, gap, se, max(gap - z * se, -bound), min(gap + z * se, bound), n)
 
 
 def _calibration(group: _Group) -> Iterator[tuple[Any, ...]]:

@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from trialbridge.core.stored import Array, Record, Stored
+from trialbridge.prediction.first_stage import Expansion, StudyFit
 
 
 class Bin(Record):
@@ -49,6 +50,7 @@ class ModelScore(Record):
     model: str
     arms: list[ArmScore] = Field(min_length=1)
     measures: dict[str, float] = {}
+    """Over all arms together, so its AUC mostly rewards the average effect."""
     benefit: list[Benefit] = []
 
 
@@ -72,11 +74,27 @@ class Validation(Record):
         return self
 
 
+class Quadratic(Record):
+    """A study's logistic likelihood at the pooled fit, as an estimate and its covariance."""
+
+    fit: StudyFit
+    expansion: Expansion
+    """As it came with the models, so that pooling needs no record of earlier trips."""
+
+
 class StudyScores(Stored):
     KIND = "develop-scores"
+    FORMAT = 2
 
     study: str
     settings: dict[str, Any]
     evidence: str
     """That of the models."""
     validations: list[Validation]
+    quadratic: Quadratic | None = None
+    format_1: Literal[True] | None = None
+    """The models that were scored then differ a little from those that the summaries give now."""
+
+    @classmethod
+    def migrated(cls, fields: dict[str, Any], version: int) -> dict[str, Any]:
+        return fields | {"format_1": True} if version == 1 else fields

@@ -17,7 +17,7 @@ from trialbridge.data.studies import Study
 from trialbridge.prediction.binary_measures import c_for_benefit, risk_measures
 from trialbridge.prediction.model import Model
 from trialbridge.prediction.options import DevelopOptions
-from trialbridge.prediction.predict import by_treatment, filled
+from trialbridge.prediction.predict import by_treatment, expected, filled
 from trialbridge.prediction.scores import (
     ArmScore,
     Benefit,
@@ -26,6 +26,7 @@ from trialbridge.prediction.scores import (
     StudyScores,
     Validation,
 )
+from trialbridge.prediction.small_cells import arm_sizes
 from trialbridge.prediction.summary import in_parts, parts_of
 
 BINS, FEWEST_IN_BIN = 10, 20
@@ -46,17 +47,20 @@ def sittings(
     """The models that were made to be scored on this study or, failing those, the final ones."""
     name = fold(study.name)
     sets: dict[tuple[str, ...], dict[str, Model]] = {}
-    for model in models:
+    order = [variant.name for variant in options.variants()]
+    # Beside registries, a trial's own model only carries its expansion.
+    as_target = options.is_registry(study.name) or not options.registries
+    for model in (model for model in models if model.approach in order):
         if name in map(fold, model.held_out):
             sets.setdefault(("external", *model.held_out_parts), {})[model.approach] = model
-        elif model.target is not None and fold(model.target) == name:
+        elif as_target and model.target is not None and fold(model.target) == name:
             sets.setdefault(("internal",), {})[model.approach] = model
     final = {model.approach: model for model in models if model.name == model.approach}
     if not sets and final:
         seen = name in map(fold, next(iter(final.values())).studies)
         sets["internal" if seen else "external",] = final
 
-    found, order = [], [variant.name for variant in options.variants()]
+    found = []
     for (validation, *parts), group in sorted(sets.items()):
         chosen = [group[approach] for approach in order if approach in group]
         if not chosen or (parts and not parts_of(study, options)):
@@ -90,32 +94,44 @@ def scorable(study: Study, encoding: Encoding, model: Model, options: DevelopOpt
     return replace(study, arms=tuple(model.treatments), arm=arm, x=x).take(kept)
 
 
+def without_small_arms(sittings: Sequence[Sitting], min_cell: int) -> list[Sitting]:
+    """An arm can be small here and not in the fit, if only complete cases are scored."""
+    kept = []
+    for one in sittings:
+        if (rows := (arm_sizes(one.study) >= min_cell)[one.study.arm]).any():
+            kept.append(one if rows.all() else replace(one, study=one.study.take(rows)))
+    return kept
+
+
 def score_studies(
-    by_study: Sequence[Sequence[Sitting]], options: DevelopOptions, min_cell: int = 0
+    by_study: Sequence[Sequence[Sitting]], options: DevelopOptions, min_cell: int
 ) -> list[StudyScores]:
     return [
         StudyScores(
             study=group[0].study.name,
             settings=options.settings(),
             evidence=group[0].models[0].evidence,
-            validations=[score(one, options, max(min_cell, FEWEST_IN_BIN)) for one in group],
+            validations=[score(one, options, min_cell) for one in group],
         )
         for group in by_study
         if group
     ]
 
 
-def score(sitting: Sitting, options: DevelopOptions, fewest: int | None = None) -> Validation:
-    """Without `fewest`, the least for a bin, neither bins nor the spread of benefit are given."""
+def score(sitting: Sitting, options: DevelopOptions, min_cell: int | None = None) -> Validation:
+    """Without `min_cell`, neither bins nor the spread of benefit are given."""
+    fewest = None if min_cell is None else max(min_cell, FEWEST_IN_BIN)
     study, kind = sitting.study, options.outcome_type
     z = filled(sitting.models[0], study.x)
     arms = {int(t): np.flatnonzero(study.arm == t) for t in np.unique(study.arm)}
     first = min(arms)
+    used: dict[int, set[int]] = {t: set() for t in arms}
+    low, high = expected(sitting.models[0], np.array([-np.inf, np.inf]))
     scores, losses = [], np.empty((len(sitting.models), len(z)))
     for model, loss in zip(sitting.models, losses, strict=True):
         eta = by_treatment(model) @ z.T
-        predicted, own = kind.mean(eta), eta[study.arm, np.arange(len(z))]
-        columns = np.array([study.y, kind.mean(own), predicted[first]])
+        predicted, own = expected(model, eta), eta[study.arm, np.arange(len(z))]
+        columns = np.array([study.y, expected(model, own), predicted[first]])
         loss[:] = (columns[1] - study.y) ** 2
         by_arm = []
         for t, rows in arms.items():
@@ -125,7 +141,10 @@ def score(sitting: Sitting, options: DevelopOptions, fewest: int | None = None) 
                 measures |= _benefit_concordance(
                     predicted[t] - predicted[first], study, (arms[first], rows), options
                 )
-            by_arm.append(_arm_score(study.arms[t], columns[:, rows], measures, fewest))
+            own_columns, bins = columns[:, rows], []
+            if fewest is not None and min_cell is not None:
+                bins = _bins(own_columns[1], own_columns[0], fewest, used[t], min_cell)
+            by_arm.append(_arm_score(study.arms[t], own_columns, measures, bins))
         spread = fewest is not None and sitting.validation == "internal" and len(z) > fewest
         effects = zip(study.arms[1:], predicted[1:] - predicted[0], strict=True)
         scores.append(
@@ -133,7 +152,7 @@ def score(sitting: Sitting, options: DevelopOptions, fewest: int | None = None) 
                 model=model.approach,
                 arms=by_arm,
                 measures=risk_measures(own, study.y) if kind is BINARY else {},
-                benefit=[_benefit(*pair) for pair in effects] if spread else [],
+                benefit=[_benefit(*pair, high - low) for pair in effects] if spread else [],
             )
         )
     return Validation(
@@ -153,7 +172,7 @@ def _benefit_concordance(
 
 
 def _arm_score(
-    treatment: str, columns: Floats, measures: dict[str, float], fewest: int | None
+    treatment: str, columns: Floats, measures: dict[str, float], bins: list[Bin]
 ) -> ArmScore:
     means, n = columns.mean(axis=1), columns.shape[1]
     centred = columns - means[:, None]
@@ -163,12 +182,16 @@ def _arm_score(
         means=means,
         covariance=centred @ centred.T / n,
         measures=measures,
-        bins=[] if fewest is None else _bins(columns[1], columns[0], fewest),
+        bins=bins,
     )
 
 
-def _bins(predicted: Floats, y: Floats, fewest: int) -> list[Bin]:
-    """Up to `BINS` groups by prediction, of at least `fewest` each. Ties stay together."""
+def _bins(predicted: Floats, y: Floats, fewest: int, used: set[int], min_cell: int) -> list[Bin]:
+    """Up to `BINS` groups by prediction, of at least `fewest` each. Ties stay together.
+
+    `used` gathers where the arm has been cut, for any model. Two cuts a few patients apart would
+    give those patients' outcomes as a difference.
+    """
     n, groups = len(y), min(BINS, len(y) // fewest)
     if not groups:
         return []
@@ -178,22 +201,22 @@ def _bins(predicted: Floats, y: Floats, fewest: int) -> list[Bin]:
     steps = np.r_[np.flatnonzero(np.diff(predicted) > tolerance) + 1, n]
     cuts = [0]
     for cut in steps[np.searchsorted(steps, np.arange(1, groups) * n // groups)]:
-        if cuts[-1] + fewest <= cut <= n - fewest:
+        close = any(0 < abs(cut - other) < min_cell for other in used)
+        if cuts[-1] + fewest <= cut <= n - fewest and not close:
             cuts.append(cut)
+    used.update(cuts[1:])
+    sizes = np.diff([*cuts, n])
+    means, observed = (np.add.reduceat(values, cuts) / sizes for values in (predicted, y))
+    squares = np.add.reduceat((y - np.repeat(observed, sizes)) ** 2, cuts)
+    columns = sizes, means, observed, np.sqrt(squares / (sizes - 1) / sizes)
     return [
-        Bin(
-            n=len(observed),
-            predicted=float(expected.mean()),
-            observed=float(observed.mean()),
-            se=float(observed.std(ddof=1) / np.sqrt(len(observed))),
-        )
-        for expected, observed in zip(
-            np.split(predicted, cuts[1:]), np.split(y, cuts[1:]), strict=True
-        )
+        Bin(n=size, predicted=mean, observed=seen, se=se)
+        for size, mean, seen, se in zip(*(column.tolist() for column in columns), strict=True)
     ]
 
 
-def _benefit(treatment: str, effect: Floats) -> Benefit:
+def _benefit(treatment: str, effect: Floats, bound: float) -> Benefit:
+    """No effect can lie beyond ±`bound`."""
     mean, sd = float(effect.mean()), float(effect.std())
     sd = sd if sd > 1e-9 * abs(mean) else 0.0  # Approach IV varies only by rounding.
     tenths = np.round(10 * (np.percentile(effect, PERCENTS) - mean) / (sd or np.inf))
@@ -201,6 +224,6 @@ def _benefit(treatment: str, effect: Floats) -> Benefit:
         treatment=treatment,
         mean=mean,
         sd=sd,
-        quantiles=(mean + sd * tenths / 10).tolist(),
+        quantiles=np.clip(mean + sd * tenths / 10, -bound, bound).tolist(),
         share_negative=round(float(np.mean(effect < 0)), 2),
     )

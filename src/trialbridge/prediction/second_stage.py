@@ -7,14 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from trialbridge.core.arrays import Floats
 from trialbridge.core.errors import FitError
+from trialbridge.data.options import Variable
 from trialbridge.prediction import published
-from trialbridge.prediction.first_stage import FitKind, Support
+from trialbridge.prediction.first_stage import FitKind
 from trialbridge.prediction.hierarchical import hierarchical
 from trialbridge.prediction.model import Model
 from trialbridge.prediction.network import Network
 from trialbridge.prediction.options import Variant
 from trialbridge.prediction.random_effects import SecondStage
+from trialbridge.prediction.support import treatment_support
 
 
 @dataclass(frozen=True)
@@ -100,11 +103,19 @@ def as_models(
         "precision": (precision + precision.T) / 2 / np.outer(network.scale, network.scale),
         # Each registry counts as one setting, however large.
         "residual_variance": float(np.mean(residuals)),
-        "support": [_support(network, treatment) for treatment in network.treatments],
+        "support": treatment_support(stages.values(), network.encoding, network.treatments),
+        "ranges": {
+            name: Variable(min=one.min, max=one.max)
+            for name, one in options.variables.items()
+            if (one.min, one.max) != (None, None)
+        },
         "evidence": evidence,
         "settings": options.settings(),
     }
     matrix, shift = network.in_units(patients.mean)
+    sizes = np.zeros(len(network.treatments))
+    for arm in (arm for name in served for arm in stages[name].arms):
+        sizes[network.treatments.index(arm.treatment)] += arm.n
     models = {}
     for name, stage in fitted.stages.items():
         theta = stage.theta.mapped(matrix)
@@ -114,21 +125,14 @@ def as_models(
             estimates=(theta.mean + shift).reshape(-1, network.width),
             covariance=theta.covariance,
             setting_covariance=matrix @ stage.setting @ matrix.T,
+            residual_ratios=_relative(stage.residual_ratios, sizes),
             **shared,
         )
     return models
 
 
-def _support(network: Network, treatment: str) -> dict[str, Support]:
-    """Over the studies that have the treatment, or over all if none of those has the covariate."""
-    found = {}
-    for covariate in network.encoding.covariates:
-        measured = [s for s in network.stages.values() if covariate.name in s.support]
-        stages = [stage for stage in measured if treatment in stage.treatments] or measured
-        parts = [stage.support[covariate.name] for stage in stages]
-        if covariate.levels is not None:
-            seen = {level for part in parts for level in part.levels or ()}
-            found[covariate.name] = Support(levels=[k for k in covariate.levels if k in seen])
-        elif ends := [end for part in parts for end in (part.low, part.high) if end is not None]:
-            found[covariate.name] = Support(low=min(ends), high=max(ends))
-    return found
+def _relative(ratios: Floats | None, sizes: Floats) -> Floats | None:
+    """To the residual variance over these patients; absent if it is the same on all treatments."""
+    if ratios is None or not np.ptp(ratios):
+        return None
+    return ratios / np.average(ratios, weights=sizes)

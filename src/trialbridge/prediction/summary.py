@@ -1,6 +1,6 @@
 """A study's summary: all that leaves its site for the models to be pooled."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -15,7 +15,9 @@ from trialbridge.data.encoding import Encoding
 from trialbridge.data.studies import Study
 from trialbridge.prediction.first_stage import INTERCEPT, FirstStage
 from trialbridge.prediction.fit_studies import fit_studies
+from trialbridge.prediction.imputed import Imputed, impute_studies
 from trialbridge.prediction.options import DevelopOptions
+from trialbridge.prediction.small_cells import arm_sizes, is_small
 
 # More registries, trials or parts than this are held out in this many groups, not one by one.
 FOLDS = 10
@@ -30,6 +32,7 @@ class Remainder(Record):
 
 class StudySummary(Stored):
     KIND = "develop-summary"
+    FORMAT = 2
 
     study: str
     settings: dict[str, Any]
@@ -57,6 +60,7 @@ class Summarised:
     summaries: list[StudySummary]
     notes: list[str]
     """On the studies that could not be summarised."""
+    imputed: list[Imputed]
 
 
 def folds(names: Sequence[str]) -> list[list[str]]:
@@ -97,23 +101,41 @@ def in_parts(study: Study, parts: Sequence[str], options: DevelopOptions) -> Boo
     )
 
 
-def summarise(studies: Sequence[Study], encoding: Encoding, options: DevelopOptions) -> Summarised:
+def _large_enough(
+    study: Study, groups: list[list[str]], options: DevelopOptions
+) -> list[list[str]]:
+    """A group of parts with a small arm joins the next smallest, to hide it in the scores."""
+    sized = [(arm_sizes(study.take(in_parts(study, parts, options))), parts) for parts in groups]
+    while len(sized) > 1 and any(is_small(sizes, options.min_cell).any() for sizes, _ in sized):
+        sized.sort(key=lambda pair: (not is_small(pair[0], options.min_cell).any(), pair[0].sum()))
+        (few, these), (more, those), *rest = sized
+        sized = [(few + more, sorted(these + those)), *rest]
+    return sorted(parts for _, parts in sized) if len(sized) > 1 else []
+
+
+def summarise(
+    studies: Sequence[Study],
+    encoding: Encoding,
+    options: DevelopOptions,
+    concealed: Collection[str] = (),
+) -> Summarised:
     """The studies' rows must be in content order."""
-    groups = [parts_of(study, options) for study in studies]
+    groups = [_large_enough(study, parts_of(study, options), options) for study in studies]
     rests = [
         study.take(~in_parts(study, parts, options))
         for study, group in zip(studies, groups, strict=True)
         for parts in group
     ]
-    fitted = fit_studies([*studies, *rests], encoding, options)
+    imputed = impute_studies([*studies, *rests], encoding, options)
+    fitted = fit_studies(imputed, options)
     remainders = iter(fitted[len(studies) :])
-    found = Summarised([], [])
+    found = Summarised([], [], imputed[: len(studies)])
     for study, stage, group in zip(studies, fitted, groups, strict=False):
         without = [(parts, next(remainders)) for parts in group]
         if isinstance(stage, FitError):
             found.notes.append(f"Study '{study.name}' was left out: {stage}.")
             continue
-        notes = [*study.notes, *_remarks(study, stage, options)]
+        notes = [*study.notes, *_remarks(study, stage, options, study.name in concealed)]
         notes += [
             f"Study '{study.name}' could not be fitted without {listing(parts)}: {rest}."
             for parts, rest in without
@@ -153,17 +175,29 @@ def _description(study: Study, encoding: Encoding, min_cell: int) -> Description
     return everyone.model_copy(update={"covariates": covariates, "steps": list(fitted.steps)})
 
 
-def _remarks(study: Study, stage: FirstStage, options: DevelopOptions) -> list[str]:
+def _remarks(
+    study: Study, stage: FirstStage, options: DevelopOptions, concealed: bool
+) -> list[str]:
     """Counts stay in the description, where the disclosure check looks for them."""
     notes, where = [], f"Study '{study.name}'"
     scored = ~np.isnan(study.y)
     missing = np.isnan(study.x)[scored]
     if (missing.any(axis=0) & ~missing.all(axis=0)).any():
         notes.append(f"{where}: missing covariates were imputed {options.imputations} times.")
-    if not scored.all():
+    if stage.dropout_shift is not None:
+        notes.append(
+            f"{where}: missing outcomes were predicted from the arm and covariates for the fit, "
+            "which assumes that they are missing at random given those. They were not scored."
+        )
+    elif not scored.all():
         notes.append(
             f"{where}: patients without an outcome were neither fitted nor scored, which assumes "
             "that it is missing at random given the arm and covariates."
+        )
+    if stage.withheld:
+        notes.append(
+            f"{where}: fewer than {options.min_cell} patients of an arm stand apart in "
+            f"{listing(stage.withheld)}, so its own fit has no coefficient for them alone."
         )
     sloped = {c.treatment for c in stage.fits["plain"].coefficients if c.term != INTERCEPT}
     if stage.terms and (not sloped or (len(stage.arms) > 1 and sloped == {stage.treatments[0]})):
@@ -171,7 +205,7 @@ def _remarks(study: Study, stage: FirstStage, options: DevelopOptions) -> list[s
             f"{where} has too little information for {'interactions' if sloped else 'slopes'} of "
             "its own, and gives only the coefficients that it can estimate."
         )
-    if options.event is not None:
+    if options.event is not None and not concealed:
         for arm in stage.treatments:
             outcomes = study.y[scored & (study.arm == study.arms.index(arm))]
             if not np.ptp(outcomes):

@@ -7,6 +7,7 @@ import numpy as np
 
 from trialbridge.core.text import decimals
 from trialbridge.data.encoding import Covariate
+from trialbridge.prediction import risk_difference
 from trialbridge.prediction.model import Model
 from trialbridge.report.numbers import level_label, number
 from trialbridge.report.page import templates
@@ -15,11 +16,19 @@ from trialbridge.report.page import templates
 FIELDS = (
     "outcome_type", "critical_value", "encoding", "treatments", "centre", "precision",
     "estimates", "covariance", "setting_covariance", "residual_variance", "support",
+    "residual_ratios", "outcome", "ranges",
 )  # fmt: skip
 
 
 def calculator(model: Model, title: str | None = None, about: str | None = None) -> str:
     stored = json.loads(model.to_json())
+    quantiles = {
+        "steps": risk_difference.STEPS,
+        "points": risk_difference.POINTS,
+        "rank": risk_difference.tail_rank(model.critical_value),
+        "most_bend": risk_difference.MOST_BEND,
+        "most_turn": risk_difference.MOST_TURN,
+    }
     return (
         templates()
         .get_template("calculator.html")
@@ -30,7 +39,7 @@ def calculator(model: Model, title: str | None = None, about: str | None = None)
             level=level_label(model.level),
             places=decimals([np.sqrt(model.residual_variance)], 3),
             fields=[_field(model, covariate) for covariate in model.encoding.covariates],
-            numbers={name: stored[name] for name in FIELDS},
+            numbers={name: stored.get(name) for name in FIELDS} | {"quantiles": quantiles},
         )
     )
 

@@ -14,8 +14,8 @@ from trialbridge.prediction.performance import loss_name
 from trialbridge.report import develop_figures as figures
 from trialbridge.report import studies
 from trialbridge.report.develop_figures import is_binary, named
-from trialbridge.report.develop_methods import methods, studies_in_words
-from trialbridge.report.develop_scores import LOSSES
+from trialbridge.report.develop_methods import methods, studies_in_words, used_arms
+from trialbridge.report.develop_scores import LOSSES, one_total
 from trialbridge.report.develop_validation import validation
 from trialbridge.report.distributions import covariates_plot
 from trialbridge.report.numbers import interval, level_label, number, significant, span, with_spread
@@ -58,10 +58,11 @@ def _answers(fit: Fit) -> Iterator[str]:
     if is_binary(fit):
         quantity = f"the risk that {quantity} is {model.event}"
     place = f"patients like those of {model.target}" if model.target else "a new setting"
+    arms = used_arms(fit)
     yield (
-        f"{capital(named(fit))} predicts {quantity} "
-        f"under each of {len(model.treatments)} treatments, for {place}. It rests on "
-        f"{count(fit.tables['network'].n.sum(), 'patient')} in {studies_in_words(fit)}."
+        f"{capital(named(fit))} predicts {quantity} under each of {len(model.treatments)} "
+        f"treatments, for {place}. It rests on the outcomes of {count(arms.n.sum(), 'patient')} in "
+        f"{studies_in_words(arms)}."
     )
     effects, null = figures.shown_effects(fit), float(is_binary(fit))
     for row in effects[effects.source == model.name].itertuples():
@@ -78,9 +79,12 @@ def _answers(fit: Fit) -> Iterator[str]:
         yield text
     scores, loss = fit.tables["performance"], loss_name(fit.options)
     total = scores[scores.study.isna() & scores.treatment.isna() & (scores.model == model.name)]
+    total = one_total(total[total.design.isin(total.design[total.metric == loss])])
     found = {row.metric: row for row in total.itertuples()}
     if loss in found:
-        second, name = ("auc", "AUC") if is_binary(fit) else ("r2", "R²")
+        within = "" if fit.options.as_published else " within arms"
+        second = "auc" if is_binary(fit) else "r2_within_arms" if within else "r2"
+        name = ("AUC" if is_binary(fit) else "R²") + within
         also = f" and its {name} {number(found[second].value, 2)}" if second in found else ""
         yield (
             f"In {count(found[loss].n, 'patient')} held out from the fit, its {LOSSES[loss]} is "

@@ -23,6 +23,12 @@ TOTAL = "All held out"
 MOST_STUDIES = 4
 
 
+def one_total(frame: pd.DataFrame) -> pd.DataFrame:
+    """Studies that took no part are totalled only if none was held out, so the two never mix."""
+    total, other = frame.study.isna(), frame.design == "other"
+    return frame[~(total & other)] if (total & ~other).any() else frame
+
+
 def largest(frame: pd.DataFrame) -> pd.DataFrame:
     """The rows of the totals and, for each kind of validation, of its largest studies."""
     sizes = frame.groupby(["validation", "study"], sort=False).n.sum()
@@ -37,7 +43,7 @@ def performance(fit: Fit) -> Figure:
     """Each model's error and bias in each study, by each kind of validation."""
     frame, loss = fit.tables["performance"], loss_name(fit.options)
     frame = frame[frame.treatment.isna() & frame.metric.isin([loss, "bias"])]
-    frame = largest(need(frame, "no study was scored")).fillna({"study": TOTAL})
+    frame = largest(need(one_total(frame), "no study was scored")).fillna({"study": TOTAL})
     looks = {
         study: HOLLOW if study == TOTAL else style.series(i)
         for i, study in enumerate(sorted(frame.study.unique(), key=lambda name: name == TOTAL))
@@ -61,7 +67,7 @@ def performance(fit: Fit) -> Figure:
 
 def compared(fit: Fit, model: str) -> pd.DataFrame:
     """Other models minus `model`: over all the held-out studies or, failing that, internally."""
-    frame = fit.tables["differences"]
+    frame = one_total(fit.tables["differences"])
     total = frame.study.isna()
     frame = frame[total] if total.any() else largest(frame)
     flipped = frame.assign(
@@ -80,9 +86,12 @@ def differences(fit: Fit, model: str | None = None) -> Figure:
     """Each other model's error minus that of the default model, or of another."""
     model = chosen(fit, model)
     frame = need(compared(fit, model), "no two models were scored")
-    frame = frame.fillna(
-        {"study": "all registry patients" if fit.options.registries else "all trials"}
-    )
+    totals = {
+        "registry": "all registry patients",
+        "trial": "all trials",
+        "other": "all further studies",
+    }
+    frame = frame.fillna({"study": frame.design.map(totals)})
     columns = ["difference", "ci_low", "ci_high"]
     places, rows = interval_decimals(frame[columns]), []
     for (validation, study), own in frame.groupby(["validation", "study"], sort=False):

@@ -16,6 +16,7 @@ from trialbridge.report.studies import crossed
 ERRORS = {"mse": "MSE", "brier": "Brier score", "bias": "Bias"}
 CALIBRATION = {
     "r2": "R²",
+    "r2_within_arms": "R² within arms",
     "auc": "AUC",
     "calibration_intercept": "Outcome intercept",
     "calibration_slope": "Outcome slope",
@@ -52,19 +53,20 @@ def validation(fit: Fit) -> Iterator[Block]:
         )
         return
     loss = figures.LOSSES[loss_name(fit.options)]
-    outcomes = scores[(scores.design == "registry") | (not fit.options.registries)]
+    for_benefit = (scores.design == "trial") & bool(fit.options.registries)
+    outcomes = figures.one_total(scores[~for_benefit])
     many = outcomes.groupby("validation").study.nunique().max() > figures.MOST_STUDIES
     few = f" The {figures.MOST_STUDIES} largest studies are drawn." if many else ""
     if len(outcomes):
         caption = f"Each model's {loss} and bias"
         yield Plot(figures.performance, caption, f"Bias is predicted minus observed.{few}")
+    copying = " A model can score well in registries by copying their confounding."
+    copying = copying if fit.options.registries else ""
     if len(figures.compared(fit, fit.model.name)):
         yield Plot(
             figures.differences,
             f"How much better or worse each model predicts than {named(fit)}",
-            "Paired by patient. The intervals take the fitted models as given."
-            + " A model can score well in registries by copying their confounding."
-            * bool(fit.options.registries),
+            f"Paired by patient. The intervals take the fitted models as given.{copying}",
         )
     groups = "Each mark is a group of patients with similar predictions, so that nobody shows"
     lines = "" if is_binary(fit) else " Coloured lines are the calibration lines of the tables."
@@ -75,6 +77,10 @@ def validation(fit: Fit) -> Iterator[Block]:
         caption = "Calibration of every model in held-out patients"
         yield Plot(figures.calibration_by_model, caption, f"{groups}.{few}")
 
+    within = " Each arm has its own intercept, so the average effect earns no credit."
+    if is_binary(fit):
+        within += " The AUC of all arms compares patients within their own arm."
+    within = "" if fit.options.as_published else within
     for kind, rows in outcomes.groupby("validation", sort=False):
         title, meaning = KINDS[kind]
         yield Heading(title)
@@ -88,9 +94,10 @@ def validation(fit: Fit) -> Iterator[Block]:
             "Intercepts should be near 0 and slopes near 1. Outcome: the observed outcome "
             f"regressed on {'the predicted log odds' if is_binary(fit) else 'its prediction'}. "
             "Benefit: regressed on the prediction under the control (control slope) and on the "
-            "predicted effect, whose slope is unstable where predicted effects are small.",
+            "predicted effect, whose slope is unstable where predicted effects hardly differ."
+            + within,
         )
-    if len(trials := scores.drop(outcomes.index)):
+    if len(trials := scores[for_benefit]):
         yield Heading("Benefit in the trials")
         yield (
             "Randomisation makes trials the fair test of a predicted effect. The effect bias "

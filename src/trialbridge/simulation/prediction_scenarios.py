@@ -7,16 +7,20 @@ from typing import Any
 import numpy as np
 
 from trialbridge.core.arrays import Floats, Ints
+from trialbridge.core.errors import FitError
 from trialbridge.core.outcomes import BINARY, CONTINUOUS, OutcomeType
 from trialbridge.core.seeds import stream
 from trialbridge.data.encoding import Covariate, Encoding
 from trialbridge.data.studies import Study
-from trialbridge.prediction.fit_studies import fit_briefly
+from trialbridge.prediction.fit_studies import fit_studies
+from trialbridge.prediction.imputed import impute_studies
 from trialbridge.prediction.model import Model
 from trialbridge.prediction.network import Network
+from trialbridge.prediction.one_stage import for_every_approach, settle
 from trialbridge.prediction.options import DevelopOptions
 from trialbridge.prediction.predict import predict
 from trialbridge.prediction.second_stage import as_models, fit_models
+from trialbridge.prediction.small_cells import protect
 
 TREATMENTS = ("control", "first", "second")
 SIZES = {
@@ -114,11 +118,22 @@ def fit(
         registries=[study.name for study in studies if study.name.startswith("registry")],
         event="1" if setting.outcome_type is BINARY else None,
         seed=seed,
+        jobs=1,
         **options,
     )
-    stages = {study.name: fit_briefly(study, encoding, chosen) for study in studies}
-    network = Network(stages, encoding, chosen)
+    network = pooled_network(studies, encoding, chosen)
     return as_models(network, None, fit_models(network, [None])[None])
+
+
+def pooled_network(
+    studies: Sequence[Study], encoding: Encoding, options: DevelopOptions
+) -> Network:
+    """The steps of `develop` up to the second stage, with short chains and no descriptions."""
+    imputed = impute_studies(protect(studies, options).studies, encoding, options)
+    fitted = zip(imputed, fit_studies(imputed, options, brief=True), strict=True)
+    stages = {one.rows.study.name: s for one, s in fitted if not isinstance(s, FitError)}
+    network = Network(stages, encoding, options)
+    return for_every_approach(settle(network, imputed).network) if options.one_stage else network
 
 
 def errors(

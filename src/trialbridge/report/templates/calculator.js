@@ -19,11 +19,18 @@ function parse(text) {
   return wellFormed && Math.abs(value) < 1e30 ? { value } : { error: "Enter a number, or leave it blank." };
 }
 
-function read({ levels, bands }, j) {
+function possible(entry, name) {
+  const { min = -Infinity, max = Infinity } = new Map(Object.entries(model.ranges)).get(name) ?? {};
+  if (entry.value < min) return { error: `It cannot be under ${min}.` };
+  if (entry.value > max) return { error: `It cannot be over ${max}.` };
+  return { ...entry, number: entry.value };
+}
+
+function read({ name, levels, bands }, j) {
   const field = document.getElementById(`x${j}`);
   if (levels && !bands) return { value: field.value === "" ? NaN : Number(field.value) };
   const hint = document.getElementById(`hint${j}`);
-  const entry = parse(field.value);
+  const entry = possible(parse(field.value), name);
   const banded = bands && Number.isFinite(entry.value);
   if (banded) entry.value = bands.filter((edge) => entry.value >= edge - Math.abs(edge) * 1e-12).length;
   hint.textContent = entry.error ?? (banded ? `Band: ${levels[entry.value]}` : hint.dataset.hint);
@@ -31,8 +38,13 @@ function read({ levels, bands }, j) {
   return entry;
 }
 
-function written(value, name) {
-  const places = isRisk ? 1 : Number(results.dataset.places);
+// A rare event needs more places, or its limits would read as zero.
+function riskPlaces(predictions) {
+  const least = Math.min(...predictions.map((p) => Math.min(p.outcome, 1 - p.outcome)));
+  return least < 0.005 ? 3 : least < 0.05 ? 2 : 1;
+}
+
+function written(value, name, places) {
   const digits = { minimumFractionDigits: places, maximumFractionDigits: places };
   const size = Math.abs(isRisk ? 100 * value : value).toLocaleString("en", digits);
   const isEffect = name.startsWith("effect");
@@ -43,12 +55,13 @@ function written(value, name) {
 function show(predictions) {
   const low = isRisk ? 0 : Math.min(...predictions.map((p) => p.outcome_low));
   const high = Math.max(...predictions.map((p) => p.outcome_high));
+  const places = isRisk ? riskPlaces(predictions) : Number(results.dataset.places);
   const along = (value) => `${(100 * (value - low)) / (high - low || 1)}%`;
   results.querySelectorAll(".treatment").forEach((card, t) => {
     const found = predictions[t];
     for (const slot of card.querySelectorAll("data")) {
       slot.value = found[slot.dataset.name];
-      slot.textContent = written(found[slot.dataset.name], slot.dataset.name);
+      slot.textContent = written(found[slot.dataset.name], slot.dataset.name, places);
     }
     card.style.setProperty("--low", along(found.outcome_low));
     card.style.setProperty("--high", along(found.outcome_high));
@@ -68,7 +81,7 @@ function update() {
     message.textContent = `No prediction until you correct: ${wrong.join(", ")}.`;
     return;
   }
-  const predictions = predict(model, entries.map(({ value }) => value));
+  const predictions = predict(model, entries.map(({ value }) => value), entries.map(({ number }) => number));
   show(predictions);
   let text = "Every value is entered.";
   if (blank.length === covariates.length) text = "Nothing is entered yet, so this is for an average patient.";
