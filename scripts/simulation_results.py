@@ -19,7 +19,13 @@ if __name__ == "__main__":
             summary = summary.drop(columns=["balance", "balance_mcse"])
         errors = [name for name in summary if name.endswith("_mcse")]
         summary[errors] = summary[errors].map(lambda value: float(f"{value:.2g}"))
-        summary.to_csv(RESULTS / f"{study}.csv", index=False, float_format="%.4g")
+        tables = {study: summary}
+        if study == "stress":
+            develop = summary.scenario.str.startswith("develop: ")
+            own = summary[develop].dropna(axis=1, how="all")
+            tables = {study: summary[~develop], "stress_develop": own}
+        for name, table in tables.items():
+            table.to_csv(RESULTS / f"{name}.csv", index=False, float_format="%.4g")
         for name in figures:
             drawing = (folder / "figures" / f"{name}.svg").read_bytes()
             (RESULTS / f"{study}_{name}.svg").write_bytes(drawing)

@@ -37,10 +37,15 @@ MEANING = {
     "df": "The number of people, or of a survey's clusters, less the number of strata.",
     "categories": "The share of people in each category.",
     "first_stage": "Regression coefficients and their covariance; the mean and variance of the "
-    "outcome; each arm's size, covariate means and covariance; and a rounded, widened range for "
-    "each covariate.",
+    "outcome; each arm's size, covariate means and covariance, share of the residual variation, "
+    "and rounded, widened range for each covariate; and, coarsely rounded, how far dropout moved "
+    "the covariates' means.",
     "without": "The same regressions with each clinic or region left out in turn.",
     "evidence": "A fingerprint of the summaries from which the models were made.",
+    "format_1": "Whether these scores were first written in format 1.",
+    "quadratic": "For a binary outcome: the slope and curvature of the study's likelihood at the "
+    "pooled model, written as regression coefficients and their covariance; and the point and the "
+    "earlier coefficients that came with the models.",
     "validations": "For each model and arm: means and covariances of outcomes and predictions; "
     "their means in groups of patients with similar predictions; and rounded quantiles of the "
     "predicted benefit.",

@@ -5,13 +5,16 @@ from dataclasses import replace
 
 from trialbridge.core.errors import InputError, listing, suggest
 from trialbridge.data.labels import as_list, repeated
-from trialbridge.simulation import paper, prediction, scoring, stress
+from trialbridge.simulation import paper, prediction, prediction_stress, scoring, stress
 from trialbridge.simulation.experiment import Experiment
 from trialbridge.simulation.scenario import Scenario
 
 STUDIES: dict[str, Callable[[], list[Experiment]]] = {
     "paper": paper.experiments,
-    "stress": lambda: [scoring.experiment(scenario) for scenario in stress.SCENARIOS],
+    "stress": lambda: (
+        [scoring.experiment(scenario) for scenario in stress.SCENARIOS]
+        + prediction_stress.experiments()
+    ),
     "prediction": prediction.experiments,
 }
 OWN = "scenarios"
