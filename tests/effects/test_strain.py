@@ -184,3 +184,16 @@ def test_the_key_study_never_merges_trials(data, name, message):
     trials = data[0].rename(columns={"study": name}) if name == "STUDYID" else data[0]
     with pytest.raises(tb.InputError, match=message):
         transport(tb.Data(trials, study=name), data[1])
+
+
+def test_weak_modification_is_extrapolated_whichever_learner_wins():
+    """Ten modifiers, each too weak to see, lie along a gap that no weights can close."""
+    rng, names, errors = np.random.default_rng(0), list("abcdefghij"), []
+    for _ in range(12):
+        x, target = (pd.DataFrame(rng.normal(m, 1, (400, 10)), columns=names) for m in (-0.9, 0))
+        treated = np.arange(400) % 2
+        outcome = treated * 0.05 * x.sum(axis=1) + rng.normal(size=400)
+        trial = x.assign(study="A", arm=np.where(treated, "drug", "placebo"), outcome=outcome)
+        found = row(transport(trial, target, covariates=names, methods=["tmle"]).pooled)
+        errors.append(found.estimate / found.se)
+    assert abs(np.mean(errors)) < 0.6

@@ -11,6 +11,7 @@ from trialbridge.core.errors import FitError
 from trialbridge.core.outcomes import OutcomeType
 from trialbridge.effects import designs
 from trialbridge.effects.comparison import Comparison, Setup
+from trialbridge.effects.features import moments
 from trialbridge.effects.regression import ArmDesign, arm_design
 from trialbridge.effects.weights import unbalanced_products
 from trialbridge.learners.smoother import backward_selection, learnt_penalty, smoother
@@ -18,6 +19,9 @@ from trialbridge.learners.superlearner import cross_fit, stack, stratified_folds
 
 RIDGE = 0.01
 PATIENTS_PER_TERM = 3
+
+Gap = Floats | None
+"""The target's means less the weighted trial's, if Q must reach across that."""
 
 
 @dataclass(frozen=True)
@@ -42,22 +46,43 @@ def _design(comparison: Comparison, f: Floats, modifiers: int) -> ArmDesign:
     return arm_design(f[:n], f[n:], comparison.treated, modifiers)
 
 
-def _mean(comparison: Comparison) -> ArmDesign:
-    return _design(comparison, comparison.once(designs.main_terms)[:, :1], 1)
+def _along_the_gap(comparison: Comparison, gap: Gap) -> Floats:
+    """The intercept and, if there is a gap d, the column xᵀΣ⁻¹d. Both modify the effect, unshrunk.
+
+    Linear modification γ biases TMLE by (γ − γ̂)ᵀd, and this one column estimates γᵀd. Without it,
+    a learner that finds little modification would pass off its extrapolation as precise.
+    """
+    main = comparison.once(designs.main_terms)
+    if gap is None:
+        return main[:, :1]
+    covariance = moments(comparison.x, np.ones(len(comparison.x)))[1]
+    direction = np.linalg.pinv(covariance, rcond=1e-9, hermitian=True) @ gap
+    if (distance := np.sqrt(abs(direction @ gap))) < 1e-6:
+        return main[:, :1]
+    return np.column_stack([main[:, 0], main[:, 1:] @ direction / distance])
 
 
-def _main(comparison: Comparison) -> ArmDesign:
-    return _design(comparison, comparison.once(designs.main_terms), 1)
+def _mean(comparison: Comparison, gap: Gap) -> ArmDesign:
+    first = comparison.once(_along_the_gap, gap)
+    return _design(comparison, first, first.shape[1])
 
 
-def _interactions(comparison: Comparison) -> ArmDesign:
+def _main(comparison: Comparison, gap: Gap) -> ArmDesign:
+    first = comparison.once(_along_the_gap, gap)
+    f = np.hstack([first, comparison.once(designs.main_terms)[:, 1:]])
+    return _design(comparison, f, first.shape[1])
+
+
+def _interactions(comparison: Comparison, gap: Gap) -> ArmDesign:
     f = designs.two_way(comparison, len(comparison.x) / PATIENTS_PER_TERM)
     return _design(comparison, f, comparison.x.shape[1] + 1)
 
 
-def _spline(comparison: Comparison) -> tuple[ArmDesign, Ints]:
+def _spline(comparison: Comparison, gap: Gap) -> tuple[ArmDesign, Ints]:
     """With each column's group of penalties. The intercept and the arm are in group 0."""
     f, group = comparison.once(designs.flexible, comparison.once(unbalanced_products))
+    first = comparison.once(_along_the_gap, gap)
+    f, group = np.hstack([first, f[:, 1:]]), np.pad(group, (first.shape[1] - 1, 0))
     by_arm = np.where(group > 0, group + group.max(), 0)
     return _design(comparison, f, f.shape[1]), np.append(group, by_arm)
 
@@ -74,16 +99,20 @@ def _predictions(design: ArmDesign, y: Floats, kind: OutcomeType, penalty: Float
 
 
 def _glm(
-    columns: Callable[[Comparison], ArmDesign], comparison: Comparison, y: Floats, kind: OutcomeType
+    columns: Callable[[Comparison, Gap], ArmDesign],
+    comparison: Comparison,
+    y: Floats,
+    kind: OutcomeType,
+    gap: Gap,
 ) -> Predictions:
-    design = comparison.once(columns)
+    design = comparison.once(columns, gap)
     if design.z.shape[1] > max(len(y) / PATIENTS_PER_TERM, 2):
         raise FitError("it has too many terms")
     return _predictions(design, y, kind, design.penalty(kind, RIDGE))
 
 
-def _stepwise(comparison: Comparison, y: Floats, kind: OutcomeType) -> Predictions:
-    design = comparison.once(_main)
+def _stepwise(comparison: Comparison, y: Floats, kind: OutcomeType, gap: Gap) -> Predictions:
+    design = comparison.once(_main, None)
     if design.z.shape[1] > len(y) / PATIENTS_PER_TERM:
         raise FitError("it has too many terms")
     group = np.concatenate([[0], comparison.owner + 1, [0]])
@@ -95,14 +124,18 @@ def _stepwise(comparison: Comparison, y: Floats, kind: OutcomeType) -> Predictio
     return _predictions(design, y, kind, design.penalty(kind, RIDGE))
 
 
-def _penalised_spline(comparison: Comparison, y: Floats, kind: OutcomeType) -> Predictions:
+def _penalised_spline(
+    comparison: Comparison, y: Floats, kind: OutcomeType, gap: Gap
+) -> Predictions:
     """Slopes, curves, products and their interactions with the arm, each set under its penalty."""
-    design, group = comparison.once(_spline)
+    design, group = comparison.once(_spline, gap)
     penalty = learnt_penalty(design.z, y, kind, design.penalty(kind, RIDGE), group)
     return _predictions(design, y, kind, penalty)
 
 
-def _users(learner: object, comparison: Comparison, y: Floats, kind: OutcomeType) -> Predictions:
+def _users(
+    learner: object, comparison: Comparison, y: Floats, kind: OutcomeType, gap: Gap
+) -> Predictions:
     """Such a learner may interpolate, so only its held-out predictions meet the outcomes."""
     rng = comparison.stream("outcome learner")
     folds = stratified_folds(comparison.treated.astype(int), rng)
@@ -114,7 +147,7 @@ def _users(learner: object, comparison: Comparison, y: Floats, kind: OutcomeType
     return Predictions(held_out, held_out, target.reshape(2, rows).T, lambda u, w: 0.0)
 
 
-Learner = Callable[[Comparison, Floats, OutcomeType], Predictions]
+Learner = Callable[[Comparison, Floats, OutcomeType, Gap], Predictions]
 _BOTH: dict[str, Learner] = {
     "main terms": partial(_glm, _main),
     "interactions": partial(_glm, _interactions),
@@ -128,13 +161,13 @@ OUR_LIBRARY: dict[str, Learner] = {
 }
 
 
-def outcome_model(comparison: Comparison, y: Floats, setup: Setup) -> OutcomeModel:
+def outcome_model(comparison: Comparison, y: Floats, setup: Setup, gap: Gap = None) -> OutcomeModel:
     library = dict(PUBLISHED_LIBRARY if setup.as_published else OUR_LIBRARY)
     library |= {name: partial(_users, given) for name, given in setup.outcome_learners.items()}
     fits, failures = {}, {}
     for name, learner in library.items():
         try:
-            fits[name] = learner(comparison, y, setup.kind)
+            fits[name] = learner(comparison, y, setup.kind, gap)
         except FitError as error:
             failures[name] = str(error)
     if not fits:

@@ -19,15 +19,22 @@ from trialbridge.effects.estimate import (
     projector,
 )
 from trialbridge.effects.outcome_model import Predictions, outcome_model
-from trialbridge.effects.weights import selection_scores
+from trialbridge.effects.weights import by_penalised_logistic, selection_scores
 from trialbridge.learners.glm import logistic
 
 
 def tmle(comparison: Comparison, y: Floats, setup: Setup) -> OutcomeFit:
-    model = outcome_model(comparison.once(completers), y, setup)
+    gap = None if setup.as_published else comparison.once(_gap_after_weighting, setup)
+    model = outcome_model(comparison.once(completers), y, setup, gap)
     step = _clever_covariate_step if setup.as_published else _weighted_step
     means = partial(step, comparison, y, setup.kind, model.q)
     return OutcomeFit(means, model.ensemble, model.failures)
+
+
+def _gap_after_weighting(comparison: Comparison, setup: Setup) -> Floats:
+    weights = with_dropout(comparison, comparison.once(by_penalised_logistic, setup).values)
+    in_target = np.average(comparison.target, 0, comparison.target_weights)
+    return in_target - np.average(comparison.once(completers).x, 0, weights)
 
 
 def _fluctuation(h: Floats, y: Floats, q: Floats, weights: Floats, kind: OutcomeType) -> Floats:
