@@ -53,6 +53,18 @@ def test_many_small_trials_are_pooled_but_never_shown():
         assert model.target not in set(small.study)
 
 
+def test_trials_that_cannot_be_fitted_hide_nobody():
+    sizes = {f"four {k}": {"usual": 2, "new": 2} for k in range(5)} | {
+        "six": {"usual": 3, "new": 3}
+    }
+    assert fitted(network(SIZES | sizes), approaches=TWO).model.studies == list(SIZES)
+
+
+def test_a_single_run_s_models_hold_no_study_s_likelihood():
+    fit = fitted(network(binary=True), event="yes", approaches=TWO)
+    assert not any(model.expansion for model in fit.held_out_models.values())
+
+
 @pytest.mark.parametrize("lone", ["M", "F"])
 def test_a_lone_patient_in_a_category_cannot_be_told_from_the_models(lone):
     """Two models differ by one study's regression, which would fit that patient exactly."""

@@ -204,7 +204,7 @@ def test_the_methods_count_the_studies_that_ran():
     text, arms = words(fit), fit.tables["network"]
     assert arms.study.nunique() == 3
     assert f"from 3 trials, in which {arms.n.sum()} patients had an outcome" in text
-    assert "1 further study could not be used" in text
+    assert "could not use 1 further study" in text
     assert "In 1 study, missing outcomes were predicted" in text
     assert "In 1 study, patients without an outcome were omitted" in text
     assert "we left out 3 trials in turn" in text

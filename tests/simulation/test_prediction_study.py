@@ -1,6 +1,6 @@
 import trialbridge as tb
 from trialbridge.core.errors import FitError
-from trialbridge.simulation import prediction, prediction_scenarios
+from trialbridge.simulation import prediction, prediction_scenarios, prediction_stress, stress
 
 
 def test_every_model_is_scored_in_every_setting(tmp_path):
@@ -25,3 +25,12 @@ def test_a_failed_fit_is_counted(tmp_path, monkeypatch):
     summary = tb.simulate("prediction", tmp_path, replicates=2, methods=["IV"], jobs=1)
     assert (summary.failed == 2).all()
     assert (summary.coverage == 0).all()
+
+
+def test_the_stress_study_draws_both_jobs(tmp_path, monkeypatch):
+    monkeypatch.setattr(stress, "SCENARIOS", stress.SCENARIOS[:1])
+    summary = tb.simulate("stress", tmp_path, replicates=1, jobs=1)
+    ours = summary[summary.method == "hierarchical"]
+    assert ours.scenario.tolist() == [f"develop: {one.name}" for one in prediction_stress.STRAINS]
+    assert len(summary) > len(ours) and not summary.failed.any()
+    assert "develop: dropout" in (tmp_path / "figures" / "summary.svg").read_text("utf-8")

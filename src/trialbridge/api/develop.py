@@ -104,7 +104,10 @@ def _all_stages(options: DevelopOptions, loaded: Loaded) -> "Fit":
     said = [*protected.notes, *summarised.notes]
     try:
         network = assemble(summarised.summaries, options)
-        step = settle(network, summarised.imputed) if options.one_stage else None
+        step = None
+        if options.one_stage:
+            # No site is waiting for the studies' likelihoods, so they stay out of the models.
+            step = replace(settle(network, summarised.imputed), expansions={})
         development = develop_models(summarised.summaries, network, step, protected.concealed)
     except InputError as error:  # A study that was left out may be the cause.
         raise InputError("\n".join([*said, str(error)])) from None

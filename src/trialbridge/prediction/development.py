@@ -83,20 +83,16 @@ def develop_models(
         notes += _unscored(failures, models, f"without {listing(one.parts or one.held_out)}")
     others = {name: model for name, model in others.items() if model.approach in models}
     if step is not None:
-        others |= _with_expansions(network, step, others, evidence, concealed)
+        others |= _with_expansions(network, step, others, evidence)
     notes += remarks
     return Development(network, target, fitted[target], models, others, notes, step, concealed)
 
 
 def _with_expansions(
-    network: Network,
-    step: Step,
-    made: Mapping[str, Model],
-    evidence: str,
-    concealed: Collection[str],
+    network: Network, step: Step, made: Mapping[str, Model], evidence: str
 ) -> dict[str, Model]:
     """Each study's own hierarchical model takes its expansion to its site, scored there or not."""
-    names = {f"hierarchical for {k}": k for k in network.stages if k not in concealed}
+    names = {f"hierarchical for {k}": k for k in step.expansions}
     models = {name: made[name] for name in names if name in made}
     if lacking := [study for name, study in names.items() if name not in made]:
         for study, stage in hierarchical(network, lacking).items():

@@ -14,6 +14,7 @@ from trialbridge.core.arrays import Bools, Floats, Ints
 from trialbridge.core.errors import count, listing
 from trialbridge.data.encoding import Encoding
 from trialbridge.data.studies import Study
+from trialbridge.prediction.likelihood import FEWEST_DF
 from trialbridge.prediction.options import DevelopOptions
 
 
@@ -40,6 +41,8 @@ def protect(studies: Sequence[Study], options: DevelopOptions) -> Protected:
     least = options.min_cell
     small = {s.name: is_small(arm_sizes(s), least) for s in studies}
     crowd = [s for s in studies if small[s.name].any() and not options.is_registry(s.name)]
+    if options.outcome_type.has_dispersion:  # Those that cannot be fitted hide nobody.
+        crowd = [s for s in crowd if arm_sizes(s).sum() - len(s.arms) >= FEWEST_DF]
     while crowd:
         sharing = Counter(arm for study in crowd for arm in study.arms)
         hidden = [study for study in crowd if min(sharing[arm] for arm in study.arms) >= least]

@@ -78,7 +78,7 @@ def _first_stage(fit: Fit, cite: Citations) -> Iterator[str]:
         f"{studies_in_words(arms)}, in which {count(arms.n.sum(), 'patient')} had an outcome."
     )
     if conduct.left_out:
-        yield f"{count(len(conduct.left_out), *NOUNS['other'])} could not be used."
+        yield f"We could not use {count(len(conduct.left_out), *NOUNS['other'])}."
     yield f"The covariates were {covariate_list(model.encoding.names, options)}."
     yield (
         f"{'In each study, a' if several else 'A'} Bayesian "
