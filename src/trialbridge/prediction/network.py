@@ -105,6 +105,16 @@ class Network:
         """The moments of the standardised terms over these studies' patients."""
         return mixture([self._completed[name][0] for name in names], self.shares(names))
 
+    def filling_covariance(self, names: Sequence[str]) -> Floats:
+        """`population`'s, less what ties a few patients' category to their other covariates."""
+        owner, parts = self.encoding.owner, []
+        for name in names:
+            moments = self._completed[name][0]
+            withheld = owner[np.isin(self.encoding.terms, self.stages[name].withheld)]
+            group = np.where(np.isin(owner, withheld), owner, -1)
+            parts.append(Normal(moments.mean, moments.covariance * (group[:, None] == group)))
+        return mixture(parts, self.shares(names)).covariance
+
     def enrolled_mean(self, names: Sequence[str]) -> Floats:
         """The standardised terms' mean over these studies' patients, with those who dropped out."""
         shifts = np.zeros((len(names), self.width - 1))

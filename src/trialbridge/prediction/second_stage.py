@@ -82,7 +82,8 @@ def as_models(
     served = [target] if target is not None else network.registries or network.trials
     patients = network.population(served)
     # A little of everyone's covariance keeps the filling sane where these patients do not vary.
-    covariance = 0.99 * patients.covariance + 0.01 * network.population(list(stages)).covariance
+    own, everyone = map(network.filling_covariance, (served, list(stages)))
+    covariance = 0.99 * own + 0.01 * everyone
     precision = np.linalg.inv(covariance + 1e-4 * np.eye(len(covariance)))
     residuals = [stages[name].fits["plain"].residual_variance or 0.0 for name in served]
     shared: dict[str, Any] = {
