@@ -10,6 +10,8 @@ from develop_data import COMMON, network
 from plans import write_plan
 
 import trialbridge as tb
+from trialbridge.core.stored import read_stored
+from trialbridge.effects.summary import TrialSummary
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 NUMBERS = [0, -1, 1, 0.5, -0.5, 1e-300, 1e30, 1e308, -1e308, 10**30, 10**400, float("nan")]
@@ -79,7 +81,30 @@ def models_to_validate(folder):
     return lambda: tb.validate(plan, folder / "model.json", folder / "out")
 
 
-KINDS = [transport_files, develop_files, handed_in_files, model_files, models_to_validate]
+def current_transport_files(folder):
+    """The fixtures take the migration's way in; these take the direct one."""
+    use = transport_files(folder)
+    for path in folder.glob("summary-*.json"):
+        path.write_text(read_stored(path, TrialSummary).to_json(), "utf-8")
+    return use
+
+
+def binary_files(folder):
+    shutil.copytree(FIXTURES / "develop/format-2", folder, ignore=shutil.ignore_patterns("model*"))
+    keys = {"control": "usual", "covariates": ["score"], "event": "yes", "imputations": 3}
+    plan = write_plan(folder, **keys, develop={"approaches": ["hierarchical"]})
+    return lambda: tb.pool(plan, folder)
+
+
+KINDS = [
+    binary_files,
+    current_transport_files,
+    transport_files,
+    develop_files,
+    handed_in_files,
+    model_files,
+    models_to_validate,
+]
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # As for a user, an overflow is no error.
