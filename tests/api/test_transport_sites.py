@@ -218,6 +218,12 @@ def test_ratios_of_format_1_still_open():
     assert result.transport_check.predicted.to_numpy() == pytest.approx([3.196, 2.105], rel=0.005)
 
 
+def test_a_range_may_be_declared_at_one_site_alone(sites, tmp_path):
+    ranges = {"age": {"min": 0, "max": 120}, "outcome": {"min": -50}}
+    plan = write_plan(tmp_path, **SETTINGS | {"variables": LEVELS | ranges})
+    assert_same_tables(*(tb.pool(p, summaries(sites[0])) for p in (plan, sites[3])))
+
+
 def test_the_centre_chooses_the_pooling(sites, tmp_path):
     plan = write_plan(tmp_path, **SETTINGS | {"transport": {"priors": {"effects": 1.0}}})
     wider, usual = (row(tb.pool(p, summaries(sites[0])).pooled) for p in (plan, sites[3]))

@@ -94,5 +94,5 @@ def test_no_saved_file_has_an_identifier_from_the_plan(tmp_path):
     tb.summarize(plan, tmp_path / "out" / "site")
     files = [p for p in (tmp_path / "out").rglob("*") if p.suffix in (".json", ".csv", ".html")]
     texts = [file.read_text("utf-8") for file in files]
-    assert any("Dropped where record" in text for text in texts)
+    assert any("dropping those where record" in text for text in texts)
     assert not any(re.search(r"(?<![\w.])73,?10[78]\b", text) for text in texts)

@@ -82,7 +82,10 @@ def test_a_step_never_names_a_patient():
     frame = A.assign(id=[f"P{i}" for i in A.index])
     found = loaded(Data(frame, drop={"id": ["P1", "P7", "P77"]}))
     step = found.studies[0].steps[1]
-    assert (step.step, step.n) == ("Dropped where id is among 3 listed values", 28)
+    assert (step.step, step.n) == (
+        "Left after dropping those where id is among 3 listed values",
+        28,
+    )
     assert "P7" not in found.notes[0]
 
 

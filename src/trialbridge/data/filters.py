@@ -15,7 +15,7 @@ from trialbridge.data.precision import margin
 from trialbridge.data.sources import Condition, FileKeys
 from trialbridge.data.tables import Table
 
-_VERBS = {"keep": "Kept", "drop": "Dropped", "subgroup": "Subgroup"}
+_VERBS = {"keep": "Kept", "drop": "Left after dropping those", "subgroup": "Subgroup"}
 
 
 @dataclass(frozen=True)

@@ -103,7 +103,14 @@ class Options(Record):
         local = {"study", "arm", "outcome", "id", "jobs", "scheduler", "title", "about"}
         local |= {"min_cell", "better", "level"}
         shared = self.model_dump(mode="json", exclude=local, exclude_none=True)
-        return shared | {"covariates": sorted(self.covariates)}
+        # A range only checks a site's values, and bounds the centre's limits.
+        forms = {
+            name: form
+            for name, variable in self.variables.items()
+            if (form := variable.model_dump(mode="json", exclude={"min", "max"}, exclude_none=True))
+            or variable == Variable()
+        }
+        return shared | {"covariates": sorted(self.covariates), "variables": forms}
 
     @property
     def outcome_type(self) -> OutcomeType:

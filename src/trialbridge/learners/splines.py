@@ -31,17 +31,18 @@ def curvature_columns(
     The knots come from `train`, over which the columns are orthogonal to a line and have a total
     variance of 1. With four distinct values or fewer, there are no columns.
     """
-    knots = np.unique(np.quantile(train, quantiles, method="inverted_cdf"))
-    if len(knots) < 3 or len(np.unique(train)) < 5:
+    ordered = np.sort(train)
+    ranks = np.maximum(np.ceil(np.multiply(quantiles, len(train)) - 1), 0).astype(int)
+    knots = np.unique(ordered[ranks])
+    if len(knots) < 3 or np.count_nonzero(ordered[1:] != ordered[:-1]) < 4:
         return np.empty((len(values), 0))
     # f″ is linear between knots, so its square integrates exactly.
     bends, gaps = _curves(knots, knots, power=1), np.diff(knots)[:, None]
     middle, rise = (bends[1:] + bends[:-1]) / 2, bends[1:] - bends[:-1]
     roughness = middle.T @ (gaps * middle) + rise.T @ (gaps * rise) / 12
     rotation = np.linalg.inv(np.linalg.cholesky(roughness)).T
-    both = np.concatenate([train, values])
-    curves = _curves(both, knots, power=3) @ rotation
-    line = np.column_stack([np.ones(len(both)), both])
-    n = len(train)
-    curves -= line @ np.linalg.solve(line[:n].T @ line[:n], line[:n].T @ curves[:n])
-    return curves[n:] / np.sqrt(np.sum(curves[:n] ** 2) / n)
+    own, centred = _curves(train, knots, power=3) @ rotation, train - train.mean()
+    means, slopes = own.mean(axis=0), centred @ own / (centred @ centred)
+    size = np.sqrt(np.sum((own - means - np.outer(centred, slopes)) ** 2) / len(train))
+    curves = own if values is train else _curves(values, knots, power=3) @ rotation
+    return (curves - means - np.outer(values - train.mean(), slopes)) / size
