@@ -52,7 +52,7 @@ def test_an_identifier_in_a_filter_is_never_repeated(name, condition):
     join = {"file": frame.assign(key=frame.index), "on": "key", "columns": "outcome", **keys}
     joined = Data(frame.drop(columns="outcome").assign(key=frame.index), join=join)
     for found in (loaded(Data(frame, **keys), Target(frame, **keys)), loaded(joined)):
-        assert "ropped where" in saved_words(found)
+        assert "dropping those where" in saved_words(found)
         assert "731" not in saved_words(found) and "732" not in saved_words(found)
 
 

@@ -32,6 +32,11 @@ def test_an_identifier_that_is_not_declared_still_counts(name, tmp_path):
     stops("for 1 patient", tables=pd.concat([frame[:200], frame[:1]]))
 
 
+def test_a_flag_with_an_identifiers_name_is_no_identifier():
+    by_sex = CLEAN.sort_values("sex").assign(pid=np.arange(200) % 7 == 0)
+    assert len(loaded(by_sex, covariates="sex").studies) == 2
+
+
 def test_centres_may_each_number_their_patients_from_one():
     assert len(loaded(CLEAN.assign(subjid=np.arange(200) // 4 % 10)).studies) == 2
 

@@ -29,7 +29,8 @@ def check_unnamed_id(
     """
     order = np.argsort(ids, kind="stable")
     pairs = np.flatnonzero(np.diff(ids[order]) == 0)
-    if not len(pairs):
+    # A yes or no that happens to be called `pid` or `patient` identifies nobody.
+    if not len(pairs) or len(np.unique(ids[~np.isnan(ids)])) <= 2:
         return
     evidence = 0.0
     varied = [column for column in x.T if _chance_of_a_tie(column) < 0.75]
