@@ -1,7 +1,5 @@
 """A binary outcome against one-stage fits, and the choice of control."""
 
-from functools import cache
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +7,7 @@ import statsmodels.api as sm
 from develop_data import centres, effect, fitted, network, options, said
 from numpy.testing import assert_allclose
 from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
 
 import trialbridge as tb
 from trialbridge.api.develop_sites import pool_studies, summarize_studies, validate_models
@@ -20,11 +19,6 @@ def events(risk):
     return lambda rng, d: 1 * (rng.random(len(d)) < risk(d))
 
 
-@cache
-def many_centres(treated):
-    return centres(80, 300, events(lambda d: expit(0.4 * d.x - 3)), treated)
-
-
 def one_stage(table, interactions):
     """The log odds ratio at the covariates' means, with an intercept for each centre."""
     x, treated = table[["x", "z"]] - table[["x", "z"]].mean(), (table.arm == "t") * 1.0
@@ -34,19 +28,30 @@ def one_stage(table, interactions):
     return fit.params[0], fit.bse[0]
 
 
+def shrunk_one_stage(table, sd):
+    """The same, with a N(0, sd²) prior on each interaction, per SD of its covariate."""
+    x = table[["x", "z"]].pipe(lambda t: (t - t.mean()) / t.std())
+    treated = (table.arm == "t") - 0.5
+    # Under a unit prior, a column times 100 is as good as free.
+    free = 100 * np.column_stack([treated, x, pd.get_dummies(table.study)])
+    z = np.column_stack([free, sd * x.mul(treated, axis=0)])
+    fit = LogisticRegression(fit_intercept=False, solver="newton-cholesky", tol=1e-8)
+    return 100 * fit.fit(z, table.outcome).coef_[0, 0]
+
+
 @pytest.mark.parametrize("treated", [0.5, 0.75])
 def test_many_small_centres_give_the_one_stage_fit_under_either_control(treated):
-    table = many_centres(treated)
+    table = centres(80, 300, events(lambda d: expit(d.x - 3.4)), treated)
     expected, se = one_stage(table, interactions=False)
-    # With no interactions to shrink, the hierarchical model is that of the one-stage fit.
-    keys = KEYS | {"approaches": ["IV", "hierarchical"], "priors": {"interactions": 1e-4}}
     for control, sign in (("c", 1), ("t", -1)):
-        fit = tb.develop(table, control=control, **keys)
-        for source in ("hierarchical", "IV"):
-            assert sign * effect(fit, source).estimate == pytest.approx(expected, abs=0.15 * se)
+        fit = tb.develop(table, control=control, approaches=["IV", "hierarchical"], **KEYS)
+        assert sign * effect(fit, "IV").estimate == pytest.approx(expected, abs=0.15 * se)
+        sd = fit.tables["heterogeneity"].set_index("component").tau["interactions"]
+        shrunk = shrunk_one_stage(table, sd)
+        assert sign * effect(fit).estimate == pytest.approx(shrunk, abs=0.15 * se)
 
 
-def test_the_default_priors_leave_the_control_immaterial():
+def test_the_control_is_immaterial_to_the_published_approaches_too():
     table = centres(20, 150, events(lambda d: expit(d.x - 3)), 0.75)
     keys = KEYS | {"approaches": ["IIa", "IIb", "hierarchical"]}
     one, other = (tb.develop(table, control=control, **keys) for control in "ct")

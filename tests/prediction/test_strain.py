@@ -57,9 +57,17 @@ def test_the_error_of_predicting_missing_outcomes_is_counted():
     assert found.estimate == pytest.approx(ols.params["arm[T.t]"], abs=0.2 * found.se)
 
 
-def test_the_average_patient_includes_those_who_dropped_out():
+def test_a_very_large_study_is_corrected_from_a_sample():
+    whole = centres(1, 70_000, lambda rng, d: rng.normal(d.x**2))
+    table = lose(whole, (whole.arm == "t") * expit(whole.x**2 - 2))
+    assert effect(tb.develop(table, **KEYS)).estimate == pytest.approx(0, abs=0.04)
+
+
+@pytest.mark.parametrize("gaps", [False, True])
+def test_the_average_patient_includes_those_who_dropped_out(gaps):
     whole = centres(2, 4000, lambda rng, d: rng.normal((d.arm == "t") * 2 * d.x, 0.3))
-    fit = tb.develop(lose(whole, expit(2 * whole.x)), **KEYS)
+    table = whole.assign(z=whole.z.mask(gaps & (whole.index % 5 < 3)))
+    fit = tb.develop(lose(table, expit(2 * whole.x)), **KEYS, imputations=2)
     # Among those who stayed, it is -1.2.
     assert effect(fit).estimate == pytest.approx(2 * whole.x.mean(), abs=0.06)
 

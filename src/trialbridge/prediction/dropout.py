@@ -26,6 +26,8 @@ from trialbridge.prediction.likelihood import Likelihood, design, is_interaction
 
 # Penalties do not depend on the number of patients, so this many are enough to learn them from.
 LEARNING_ROWS = 4000
+# A larger study's correction comes from a sample of about this many, and has the sample's error.
+ENOUGH_ROWS = 20_000
 # Rows are taken in batches of about this many numbers, to bound the memory.
 BATCH = 4_000_000
 LEAST_PENALTY, MOST_PENALTY = 0.1, 1.0
@@ -74,6 +76,9 @@ def fit_dropout(
     blocks: Sequence[tuple[Floats, Floats]], columns: Ints, kind: OutcomeType
 ) -> Dropout:
     """`blocks` holds each arm's (1, x) and y, with NaN for a missing outcome."""
+    sizes = [int(np.count_nonzero(~np.isnan(y))) for _, y in blocks]
+    every = _stride(sizes, ENOUGH_ROWS)
+    blocks = [(z[::every], y[::every]) for z, y in blocks]
     columns_of_all, shared = _curves(np.vstack([z[:, 1:] for z, _ in blocks]))
     curves = np.split(columns_of_all, np.cumsum([len(y) for _, y in blocks])[:-1])
     arms = [
@@ -85,7 +90,7 @@ def fit_dropout(
     dropout = Dropout(arms, columns, bends, np.zeros(len(groups)), kind)
 
     observed = [np.flatnonzero(arm.weights) for arm in arms]
-    stride = max(min(sum(map(len, observed)) // LEARNING_ROWS, min(map(len, observed)) // 200), 1)
+    stride = _stride([len(rows) for rows in observed], LEARNING_ROWS)
     x = np.vstack([dropout.rows(a, rows[::stride]) for a, rows in enumerate(observed)])
     y = np.concatenate([arm.y[rows[::stride]] for arm, rows in zip(arms, observed, strict=True)])
     least = np.where((groups == 0) & (kind is CONTINUOUS), 1e-6, LEAST_PENALTY)
@@ -94,6 +99,11 @@ def fit_dropout(
     powers = groups == POWERS
     penalty[powers] = np.minimum(penalty[powers], MOST_PENALTY * powers.sum())
     return replace(dropout, penalty=penalty)
+
+
+def _stride(sizes: Sequence[int], enough: int) -> int:
+    """Rows are in content order, so every kth is a stratified sample. No arm is left small."""
+    return max(min(sum(sizes) // enough, min(sizes) // (enough // 20)), 1)
 
 
 def _curves(x: Floats) -> tuple[Floats, Ints]:

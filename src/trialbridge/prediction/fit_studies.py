@@ -119,7 +119,7 @@ def _combine(group: tuple[Imputed, list[_Completed | FitError], bool]) -> FirstS
         residual_shares=None if options.outcome_type is BINARY else rss / rss.sum(),
         convergence=convergence,
         withheld=[units.terms[k - 1] for k in np.unique(np.flatnonzero(rows.withheld) % width)],
-        dropout_shift=None if dropout is None else _shift(dropout, rows, squares),
+        dropout_shift=None if dropout is None else _shift(dropout, rows),
     )
 
 
@@ -135,12 +135,13 @@ def _own_fit(dropout: Dropout) -> Floats:
     return logistic(z[observed], y[observed], penalty=penalty).coefficients
 
 
-def _shift(dropout: Dropout, rows: Standardised, squares: Floats) -> Floats:
-    everyone = np.sum([arm.z.sum(axis=0) for arm in dropout.arms], axis=0)
-    observed = squares[:, 0].sum(axis=0)
-    shift = everyone[1:] / everyone[0] - observed[1:] / observed[0]
-    enough = everyone[0] - observed[0] > rows.options.min_cell - 0.5
-    return np.round(shift / SHIFT_STEP if enough else 0 * shift) * SHIFT_STEP * rows.units.scale
+def _shift(dropout: Dropout, rows: Standardised) -> Floats:
+    terms = np.vstack([arm.z[:, 1:] for arm in dropout.arms])
+    observed = np.concatenate([arm.weights > 0 for arm in dropout.arms])
+    if np.count_nonzero(~observed) < rows.options.min_cell:
+        return np.zeros(terms.shape[1])
+    shift = terms.mean(axis=0) - terms[observed].mean(axis=0)
+    return np.round(shift / SHIFT_STEP) * SHIFT_STEP * rows.units.scale
 
 
 def _arm(treatment: str, squares: Floats, units: Units) -> Arm:
