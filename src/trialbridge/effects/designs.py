@@ -40,6 +40,11 @@ def curves(
     return [block for block in blocks if block.size]
 
 
+def products(comparison: Comparison, pairs: Ints) -> Floats:
+    lines = comparison.once(main_terms)[:, 1:]
+    return lines[:, pairs[:, 0]] * lines[:, pairs[:, 1]]
+
+
 def flexible(comparison: Comparison, pairs: Ints) -> tuple[Floats, Ints]:
     """The intercept, lines, curves and the products of `pairs` of columns; and each one's group.
 
@@ -47,6 +52,7 @@ def flexible(comparison: Comparison, pairs: Ints) -> tuple[Floats, Ints]:
     group of its own, so that a learnt penalty cannot drown one in the noise of the rest.
     """
     main, bends = comparison.once(main_terms), curves(comparison, slice(len(comparison.x)))
-    products = main[:, pairs[:, 0] + 1] * main[:, pairs[:, 1] + 1]
     sizes = [1, main.shape[1] - 1, *(block.shape[1] for block in bends), *[1] * len(pairs)]
-    return np.hstack([main, *bends, products]), np.repeat(np.arange(len(sizes)), sizes)
+    return np.hstack([main, *bends, products(comparison, pairs)]), np.repeat(
+        np.arange(len(sizes)), sizes
+    )

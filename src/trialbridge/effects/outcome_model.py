@@ -19,9 +19,11 @@ from trialbridge.learners.superlearner import cross_fit, stack, stratified_folds
 
 RIDGE = 0.01
 PATIENTS_PER_TERM = 3
+PRODUCT_RIDGE = 1.0
+"""Added to each product's variance in Σ, or a nearly empty cell would decide the direction."""
 
 Gap = Floats | None
-"""The target's means less the weighted trial's, if Q must reach across that."""
+"""The target's means of `lines_and_products` less the weighted trial's, if Q must reach across that."""
 
 
 @dataclass(frozen=True)
@@ -47,19 +49,26 @@ def _design(comparison: Comparison, f: Floats, modifiers: int) -> ArmDesign:
 
 
 def _along_the_gap(comparison: Comparison, gap: Gap) -> Floats:
-    """The intercept and, if there is a gap d, the column xᵀΣ⁻¹d. Both modify the effect, unshrunk.
+    """The intercept and, if there is a gap d, the column fᵀΣ⁻¹d. Both modify the effect, unshrunk.
 
-    Linear modification γ biases TMLE by (γ − γ̂)ᵀd, and this one column estimates γᵀd. Without it,
-    a learner that finds little modification would pass off its extrapolation as precise.
+    Modification γ by the columns f biases TMLE by (γ − γ̂)ᵀd, and this one column estimates γᵀd.
+    Without it, a learner that finds little modification would pass off extrapolation as precise.
     """
-    main = comparison.once(designs.main_terms)
+    intercept, n = comparison.once(designs.main_terms)[:, :1], len(comparison.x)
     if gap is None:
-        return main[:, :1]
-    covariance = moments(comparison.x, np.ones(len(comparison.x)))[1]
-    direction = np.linalg.pinv(covariance, rcond=1e-9, hermitian=True) @ gap
-    if (distance := np.sqrt(abs(direction @ gap))) < 1e-6:
-        return main[:, :1]
-    return np.column_stack([main[:, 0], main[:, 1:] @ direction / distance])
+        return intercept
+    f = comparison.once(lines_and_products)
+    covariance = moments(f[:n], np.ones(n))[1]
+    ridge = np.diag(PRODUCT_RIDGE * (np.arange(len(gap)) >= comparison.x.shape[1]))
+    direction = np.linalg.pinv(covariance + ridge, rcond=1e-9, hermitian=True) @ gap
+    if (distance := np.sqrt(abs(direction @ covariance @ direction))) < 1e-6:
+        return intercept
+    return np.column_stack([intercept, (f - f[:n].mean(axis=0)) @ direction / distance])
+
+
+def lines_and_products(comparison: Comparison) -> Floats:
+    products = designs.products(comparison, comparison.once(unbalanced_products))
+    return np.hstack([comparison.once(designs.main_terms)[:, 1:], products])
 
 
 def _mean(comparison: Comparison, gap: Gap) -> ArmDesign:

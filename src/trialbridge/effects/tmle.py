@@ -18,7 +18,7 @@ from trialbridge.effects.estimate import (
     held_out,
     projector,
 )
-from trialbridge.effects.outcome_model import Predictions, outcome_model
+from trialbridge.effects.outcome_model import Predictions, lines_and_products, outcome_model
 from trialbridge.effects.weights import by_penalised_logistic, selection_scores
 from trialbridge.learners.glm import logistic
 
@@ -33,8 +33,8 @@ def tmle(comparison: Comparison, y: Floats, setup: Setup) -> OutcomeFit:
 
 def _gap_after_weighting(comparison: Comparison, setup: Setup) -> Floats:
     weights = with_dropout(comparison, comparison.once(by_penalised_logistic, setup).values)
-    in_target = np.average(comparison.target, 0, comparison.target_weights)
-    return in_target - np.average(comparison.once(completers).x, 0, weights)
+    f, n = comparison.once(completers).once(lines_and_products), len(weights)
+    return np.average(f[n:], 0, comparison.target_weights) - np.average(f[:n], 0, weights)
 
 
 def _fluctuation(h: Floats, y: Floats, q: Floats, weights: Floats, kind: OutcomeType) -> Floats:
