@@ -7,7 +7,6 @@ import statsmodels.api as sm
 from develop_data import centres, effect, fitted, network, options, said
 from numpy.testing import assert_allclose
 from scipy.special import expit
-from sklearn.linear_model import LogisticRegression
 
 import trialbridge as tb
 from trialbridge.api.develop_sites import pool_studies, summarize_studies, validate_models
@@ -20,23 +19,14 @@ def events(risk):
 
 
 def one_stage(table, interactions):
-    """The log odds ratio at the covariates' means, with an intercept for each centre."""
-    x, treated = table[["x", "z"]] - table[["x", "z"]].mean(), (table.arm == "t") * 1.0
-    products = [x.mul(treated, axis=0)] if interactions else []
-    z = np.column_stack([treated, x, *products, pd.get_dummies(table.study)])
-    fit = sm.Logit(table.outcome.to_numpy(), z).fit(disp=0)
+    """The log odds ratio, with an intercept for each centre, at the means weighted by p(1 − p)."""
+    x, treated = table[["x", "z"]], (table.arm == "t") * 1.0
+    for _ in range(1 + interactions):
+        products = [x.mul(treated, axis=0)] if interactions else []
+        z = np.column_stack([treated, x, *products, pd.get_dummies(table.study)])
+        fit = sm.Logit(table.outcome.to_numpy(), z).fit(disp=0)
+        x = x - np.average(x, 0, fit.predict() * (1 - fit.predict()))
     return fit.params[0], fit.bse[0]
-
-
-def shrunk_one_stage(table, sd):
-    """The same, with a N(0, sd²) prior on each interaction, per SD of its covariate."""
-    x = table[["x", "z"]].pipe(lambda t: (t - t.mean()) / t.std())
-    treated = (table.arm == "t") - 0.5
-    # Under a unit prior, a column times 100 is as good as free.
-    free = 100 * np.column_stack([treated, x, pd.get_dummies(table.study)])
-    z = np.column_stack([free, sd * x.mul(treated, axis=0)])
-    fit = LogisticRegression(fit_intercept=False, solver="newton-cholesky", tol=1e-8)
-    return 100 * fit.fit(z, table.outcome).coef_[0, 0]
 
 
 @pytest.mark.parametrize("treated", [0.5, 0.75])
@@ -45,10 +35,8 @@ def test_many_small_centres_give_the_one_stage_fit_under_either_control(treated)
     expected, se = one_stage(table, interactions=False)
     for control, sign in (("c", 1), ("t", -1)):
         fit = tb.develop(table, control=control, approaches=["IV", "hierarchical"], **KEYS)
-        assert sign * effect(fit, "IV").estimate == pytest.approx(expected, abs=0.15 * se)
-        sd = fit.tables["heterogeneity"].set_index("component").tau["interactions"]
-        shrunk = shrunk_one_stage(table, sd)
-        assert sign * effect(fit).estimate == pytest.approx(shrunk, abs=0.15 * se)
+        for source in fit.models:
+            assert sign * effect(fit, source).estimate == pytest.approx(expected, abs=0.15 * se)
 
 
 def test_the_control_is_immaterial_to_the_published_approaches_too():

@@ -23,7 +23,7 @@ PRODUCT_RIDGE = 1.0
 """Added to each product's variance in Σ, or a nearly empty cell would decide the direction."""
 
 Gap = Floats | None
-"""The target's means of `lines_and_products` less the weighted trial's, if Q must reach across that."""
+"""The target's means of `lines_and_products` less the weighted trial's, if Q must span it."""
 
 
 @dataclass(frozen=True)

@@ -114,7 +114,7 @@ def average_effects(
     fitted: Network, stage: SecondStage, whole: Network
 ) -> Iterator[tuple[str, float, float]]:
     """Each treatment, its effect and its standard error, for the average patient of `whole`."""
-    at = whole.centre + whole.scale * whole.enrolled_mean(whole.trials or whole.registries)
+    at = whole.centre + whole.scale * whole.average_patient()
     to_units = fitted.in_units((at - fitted.centre) / fitted.scale)[0]
     theta = stage.theta.mapped(to_units[:: fitted.width])
     for t, treatment in enumerate(fitted.treatments[1:], 1):

@@ -123,6 +123,19 @@ class Network:
                 shift[:] = self._completed[name][1] @ (own / self.scale[self._terms[name]])
         return self.population(names).mean + self.shares(names) @ shifts
 
+    def average_patient(self) -> Floats:
+        """The standardised terms at which effects are reported: the trials' mean, if there are any.
+
+        An adjusted odds ratio weights patients by their information p(1 − p), and so does this.
+        With a rare event, the plain mean would be of lower risk than the patients whom it rests on.
+        """
+        names = self.trials or self.registries
+        if not self.options.one_stage:
+            return self.enrolled_mean(names)
+        studies = (self.evidence(name, "plain") for name in names)
+        sums = sum(s.mapping.T @ solve(s.covariance, s.mapping[:, 0]) for s in studies)
+        return np.asarray(sums)[1 : self.width] / np.asarray(sums)[0]
+
     def with_pooled_fits(self, fits: Mapping[str, Mapping[FitKind, StudyFit]]) -> Self:
         """The same network, in which these stand for some studies' own fits."""
         network = copy(self)
