@@ -99,6 +99,13 @@ def test_no_events_in_a_whole_arm_still_give_limits_and_a_doubt():
     assert any("under 10 events" in doubt for doubt in result.doubts)
 
 
+@pytest.mark.parametrize("pooling", ["random", "common", "hartung_knapp"])
+def test_arms_that_each_have_no_events_or_only_events_still_give_an_interval(pooling):
+    counts = {"n1": [40] * 2, "n0": [40] * 2, "e1": [0, 40], "e0": [0, 40]}
+    found = unweighted(counts, scale="ratio", pooling=pooling).pooled.iloc[0]
+    assert 0 < found.ci_low < 1 < found.ci_high < np.inf
+
+
 def test_the_continuity_correction_fades_without_a_jump():
     sizes, weights = np.full((2, 2), 1 / 500), np.full(2, 0.5)
     events = np.linspace(0, 15, 1501)

@@ -39,6 +39,13 @@ def test_the_p_value_and_both_intervals_agree(seed):
     assert lowest < low < pooled.estimate < high < highest
 
 
+def test_the_prediction_interval_holds_the_interval_on_one_degree_of_freedom():
+    theta, v, c, df, scales = drawn(1, 2)
+    pooled = pool_with_prior(theta, 1000 * v, c, np.ones_like(df), 10 * scales)
+    (low, high), (lowest, highest) = pooled.interval(0.999), pooled.prediction_interval(0.999)
+    assert lowest <= low < high <= highest
+
+
 @pytest.mark.parametrize("unit", [1e-6, 1e6])
 def test_units_do_not_matter(unit):
     theta, v, c, df, scales = drawn(1)

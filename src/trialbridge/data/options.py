@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from math import inf
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -48,6 +49,11 @@ class Variable(Record):
             if any(fold(level).replace(".", "", 1).isdigit() for level in self.levels):
                 raise ValueError("a band's name cannot be a number, which would read as a value")
         return self
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """`min` and `max`; infinite where they are not declared."""
+        return -inf if self.min is None else self.min, inf if self.max is None else self.max
 
 
 class Options(Record):

@@ -1,7 +1,6 @@
 """The options of `transport`: a plan's top-level keys and its `[transport]` table."""
 
 from collections.abc import Mapping, Sequence
-from math import inf
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, field_serializer, field_validator, model_validator
@@ -84,10 +83,8 @@ class TransportOptions(Options):
     @property
     def outcome_range(self) -> tuple[float, float]:
         """Where an arm's mean can lie."""
-        if not self.outcome_type.has_dispersion:
-            return 0.0, 1.0
-        low, high = self.variable(self.outcome).min, self.variable(self.outcome).max
-        return -inf if low is None else low, inf if high is None else high
+        declared = self.variable(self.outcome).limits
+        return declared if self.outcome_type.has_dispersion else (0.0, 1.0)
 
     @property
     def prior(self) -> float:

@@ -115,6 +115,9 @@ def pool_effect(trials: Estimates, pooling: Pooling) -> PooledEffect:
         for _ in range(ROUNDS if scale.is_ratio and len(c) > 1 else 1):
             theta, gradients, m = linear.theta, linear.gradients, linear.information
             v = _combined(trials.variances, gradients) + linear.added_variances
+            # If every arm has no events or only events, a fraction of one supplies the spread.
+            least = np.sum((gradients * sizes) ** 2, axis=1) / (8 * len(c))
+            v = least if v.sum() < least.sum() else v
             per_log_odds = scale.slope(linear.risks) @ pooling.kind.variance(linear.risks) / 2
             sds = np.full(len(c), LOGISTIC_SD * per_log_odds)
             pooled = _by_rule(pooling, theta, v, c / m, df, sds)

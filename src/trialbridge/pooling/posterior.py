@@ -93,8 +93,10 @@ class Posterior:
         return min(2 * float(np.min(stdtr(df, [z, -z]) @ self.probabilities)), 1.0)
 
     def prediction_interval(self, level: float) -> tuple[float, float]:
-        """Where the value in a new setting should lie."""
-        return self._limits(level, *self._components(self.tau**2))
+        """Where the value in a new setting should lie. It holds the interval of the mean."""
+        # Adding τ² also adds degrees of freedom, which alone could narrow it.
+        both = self._limits(level, *self._components(self.tau**2)), self.interval(level)
+        return min(low for low, _ in both), max(high for _, high in both)
 
 
 def integrate_over_tau(

@@ -14,7 +14,6 @@ from trialbridge.prediction.development import Development
 from trialbridge.prediction.hierarchical import hierarchical
 from trialbridge.prediction.network import Network
 from trialbridge.prediction.posteriors import HYPERPRIORS
-from trialbridge.prediction.predict import outcome_range
 from trialbridge.prediction.random_effects import SecondStage
 from trialbridge.prediction.second_stage import as_models, fit_models
 
@@ -52,7 +51,7 @@ def model_tables(development: Development) -> dict[str, pd.DataFrame]:
         table = tables[name]
         table["ci_low"] = table["estimate"] - z * table["se"]
         table["ci_high"] = table["estimate"] + z * table["se"]
-    low, high = outcome_range(network.options.variable(network.options.outcome))
+    low, high = network.options.variable(network.options.outcome).limits
     limits = ["estimate", "ci_low", "ci_high"]
     tables["effects"][limits] = tables["effects"][limits].clip(low - high, high - low)
     return tables

@@ -68,13 +68,13 @@ def expected(model: "Model", eta: Floats) -> Floats:
     """A risk, or a mean held within the outcome's declared range."""
     mean = OUTCOME_TYPES[model.outcome_type].mean(eta)
     declared = model.ranges.get(model.outcome)
-    return mean if declared is None else np.clip(mean, *outcome_range(declared))
+    return mean if declared is None else np.clip(mean, *declared.limits)
 
 
 def _effect_limits(model: "Model", eta: Floats, own: Floats, shared: Floats) -> Floats:
     """`own` holds the variances of η, and `shared` its covariances with the control's."""
     limits, z = np.zeros((2, *eta.shape)), model.critical_value
-    low, high = outcome_range(model.ranges.get(model.outcome))
+    low, high = model.ranges.get(model.outcome, Variable()).limits
     for t in range(1, eta.shape[1]):
         if OUTCOME_TYPES[model.outcome_type] is BINARY:
             means, variances = (eta[:, 0], eta[:, t]), (own[:, 0], own[:, t])
@@ -84,11 +84,6 @@ def _effect_limits(model: "Model", eta: Floats, own: Floats, shared: Floats) -> 
             effect = eta[:, t] - eta[:, 0]
             limits[..., t] = np.clip([effect - margin, effect + margin], low - high, high - low)
     return limits
-
-
-def outcome_range(declared: Variable | None) -> tuple[float, float]:
-    low, high = (None, None) if declared is None else (declared.min, declared.max)
-    return -np.inf if low is None else low, np.inf if high is None else high
 
 
 def by_treatment(model: "Model") -> Floats:

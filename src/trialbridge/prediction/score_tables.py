@@ -14,7 +14,6 @@ from trialbridge.data.describe import PERCENTS
 from trialbridge.prediction.network import Network
 from trialbridge.prediction.options import DevelopOptions
 from trialbridge.prediction.performance import BENEFIT_METRICS, loss_name, measures, squared_error
-from trialbridge.prediction.predict import outcome_range
 from trialbridge.prediction.scores import StudyScores, Validation
 
 Optimism = Mapping[tuple[str, str, str | None, str], float]
@@ -97,7 +96,7 @@ def _groups(scores: Sequence[StudyScores], network: Network) -> list[_Group]:
 def _differences(group: _Group, options: DevelopOptions) -> Iterator[tuple[Any, ...]]:
     """Paired by patient, with the fitted models taken as given."""
     z, n = NormalDist().inv_cdf((1 + options.level) / 2), sum(v.n for v in group.members)
-    low, high = outcome_range(options.variable(options.outcome))
+    low, high = options.variable(options.outcome).limits
     bound = 1.0 if options.event is not None else (high - low) ** 2
     places = {model: list(group.positions(model)) for model in group.models}
     loss = {

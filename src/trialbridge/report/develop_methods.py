@@ -127,6 +127,8 @@ def _second_stage(fit: Fit, cite: Citations) -> Iterator[str]:
             f"likelihood, {ending}. Half an event and half a non-event were added to each "
             "treatment, over all its patients."
         )
+    if options.one_stage:
+        yield "Average effects weight patients by p(1 − p), as an adjusted odds ratio does."
     if published := [name for name in approaches if name != "hierarchical"]:
         noun = "Model {} follows" if len(published) == 1 else "Models {} follow"
         yield f"{noun.format(series(published))} Seo et al. {cite('seo')}."

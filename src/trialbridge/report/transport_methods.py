@@ -11,6 +11,7 @@ from trialbridge.effects.result import TransportResult
 from trialbridge.effects.support import COMMON_SHARE, FEWEST_IN_CATEGORY, SUPPORT_STEP
 from trialbridge.pooling.effect import LIGHT_TOGETHER, LIGHT_WEIGHT
 from trialbridge.pooling.posterior import PRIOR_DF
+from trialbridge.pooling.risks import FEW_EVENTS
 from trialbridge.report.numbers import level_label
 from trialbridge.report.page import Block, Heading, Items
 from trialbridge.report.prose import Citations, covariate_list
@@ -234,6 +235,13 @@ def _pooling(result: TransportResult, cite: Citations) -> Iterator[str]:
         if most > 1 and not options.as_published:
             risks = f"the arms' risks, pooled with common weights {cite('mantel')},"
         yield f"The {options.effect_label} came from {risks} by the delta method{logs}."
+        if options.as_published:
+            yield "A trial with no events, or only events, in an arm gained half of each in both."
+        else:
+            yield (
+                f"Where an arm had under {FEW_EVENTS} effective events or non-events in all, the "
+                "two arms shared a continuity correction of at most one."
+            )
     if most == 1:
         yield "No comparison had more than one trial, so nothing was pooled."
         return
