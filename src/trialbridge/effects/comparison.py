@@ -66,8 +66,11 @@ class Comparison:
         """`derive(self, *arguments)`, kept for other methods and other imputed outcomes."""
         key = (derive, *map(id, arguments))
         if key not in self._known:
+            derived = derive(self, *arguments)
+            if derived is self:  # Holding itself would keep its arrays alive long after its task.
+                return derived
             # The arguments are kept too, so that their identities cannot be reused.
-            self._known[key] = derive(self, *arguments), arguments
+            self._known[key] = derived, arguments
         return self._known[key][0]
 
     @property
