@@ -7,6 +7,9 @@ import numpy as np
 
 from trialbridge.core.arrays import Floats
 
+LOGISTIC_SD = np.pi / np.sqrt(3)
+"""What stands for a binary outcome's SD on the log odds."""
+
 
 @dataclass(frozen=True)
 class OutcomeType:

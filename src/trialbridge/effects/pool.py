@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from trialbridge.core.arrays import Floats
-from trialbridge.core.outcomes import CONTINUOUS, OutcomeType
+from trialbridge.core.outcomes import CONTINUOUS, LOGISTIC_SD, OutcomeType
 from trialbridge.effects.quantity import Estimates
 from trialbridge.effects.scales import SCALES, Scale
 from trialbridge.pooling import effect as rules
@@ -18,8 +18,6 @@ from trialbridge.pooling.posterior import Posterior
 from trialbridge.pooling.rubin import between_imputations
 
 Rule = Literal["random", "common", "hartung_knapp"]
-LOGISTIC_SD = np.pi / np.sqrt(3)
-"""What stands for a binary outcome's SD on the log odds."""
 EFFECT_PRIOR = {"continuous": 0.25, "binary": 0.3 / LOGISTIC_SD}
 SETTING_PRIOR = 0.35
 """The scales of the priors on τ, in outcome SDs: of an effect, and of an arm's own mean."""

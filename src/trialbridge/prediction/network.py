@@ -12,7 +12,7 @@ import numpy as np
 
 from trialbridge.core.arrays import Bools, Floats
 from trialbridge.core.errors import FitError
-from trialbridge.core.outcomes import CONTINUOUS
+from trialbridge.core.outcomes import CONTINUOUS, LOGISTIC_SD
 from trialbridge.data.encoding import Encoding
 from trialbridge.learners.glm import solve
 from trialbridge.pooling.network import Evidence, Normal, mixture
@@ -23,7 +23,6 @@ from trialbridge.prediction.options import DevelopOptions
 
 # Prior SDs of a slope and of an interaction, in the directions of which the studies say nothing.
 SILENT_SLOPE, SILENT_INTERACTION = 0.5, 0.15
-LOGISTIC_SD = np.pi / np.sqrt(3)
 
 
 def connected(studies: Collection[Sequence[str]], control: str) -> set[str]:

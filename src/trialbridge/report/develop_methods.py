@@ -6,10 +6,10 @@ import pandas as pd
 
 from trialbridge import __version__
 from trialbridge.core.errors import count, series
+from trialbridge.core.outcomes import LOGISTIC_SD
 from trialbridge.prediction.approaches import FIRST_STAGES, Approach
 from trialbridge.prediction.fit import Fit
 from trialbridge.prediction.hierarchical import CATEGORY_SD
-from trialbridge.prediction.network import LOGISTIC_SD
 from trialbridge.report.develop_figures import is_binary
 from trialbridge.report.numbers import level_label
 from trialbridge.report.page import Block, Table

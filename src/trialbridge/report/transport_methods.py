@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from trialbridge import __version__
 from trialbridge.core.errors import count, series
+from trialbridge.core.outcomes import LOGISTIC_SD
 from trialbridge.data.describe import TARGET
 from trialbridge.effects.methods import METHODS
-from trialbridge.effects.pool import LOGISTIC_SD
 from trialbridge.effects.result import TransportResult
 from trialbridge.effects.support import COMMON_SHARE, FEWEST_IN_CATEGORY, SUPPORT_STEP
 from trialbridge.pooling.effect import LIGHT_TOGETHER, LIGHT_WEIGHT
