@@ -11,7 +11,7 @@ from peers import print_rows, run_r, seconds
 from scipy import stats
 
 from trialbridge.data.canonical import in_content_order
-from trialbridge.data.impute import impute_study
+from trialbridge.data.impute.chained_equations import impute_study
 from trialbridge.data.load import load
 from trialbridge.data.options import Options
 

@@ -10,8 +10,8 @@ from peers import print_rows, run_r, seconds
 import trialbridge as tb
 from trialbridge.api.develop import load_studies
 from trialbridge.learners.convergence import effective_draws
-from trialbridge.prediction.fit_studies import fit_studies
-from trialbridge.prediction.imputed import impute_studies
+from trialbridge.network.fit_studies import fit_studies
+from trialbridge.network.imputed import impute_studies
 from trialbridge.prediction.options import DevelopOptions
 from trialbridge.simulation.arthritis import COVARIATES, REGISTRIES, arthritis
 

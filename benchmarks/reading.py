@@ -18,7 +18,7 @@ COVARIATES = ["age", "sex", "weight", "score", "smoker", "region", "years"]
 PROGRAM = """
 import json, re, sys, time
 import pandas
-from trialbridge.data import delimited
+from trialbridge.data.read import delimited
 from trialbridge.data.load import load
 from trialbridge.data.options import Options
 

@@ -14,8 +14,8 @@ from transport_data import COVARIATES, LEVELS, noted, row, trials_and_target, wi
 import trialbridge as tb
 from trialbridge.effects.summary import TrialSummary
 from trialbridge.effects.target import TargetSummary
-from trialbridge.prediction.scores import StudyScores
 from trialbridge.prediction.summary import StudySummary
+from trialbridge.prediction.validation.scores import StudyScores
 from trialbridge.report.cover_page import MEANING, PURPOSE
 
 SETTINGS = {

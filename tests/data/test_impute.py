@@ -10,7 +10,7 @@ import pytest
 from data_cases import loaded
 
 from trialbridge.data.canonical import in_content_order
-from trialbridge.data.impute import impute_covariates, impute_study
+from trialbridge.data.impute.chained_equations import impute_covariates, impute_study
 
 REFERENCE = Path(__file__).parents[1] / "reference"
 TRIAL = pd.read_csv(REFERENCE / "mice.csv")
@@ -149,8 +149,8 @@ def test_imputing_in_blocks_varies_as_much_as_imputing_at_once(monkeypatch):
         return [impute_study(study, encoding, 0, m, outcomes=True).y.mean() for m in range(300)]
 
     at_once = means()
-    monkeypatch.setattr("trialbridge.data.impute.BLOCK_ROWS", 200)
-    monkeypatch.setattr("trialbridge.data.impute.BLOCK_OBSERVED", 50)
+    monkeypatch.setattr("trialbridge.data.impute.chained_equations.BLOCK_ROWS", 200)
+    monkeypatch.setattr("trialbridge.data.impute.chained_equations.BLOCK_OBSERVED", 50)
     in_blocks = means()
     assert np.mean(in_blocks) == pytest.approx(np.mean(at_once), abs=0.01)
     assert np.std(in_blocks) == pytest.approx(np.std(at_once), rel=0.2)

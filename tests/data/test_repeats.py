@@ -6,7 +6,7 @@ import pytest
 from data_cases import loaded, stops, trials
 
 from trialbridge.core.errors import InputError
-from trialbridge.data.agreement import compare_sites
+from trialbridge.data.check.agreement import compare_sites
 from trialbridge.data.describe import describe
 from trialbridge.data.options import Options
 from trialbridge.data.sources import Data

@@ -9,7 +9,7 @@ import pytest
 from data_cases import loaded, stops, trials, with_cell
 
 from trialbridge.data.sources import Target
-from trialbridge.data.survey import covariance_of_mean
+from trialbridge.pooling.sandwich import covariance_of_mean
 
 REFERENCE = Path(__file__).parents[1] / "reference"
 SURVEY = pd.read_csv(REFERENCE / "survey_design.csv")

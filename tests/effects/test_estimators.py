@@ -12,10 +12,10 @@ from transport_data import noted, row, transport, trials_and_target, true_effect
 
 import trialbridge as tb
 from trialbridge.core.outcomes import BINARY, CONTINUOUS
-from trialbridge.effects import outcome_model, regression, tmle
 from trialbridge.effects.comparison import Setup, TargetView, compare
+from trialbridge.effects.estimators import outcome_model, regression, tmle
 from trialbridge.effects.methods import METHODS
-from trialbridge.effects.weights import by_logistic
+from trialbridge.effects.weights.selection import by_logistic
 
 
 @pytest.fixture(scope="module")

@@ -40,13 +40,13 @@ def test_common_effect(case):
 
 
 def test_reml(case):
-    assert_agrees(replace(smoothed(case), scatter=0.0), case["reml"])
+    assert_agrees(replace(smoothed(case), hartung_knapp=0.0), case["reml"])
 
 
 def test_the_interval_is_the_wider_of_normal_and_hartung_knapp(case):
     pooled = smoothed(case)
     wider = max(case["reml"], case["knha"], key=lambda fit: fit["interval"][1])
-    assert np.sqrt(pooled.scatter) == approx(case["knha"]["se"], abs=1e-6)
+    assert np.sqrt(pooled.hartung_knapp) == approx(case["knha"]["se"], abs=1e-6)
     assert list(pooled.interval(0.95)) == approx(wider["interval"], abs=1e-6)
     assert pooled.p_value() == approx(max(case["reml"]["p"], case["knha"]["p"]), abs=1e-6)
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 from trialbridge.api.develop import develop
 from trialbridge.api.develop_sites import summarize_studies
-from trialbridge.prediction import posteriors
+from trialbridge.network import posteriors
 from trialbridge.prediction.assemble import assemble
 from trialbridge.prediction.options import DevelopOptions
 from trialbridge.prediction.published import design_adjusted

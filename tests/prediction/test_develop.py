@@ -9,7 +9,7 @@ from develop_data import assert_same_tables, coefficient, fitted, network, said
 from numpy.testing import assert_allclose
 
 from trialbridge.core.errors import InputError
-from trialbridge.prediction import posteriors
+from trialbridge.network import posteriors
 from trialbridge.simulation.arthritis import COVARIATES, REGISTRIES, arthritis
 from trialbridge.simulation.prediction_scenarios import SETTINGS, score
 

@@ -8,12 +8,12 @@ from scipy import stats
 
 from trialbridge.core.errors import FitError
 from trialbridge.learners.lasso import bayesian_lasso
-from trialbridge.pooling.network import Evidence, Heterogeneity, Normal, pool_network
-from trialbridge.pooling.network_quadrature import nodes
-from trialbridge.prediction.binary_measures import c_for_benefit, concordance
-from trialbridge.prediction.borrowing import Measured, complete, joint_moments
-from trialbridge.prediction.likelihood import design_squares
-from trialbridge.prediction.logistic_likelihood import logistic_likelihoods
+from trialbridge.learners.likelihood import design_squares
+from trialbridge.learners.logistic_likelihood import logistic_likelihoods
+from trialbridge.network.borrowing import Measured, complete, joint_moments
+from trialbridge.outcomes.risk_measures import c_for_benefit, concordance
+from trialbridge.pooling.multivariate import Heterogeneity, Normal, StudyEstimate, pool_network
+from trialbridge.pooling.quadrature import nodes
 
 
 @pytest.mark.parametrize("estimate", [0.0, 0.15, 1.0])
@@ -47,7 +47,7 @@ def test_a_random_effect_matches_a_dense_grid(studies, spread):
     sd = np.sqrt(np.average(variance + (mean - centre) ** 2, weights=weights))
 
     evidence = [
-        Evidence(np.array([a]), np.array([[v]]), np.eye(1))
+        StudyEstimate(np.array([a]), np.array([[v]]), np.eye(1))
         for a, v in zip(y, variances, strict=True)
     ]
     random = Heterogeneity(np.array([0.15]), np.ones((studies, 1, 1)), np.array([0]))
@@ -73,7 +73,9 @@ def test_quadrature_finds_peaks_that_are_narrow_or_far_out():
 
 
 def test_the_fallback_prior_acts_only_where_the_studies_are_silent():
-    study = Evidence(np.array([3.0, 2.0]), np.diag([0.1, 0.2]), np.array([[1.0, 0, 0], [0, 1, 1]]))
+    study = StudyEstimate(
+        np.array([3.0, 2.0]), np.diag([0.1, 0.2]), np.array([[1.0, 0, 0], [0, 1, 1]])
+    )
     pooled = pool_network([study], fallback=np.array([0.0, 1, 3]))
     assert pooled.unidentified == 1
     assert_allclose(pooled.theta.mean, [3, 1.5, 0.5])
@@ -107,7 +109,7 @@ def test_many_small_logistic_studies_pool_to_the_fit_of_all_their_rows():
     x = rng.normal(size=(150, 80, 10))
     y = (x @ slopes - 1.5 + rng.logistic(size=x.shape[:2]) > 0) * 1.0
     parts = [quadratic(*study).posterior()[0] for study in zip(x, y, strict=True)]
-    pooled = pool_network([Evidence(p.mean, p.covariance, np.eye(11)) for p in parts]).theta
+    pooled = pool_network([StudyEstimate(p.mean, p.covariance, np.eye(11)) for p in parts]).theta
     together = sm.Logit(y.ravel(), sm.add_constant(x.reshape(-1, 10))).fit(disp=0)
     assert_allclose(pooled.mean, together.params, atol=0.06)
     assert_allclose(np.sqrt(np.diag(pooled.covariance)), together.bse, rtol=0.1)

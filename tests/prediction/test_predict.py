@@ -13,7 +13,7 @@ from scipy.stats import qmc
 
 from trialbridge.api.develop import load_model
 from trialbridge.core.errors import InputError
-from trialbridge.prediction.risk_difference import risk_difference_limits
+from trialbridge.outcomes.risk_difference import risk_difference_limits
 
 PATIENTS = pd.DataFrame({"age": [45.0, 65.0], "score": [-1.0, 0.5], "sex": ["F", "M"]}, [7, 3])
 

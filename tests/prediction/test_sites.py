@@ -25,7 +25,7 @@ from trialbridge.api.develop_sites import (
 from trialbridge.core.errors import InputError
 from trialbridge.core.stored import read_stored
 from trialbridge.prediction.approaches import approaches_table
-from trialbridge.prediction.handed_in import HandedIn
+from trialbridge.prediction.external import ExternalCoefficients
 from trialbridge.prediction.model import Model
 
 ROOT = Path(__file__).parents[2]
@@ -219,8 +219,9 @@ def test_summaries_and_scores_that_do_not_belong_together_are_refused(tmp_path):
 
 def handed_in(**changes):
     fields = json.loads((FIXTURES / "coefficients-north.json").read_text("utf-8"))
-    return HandedIn.parse(
-        {k: v for k, v in fields.items() if k in HandedIn.model_fields} | changes, "file"
+    return ExternalCoefficients.parse(
+        {k: v for k, v in fields.items() if k in ExternalCoefficients.model_fields} | changes,
+        "file",
     )
 
 
@@ -281,7 +282,7 @@ def test_a_faulty_hand_in_is_refused_by_name(changes, message):
 
 def test_the_schema_is_current_and_accepts_r_s_file():
     schema = json.loads((ROOT / "docs/schemas/develop-coefficients.json").read_text("utf-8"))
-    assert schema == HandedIn.file_schema()
+    assert schema == ExternalCoefficients.file_schema()
     fields = json.loads((FIXTURES / "coefficients-north.json").read_text("utf-8"))
     jsonschema.validate(fields, schema)
     with pytest.raises(jsonschema.ValidationError):
@@ -297,7 +298,8 @@ def test_the_manual_s_r_script_writes_the_fixture(tmp_path):
     network().query("study == 'north'").to_csv(tmp_path / "study.csv", index=False)
     subprocess.run(["Rscript", "study.R"], cwd=tmp_path, check=True)
     assert_allclose(
-        read_stored(tmp_path / "study.json", HandedIn).covariance, handed_in().covariance
+        read_stored(tmp_path / "study.json", ExternalCoefficients).covariance,
+        handed_in().covariance,
     )
 
 

@@ -11,7 +11,7 @@ from scipy.special import expit
 
 import trialbridge as tb
 from trialbridge.core.errors import FitError
-from trialbridge.pooling.network import Evidence, Heterogeneity, pool_network
+from trialbridge.pooling.multivariate import Heterogeneity, StudyEstimate, pool_network
 from trialbridge.simulation import prediction_stress as stress
 
 KEYS = {"control": "c", "covariates": ["x", "z"], "approaches": ["hierarchical"], "jobs": 1}
@@ -108,7 +108,7 @@ def test_a_wild_scale_gives_a_result_or_a_message(column, size):
 
 
 def test_pooling_that_rounding_defeats_says_why():
-    studies = [Evidence(np.array([y]), np.array([[1e-30]]), np.eye(1)) for y in (0.0, 1.0)]
+    studies = [StudyEstimate(np.array([y]), np.array([[1e-30]]), np.eye(1)) for y in (0.0, 1.0)]
     with pytest.raises(FitError, match="same units"):
         pool_network(studies, Heterogeneity(np.ones(1), np.ones((2, 1, 1)), np.array([0])))
 

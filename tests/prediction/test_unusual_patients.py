@@ -4,7 +4,7 @@ import pytest
 from transport_data import noted, trials_and_target
 
 import trialbridge as tb
-from trialbridge.report.calculator import calculator
+from trialbridge.report.develop.calculator import calculator
 
 
 def fitted(trials, covariates=("age", "sex"), **keys):

@@ -12,7 +12,7 @@ import pytest
 from report_pages import HOSTILE, SCRIPT, Page, assert_self_contained, assert_shows
 
 import trialbridge as tb
-from trialbridge.report.calculator import calculator
+from trialbridge.report.develop.calculator import calculator
 
 BROWSER = next(
     filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None

@@ -16,8 +16,8 @@ from report_pages import (
 from transport_data import COVARIATES, trials_and_target, with_gaps
 
 import trialbridge as tb
-from trialbridge.report.develop_methods import methods
-from trialbridge.report.develop_page import develop_report
+from trialbridge.report.develop.methods import methods
+from trialbridge.report.develop.page import develop_report
 from trialbridge.report.files import render
 
 SCORES = ["performance", "differences", "calibration", "benefit"]

@@ -13,7 +13,7 @@ import trialbridge as tb
 from trialbridge.effects.wording import interval as in_words
 from trialbridge.report.files import render
 from trialbridge.report.numbers import interval
-from trialbridge.report.transport_methods import methods
+from trialbridge.report.transport.methods import methods
 
 
 def words(result):

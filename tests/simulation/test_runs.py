@@ -11,7 +11,8 @@ import pytest
 
 import trialbridge as tb
 from trialbridge.core import parallel
-from trialbridge.simulation import runner, scoring
+from trialbridge.simulation import runner
+from trialbridge.simulation import transport as scoring
 from trialbridge.simulation.store import FILE
 
 

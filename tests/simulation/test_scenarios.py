@@ -4,7 +4,8 @@ from scipy import integrate, stats
 
 from trialbridge.core.errors import InputError
 from trialbridge.core.outcomes import expit, logit
-from trialbridge.simulation import scoring, stress
+from trialbridge.simulation import stress
+from trialbridge.simulation import transport as scoring
 from trialbridge.simulation.scenario import Scenario, draw
 
 STRESS = {scenario.name: scenario for scenario in stress.SCENARIOS}

@@ -89,15 +89,19 @@ def load_studies(studies: Any, options: DevelopOptions, *, partial: bool = False
 
 
 def _all_stages(options: DevelopOptions, loaded: Loaded) -> "Fit":
+    from trialbridge.network.one_stage import settle
     from trialbridge.prediction.assemble import assemble
-    from trialbridge.prediction.bootstrap import optimism
-    from trialbridge.prediction.custody import revealing
     from trialbridge.prediction.development import develop_models
+    from trialbridge.prediction.disclosure import revealing
     from trialbridge.prediction.fit import build_fit
-    from trialbridge.prediction.one_stage import settle
-    from trialbridge.prediction.scoring import score_studies, sittings, without_small_arms
     from trialbridge.prediction.small_cells import protect
     from trialbridge.prediction.summary import summarise
+    from trialbridge.prediction.validation.bootstrap import optimism
+    from trialbridge.prediction.validation.evaluate import (
+        score_studies,
+        validation_sets,
+        without_small_arms,
+    )
 
     protected = protect(loaded.studies, options)
     summarised = summarise(protected.studies, loaded.encoding, options, protected.concealed)
@@ -112,9 +116,9 @@ def _all_stages(options: DevelopOptions, loaded: Loaded) -> "Fit":
     except InputError as error:  # A study that was left out may be the cause.
         raise InputError("\n".join([*said, str(error)])) from None
     models = list(development.validation_models.values())
-    seated = (sittings(study, loaded.encoding, models, options) for study in protected.studies)
+    sets = (validation_sets(study, loaded.encoding, models, options) for study in protected.studies)
     scores = score_studies(
-        [without_small_arms(own, options.min_cell) for own in seated], options, options.min_cell
+        [without_small_arms(own, options.min_cell) for own in sets], options, options.min_cell
     )
     shown = [study for study in protected.studies if study.name not in protected.concealed]
     excess, remarks = optimism(shown, development.network)

@@ -8,28 +8,28 @@ from typing import Any
 from trialbridge.api.develop import load_studies
 from trialbridge.core.errors import InputError, listing
 from trialbridge.core.parallel import on_one_thread
-from trialbridge.data.agreement import compare_sites
-from trialbridge.data.covariates import declared
+from trialbridge.data.check.agreement import compare_sites
 from trialbridge.data.encoding import Encoding
+from trialbridge.data.harmonise.covariates import declared
 from trialbridge.data.labels import fold, repeated
 from trialbridge.data.options import Variable
 from trialbridge.data.studies import Study
+from trialbridge.network.first_stage import Coefficient
+from trialbridge.network.imputed import impute_studies
+from trialbridge.network.one_stage import NewtonStep, advance, pooled_at, quadratic
+from trialbridge.network.studies import Network
 from trialbridge.prediction.assemble import assemble, check_registries
-from trialbridge.prediction.custody import check_scores, check_studies
 from trialbridge.prediction.development import Development, develop_models, digest
-from trialbridge.prediction.first_stage import Coefficient
+from trialbridge.prediction.disclosure import check_scores, check_studies
+from trialbridge.prediction.external import ExternalCoefficients, as_summary
 from trialbridge.prediction.fit import Fit, build_fit
-from trialbridge.prediction.handed_in import HandedIn, as_summary
-from trialbridge.prediction.imputed import impute_studies
 from trialbridge.prediction.model import Model
-from trialbridge.prediction.network import Network
-from trialbridge.prediction.one_stage import Step, advance, pooled_at, quadratic
 from trialbridge.prediction.options import DevelopOptions
-from trialbridge.prediction.scores import Quadratic, StudyScores
-from trialbridge.prediction.scoring import score, sittings
 from trialbridge.prediction.summary import StudySummary, summarise
+from trialbridge.prediction.validation.evaluate import score, validation_sets
+from trialbridge.prediction.validation.scores import Quadratic, StudyScores
 
-SUMMARIES = (StudySummary, HandedIn)
+SUMMARIES = (StudySummary, ExternalCoefficients)
 SCORES = StudyScores
 
 
@@ -52,12 +52,12 @@ def validate_models(
     if len({model.evidence for model in models}) > 1:
         raise InputError("These models come from different runs of pool. Give those of one run.")
     loaded = load_studies(studies, options, partial=True)
-    seated = {s.name: sittings(s, loaded.encoding, models, options) for s in loaded.studies}
+    sets = {s.name: validation_sets(s, loaded.encoding, models, options) for s in loaded.studies}
     expansions = {fold(m.target or ""): m.expansion for m in models if m.expansion is not None}
-    scored = [s for s in loaded.studies if seated[s.name] or fold(s.name) in expansions]
+    scored = [s for s in loaded.studies if sets[s.name] or fold(s.name) in expansions]
     if not scored:
         raise InputError(
-            f"None of these models can be scored on {listing(seated)}. Give the whole folder that "
+            f"None of these models can be scored on {listing(sets)}. Give the whole folder that "
             "pool wrote; its notes say which studies cannot be held out."
         )
     listed = check_studies(scored, loaded.encoding, options, min_cell)
@@ -72,19 +72,19 @@ def validate_models(
             study=study.name,
             settings=options.settings(),
             evidence=evidence,
-            validations=[score(one, options, min_cell) for one in seated[study.name]],
+            validations=[score(one, options, min_cell) for one in sets[study.name]],
             quadratic=own,
         )
 
     scores = [on_one_thread(scores_of, study) for study in scored]
     for one, study in zip(scores, scored, strict=True):
         listed += check_scores(one, study, options, min_cell)
-    idle = [f"No model is scored on study '{name}'." for name, found in seated.items() if not found]
+    idle = [f"No model is scored on study '{name}'." for name, found in sets.items() if not found]
     return scores, [*loaded.notes, *idle, *listed]
 
 
 def pool_studies(
-    summaries: Sequence[StudySummary | HandedIn],
+    summaries: Sequence[StudySummary | ExternalCoefficients],
     scores: Sequence[StudyScores],
     options: DevelopOptions,
 ) -> Fit:
@@ -93,10 +93,15 @@ def pool_studies(
 
 
 def _pool(
-    given: Sequence[StudySummary | HandedIn], scores: Sequence[StudyScores], options: DevelopOptions
+    given: Sequence[StudySummary | ExternalCoefficients],
+    scores: Sequence[StudyScores],
+    options: DevelopOptions,
 ) -> Fit:
     encoding = _encoding(given, options)
-    summaries = [as_summary(s, encoding, options) if isinstance(s, HandedIn) else s for s in given]
+    summaries = [
+        as_summary(s, encoding, options) if isinstance(s, ExternalCoefficients) else s
+        for s in given
+    ]
     check_registries([summary.study for summary in summaries], options)
     described = sorted((s.description for s in summaries if s.description), key=lambda d: d.name)
     notes = compare_sites(described, encoding, options)
@@ -114,7 +119,7 @@ def _pool(
     return build_fit(summaries, development, scores, optimism={}, notes=notes, inputs={})
 
 
-def _step(network: Network, scores: Sequence[StudyScores]) -> Step:
+def _step(network: Network, scores: Sequence[StudyScores]) -> NewtonStep:
     """The fit that was scored, and then the one that the sites' new quadratics give."""
     spelt = {fold(name): name for name in network.stages}
     sent = {spelt.get(fold(s.study), s.study): s.quadratic for s in scores if s.quadratic}
@@ -136,7 +141,9 @@ def _names(coefficients: Sequence[Coefficient]) -> list[tuple[str, str]]:
     return [(c.treatment, c.term) for c in coefficients]
 
 
-def _encoding(summaries: Sequence[StudySummary | HandedIn], options: DevelopOptions) -> Encoding:
+def _encoding(
+    summaries: Sequence[StudySummary | ExternalCoefficients], options: DevelopOptions
+) -> Encoding:
     for summary in summaries:
         if isinstance(summary, StudySummary):
             return summary.encoding

@@ -63,7 +63,7 @@ def read_plan(path: PathLike, **overrides: Any) -> Plan:
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
-    from trialbridge.data.text import decode
+    from trialbridge.data.read.text import decode
 
     try:
         return tomllib.loads(decode(path))

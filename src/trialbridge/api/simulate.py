@@ -11,7 +11,7 @@ from trialbridge.core.errors import checked_path
 from trialbridge.core.folders import write_files
 from trialbridge.core.stored import Record
 from trialbridge.data.labels import Whole, as_list
-from trialbridge.report.simulation_figures import render
+from trialbridge.report.figures.simulations import render
 from trialbridge.simulation.runner import run, summarise
 from trialbridge.simulation.scenario import Scenario
 from trialbridge.simulation.store import open_store

@@ -8,20 +8,20 @@ import numpy as np
 from trialbridge.api.transport import exported_target, load_with_target
 from trialbridge.core.errors import InputError, listing
 from trialbridge.core.stored import Stored
-from trialbridge.data.agreement import compare_sites
+from trialbridge.data.check.agreement import compare_sites
 from trialbridge.data.disclosure import review
 from trialbridge.data.encoding import Encoding
 from trialbridge.data.studies import Population, Study
-from trialbridge.effects.admission import admit
 from trialbridge.effects.analysis import second_stage
+from trialbridge.effects.estimators.means import weighted
 from trialbridge.effects.features import feature_names
-from trialbridge.effects.first_stage import summarise_trials
+from trialbridge.effects.first_stage.eligibility import apply_eligibility
+from trialbridge.effects.first_stage.trials import summarise_trials
 from trialbridge.effects.methods import METHODS
 from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.result import TransportResult
 from trialbridge.effects.summary import TrialSummary
 from trialbridge.effects.target import TargetSummary, prepare_target
-from trialbridge.effects.weighting import weighted
 
 
 def summarize_trials(
@@ -32,22 +32,22 @@ def summarize_trials(
     encoding, min_cell = loaded.encoding, options.min_cell
     options.methods_for(target_rows=isinstance(population, Population))
     prepared = prepare_target(population, encoding, options)
-    admitted = [admit(study, encoding, prepared, options) for study in loaded.studies]
+    eligible = [apply_eligibility(study, encoding, prepared, options) for study in loaded.studies]
 
     terms = len(encoding.terms) + 1
     exported: list[tuple[Study | Population, int]] = [
-        (trial.included, terms * len(trial.analysed.arms)) for trial in admitted
+        (trial.included, terms * len(trial.analysed.arms)) for trial in eligible
     ]
     # Those who are excluded are counted in a note, by category.
     exported += [
         (study, 0)
-        for study, trial in zip(loaded.studies, admitted, strict=True)
+        for study, trial in zip(loaded.studies, eligible, strict=True)
         if trial.included is not study
     ]
     exported += [(population, terms)] if isinstance(population, Population) else []
     to_approve = review(exported, encoding, min_cell=min_cell, binary=options.event is not None)
 
-    found = summarise_trials(admitted, encoding, prepared, options)[0]
+    found = summarise_trials(eligible, encoding, prepared, options)[0]
     to_approve += _dominated(found) if min_cell > 1 else []
     summaries: list[Stored] = [*found]
     if not isinstance(population, TargetSummary):

@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 
 from trialbridge.core.errors import InputError, count, listing
-from trialbridge.data.columns import as_text
 from trialbridge.data.findings import Findings
-from trialbridge.data.identifiers import usual_identifier
 from trialbridge.data.labels import fold
 from trialbridge.data.profiles import ROLE_NAMES, File, Profile, differences, profile_file
+from trialbridge.data.read.columns import as_text
+from trialbridge.data.read.identifiers import usual_identifier
 
 CONTROLS = ("placebo", "control", "pbo", "usual care", "standard care", "sham")
 KEYS = """\

@@ -11,21 +11,29 @@ from numpy.typing import NDArray
 
 from trialbridge.core.arrays import Bools, Floats
 from trialbridge.core.errors import InputError, count, listing
-from trialbridge.data import checks, limits, targets
-from trialbridge.data.columns import as_text
-from trialbridge.data.covariates import behind_bands, declared, encode, inferred, one_spelling
+from trialbridge.data import limits
+from trialbridge.data.check import encoded as checks
+from trialbridge.data.check.redundancy import constants, redundant
+from trialbridge.data.check.repeats import check_unnamed_id
 from trialbridge.data.encoding import Constant, Covariate, Encoding
 from trialbridge.data.findings import Findings
-from trialbridge.data.gathering import Sources, read_sources
-from trialbridge.data.harmonise import Part, harmonise
+from trialbridge.data.harmonise import targets
+from trialbridge.data.harmonise.covariates import (
+    behind_bands,
+    declared,
+    encode,
+    inferred,
+    one_spelling,
+)
+from trialbridge.data.harmonise.gathering import Sources, read_sources
+from trialbridge.data.harmonise.keys import HarmonisedTable, harmonise
+from trialbridge.data.harmonise.outcome import check_continuous, check_event, outcomes
+from trialbridge.data.harmonise.splitting import split
 from trialbridge.data.labels import fold
-from trialbridge.data.numerals import kind_of
 from trialbridge.data.options import Options, Variable
-from trialbridge.data.outcome import check_continuous, check_event, outcomes
-from trialbridge.data.redundancy import constants, redundant
-from trialbridge.data.repeats import check_unnamed_id
+from trialbridge.data.read.columns import as_text
+from trialbridge.data.read.numerals import kind_of
 from trialbridge.data.sources import Data
-from trialbridge.data.splitting import split
 from trialbridge.data.studies import BaselineTable, Population, Study
 
 
@@ -157,7 +165,7 @@ def _encoding(sources: Sources, options: Options, partial: bool, findings: Findi
 
 
 def _encoded(
-    part: Part,
+    part: HarmonisedTable,
     encoding: Encoding,
     variables: Mapping[str, Variable],
     findings: Findings,

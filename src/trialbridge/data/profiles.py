@@ -10,15 +10,15 @@ import numpy as np
 from trialbridge.core.arrays import Floats, Ints
 from trialbridge.core.errors import InputError, count, listing
 from trialbridge.data import limits
-from trialbridge.data.agreement import units_note
-from trialbridge.data.checks import moments_of
-from trialbridge.data.columns import Column, as_text
-from trialbridge.data.covariates import FEW_LEVELS
-from trialbridge.data.identifiers import usual_identifier
+from trialbridge.data.check.agreement import units_note
+from trialbridge.data.check.encoded import moments_of
+from trialbridge.data.harmonise.covariates import FEW_LEVELS
 from trialbridge.data.labels import fold, label, spellings
-from trialbridge.data.numerals import as_numbers, kind_of
-from trialbridge.data.readers import read
-from trialbridge.data.tables import Request
+from trialbridge.data.read.columns import Column, as_text
+from trialbridge.data.read.identifiers import usual_identifier
+from trialbridge.data.read.numerals import as_numbers, kind_of
+from trialbridge.data.read.readers import read
+from trialbridge.data.read.tables import Request
 
 # Usual names, ADaM's among them, with the likeliest first.
 ROLES = {

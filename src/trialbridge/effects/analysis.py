@@ -13,16 +13,16 @@ from trialbridge.data.disclosure import dominated
 from trialbridge.data.encoding import Encoding
 from trialbridge.data.labels import fold, spellings
 from trialbridge.data.studies import BaselineTable, Population, Study
-from trialbridge.effects import doubts, patient_doubts, sensitivity, tables
-from trialbridge.effects.admission import admit
-from trialbridge.effects.evidence import Evidence
-from trialbridge.effects.first_stage import PatientWeights, summarise_trials
+from trialbridge.effects.first_stage.eligibility import apply_eligibility
+from trialbridge.effects.first_stage.trials import PatientWeights, summarise_trials
 from trialbridge.effects.methods import METHODS
 from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.result import TransportResult
+from trialbridge.effects.second_stage import doubts, patient_doubts, sensitivity, tables
+from trialbridge.effects.second_stage.meta_analysis import MetaAnalysis
+from trialbridge.effects.second_stage.transport_check import Check, check_transport
 from trialbridge.effects.summary import ComparisonSummary, TrialSummary
 from trialbridge.effects.target import TargetSummary, prepare_target, sampling_error
-from trialbridge.effects.transport_check import Check, check_transport
 
 
 def analyse(
@@ -34,7 +34,7 @@ def analyse(
 ) -> TransportResult:
     options.methods_for(target_rows=isinstance(target, Population))
     prepared = prepare_target(target, encoding, options)
-    trials = [admit(study, encoding, prepared, options) for study in studies]
+    trials = [apply_eligibility(study, encoding, prepared, options) for study in studies]
     summaries, weights = summarise_trials(trials, encoding, prepared, options)
     result = second_stage(summaries, prepared.summary, encoding, options, notes)
     described: list[Study | Population] = [trial.included for trial in trials]
@@ -72,11 +72,11 @@ def second_stage(
 ) -> TransportResult:
     """The summaries' features must be the encoding's, in its order."""
     summaries = sorted(summaries, key=lambda summary: summary.study)
-    evidence = gather(summaries, target, encoding, options)
-    descriptions = [tables.with_last_step(evidence, summary.description) for summary in summaries]
+    meta = gather(summaries, target, encoding, options)
+    descriptions = [tables.with_last_step(meta, summary.description) for summary in summaries]
     found = frames([*descriptions, target.description], encoding)
-    every = found["heterogeneity"] = tables.pooled(evidence)
-    found["pooled"] = every[every.method.isin(evidence.methods)].reset_index(drop=True)
+    every = found["heterogeneity"] = tables.pooled(meta)
+    found["pooled"] = every[every.method.isin(meta.methods)].reset_index(drop=True)
     for table in (
         tables.per_trial,
         tables.arms,
@@ -85,16 +85,16 @@ def second_stage(
         tables.hartung_knapp,
         tables.before_transport,
     ):
-        found[table.__name__] = table(evidence)
-    found["left_out"], found["ensembles"] = tables.left_out(evidence), tables.ensembles(evidence)
-    found["convergence"], found["traces"] = tables.chains(evidence)
-    found["leave_one_out"] = sensitivity.leave_one_out(evidence)
-    found["capped_weights"] = sensitivity.capped_weights(evidence)
-    found["tipping_point"], found["modifiers"] = sensitivity.hidden_modifier(evidence)
-    checks = list(check_transport(evidence))
-    found["transport_check"] = sensitivity.transport_check(evidence, checks)
+        found[table.__name__] = table(meta)
+    found["left_out"], found["ensembles"] = tables.left_out(meta), tables.ensembles(meta)
+    found["convergence"], found["traces"] = tables.chains(meta)
+    found["leave_one_out"] = sensitivity.leave_one_out(meta)
+    found["capped_weights"] = sensitivity.capped_weights(meta)
+    found["tipping_point"], found["modifiers"] = sensitivity.hidden_modifier(meta)
+    checks = list(check_transport(meta))
+    found["transport_check"] = sensitivity.transport_check(meta, checks)
 
-    said = assess(evidence, checks)
+    said = assess(meta, checks)
     serious = tuple(sentence for heads, sentence in said if heads)
     carried = [note for summary in summaries for note in summary.notes] + target.notes
     every_note = [*serious, *notes, *carried, *(sentence for _, sentence in said)]
@@ -102,28 +102,28 @@ def second_stage(
         **found,
         notes=tuple(dict.fromkeys(every_note)),
         doubts=serious,
-        primary=evidence.primary,
+        primary=meta.primary,
         options=options,
         target_kind=target.source,
-        earlier_summaries=evidence.earlier,
+        earlier_summaries=meta.earlier,
     )
 
 
-def assess(evidence: Evidence, checks: Sequence[Check]) -> list[doubts.Note]:
+def assess(meta: MetaAnalysis, checks: Sequence[Check]) -> list[doubts.Note]:
     said: list[doubts.Note] = []
-    for treatment in evidence.comparisons:
+    for treatment in meta.comparisons:
         own = [
-            *doubts.about_pooling(evidence, treatment, checks),
-            *patient_doubts.about_left_out(evidence, treatment),
-            *doubts.about_overlap(evidence, treatment),
-            *patient_doubts.about_missing_outcomes(evidence, treatment),
+            *doubts.about_pooling(meta, treatment, checks),
+            *patient_doubts.about_left_out(meta, treatment),
+            *doubts.about_overlap(meta, treatment),
+            *patient_doubts.about_missing_outcomes(meta, treatment),
         ]
-        said += doubts.on_subject(evidence, treatment, own)
-    said += patient_doubts.about_unused(evidence)
-    said += patient_doubts.about_missing_covariates(evidence)
-    said += patient_doubts.about_earlier_summaries(evidence)
-    said += doubts.about_learners(evidence)
-    if evidence.options.as_published:
+        said += doubts.on_subject(meta, treatment, own)
+    said += patient_doubts.about_unused(meta)
+    said += patient_doubts.about_missing_covariates(meta)
+    said += patient_doubts.about_earlier_summaries(meta)
+    said += doubts.about_learners(meta)
+    if meta.options.as_published:
         warning = "ignore the target's sampling error that trials share, and are often too narrow"
         said.append((True, f"These are the paper's intervals. They {warning}."))
     return said
@@ -134,7 +134,7 @@ def gather(
     target: TargetSummary,
     encoding: Encoding,
     options: TransportOptions,
-) -> Evidence:
+) -> MetaAnalysis:
     sizes: Counter[str] = Counter()
     for summary in summaries:
         sizes.update(summary.description.arms)
@@ -161,7 +161,7 @@ def gather(
     lent = [(s.description.n, s.covariance) for s in summaries if s.covariance is not None]
     in_trials = np.asarray(sum(n * covariance for n, covariance in lent), dtype=float)
     error = sampling_error(target, in_trials, encoding)
-    return Evidence(
+    return MetaAnalysis(
         comparisons=dict(sorted(comparisons.items())),
         descriptions={summary.study: summary.description for summary in summaries},
         earlier=tuple(summary.study for summary in summaries if summary.release),

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from trialbridge.core.arrays import Floats
-from trialbridge.effects import weights
-from trialbridge.effects.bart import bart
 from trialbridge.effects.comparison import Comparison, Setup
-from trialbridge.effects.estimate import OutcomeFit
-from trialbridge.effects.regression import regression
-from trialbridge.effects.tmle import tmle
-from trialbridge.effects.weighting import unweighted, weighted
+from trialbridge.effects.estimators.arm_means import OutcomeFit
+from trialbridge.effects.estimators.bart import bart
+from trialbridge.effects.estimators.means import unweighted, weighted
+from trialbridge.effects.estimators.regression import regression
+from trialbridge.effects.estimators.tmle import tmle
+from trialbridge.effects.weights import selection as weights
 
 
 @dataclass(frozen=True)

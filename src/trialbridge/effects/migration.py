@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from trialbridge.core.outcomes import expit
-from trialbridge.effects.scales import SCALES, Scale
+from trialbridge.pooling.scales import SCALES, Scale
 
 Fields = dict[str, Any]
 _INVERSES: Fields = {"difference": np.asarray, "ratio": np.exp, "odds_ratio": expit}

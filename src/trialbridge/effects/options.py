@@ -11,11 +11,11 @@ from trialbridge.data.labels import Number, as_list
 from trialbridge.data.options import Options
 from trialbridge.effects.comparison import Setup
 from trialbridge.effects.methods import METHODS, PREFERENCE
-from trialbridge.effects.pool import EFFECT_PRIOR, Pooling, Rule, TargetError
-from trialbridge.effects.scales import SCALES
+from trialbridge.effects.second_stage.pool import EFFECT_PRIOR, Pooling, Rule, TargetError
+from trialbridge.pooling.scales import SCALES
 
 
-class Priors(Record):
+class PoolingPriors(Record):
     effects: Annotated[Number, Field(ge=1e-4, le=100)] | None = None
     """The scale of the half-t prior on τ, in SDs of the outcome."""
 
@@ -25,7 +25,7 @@ class TransportOptions(Options):
     primary: str | None = None
     scale: str = "difference"
     pooling: Rule = "random"
-    priors: Priors = Priors()
+    priors: PoolingPriors = PoolingPriors()
     learners: dict[str, Any] = {}
     """Scikit-learn-style classifiers, by name, for the Super Learner of selection."""
     outcome_learners: dict[str, Any] = {}

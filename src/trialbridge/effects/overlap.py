@@ -8,11 +8,11 @@ import pandas as pd
 from trialbridge.data.describe import frames
 from trialbridge.data.encoding import Encoding
 from trialbridge.data.studies import BaselineTable, Population, Study
-from trialbridge.effects import doubts, patient_doubts, tables
-from trialbridge.effects.admission import admit
 from trialbridge.effects.analysis import gather
-from trialbridge.effects.first_stage import summarise_trials
+from trialbridge.effects.first_stage.eligibility import apply_eligibility
+from trialbridge.effects.first_stage.trials import summarise_trials
 from trialbridge.effects.options import TransportOptions
+from trialbridge.effects.second_stage import doubts, patient_doubts, tables
 from trialbridge.effects.target import TargetSummary, prepare_target
 
 
@@ -35,13 +35,13 @@ def check_overlap(
         }
     )
     prepared = prepare_target(target, encoding, options)
-    trials = [admit(study, encoding, prepared, options) for study in studies]
+    trials = [apply_eligibility(study, encoding, prepared, options) for study in studies]
     summaries = summarise_trials(trials, encoding, prepared, options)[0]
-    evidence = gather(summaries, prepared.summary, encoding, options)
+    meta = gather(summaries, prepared.summary, encoding, options)
     rows = []
     notes = [note for summary in summaries for note in summary.notes] + prepared.summary.notes
-    notes += [sentence for _, sentence in patient_doubts.about_unused(evidence)]
-    for treatment, comparisons in evidence.comparisons.items():
+    notes += [sentence for _, sentence in patient_doubts.about_unused(meta)]
+    for treatment, comparisons in meta.comparisons.items():
         for study, comparison in comparisons.items():
             row = {"study": study, "treatment": treatment, "n": comparison.n}
             for column, name in (("worst_smd", "unweighted"), ("worst_smd_weighted", method)):
@@ -49,10 +49,10 @@ def check_overlap(
                     row[column] = np.abs(found.smd).max()
             rows.append(row | ({"ess": found.ess} if found else {}))
         found_notes = [
-            *patient_doubts.about_left_out(evidence, treatment),
-            *doubts.about_overlap(evidence, treatment),
+            *patient_doubts.about_left_out(meta, treatment),
+            *doubts.about_overlap(meta, treatment),
         ]
-        notes += [sentence for _, sentence in doubts.on_subject(evidence, treatment, found_notes)]
+        notes += [sentence for _, sentence in doubts.on_subject(meta, treatment, found_notes)]
     overlap = tables.frame(rows, "study treatment n ess worst_smd worst_smd_weighted")
     descriptions = [*(summary.description for summary in summaries), prepared.summary.description]
     return frames(descriptions, encoding) | {"overlap": overlap}, notes

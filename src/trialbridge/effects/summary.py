@@ -8,8 +8,8 @@ from pydantic import Field, model_validator
 from trialbridge.core.arrays import Floats, Ints
 from trialbridge.core.stored import Array, Record, Stored
 from trialbridge.data.describe import Description
+from trialbridge.effects.estimates import ArmEstimates
 from trialbridge.effects.migration import from_format_1
-from trialbridge.effects.quantity import Estimate
 
 
 class Chain(Record):
@@ -27,8 +27,8 @@ class Chain(Record):
         return self
 
 
-class MethodSummary(Estimate):
-    capped: dict[str, Estimate] = {}
+class MethodSummary(ArmEstimates):
+    capped: dict[str, ArmEstimates] = {}
     """By the percentile at which weights were capped."""
     smd: Array
     ess: float

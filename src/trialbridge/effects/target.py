@@ -16,9 +16,8 @@ from trialbridge.core.stored import Array, Stored
 from trialbridge.data.canonical import content_order
 from trialbridge.data.describe import Description, describe_target, two_valued
 from trialbridge.data.encoding import Covariate, Encoding
-from trialbridge.data.impute import impute_target
+from trialbridge.data.impute.chained_equations import impute_target
 from trialbridge.data.studies import BaselineTable, Population
-from trialbridge.data.survey import covariance_of_mean
 from trialbridge.effects.comparison import TargetView
 from trialbridge.effects.features import (
     effective_size,
@@ -29,8 +28,9 @@ from trialbridge.effects.features import (
     moments,
 )
 from trialbridge.effects.options import TransportOptions
-from trialbridge.effects.pool import TargetError
+from trialbridge.effects.second_stage.pool import TargetError
 from trialbridge.effects.summary import check_array
+from trialbridge.pooling.sandwich import covariance_of_mean
 
 MOST_ROWS = 50_000
 

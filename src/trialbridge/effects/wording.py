@@ -1,4 +1,4 @@
-"""Estimates in words."""
+"""TrialArms in words."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from trialbridge.core.errors import count
 from trialbridge.core.text import decimals, interval_figures
 from trialbridge.effects.methods import METHODS
 from trialbridge.effects.options import TransportOptions
-from trialbridge.effects.scales import SCALES
+from trialbridge.pooling.scales import SCALES
 
 
 def interval(row: Any, level: float | None = None) -> str:

@@ -27,7 +27,7 @@ class Pooled:
     tau2: float
     within: float
     """W, the variance that comes from the trials."""
-    scatter: float = 0.0
+    hartung_knapp: float = 0.0
     """A second estimate of W, which goes with Student's t on `df` degrees of freedom."""
     df: float = np.inf
     shared: float = 0.0
@@ -41,9 +41,9 @@ class Pooled:
         return float(np.sqrt(self.within + self.shared))
 
     def _half_width(self, z: float) -> float:
-        """√(h² + t²S), where h is the wider of z√W and t√scatter, each t on its own df."""
+        """√(h² + t²S), where h is the wider of z√W and t√hartung_knapp, each t on its own df."""
         t, t_shared = stdtrit([self.df, self.shared_df], ndtr(-z))
-        h = max(z * np.sqrt(self.within), -t * np.sqrt(self.scatter))
+        h = max(z * np.sqrt(self.within), -t * np.sqrt(self.hartung_knapp))
         return float(np.hypot(h, t_shared * np.sqrt(self.shared)))
 
     def interval(self, level: float) -> tuple[float, float]:
@@ -106,7 +106,9 @@ def light_trials(weights: Floats) -> Bools:
 def _common(theta: Floats, v: Floats, smoothed: Floats, df: Floats) -> Pooled:
     pooled = _combine(theta, v, smoothed, 0.0)
     parts = pooled.weights**2 * v / pooled.within
-    return replace(pooled, scatter=pooled.within, df=float(1 / np.sum(parts**2 / df)), common=True)
+    return replace(
+        pooled, hartung_knapp=pooled.within, df=float(1 / np.sum(parts**2 / df)), common=True
+    )
 
 
 def pool_common(theta: Floats, v: Floats, c: Floats, df: Floats) -> Pooled:
@@ -121,8 +123,8 @@ def pool_hartung_knapp(theta: Floats, v: Floats, c: Floats, df: Floats) -> Poole
         return _common(theta, v, v, df)
     smoothed = smoothed_variances(v, c)
     pooled = _combine(theta, v, smoothed, reml(theta, smoothed))
-    scatter = pooled.weights @ (theta - pooled.estimate) ** 2 / (len(theta) - 1)
-    return replace(pooled, scatter=float(scatter), df=len(theta) - 1)
+    hartung_knapp = pooled.weights @ (theta - pooled.estimate) ** 2 / (len(theta) - 1)
+    return replace(pooled, hartung_knapp=float(hartung_knapp), df=len(theta) - 1)
 
 
 def posterior(theta: Floats, v: Floats, c: Floats, df: Floats, scales: Floats) -> Posterior:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Pooling = Literal["registry", "naive", "weighted", "hierarchical"]
+ApproachPooling = Literal["registry", "naive", "weighted", "hierarchical"]
 
 
 @dataclass(frozen=True)
@@ -11,7 +11,7 @@ class Approach:
     name: str
     first_stage: Literal["plain", "lasso", "main"]
     """Each study's fit: with interactions, with interactions shrunk, or without them."""
-    pooling: Pooling
+    pooling: ApproachPooling
     description: str
     registry_baseline: bool = False
     """Whether α and β are then replaced by those of approach I."""

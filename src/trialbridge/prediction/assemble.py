@@ -7,10 +7,10 @@ from trialbridge.core.errors import FitError, InputError, listing, suggest
 from trialbridge.data.encoding import Encoding
 from trialbridge.data.labels import fold, repeated, spellings
 from trialbridge.data.limits import check_limit
-from trialbridge.prediction.first_stage import FirstStage
-from trialbridge.prediction.network import Network, connected
+from trialbridge.network.first_stage import FirstStage
+from trialbridge.network.posteriors import needed_fits
+from trialbridge.network.studies import Network, connected
 from trialbridge.prediction.options import DevelopOptions
-from trialbridge.prediction.posteriors import needed_fits
 from trialbridge.prediction.summary import StudySummary
 
 COEFFICIENTS = 1000

@@ -8,12 +8,12 @@ from trialbridge.core.errors import FitError, InputError, listing
 from trialbridge.core.parallel import parallel_map
 from trialbridge.data.encoding import Encoding
 from trialbridge.data.labels import fold
+from trialbridge.network.first_stage import FirstStage
+from trialbridge.network.hierarchical import hierarchical
+from trialbridge.network.one_stage import NewtonStep, for_every_approach
+from trialbridge.network.studies import Network, connected
 from trialbridge.prediction.assemble import respelt
-from trialbridge.prediction.first_stage import FirstStage
-from trialbridge.prediction.hierarchical import hierarchical
 from trialbridge.prediction.model import Model
-from trialbridge.prediction.network import Network, connected
-from trialbridge.prediction.one_stage import Step, for_every_approach
 from trialbridge.prediction.options import DevelopOptions
 from trialbridge.prediction.second_stage import Fitted, as_models, fit_models
 from trialbridge.prediction.summary import StudySummary, folds
@@ -27,7 +27,7 @@ class Development:
     models: dict[str, Model]
     validation_models: dict[str, Model]
     notes: list[str]
-    step: Step | None
+    step: NewtonStep | None
     """For a binary outcome, how far Newton's method has come."""
     concealed: Collection[str]
 
@@ -50,7 +50,7 @@ class _Fold:
 def develop_models(
     summaries: Sequence[StudySummary],
     network: Network,
-    step: Step | None = None,
+    step: NewtonStep | None = None,
     concealed: Collection[str] = (),
 ) -> Development:
     """`network` is that of the summaries. No model is for, or without, a `concealed` study."""
@@ -89,7 +89,7 @@ def develop_models(
 
 
 def _with_expansions(
-    network: Network, step: Step, made: Mapping[str, Model], evidence: str
+    network: Network, step: NewtonStep, made: Mapping[str, Model], evidence: str
 ) -> dict[str, Model]:
     """Each study's own hierarchical model takes its expansion to its site, scored there or not."""
     names = {f"hierarchical for {k}": k for k in step.expansions}

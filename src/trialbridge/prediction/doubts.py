@@ -7,8 +7,8 @@ import pandas as pd
 
 from trialbridge.core.errors import listing, series
 from trialbridge.core.text import decimals
+from trialbridge.network.studies import Network
 from trialbridge.prediction.development import Development, default_model
-from trialbridge.prediction.network import Network
 
 WORST_RHAT, FEWEST_DRAWS = 1.05, 100
 # Of a treatment's patients.

@@ -17,10 +17,10 @@ from trialbridge.prediction.doubts import doubts
 from trialbridge.prediction.model import Model
 from trialbridge.prediction.model_tables import model_tables
 from trialbridge.prediction.options import DevelopOptions
-from trialbridge.prediction.performance import loss_name
-from trialbridge.prediction.score_tables import Optimism, score_tables
-from trialbridge.prediction.scores import StudyScores
 from trialbridge.prediction.summary import StudySummary
+from trialbridge.prediction.validation.performance import loss_name
+from trialbridge.prediction.validation.scores import StudyScores
+from trialbridge.prediction.validation.tables import Optimism, score_tables
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from trialbridge.core.stored import Array, Stored
 from trialbridge.core.text import printable
 from trialbridge.data.encoding import Constant, Encoding
 from trialbridge.data.options import Variable
-from trialbridge.prediction.first_stage import INTERCEPT, Expansion, Support, check_covariance
+from trialbridge.network.first_stage import INTERCEPT, Expansion, Support, check_covariance
 
 
 class Model(Stored):

@@ -10,11 +10,11 @@ import pandas as pd
 
 from trialbridge.core.arrays import Floats
 from trialbridge.core.errors import FitError
+from trialbridge.network.hierarchical import hierarchical
+from trialbridge.network.posteriors import HYPERPRIORS
+from trialbridge.network.random_effects import SecondStage
+from trialbridge.network.studies import Network
 from trialbridge.prediction.development import Development
-from trialbridge.prediction.hierarchical import hierarchical
-from trialbridge.prediction.network import Network
-from trialbridge.prediction.posteriors import HYPERPRIORS
-from trialbridge.prediction.random_effects import SecondStage
 from trialbridge.prediction.second_stage import as_models, fit_models
 
 _Rows = Iterator[tuple[Any, ...]]

@@ -18,7 +18,7 @@ from trialbridge.core.arrays import Bools, Floats, Ints
 from trialbridge.core.outcomes import BINARY, OUTCOME_TYPES
 from trialbridge.data.options import Variable
 from trialbridge.learners.glm import with_intercept
-from trialbridge.prediction.risk_difference import risk_difference_limits
+from trialbridge.outcomes.risk_difference import risk_difference_limits
 
 if TYPE_CHECKING:
     from trialbridge.prediction.model import Model

@@ -8,11 +8,11 @@ import numpy as np
 from trialbridge.core.arrays import Bools, Floats
 from trialbridge.core.errors import FitError
 from trialbridge.data.labels import fold
-from trialbridge.pooling.network import Evidence, Normal, pool_network
-from trialbridge.prediction import random_effects as random
-from trialbridge.prediction.first_stage import FitKind
-from trialbridge.prediction.network import Network
-from trialbridge.prediction.random_effects import SecondStage
+from trialbridge.network import random_effects as random
+from trialbridge.network.first_stage import FitKind
+from trialbridge.network.random_effects import SecondStage
+from trialbridge.network.studies import Network
+from trialbridge.pooling.multivariate import Normal, StudyEstimate, pool_network
 
 
 def registries_alone(
@@ -27,14 +27,14 @@ def registries_alone(
         fallback = np.maximum(fallback, np.arange(network.size) > 0)
     if not names:
         raise FitError("it has no registry")
-    studies = [network.as_evidence(name, network.stages[name].fits[kind]) for name in names]
+    studies = [network.estimate_from(name, network.stages[name].fits[kind]) for name in names]
     pooled = pool_network(studies, fallback=fallback)
     return random.second_stage(pooled.theta, pooled, [], {})
 
 
 def design_naive(network: Network, kind: FitKind) -> SecondStage:
     """Approaches II and IV (equations 4 to 6 and 10)."""
-    studies = [network.evidence(name, kind) for name in network.stages]
+    studies = [network.estimate(name, kind) for name in network.stages]
     return _pool(network, studies, ~network.interactions if kind == "main" else None)
 
 
@@ -45,13 +45,13 @@ def design_adjusted(network: Network, kind: FitKind, weights: Mapping[str, float
         raise FitError("it has no registry")
     studies = []
     for name in network.stages:
-        study, compares = network.evidence(name, kind), network.comparisons(name, kind)
+        study, compares = network.estimate(name, kind), network.comparisons(name, kind)
         weight = np.where(compares, weights[fold(name)], 1) if fold(name) in weights else compares
         kept = weight > 0
         if kept.any():
             d = weight[kept].astype(float) ** -0.5
             covariance = study.covariance[np.ix_(kept, kept)] * np.outer(d, d)
-            studies.append(Evidence(study.estimate[kept], covariance, study.mapping[kept]))
+            studies.append(StudyEstimate(study.estimate[kept], covariance, study.mapping[kept]))
     return _pool(network, studies, None)
 
 
@@ -69,7 +69,7 @@ def on_baseline(network: Network, baseline: SecondStage, effects: SecondStage) -
     return replace(effects, theta=theta, setting=joined(baseline.setting, effects.setting))
 
 
-def _pool(network: Network, studies: list[Evidence], fitted: Bools | None) -> SecondStage:
+def _pool(network: Network, studies: list[StudyEstimate], fitted: Bools | None) -> SecondStage:
     """Pool under the chosen heterogeneity. Coefficients that are not `fitted` are zero."""
     options, priors = network.options, network.options.priors
     varying: dict[str, Floats] = {}

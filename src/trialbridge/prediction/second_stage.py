@@ -10,14 +10,14 @@ import numpy as np
 from trialbridge.core.arrays import Floats
 from trialbridge.core.errors import FitError
 from trialbridge.data.options import Variable
+from trialbridge.network.first_stage import FitKind
+from trialbridge.network.hierarchical import hierarchical
+from trialbridge.network.random_effects import SecondStage
+from trialbridge.network.studies import Network
+from trialbridge.network.support import treatment_support
 from trialbridge.prediction import published
-from trialbridge.prediction.first_stage import FitKind
-from trialbridge.prediction.hierarchical import hierarchical
 from trialbridge.prediction.model import Model
-from trialbridge.prediction.network import Network
 from trialbridge.prediction.options import Variant
-from trialbridge.prediction.random_effects import SecondStage
-from trialbridge.prediction.support import treatment_support
 
 
 @dataclass(frozen=True)

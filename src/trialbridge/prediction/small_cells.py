@@ -14,7 +14,7 @@ from trialbridge.core.arrays import Bools, Floats, Ints
 from trialbridge.core.errors import count, listing
 from trialbridge.data.encoding import Encoding
 from trialbridge.data.studies import Study
-from trialbridge.prediction.likelihood import FEWEST_DF
+from trialbridge.learners.likelihood import FEWEST_DF
 from trialbridge.prediction.options import DevelopOptions
 
 

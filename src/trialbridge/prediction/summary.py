@@ -13,9 +13,9 @@ from trialbridge.core.stored import Record, Stored
 from trialbridge.data.describe import Description, describe
 from trialbridge.data.encoding import Encoding
 from trialbridge.data.studies import Study
-from trialbridge.prediction.first_stage import INTERCEPT, FirstStage
-from trialbridge.prediction.fit_studies import fit_studies
-from trialbridge.prediction.imputed import Imputed, impute_studies
+from trialbridge.network.first_stage import INTERCEPT, FirstStage
+from trialbridge.network.fit_studies import fit_studies
+from trialbridge.network.imputed import Imputed, impute_studies
 from trialbridge.prediction.options import DevelopOptions
 from trialbridge.prediction.small_cells import arm_sizes, is_small
 

@@ -35,7 +35,7 @@ class Table:
     """Whether it is closed on screen until asked for, as any very long table is."""
 
     @property
-    def parts(self) -> list["Part"]:
+    def parts(self) -> list["TableSection"]:
         """A table too wide for the page continues below, under the same stubs."""
         first, stubs = int(self.grouped), self.stubs
         lines: list[str | list[str]] = []
@@ -61,12 +61,12 @@ class Table:
             return cells if isinstance(cells, str) else cells[:stubs] + cells[start : start + size]
 
         return [
-            Part(cut(header, start), [cut(line, start) for line in lines], stubs)
+            TableSection(cut(header, start), [cut(line, start) for line in lines], stubs)
             for start in range(stubs, len(header), size)
         ]
 
 
-class Part(NamedTuple):
+class TableSection(NamedTuple):
     header: list[str]
     lines: list[str | list[str]]
     """Rows of cells, and groups' names. A stub that repeats the one above it is blank."""

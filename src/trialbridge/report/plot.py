@@ -1,20 +1,20 @@
 """`tb.plot`: every figure of the reports, as a function of the result that returns a Figure."""
 
-from trialbridge.report.develop_figures import benefit, effects, network
-from trialbridge.report.develop_scores import (
+from trialbridge.report.develop.figures import benefit, effects, network
+from trialbridge.report.develop.performance import (
     calibration,
     calibration_by_model,
     differences,
     performance,
 )
-from trialbridge.report.distributions import covariates
-from trialbridge.report.transport_diagnostics import (
+from trialbridge.report.figures.distributions import covariates
+from trialbridge.report.transport.diagnostics import (
     balance,
     effective_sizes,
     hidden_modifier,
     traces,
 )
-from trialbridge.report.transport_figures import forest, leave_one_out, methods, transport_check
+from trialbridge.report.transport.figures import forest, leave_one_out, methods, transport_check
 
 __all__ = [
     "balance",

@@ -18,11 +18,11 @@ from trialbridge.core.errors import FitError
 from trialbridge.core.outcomes import CONTINUOUS, expit
 from trialbridge.core.seeds import stream
 from trialbridge.effects.comparison import Comparison, Setup, TargetView, compare
-from trialbridge.effects.fitting import MethodFit, fit_method
+from trialbridge.effects.estimates import ArmEstimates, TrialArms
+from trialbridge.effects.first_stage.fitting import MethodFit, fit_method
 from trialbridge.effects.methods import METHODS
-from trialbridge.effects.pool import Pooling, TargetError, pool_effect
-from trialbridge.effects.quantity import Estimate, Estimates
-from trialbridge.effects.scales import SCALES
+from trialbridge.effects.second_stage.pool import Pooling, TargetError, pool_effect
+from trialbridge.pooling.scales import SCALES
 from trialbridge.simulation.experiment import (
     EFFECT_MEASURES,
     Experiment,
@@ -110,7 +110,7 @@ def score(seed: int, replicate: int, methods: Sequence[str]) -> dict[str, Floats
     view = TargetView(target.mean(axis=0), sds, target, np.ones(TARGET))
     error = TargetError(np.cov(target.T) / TARGET, TARGET, df=TARGET - 1)
     owner, steps = np.arange(2), np.array([0.0, 1.0])
-    effects: dict[tuple[str, int, tuple[int, int], str], tuple[Estimate, float]] = {}
+    effects: dict[tuple[str, int, tuple[int, int], str], tuple[ArmEstimates, float]] = {}
     for key, trial in trials.items():
         comparison = compare(trial.x, trial.treated, view, owner, steps, (seed, replicate, *key))
         for method, model in product(methods, COEFFICIENTS):
@@ -125,7 +125,7 @@ def score(seed: int, replicate: int, methods: Sequence[str]) -> dict[str, Floats
         if not found:
             return failure_scores(TRIALS)
         pooling = Pooling(error, as_published=SETUPS[how].as_published)
-        pooled = pool_effect(Estimates.of(estimate for estimate, _ in found), pooling).pooled
+        pooled = pool_effect(TrialArms.of(estimate for estimate, _ in found), pooling).pooled
         smd = sum(smd for _, smd in found) / len(found)
         low, high = pooled.interval(0.95)
         lost = TRIALS - len(found)

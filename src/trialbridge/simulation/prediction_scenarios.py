@@ -12,11 +12,11 @@ from trialbridge.core.outcomes import BINARY, CONTINUOUS, OutcomeType
 from trialbridge.core.seeds import stream
 from trialbridge.data.encoding import Covariate, Encoding
 from trialbridge.data.studies import Study
-from trialbridge.prediction.fit_studies import fit_studies
-from trialbridge.prediction.imputed import impute_studies
+from trialbridge.network.fit_studies import fit_studies
+from trialbridge.network.imputed import impute_studies
+from trialbridge.network.one_stage import for_every_approach, settle
+from trialbridge.network.studies import Network
 from trialbridge.prediction.model import Model
-from trialbridge.prediction.network import Network
-from trialbridge.prediction.one_stage import for_every_approach, settle
 from trialbridge.prediction.options import DevelopOptions
 from trialbridge.prediction.predict import predict
 from trialbridge.prediction.second_stage import as_models, fit_models

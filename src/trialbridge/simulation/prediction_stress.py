@@ -13,7 +13,7 @@ from trialbridge.core.outcomes import expit
 from trialbridge.core.seeds import stream
 from trialbridge.data.encoding import Covariate, Encoding
 from trialbridge.data.studies import Study
-from trialbridge.prediction.hierarchical import hierarchical
+from trialbridge.network.hierarchical import hierarchical
 from trialbridge.prediction.model_tables import average_effects
 from trialbridge.prediction.options import DevelopOptions
 from trialbridge.simulation.experiment import (

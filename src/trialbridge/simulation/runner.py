@@ -17,18 +17,18 @@ BATCH = 2000
 
 
 @dataclass(frozen=True)
-class Task:
+class Batch:
     experiment: Experiment
     seed: int
     replicate: int
     methods: list[str]
 
 
-def _score(task: Task) -> Mapping[str, Floats]:
+def _score(task: Batch) -> Mapping[str, Floats]:
     return task.experiment.score(task.seed, task.replicate, task.methods)
 
 
-def _lacking(store: Store, experiments: Sequence[Experiment], seed: int) -> Iterator[Task]:
+def _lacking(store: Store, experiments: Sequence[Experiment], seed: int) -> Iterator[Batch]:
     """By replicate, so that a run that is cut short has something on every scenario."""
     for replicate in range(max(n for one in experiments for n in one.replicates.values())):
         for one in experiments:
@@ -37,7 +37,7 @@ def _lacking(store: Store, experiments: Sequence[Experiment], seed: int) -> Iter
                 for method, n in one.replicates.items()
                 if replicate < n and not store.has(one.name, method, replicate)
             ]:
-                yield Task(one, seed, replicate, methods)
+                yield Batch(one, seed, replicate, methods)
 
 
 def run(

@@ -14,8 +14,8 @@ from trialbridge.core.stored import Record, explain
 from trialbridge.data.encoding import Covariate, Encoding
 from trialbridge.data.labels import Number, Whole
 from trialbridge.data.studies import BaselineTable, Population, Study, SurveyDesign
-from trialbridge.effects.pool import Rule
-from trialbridge.effects.scales import SCALES
+from trialbridge.effects.second_stage.pool import Rule
+from trialbridge.pooling.scales import SCALES
 from trialbridge.simulation.paper import enrolment
 
 POPULATION = 20_000

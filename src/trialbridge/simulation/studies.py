@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from trialbridge.core.errors import InputError, listing, suggest
 from trialbridge.data.labels import as_list, repeated
-from trialbridge.simulation import paper, prediction, prediction_stress, scoring, stress
+from trialbridge.simulation import paper, prediction, prediction_stress, stress
+from trialbridge.simulation import transport as scoring
 from trialbridge.simulation.experiment import Experiment
 from trialbridge.simulation.scenario import Scenario
 

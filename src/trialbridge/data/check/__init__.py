@@ -1,0 +1,1 @@
+"""Whether harmonised data can be true, and agree between studies."""

@@ -1,0 +1,1 @@
+"""From tables as they were read to studies and a target, by the plan's keys."""

@@ -1,0 +1,86 @@
+"""Reading the tables of an analysis, each with the columns that its options call for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from trialbridge.core.errors import InputError
+from trialbridge.data.findings import Findings
+from trialbridge.data.harmonise.keys import HarmonisedTable, harmonise
+from trialbridge.data.labels import fold
+from trialbridge.data.options import Options
+from trialbridge.data.sources import BaselineKeys, Data, DataKeys, Target, TargetKeys
+
+
+@dataclass(frozen=True)
+class Sources:
+    covariates: list[str]
+    studies: list[tuple[HarmonisedTable, DataKeys]]
+    target: tuple[HarmonisedTable, TargetKeys] | None
+    baseline: BaselineKeys | None
+    complete: bool
+    """False if a table could not be read, so that nothing is known to be absent everywhere."""
+
+    @property
+    def parts(self) -> list[HarmonisedTable]:
+        return [part for part, _ in [*self.studies, *([self.target] if self.target else [])]]
+
+
+def read_sources(
+    tables: Any, target: Any, options: Options, extra: Sequence[str], findings: Findings
+) -> Sources:
+    first: dict[str, str] = {}
+    for name in options.covariates:
+        first.setdefault(fold(name), name)
+    covariates = list(first.values())
+    if len(covariates) < len(options.covariates):
+        findings.notes.append("A covariate that is listed twice is used once.")
+    categories = [name for name, v in options.variables.items() if v.levels and not v.bands]
+
+    tables = list(tables) if isinstance(tables, list | tuple) else [tables]
+    studies = []
+    for number, table in enumerate(tables, 1):
+        data = table if isinstance(table, Data) else Data(table)
+        keys = data.keys
+        groups = [options.arm, options.study]
+        baseline = [keys.change_from] if keys.change_from else []
+        numbers = {*covariates, *baseline, options.outcome}
+        event = [] if options.event is None else [options.outcome]
+        where = "The data" if len(tables) == 1 else f"Table {number}"
+        with findings.gathering():
+            part = harmonise(
+                data.table,
+                keys,
+                f"The table of '{keys.study}'" if keys.study else where,
+                findings,
+                names=[*groups, options.outcome, *covariates, *baseline, *extra],
+                labels={*groups, *categories, *event, *set(extra).difference(numbers)},
+                id=options.id,
+                seek_id=options.id is None,
+                min_cell=options.min_cell,
+            )
+            studies.append((replace(part, study=keys.study, study_column=options.study), keys))
+
+    if isinstance(target, Data):
+        raise InputError("The target takes its keys in a Target, not a Data.")
+    target = target if target is None or isinstance(target, Target) else Target(target)
+    rows = published = None
+    if target is not None and isinstance(target.keys, TargetKeys):
+        groups = [name for name in (target.keys.strata, target.keys.cluster) if name]
+        weight = [target.keys.weight] if target.keys.weight else []
+        with findings.gathering():
+            part = harmonise(
+                target.table,
+                target.keys,
+                "The target",
+                findings,
+                names=[*covariates, *groups, *weight],
+                labels={*categories, *set(groups).difference(covariates)},
+                seek_id=True,
+                identifier=options.id,
+                min_cell=options.min_cell,
+            )
+            rows = part, target.keys
+    elif target is not None and isinstance(target.keys, BaselineKeys):
+        published = target.keys
+    return Sources(covariates, studies, rows, published, complete=len(studies) == len(tables))

@@ -1,0 +1,97 @@
+"""A left join of a filtered long table, such as ADaM's visits, on the subject."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from trialbridge.core.arrays import Ints
+from trialbridge.core.errors import InputError, count, listing
+from trialbridge.data.findings import Findings
+from trialbridge.data.harmonise.filters import conditions, filter_rows
+from trialbridge.data.labels import fold
+from trialbridge.data.read.columns import Column, Text, as_text, gather
+from trialbridge.data.read.identifiers import Privacy
+from trialbridge.data.read.readers import read
+from trialbridge.data.read.tables import InputTable, Request
+from trialbridge.data.sources import Join, name_of
+from trialbridge.data.studies import Change
+
+
+def joined(
+    subjects: InputTable, join: Join, labels: Collection[str], findings: Findings, privacy: Privacy
+) -> tuple[dict[str, Column], list[Change]]:
+    """The join's columns, row for row with `subjects`. Whoever has no match gets blanks."""
+    filters = conditions(join)
+    names = [*join.on, *join.columns.values(), *(one.column for one in filters)]
+    text = {*join.on, *(one.column for one in filters if one.condition.values)}
+    text |= {old for new, old in join.columns.items() if new in labels}
+    where = name_of(join.file, f"The table joined to {subjects.where}")
+    request = Request(where, names, text, None, join.sheet, join.decimal, join.encoding)
+    long = read(join.file, request)
+    findings.record_input(join.file, long.reading)
+    absent = [subjects.lacks(name) for name in join.on if name not in subjects.columns]
+    if absent := absent + [long.lacks(name) for name in names if name not in long.columns]:
+        raise InputError("\n".join(absent))
+    steps = filter_rows(long, filters, findings, privacy, {}, {})
+    rows = np.flatnonzero(steps[-1].kept) if steps else np.arange(len(long.ids))
+
+    left, right = _subjects(subjects, long, join.on, rows)
+    on = listing(join.on)
+    if blank := int(np.count_nonzero(right < 0)):
+        raise InputError(f"{where} has {count(blank, 'row')} without {on}. Correct or drop them.")
+    times = np.bincount(right, minlength=left.max() + 1)
+    if twice := int(np.count_nonzero(times > 1)):
+        key = as_text(long.columns[join.on[-1]])
+        example = key.names[key.codes[rows[np.argmax(times[right] > 1)]]]
+        raise InputError(
+            f"{where} has more than one row for {count(twice, 'subject')}, such as '{example}'. "
+            "Give the join a keep that leaves one row each, such as one parameter at one visit."
+        )
+    position = np.full(len(times) + 1, -1)
+    position[right] = rows
+    strangers = len(rows) - int(np.count_nonzero(np.isin(right, left)))
+    if strangers == len(rows):
+        raise InputError(f"No row of {where} matches {subjects.where} on {on}. Check their codes.")
+    if strangers:
+        findings.notes.append(
+            f"{where} has {count(strangers, 'row')} whose {on} is not in {subjects.where}; "
+            "they are not used."
+        )
+    rule = "".join(f"; {one.step[0].lower()}{one.step[1:]}" for one in steps)
+    columns = {new: gather(long.columns[old], position[left]) for new, old in join.columns.items()}
+    return columns, [
+        Change(column=new, change=f"joined from '{old}' of another table{rule}")
+        for new, old in join.columns.items()
+    ]
+
+
+def _matching_keys(left: Text, right: Text) -> tuple[list[str], list[str]]:
+    """A key for each name. If only one side has value labels, the other may hold their codes."""
+    names = [[fold(name) for name in text.names] for text in (left, right)]
+    for side, (text, other) in enumerate([(left, right), (right, left)]):
+        if text.stored and not other.stored:
+            codes, theirs = [fold(text.stored.get(n, n)) for n in text.names], set(names[1 - side])
+            if len(theirs.intersection(codes)) > len(theirs.intersection(names[side])):
+                names[side] = codes
+    return names[0], names[1]
+
+
+def _subjects(
+    subjects: InputTable, long: InputTable, on: list[str], rows: Ints
+) -> tuple[Ints, Ints]:
+    """Each table's subjects in one numbering; -1 where a key is blank."""
+    numbers = np.zeros(len(subjects.ids) + len(rows), int)
+    blank = np.zeros(len(numbers), bool)
+    for name in on:
+        known: dict[str, int] = {}
+        sides = as_text(subjects.columns[name]), as_text(long.columns[name])[rows]
+        codes = np.concatenate(
+            [
+                text.spread((known.setdefault(key, len(known)) for key in keys), -1, int)
+                for text, keys in zip(sides, _matching_keys(*sides), strict=True)
+            ]
+        )
+        blank |= codes < 0
+        numbers = np.unique(numbers * len(known) + codes, return_inverse=True)[1]
+    numbers[blank] = -1
+    return numbers[: len(subjects.ids)], numbers[len(subjects.ids) :]

@@ -1,0 +1,1 @@
+"""Files and frames, as columns of numbers or text."""

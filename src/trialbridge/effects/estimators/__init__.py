@@ -1,0 +1,1 @@
+"""From one trial's outcomes to its arms' means in the target."""

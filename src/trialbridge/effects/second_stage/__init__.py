@@ -1,0 +1,1 @@
+"""From the trials' summaries to pooled effects, sensitivity analyses and doubts."""

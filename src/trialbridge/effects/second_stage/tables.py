@@ -1,0 +1,173 @@
+"""The second stage's frames: pooled effects, each trial's part, arms, balance and diagnostics."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from trialbridge.data.describe import Description
+from trialbridge.data.studies import PRIMARY_STEP, Step
+from trialbridge.effects.estimates import TrialArms
+from trialbridge.effects.second_stage.meta_analysis import MetaAnalysis
+from trialbridge.effects.second_stage.pool import Rule, pool_arm
+from trialbridge.pooling.heterogeneity import q_profile
+
+EFFECT = "estimate se ci_low ci_high"
+ONLY_A_SUMMARY = "its site had only the target's summary"
+
+
+def frame(rows: Iterable[dict[str, Any]], columns: str) -> pd.DataFrame:
+    """With these columns even if it has no rows. What a row lacks is missing."""
+    return pd.DataFrame(list(rows), columns=columns.split())
+
+
+def pooled(meta: MetaAnalysis) -> pd.DataFrame:
+    """For every method, and the unweighted one. τ² and I² are the data's own, without the prior."""
+    options, rows = meta.options, []
+    largest_tau2 = np.inf if meta.pooling.scale.is_ratio else np.ptp(options.outcome_range) ** 2
+    for (treatment, method), effect in meta.effects.items():
+        result, k = effect.pooled, len(effect.theta)
+        row = {"treatment": treatment, "method": method, "scale": options.scale, "trials": k}
+        row |= meta.shown(result) | {"p_value": result.p_value()}
+        row["pi_low"], row["pi_high"] = meta.possible(result.prediction_interval(options.level))
+        if k > 1:
+            tau2, row["i2"] = effect.heterogeneity
+            limits = q_profile(effect.theta, result.variances, options.level)
+            row["tau2"], row["tau2_low"], row["tau2_high"] = np.fmin([tau2, *limits], largest_tau2)
+        rows.append(row)
+    heterogeneity = "pi_low pi_high tau2 tau2_low tau2_high i2 trials"
+    return frame(rows, f"treatment method scale {EFFECT} p_value {heterogeneity}")
+
+
+def _by_rule(meta: MetaAnalysis, rule: Rule, methods: Sequence[str]) -> pd.DataFrame:
+    rows = []
+    for treatment, method, trials in meta.each(methods):
+        result = meta.pool(trials.values(), rule)
+        names = {"treatment": treatment, "method": method, "trials": len(trials)}
+        rows.append(names | meta.shown(result) | {"p_value": result.p_value()})
+    return frame(rows, f"treatment method {EFFECT} p_value trials")
+
+
+def common_effect(meta: MetaAnalysis) -> pd.DataFrame:
+    return _by_rule(meta, "common", meta.methods)
+
+
+def hartung_knapp(meta: MetaAnalysis) -> pd.DataFrame:
+    """It has no rows as published, where the trials' variances are the paper's."""
+    methods = [] if meta.options.as_published else meta.methods
+    return _by_rule(meta, "hartung_knapp", methods)
+
+
+def before_transport(meta: MetaAnalysis) -> pd.DataFrame:
+    """The unweighted estimate from just the trials that each method could use."""
+    rows = []
+    for treatment, method, trials in meta.each():
+        own = meta.estimates(treatment, "unweighted")
+        if not trials.keys() <= own.keys():
+            continue
+        result = meta.effects[treatment, "unweighted"].pooled
+        if len(trials) < len(own):
+            result = meta.pool(own[study] for study in trials)
+        excluded = sum(meta.excluded(treatment, study) for study in trials)
+        names = {"treatment": treatment, "method": method, "trials": len(trials)}
+        rows.append(names | meta.shown(result) | {"excluded": excluded})
+    return frame(rows, f"treatment method {EFFECT} trials excluded")
+
+
+def per_trial(meta: MetaAnalysis) -> pd.DataFrame:
+    rows = []
+    for treatment, method, trials in meta.each():
+        for study, share in meta.shares(treatment, method).items():
+            n = meta.comparisons[treatment][study].n
+            rows.append(
+                {"study": study, "treatment": treatment, "method": method}
+                | meta.shown(meta.pool([trials[study]]))
+                | {"n": n, "ess": trials[study].ess, "pooling_weight": share}
+            )
+    return frame(rows, f"study treatment method {EFFECT} n ess pooling_weight")
+
+
+def arms(meta: MetaAnalysis) -> pd.DataFrame:
+    """The two means differ by the pooled difference."""
+    rows = []
+    for treatment, method, trials in meta.each():
+        weights, estimates = meta.arm_weights(treatment, method), TrialArms.of(trials.values())
+        for position, arm in enumerate((meta.options.control, treatment)):
+            mean = pool_arm(estimates, position, weights, meta.pooling)
+            rows.append({"treatment": treatment, "method": method, "arm": arm} | asdict(mean))
+    table = frame(rows, "treatment method arm estimate se pi_low pi_high")
+    bounded = ["estimate", "pi_low", "pi_high"]
+    table[bounded] = np.clip(table[bounded].to_numpy(), *meta.options.outcome_range)
+    return table
+
+
+def balance(meta: MetaAnalysis) -> pd.DataFrame:
+    rows = (
+        {"study": study, "treatment": treatment, "method": method, "term": term, "smd": smd}
+        for treatment, method, trials in meta.each(["unweighted", *meta.methods])
+        for study, trial in trials.items()
+        for term, smd in zip(meta.target.features, trial.smd.tolist(), strict=True)
+    )
+    return frame(rows, "study treatment method term smd")
+
+
+def left_out(meta: MetaAnalysis) -> pd.DataFrame:
+    """`treatment` is missing for a study that has only the control."""
+    rows: list[tuple[str, str | None, str, str]] = [
+        (study, treatment, method, c.failures.get(method, ONLY_A_SUMMARY))
+        for treatment, trials in meta.comparisons.items()
+        for study, c in trials.items()
+        for method in meta.methods
+        if method not in c.methods
+    ]
+    control = meta.options.control
+    for study in meta.unused:
+        treatments = [arm for arm in meta.descriptions[study].arms if arm != control]
+        reason = f"it lacks the control, '{control}'" if treatments else "it has only the control"
+        rows += [(study, t or None, m, reason) for t in treatments or [""] for m in meta.methods]
+    return pd.DataFrame(rows, columns=["study", "treatment", "method", "reason"])
+
+
+def with_last_step(meta: MetaAnalysis, description: Description) -> Description:
+    """If the primary method could not use some of a study's arms, its flow ends by saying so."""
+    used = {
+        arm
+        for treatment, _, trials in meta.each([meta.primary])
+        if description.name in trials
+        for arm in meta.arms(treatment, description.name)
+    }
+    by_arm = {arm: n if arm in used else 0 for arm, n in description.arms.items()}
+    if by_arm == description.arms:
+        return description
+    step = Step(step=PRIMARY_STEP, n=sum(by_arm.values()), by_arm=by_arm)
+    return description.model_copy(update={"steps": [*description.steps, step]})
+
+
+def ensembles(meta: MetaAnalysis) -> pd.DataFrame:
+    rows = (
+        {"study": study, "treatment": treatment, "method": method, "learner": name, "weight": share}
+        for treatment, method, trials in meta.each()
+        for study, trial in trials.items()
+        for name, share in trial.ensemble.items()
+    )
+    return frame(rows, "study treatment method learner weight")
+
+
+def chains(meta: MetaAnalysis) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Convergence, and thinned traces of the difference between the arms and of σ."""
+    convergence, traces = [], []
+    for treatment, _, trials in meta.each():
+        for study, trial in trials.items():
+            if chain := trial.chain:
+                names = {"study": study, "treatment": treatment}
+                found = {"rhat": chain.rhat, "effective_draws": chain.effective_draws}
+                convergence.append(names | found)
+                sigmas = np.full(len(chain.effect), np.nan) if chain.sigma is None else chain.sigma
+                for draw, (effect, sigma) in enumerate(zip(chain.effect, sigmas, strict=True), 1):
+                    traces.append(names | {"draw": draw, "difference": effect, "sigma": sigma})
+    return (
+        frame(convergence, "study treatment rhat effective_draws"),
+        frame(traces, "study treatment draw difference sigma"),
+    )

@@ -1,0 +1,1 @@
+"""Weights that make a trial resemble the target."""

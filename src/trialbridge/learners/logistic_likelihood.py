@@ -1,0 +1,84 @@
+"""A quadratic form that stands in for a study's logistic likelihood until there is a pooled fit.
+
+The usual one, an estimate and its Wald covariance, is the expansion at the study's own maximum.
+That point is far from the truth when there are many coefficients, and absent under separation;
+pooling then draws effects towards zero. Here the score and information are instead averaged over
+a normal approximation q = N(m, V) to the posterior under a ridge prior with precision P:
+
+    p̄ = E_q expit(η),   G = Zᵀ diag(E_q p(1 - p)) Z,   V = (G + P)⁻¹,   Zᵀ(y - p̄) = Pm
+
+The prior only says where the quadratic should fit. It is then taken out again: θ̂ = m + G⁻¹Pm.
+As the study grows, θ̂ and G become those of maximum likelihood.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from trialbridge.core.arrays import Bools, Floats, Ints
+from trialbridge.core.outcomes import expit, logit
+from trialbridge.learners.glm import logistic, solve
+from trialbridge.learners.likelihood import FEWEST_DF, Likelihood, design, estimable, is_interaction
+
+# Prior SDs on the log odds. Those of the slopes and interactions are learnt from the study, with
+# these values counting as `PRIOR_WEIGHT` coefficients.
+INTERCEPT_SD, EFFECT_SD, SLOPE_SD, INTERACTION_SD = 5.0, 2.5, 0.3, 0.15
+PRIOR_WEIGHT = 4
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(5)
+
+
+def logistic_likelihoods(
+    blocks: Sequence[tuple[Floats, Floats]],
+    gram: Floats,
+    withheld: Bools | None = None,
+    *,
+    tolerance: float = 1e-5,
+) -> tuple[Likelihood, Likelihood]:
+    """With and without interactions. `blocks` holds each arm's (1, x) and y; `gram` is ZᵀZ."""
+    width, y = blocks[0][0].shape[1], np.concatenate([y for _, y in blocks])
+    kept = estimable(gram, width, len(y) - FEWEST_DF, withheld)
+    z = np.concatenate([design(z, a, kept) for a, (z, _) in enumerate(blocks)])
+    main = int((~is_interaction(kept, width)).sum())
+    without, mean = _averaged(kept[:main], width, z[:, :main], y, np.zeros(main), tolerance)
+    start = np.r_[mean, np.zeros(len(kept) - main)]
+    return _averaged(kept, width, z, y, start, tolerance)[0], without
+
+
+def _averaged(
+    columns: Ints, width: int, z: Floats, y: Floats, mean: Floats, tolerance: float
+) -> tuple[Likelihood, Floats]:
+    """The quadratic form, and m. The search starts from `mean`."""
+    interactions = is_interaction(columns, width)
+    learnt = (((columns % width > 0) & ~interactions, SLOPE_SD), (interactions, INTERACTION_SD))
+    prior = np.where(columns == 0, INTERCEPT_SD, EFFECT_SD) ** 2
+    for group, sd in learnt:
+        prior[group] = sd**2
+    spread, offset = np.zeros(len(y)), np.zeros(len(y))
+    for _ in range(200):
+        earlier, penalty = mean, 1 / prior
+        mean = logistic(
+            z, y, offset=offset, penalty=penalty, start=mean, tolerance=10 * tolerance**2
+        ).coefficients
+        eta = z @ mean
+        gram = (z.T * _expected(eta, spread)[1]) @ z
+        if offset.any() and np.abs(mean - earlier).max() < tolerance:
+            break
+        covariance = solve(gram + np.diag(penalty), np.eye(len(mean)))
+        spread = np.sqrt(np.einsum("ij,ij->i", z @ covariance, z))
+        offset = logit(np.clip(_expected(eta, spread)[0], 1e-15, 1 - 1e-15)) - np.clip(eta, -34, 34)
+        # MacKay's update: each coefficient counts as far as the data determine it.
+        determined = 1 - np.diag(covariance) * penalty
+        for group, sd in learnt:
+            squares = mean[group] @ mean[group] + PRIOR_WEIGHT * sd**2
+            prior[group] = squares / (determined[group].sum() + PRIOR_WEIGHT)
+    return Likelihood(columns, mean + solve(gram, penalty * mean), gram, None, len(y)), mean
+
+
+def _expected(eta: Floats, spread: Floats) -> tuple[Floats, Floats]:
+    """The means of p and of p(1 - p), where p = expit(N(eta, spread²))."""
+    risk, variance = np.zeros(len(eta)), np.full(len(eta), 1e-12)
+    for node, weight in zip(_NODES, _WEIGHTS / _WEIGHTS.sum(), strict=True):
+        p = expit(eta + node * spread)
+        risk += weight * p
+        variance += weight * p * (1 - p)
+    return risk, variance

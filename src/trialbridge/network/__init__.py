@@ -1,0 +1,1 @@
+"""One regression across studies, with a baseline for each and random effects."""

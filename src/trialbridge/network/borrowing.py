@@ -1,0 +1,83 @@
+"""Covariates that a study never measured, supplied from the other studies' moments.
+
+If x_m is missing and E(x_m | x_o) = a + Bx_o, the study's regression on x_o alone estimates the
+intercept α + aᵀβ_m and the slopes β_o + Bᵀβ_m, in each arm. So it still informs the full model.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from trialbridge.core.arrays import Floats, Ints
+from trialbridge.pooling.multivariate import Normal
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A study's standardised terms."""
+
+    n: int
+    terms: Ints
+    moments: Normal
+
+
+def joint_moments(studies: Sequence[Measured], size: int) -> Normal:
+    """The mean and within-study covariance of all terms.
+
+    From the most widely measured on, each group of terms is regressed on the earlier ones in the
+    studies that have it. When the studies' sets of terms are nested this is maximum likelihood.
+    """
+    groups: dict[tuple[int, ...], list[int]] = {}
+    has = [set(study.terms.tolist()) for study in studies]
+    for k in range(size):
+        groups.setdefault(tuple(j for j, terms in enumerate(has) if k in terms), []).append(k)
+    joint = Normal(np.zeros(size), np.zeros((size, size)))
+    known: list[int] = []
+    for donors in sorted(filter(None, groups), key=lambda donors: (-len(donors), donors)):
+        new = groups[donors]
+        shares = np.array([studies[j].n for j in donors]) / sum(studies[j].n for j in donors)
+        parts = [_with_earlier(studies[j], joint, known, new) for j in donors]
+        mean = shares @ [part.mean for part in parts]
+        covariance = np.tensordot(shares, [part.covariance for part in parts], 1)
+        slopes = covariance[np.ix_(new, known)] @ _inverse(covariance[np.ix_(known, known)])
+        shared = slopes @ joint.covariance[np.ix_(known, known)]
+        residual = covariance[np.ix_(new, new)] - slopes @ covariance[np.ix_(known, new)]
+        joint.mean[new] = mean[new] + slopes @ (joint.mean[known] - mean[known])
+        joint.covariance[np.ix_(new, known)], joint.covariance[np.ix_(known, new)] = (
+            shared,
+            shared.T,
+        )
+        joint.covariance[np.ix_(new, new)] = residual + shared @ slopes.T
+        known += new
+    return joint
+
+
+def _with_earlier(study: Measured, joint: Normal, known: list[int], new: list[int]) -> Normal:
+    """A donor's moments, with any of the earlier terms that it lacks filled in."""
+    wanted = np.flatnonzero(np.isin(study.terms, known + new))
+    moments = study.moments.mapped(np.eye(len(study.terms))[wanted])
+    return complete(Measured(study.n, study.terms[wanted], moments), joint)[0]
+
+
+def complete(study: Measured, joint: Normal) -> tuple[Normal, Floats]:
+    """The study's moments on all terms, and the slopes of all terms on those that it has."""
+    have = study.terms
+    lacks = np.setdiff1d(np.arange(len(joint.mean)), have)
+    slopes = np.eye(len(joint.mean))[:, have]
+    if not len(lacks):
+        return study.moments.mapped(slopes), slopes
+    between = joint.covariance[np.ix_(lacks, have)]
+    slopes[lacks] = between @ _inverse(joint.covariance[np.ix_(have, have)])
+    filled = study.moments.mapped(slopes)
+    filled.mean[lacks] += joint.mean[lacks] - slopes[lacks] @ joint.mean[have]
+    block = np.ix_(lacks, lacks)
+    filled.covariance[block] += joint.covariance[block] - slopes[lacks] @ between.T
+    return filled, slopes
+
+
+def _inverse(covariance: Floats) -> Floats:
+    """A pseudo-inverse, since terms may be constant or collinear within the donors."""
+    values, vectors = np.linalg.eigh(covariance)
+    kept = values > 1e-8
+    return (vectors[:, kept] / values[kept]) @ vectors[:, kept].T

@@ -1,0 +1,158 @@
+"""The first stage: from each study's rows to its `FirstStage`. No study sees another's data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+
+import numpy as np
+
+from trialbridge.core.arrays import Floats
+from trialbridge.core.errors import FitError
+from trialbridge.core.outcomes import BINARY
+from trialbridge.core.parallel import parallel_map
+from trialbridge.data.encoding import Encoding
+from trialbridge.data.studies import Study
+from trialbridge.learners.glm import logistic
+from trialbridge.learners.likelihood import Likelihood, design, design_squares, least_squares
+from trialbridge.learners.logistic_likelihood import logistic_likelihoods
+from trialbridge.network.dropout import Dropout, corrected, correction
+from trialbridge.network.first_stage import Arm, FirstStage
+from trialbridge.network.imputed import Imputed, Standardised, impute_studies
+from trialbridge.network.posteriors import Units, needed_fits, study_fits
+from trialbridge.network.support import study_support
+from trialbridge.prediction.options import DevelopOptions
+
+# A logistic fit that only starts Newton's method need not be found closely.
+STARTING_TOLERANCE = 0.02
+# In SDs. Rounded so, the difference between two sets of means describes nobody.
+SHIFT_STEP = 0.05
+
+
+@dataclass(frozen=True)
+class _Completed:
+    arm_squares: Floats
+    arm_rss: Floats
+    likelihoods: tuple[Likelihood, Likelihood]
+
+
+def fit_studies(
+    studies: Sequence[Imputed], options: DevelopOptions, *, brief: bool = False
+) -> list[FirstStage | FitError]:
+    """Each study fitted to every imputation, or why it cannot be.
+
+    `brief` runs one chain, and gives no diagnostics or ranges, for a resample or a simulation.
+    """
+    copies = [(study.rows, fill) for study in studies for fill in study.fills]
+    shared = partial(parallel_map, jobs=options.jobs, scheduler=options.scheduler, compiled=True)
+    completed = iter(list(shared(_complete, copies, label="Fitting studies")))
+    grouped = [(study, list(islice(completed, len(study.fills))), brief) for study in studies]
+    return list(shared(_combine, grouped, label="Sampling"))
+
+
+def fit_briefly(study: Study, encoding: Encoding, options: DevelopOptions) -> FirstStage:
+    """For a resample: with one imputation, no allowance for dropout, and in this process."""
+    options = options.model_copy(update={"imputations": 1, "jobs": 1, "scheduler": None})
+    imputed = impute_studies([study], encoding, options, dropout=False)
+    (fitted,) = fit_studies(imputed, options, brief=True)
+    if isinstance(fitted, FitError):
+        raise fitted
+    return fitted
+
+
+def _complete(copy: tuple[Standardised, Floats]) -> _Completed | FitError:
+    rows, fill = copy
+    if not rows.units.treatments:
+        return FitError("none of its patients has an outcome")
+    blocks = rows.blocks(rows.completed(fill))
+    squares = [z.T @ z for z, _ in blocks]
+    given = blocks, design_squares(squares), rows.withheld
+    try:
+        if rows.options.one_stage:
+            likelihoods = logistic_likelihoods(*given, tolerance=STARTING_TOLERANCE)
+        elif rows.options.outcome_type is BINARY:
+            likelihoods = logistic_likelihoods(*given)
+        else:
+            likelihoods = least_squares(*given)
+        full = likelihoods[0]
+        fitted = (design(z, a, full.columns) @ full.estimate for a, (z, _) in enumerate(blocks))
+        rss = [np.sum((y - own) ** 2) for (_, y), own in zip(blocks, fitted, strict=True)]
+        return _Completed(np.array(squares), np.array(rss), likelihoods)
+    except FitError as error:
+        return error
+
+
+def _combine(group: tuple[Imputed, list[_Completed | FitError], bool]) -> FirstStage | FitError:
+    imputed, results, brief = group
+    completed = []
+    for result in results:
+        if isinstance(result, FitError):
+            return result
+        completed.append(result)
+    rows, dropout = imputed.rows, imputed.dropout
+    study, units, options = rows.study, rows.units, rows.options
+    likelihoods, width = [copy.likelihoods for copy in completed], len(units.terms) + 1
+    try:
+        if dropout is not None:
+            likelihoods = corrected(likelihoods, correction(dropout, _own_fit(dropout)), width)
+        kinds = needed_fits(options, brief=brief)
+        fits, convergence = study_fits(
+            likelihoods, units, kinds, (options.seed, study.name), brief=brief
+        )
+    except FitError as error:
+        return error
+    squares = np.mean([copy.arm_squares for copy in completed], axis=0)
+    scored = study.take(~np.isnan(study.y))
+    support, arm_support = (
+        ({}, []) if brief else study_support(scored, rows.encoding, options.min_cell)
+    )
+    rss = np.mean([copy.arm_rss for copy in completed], axis=0)
+    return FirstStage(
+        terms=list(units.terms),
+        centre=units.centre,
+        arms=[_arm(name, s, units) for name, s in zip(units.treatments, squares, strict=True)],
+        outcome_mean=float(scored.y.mean()),
+        outcome_variance=float(scored.y.var()),
+        fits=fits,
+        support=support,
+        arm_support=arm_support,
+        residual_shares=None if options.outcome_type is BINARY else rss / rss.sum(),
+        convergence=convergence,
+        withheld=[units.terms[k - 1] for k in np.unique(np.flatnonzero(rows.withheld) % width)],
+        dropout_shift=None if dropout is None else _shift(dropout, rows),
+    )
+
+
+def _own_fit(dropout: Dropout) -> Floats:
+    """Where to linearise a binary outcome until there is a pooled fit; any θ does for a mean."""
+    if dropout.kind is not BINARY:
+        return np.zeros(len(dropout.columns))
+    arms = dropout.arms
+    z = np.vstack([design(arm.z, a, dropout.columns) for a, arm in enumerate(arms)])
+    y = np.concatenate([arm.y for arm in arms])
+    observed = np.concatenate([arm.weights > 0 for arm in arms])
+    penalty = np.where(dropout.columns % arms[0].z.shape[1] > 0, 4.0, 0.1)
+    return logistic(z[observed], y[observed], penalty=penalty).coefficients
+
+
+def _shift(dropout: Dropout, rows: Standardised) -> Floats:
+    terms = np.vstack([arm.z[:, 1:] for arm in dropout.arms])
+    observed = np.concatenate([arm.weights > 0 for arm in dropout.arms])
+    if np.count_nonzero(~observed) < rows.options.min_cell:
+        return np.zeros(terms.shape[1])
+    shift = terms.mean(axis=0) - terms[observed].mean(axis=0)
+    return np.round(shift / SHIFT_STEP) * SHIFT_STEP * rows.units.scale
+
+
+def _arm(treatment: str, squares: Floats, units: Units) -> Arm:
+    n = round(squares[0, 0])
+    mean = squares[0, 1:] / n
+    covariance = (squares[1:, 1:] - n * np.outer(mean, mean)) / max(n - 1, 1)
+    varies = np.diag(covariance) > 1e-10 * np.diag(squares)[1:] / n  # Else it is only rounding.
+    scale = units.scale * varies
+    return Arm(
+        treatment=treatment,
+        n=n,
+        means=units.centre + units.scale * mean,
+        covariance=covariance * np.outer(scale, scale),
+    )

@@ -1,0 +1,162 @@
+"""A study made ready for its regressions: standardised, imputed, and with its dropout modelled."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+
+import numpy as np
+
+from trialbridge.core.arrays import Bools, Floats, Ints
+from trialbridge.core.errors import FitError
+from trialbridge.core.outcomes import CONTINUOUS
+from trialbridge.core.parallel import parallel_map
+from trialbridge.data.canonical import standardised
+from trialbridge.data.encoding import Encoding
+from trialbridge.data.impute.chained_equations import impute_study
+from trialbridge.data.studies import Study
+from trialbridge.learners.glm import with_intercept
+from trialbridge.learners.likelihood import FEWEST_DF, design_squares, estimable
+from trialbridge.network.dropout import Dropout, fit_dropout
+from trialbridge.network.posteriors import Units
+from trialbridge.prediction.options import DevelopOptions
+from trialbridge.prediction.small_cells import arm_sizes, withheld_columns
+
+# One patient in this many, of each arm, must have every covariate for the rest to be set aside.
+FEWEST_COMPLETE = 3
+
+Blocks = list[tuple[Floats, Floats]]
+"""Each arm's (1, standardised terms) and outcomes."""
+
+
+@dataclass(frozen=True)
+class Standardised:
+    study: Study
+    encoding: Encoding
+    options: DevelopOptions
+    units: Units
+    measured: Ints
+    """The terms that the study has, by name, so that the order of covariates changes nothing."""
+    withheld: Bools
+    """The columns of the full design that would fit a few patients exactly."""
+
+    def completed(self, fill: Floats) -> Floats:
+        """The covariates, with one imputation's values in their gaps."""
+        if not len(fill):
+            return self.study.x
+        x = self.study.x.copy()
+        x[_gaps(x)] = fill
+        return x
+
+    def blocks(self, x: Floats, *, everyone: bool = False) -> Blocks:
+        """Of the patients with an outcome, unless `everyone`."""
+        study, units, blocks = self.study, self.units, []
+        for treatment in units.treatments:
+            rows = (study.arm == study.arms.index(treatment)) & (everyone | ~np.isnan(study.y))
+            terms = self.encoding.design(x[rows])[:, self.measured]
+            z = with_intercept(standardised(terms, units.centre, units.scale))
+            y = standardised(study.y[rows], units.outcome_centre, units.outcome_scale)
+            blocks.append((z, y))
+        return blocks
+
+
+@dataclass(frozen=True)
+class Imputed:
+    rows: Standardised
+    fills: Sequence[Floats]
+    """Each imputation's values; one empty array if no covariate is missing."""
+    dropout: Dropout | None
+
+
+def impute_studies(
+    studies: Sequence[Study], encoding: Encoding, options: DevelopOptions, *, dropout: bool = True
+) -> list[Imputed]:
+    """The studies' rows must be in content order."""
+    prepared = [_standardise(study, encoding, options) for study in studies]
+    counts = [options.imputations if _incomplete(rows.study) else 0 for rows in prepared]
+    shared = partial(parallel_map, jobs=options.jobs, scheduler=options.scheduler, compiled=True)
+    copies = [(rows, m) for rows, n in zip(prepared, counts, strict=True) for m in range(n)]
+    fills = iter(list(shared(_fill, copies, label="Imputing")))
+    imputed = [
+        Imputed(rows, list(islice(fills, n)) or [np.empty(0)], None)
+        for rows, n in zip(prepared, counts, strict=True)
+    ]
+    if not dropout:
+        return imputed
+    # In this process, since the result is as large as the rows.
+    return list(parallel_map(_with_dropout, imputed, jobs=1, label="Modelling dropout"))
+
+
+def _standardise(study: Study, encoding: Encoding, options: DevelopOptions) -> Standardised:
+    scored = study.take(~np.isnan(study.y))
+    present = np.count_nonzero(~np.isnan(scored.x), axis=0) > 0
+    terms, design = encoding.terms, encoding.design(scored.x)
+    by_name = np.argsort(terms)
+    measured = by_name[present[encoding.owner][by_name]]
+    centre, scale = np.reshape([_location(design[:, k]) for k in measured], (-1, 2)).T
+    continuous = options.outcome_type is CONTINUOUS and len(scored.y)
+    units = Units(
+        [study.arms[a] for a in np.unique(scored.arm)],
+        [terms[k] for k in measured],
+        centre,
+        scale,
+        *(_location(study.y) if continuous else (0.0, 1.0)),
+    )
+    slopes, interactions = withheld_columns(scored, encoding, options.min_cell)[:, measured]
+    by_arm = [np.r_[False, interactions if a else slopes] for a in range(len(units.treatments))]
+    bare = replace(study, ids=np.zeros(len(study.y), np.int8), extra={})  # Less to send to workers.
+    return Standardised(bare, encoding, options, units, measured, np.ravel(by_arm))
+
+
+def _location(values: Floats) -> tuple[float, float]:
+    """The mean and SD of what is observed. A constant standardises to exactly zero."""
+    values = values[~np.isnan(values)]
+    if not np.ptp(values):
+        return float(values[0]), 1.0
+    return float(values.mean()), float(values.std(ddof=1))
+
+
+def _gaps(x: Floats) -> Bools:
+    missing = np.isnan(x)
+    return missing & ~missing.all(axis=0)
+
+
+def _incomplete(study: Study) -> bool:
+    return bool(_gaps(study.x[~np.isnan(study.y)]).any())
+
+
+def _fill(copy: tuple[Standardised, int]) -> Floats:
+    rows, imputation = copy
+    # As published, outcomes are imputed alongside, and having none says nothing. They go unused.
+    seed, published = rows.options.seed, rows.options.as_published
+    study = impute_study(rows.study, rows.encoding, seed, imputation, outcomes=published)
+    return study.x[_gaps(rows.study.x)]
+
+
+def _with_dropout(imputed: Imputed) -> Imputed:
+    """Imputed covariates flatten curves, so this uses the patients who lack none, if it can."""
+    rows = imputed.rows
+    study, lost = rows.study, np.isnan(rows.study.y)
+    # A lone patient's covariates must change nothing that is exported.
+    if rows.options.as_published or lost.sum() < 2:
+        return imputed
+    unmeasured = np.isnan(study.x[~lost]).all(axis=0)
+    complete = np.count_nonzero(np.isnan(study.x[:, ~unmeasured]), axis=1) == 0
+    usable = np.bincount(study.arm[~lost & complete], minlength=len(study.arms))
+    if (FEWEST_COMPLETE * usable >= arm_sizes(study)).all() and (lost & complete).any():
+        rows = replace(rows, study=study.take(complete))
+        blocks = rows.blocks(rows.study.x, everyone=True)
+    else:
+        fill = imputed.fills[0] if len(imputed.fills[0]) else _fill((rows, 0))
+        blocks = rows.blocks(rows.completed(fill), everyone=True)
+    observed = [z[~np.isnan(y)] for z, y in blocks]
+    if not observed:
+        return imputed
+    room, width = sum(map(len, observed)) - FEWEST_DF, len(rows.measured) + 1
+    columns = estimable(design_squares([z.T @ z for z in observed]), width, room, rows.withheld)
+    if not (columns % width).any():
+        return imputed
+    try:
+        return replace(imputed, dropout=fit_dropout(blocks, columns, rows.options.outcome_type))
+    except FitError:  # The study's own regression fails too, and says why.
+        return imputed

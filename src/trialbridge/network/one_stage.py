@@ -1,0 +1,189 @@
+"""For a binary outcome, Newton's method on the likelihood of all the studies' rows at once.
+
+A quadratic taken at a small study's own fit has weights that move with its errors, so pooling
+many is biased, by an amount that depends on the control. Instead each study gives its score U and
+information I at θⱼ, its own coefficients under the hierarchical model:
+
+    θ̂ⱼ = θⱼ + I⁻¹U,    Sⱼ = I⁻¹
+
+These are pooled as before, until the estimates settle. Across sites, each step is one `validate`.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from trialbridge.core.arrays import Floats, Ints
+from trialbridge.core.errors import FitError, InputError
+from trialbridge.core.outcomes import BINARY
+from trialbridge.core.parallel import parallel_map
+from trialbridge.data.labels import fold
+from trialbridge.learners.glm import solve
+from trialbridge.learners.likelihood import Likelihood, design, is_interaction
+from trialbridge.network.dropout import correction
+from trialbridge.network.first_stage import INTERCEPT, Expansion, FirstStage, StudyFit
+from trialbridge.network.hierarchical import own_coefficients
+from trialbridge.network.imputed import Blocks, Imputed
+from trialbridge.network.posteriors import Units, in_units, needed_fits, study_fits
+from trialbridge.network.studies import Network
+from trialbridge.pooling.multivariate import Normal
+
+# The estimates have settled when a step would move none by this many standard errors.
+SETTLED = 0.05
+MOST_STEPS = 25
+# In log odds, per SD for slopes. From too low a risk, an unchecked step overshoots without bound.
+LONGEST_STEP = 1.5
+
+
+@dataclass(frozen=True)
+class NewtonStep:
+    network: Network
+    theta: Normal
+    expansions: dict[str, Expansion]
+    """Where each study is to take its next quadratic."""
+    moved: float | None = None
+    """The largest move of the last step that was tried, in standard errors."""
+
+    @property
+    def settled(self) -> bool:
+        return self.moved is not None and self.moved < SETTLED
+
+
+def pooled_at(
+    network: Network, quadratics: Mapping[str, StudyFit], taken_at: Mapping[str, Expansion]
+) -> NewtonStep:
+    """The hierarchical model, with these in place of the studies' own quadratics."""
+    network = network.with_pooled_fits({name: {"plain": q} for name, q in quadratics.items()})
+    try:
+        theta, own = own_coefficients(network)
+    except FitError as error:
+        raise InputError(f"The studies cannot be pooled: {error}.") from None
+    for name, expansion in taken_at.items():
+        before = np.array([c.estimate for c in expansion.coefficients])
+        factors = network.outcome_scale * network.factors(name, network.stages[name].fits["plain"])
+        length = float(np.linalg.norm((own[name] - before) * factors))
+        own[name] = before + (own[name] - before) * LONGEST_STEP / max(length, LONGEST_STEP)
+    patients = dict.fromkeys(network.treatments, 0)
+    for arm in (arm for stage in network.stages.values() for arm in stage.arms):
+        patients[arm.treatment] += arm.n
+    expansions = {
+        name: Expansion(
+            centre=stage.centre,
+            sizes={arm.treatment: arm.n for arm in stage.arms},
+            in_network={name: patients[name] for name in stage.treatments},
+            coefficients=[
+                c.model_copy(update={"estimate": value})
+                for c, value in zip(
+                    stage.fits["plain"].coefficients, own[name].tolist(), strict=True
+                )
+            ],
+            earlier=quadratics.get(name),
+        )
+        for name, stage in network.stages.items()
+    }
+    return NewtonStep(network, theta, expansions)
+
+
+def advance(step: NewtonStep, quadratics: Mapping[str, StudyFit]) -> NewtonStep:
+    """A step that changes nothing is not taken, so that scores of the earlier models still hold."""
+    following = pooled_at(step.network, quadratics, {k: step.expansions[k] for k in quadratics})
+    moves = np.abs(following.theta.mean - step.theta.mean)
+    moved = float(np.max(moves / np.sqrt(np.diag(following.theta.covariance))))
+    return replace(step if moved < SETTLED else following, moved=moved)
+
+
+def settle(network: Network, studies: Sequence[Imputed]) -> NewtonStep:
+    """The steps that the sites would take, with no files between them."""
+    step = pooled_at(network, {}, {})
+    studies = [study for study in studies if study.rows.study.name in network.stages]
+    names = [study.rows.study.name for study in studies]
+    for _ in range(MOST_STEPS):
+        tasks = [(study, step.expansions[name]) for study, name in zip(studies, names, strict=True)]
+        quadratics = parallel_map(quadratic, tasks, jobs=1, label="Refitting studies")
+        if (step := advance(step, dict(zip(names, quadratics, strict=True)))).settled:
+            break
+    return step
+
+
+def quadratic(task: tuple[Imputed, Expansion]) -> StudyFit:
+    """A study's quadratic at the pooled fit, over its imputations. It is worked out at its site."""
+    imputed, expansion = task
+    rows, units = imputed.rows, imputed.rows.units
+    columns, at = _standardised(expansion, imputed)
+    added = [1 / n for n in expansion.in_network.values()]
+    likelihoods = [
+        _newton_step(rows.blocks(rows.completed(fill)), columns, at, added)
+        for fill in imputed.fills
+    ]
+    if (dropout := imputed.dropout) is not None:
+        point = dict(zip(columns, at, strict=True))
+        by = correction(dropout, np.array([point.get(column, 0) for column in dropout.columns]))
+        likelihoods = [by.applied(likelihood) for likelihood in likelihoods]
+    named = replace(units, treatments=list(expansion.sizes))
+    return in_units(likelihoods[0], [one.posterior() for one in likelihoods], named)
+
+
+def _standardised(expansion: Expansion, imputed: Imputed) -> tuple[Ints, Floats]:
+    study, units = imputed.rows.study, imputed.rows.units
+    sizes = np.bincount(study.arm[~np.isnan(study.y)])
+    terms = [INTERCEPT, *units.terms]
+    if (
+        list(map(fold, expansion.sizes)) != list(map(fold, units.treatments))
+        or list(expansion.sizes.values()) != sizes[sizes > 0].tolist()
+        or expansion.centre.shape != units.centre.shape
+        or not np.allclose((expansion.centre - units.centre) / units.scale, 0)
+    ):
+        raise InputError(
+            f"Study '{study.name}' has other patients than in the summary that these models were "
+            "pooled from. Summarise it again, and pool again."
+        )
+    arms, named = list(expansion.sizes), expansion.coefficients
+    columns = np.array([arms.index(c.treatment) * len(terms) + terms.index(c.term) for c in named])
+    return columns, np.array([c.estimate for c in named]) * np.r_[1, units.scale][
+        columns % len(terms)
+    ]
+
+
+def _newton_step(blocks: Blocks, columns: Ints, at: Floats, added: Sequence[float]) -> Likelihood:
+    """Each treatment gains half an event and half a non-event, spread over all its patients.
+
+    That is once in the network, not once a study. It keeps the maximum finite.
+    """
+    score, information = np.zeros(len(at)), np.zeros((len(at), len(at)))
+    for a, ((terms, y), extra) in enumerate(zip(blocks, added, strict=True)):
+        z = design(terms, a, columns)
+        risk = BINARY.inside(BINARY.mean(z @ at))
+        score += z.T @ (y + extra / 2 - (1 + extra) * risk)
+        information += (z.T * ((1 + extra) * BINARY.variance(risk))) @ z
+    patients = sum(len(y) for _, y in blocks)
+    return Likelihood(columns, at + solve(information, score), information, None, patients)
+
+
+def for_every_approach(network: Network) -> Network:
+    """The fits without interactions, and under the LASSO, follow from the pooled quadratic."""
+    fits = {}
+    for name, stage in network.stages.items():
+        kinds = [k for k in needed_fits(network.options) if k in stage.fits and k != "plain"]
+        if kinds and "plain" in stage.pooled_fits:
+            full, units = _as_likelihood(stage)
+            main = full.restricted(~is_interaction(full.columns, len(stage.terms) + 1))
+            seed = network.options.seed, name
+            others, _ = study_fits([(full, main)], units, kinds, seed, brief=True)
+            fits[name] = stage.pooled_fits | others
+    return network.with_pooled_fits(fits) if fits else network
+
+
+def _as_likelihood(stage: FirstStage) -> tuple[Likelihood, Units]:
+    fit, variances = (
+        stage.pooled_fits["plain"],
+        np.diag(stage.moments(np.ones(len(stage.terms)))[1]),
+    )
+    scale = np.sqrt(np.where(variances > 0, variances * stage.n / (stage.n - 1), 1))
+    columns = stage.columns(fit)
+    factor = np.r_[1, scale][columns % (len(scale) + 1)]
+    information = solve(fit.covariance * np.outer(factor, factor), np.eye(len(columns)))
+    return (
+        Likelihood(columns, fit.estimates * factor, information, None, stage.n),
+        Units(stage.treatments, stage.terms, stage.centre, scale, 0.0, 1.0),
+    )

@@ -1,0 +1,143 @@
+"""From a study's likelihoods, one for each imputation, to its fits in natural units."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from trialbridge.core.arrays import Floats
+from trialbridge.core.errors import FitError
+from trialbridge.core.seeds import stream
+from trialbridge.learners.convergence import effective_draws, split_rhat
+from trialbridge.learners.glm import solve
+from trialbridge.learners.lasso import GAMMA, UNIFORM, Hyperprior, bayesian_lasso
+from trialbridge.learners.likelihood import Likelihood, is_interaction
+from trialbridge.network.first_stage import (
+    INTERCEPT,
+    Coefficient,
+    Convergence,
+    FitKind,
+    StudyFit,
+    check_covariance,
+)
+from trialbridge.pooling.multivariate import Normal, mixture
+from trialbridge.prediction.options import DevelopOptions
+
+HYPERPRIORS: dict[FitKind, Hyperprior] = {"lasso": UNIFORM, "lasso_second": GAMMA}
+# The first imputation gets the chains that are diagnosed; the others need only add their moments.
+CHAINS, DRAWS, FURTHER_DRAWS = 4, 1000, 250
+
+
+@dataclass(frozen=True)
+class Units:
+    """How a study was standardised."""
+
+    treatments: Sequence[str]
+    terms: Sequence[str]
+    centre: Floats
+    scale: Floats
+    outcome_centre: float
+    outcome_scale: float
+
+
+def needed_fits(options: DevelopOptions, *, brief: bool = False) -> list[FitKind]:
+    """`brief` leaves out the second hyperprior, which only the report uses."""
+    kinds: set[FitKind] = {"plain", *(v.approach.first_stage for v in options.variants())}
+    return sorted(kinds | {"lasso_second"} if "lasso" in kinds and not brief else kinds)
+
+
+def study_fits(
+    likelihoods: Sequence[tuple[Likelihood, Likelihood]],
+    units: Units,
+    kinds: Sequence[FitKind],
+    seed: tuple[int, str],
+    *,
+    brief: bool = False,
+) -> tuple[dict[FitKind, StudyFit], dict[FitKind, Convergence]]:
+    """Mix the imputations' posteriors. Each likelihood comes with and without interactions."""
+    full, main = (_on_shared_columns(group) for group in zip(*likelihoods, strict=True))
+    free = int((~is_interaction(full[0].columns, len(units.terms) + 1)).sum())
+    fits, convergence = {}, {}
+    for kind in kinds:
+        group = main if kind == "main" else full
+        if kind not in HYPERPRIORS or free == len(full[0].columns):
+            posteriors = [likelihood.posterior() for likelihood in group]
+        else:
+            posteriors = []
+            for imputation, likelihood in enumerate(group):
+                length = (1, FURTHER_DRAWS) if imputation else (1 if brief else CHAINS, DRAWS)
+                rng = stream(*seed, imputation, kind)
+                theta, variance, draws = _shrunk(likelihood, free, HYPERPRIORS[kind], length, rng)
+                posteriors.append((theta, variance))
+                if not imputation and not brief:
+                    convergence[kind] = _diagnose(draws)
+        fits[kind] = in_units(group[0], posteriors, units)
+    return fits, convergence
+
+
+def _on_shared_columns(group: Sequence[Likelihood]) -> list[Likelihood]:
+    """A rare level may be imputed into an arm only sometimes; keep what all can estimate."""
+    shared = reduce(np.intersect1d, (likelihood.columns for likelihood in group))
+    return [likelihood.restricted(np.isin(likelihood.columns, shared)) for likelihood in group]
+
+
+def _shrunk(
+    likelihood: Likelihood,
+    free: int,
+    prior: Hyperprior,
+    length: tuple[int, int],
+    rng: np.random.Generator,
+) -> tuple[Normal, float, Floats]:
+    """The LASSO on all but the first `free` coefficients, which are normal given the rest."""
+    gram, estimate = likelihood.gram, likelihood.estimate
+    inverse = solve(gram[:free, :free], np.eye(free))
+    slope = inverse @ gram[:free, free:]
+    gamma = bayesian_lasso(
+        estimate[free:],
+        gram[free:, free:] - gram[free:, :free] @ slope,
+        likelihood.rss,
+        likelihood.n - free,
+        rng,
+        prior=prior,
+        chains=length[0],
+        draws=length[1],
+    )
+    lift = np.vstack([-slope, np.eye(len(gamma.mean))])
+    covariance = lift @ gamma.covariance @ lift.T
+    covariance[:free, :free] += gamma.residual_variance * inverse
+    mean = estimate + lift @ (gamma.mean - estimate[free:])
+    return Normal(mean, covariance), gamma.residual_variance, gamma.draws
+
+
+def _diagnose(draws: Floats) -> Convergence:
+    return Convergence(
+        rhat=float(split_rhat(draws).max()),
+        effective_draws=float(effective_draws(draws).min()),
+        draws=draws.shape[0] * draws.shape[1],
+        laplace_scale=float(np.exp(np.median(draws[..., -1]))),
+    )
+
+
+def in_units(
+    likelihood: Likelihood, posteriors: Sequence[tuple[Normal, float]], units: Units
+) -> StudyFit:
+    theta = mixture([theta for theta, _ in posteriors])
+    names = [INTERCEPT, *units.terms]
+    arms, terms = np.divmod(likelihood.columns, len(names))
+    factor = units.outcome_scale / np.r_[1, units.scale][terms]
+    estimates = theta.mean * factor + units.outcome_centre * (likelihood.columns == 0)
+    variance = float(np.mean([variance for _, variance in posteriors])) * units.outcome_scale**2
+    covariance = theta.covariance * np.outer(factor, factor)
+    try:
+        check_covariance(covariance, len(factor), "the coefficients", strict=True)
+    except ValueError:
+        raise FitError("its design matrix is singular") from None
+    return StudyFit(
+        coefficients=[
+            Coefficient(treatment=units.treatments[a], term=names[k], estimate=estimate)
+            for a, k, estimate in zip(arms, terms, estimates.tolist(), strict=True)
+        ],
+        covariance=covariance,
+        residual_variance=None if likelihood.rss is None else variance,
+    )

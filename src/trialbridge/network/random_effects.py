@@ -1,0 +1,84 @@
+"""The ways in which a study may differ from the network, as loadings U on θ, with K = UUᵀ."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from trialbridge.core.arrays import Bools, Floats
+from trialbridge.network.studies import Network
+from trialbridge.pooling.multivariate import Heterogeneity, Normal, PooledNetwork
+
+
+@dataclass(frozen=True)
+class SecondStage:
+    """A model's standardised coefficients."""
+
+    theta: Normal
+    setting: Floats
+    """The covariance of one setting's own coefficients around θ."""
+    unidentified: int = 0
+    taus: Mapping[str, tuple[Floats, Floats]] = field(default_factory=dict)
+    """Each standard deviation's nodes, and their posterior probabilities."""
+    residual_ratios: Floats | None = None
+    """Each treatment's residual variance, up to a factor."""
+
+
+def intercept(network: Network) -> Floats:
+    return np.eye(network.size, 1)
+
+
+def slopes(network: Network) -> Floats:
+    return np.eye(network.size)[:, network.slopes]
+
+
+def effects(network: Network, *, centred: bool = False) -> Floats:
+    """Each δ has variance τ², and two of one study have covariance τ²/2.
+
+    If `centred`, the control's outcome varies too, so that the mean over treatments does not.
+    """
+    return _by_treatment(_contrasts(network, centred), np.eye(network.width, 1))
+
+
+def interactions(network: Network, *, centred: bool = False) -> Floats:
+    """Each term's γ, correlated across treatments as the δ are."""
+    return _by_treatment(_contrasts(network, centred), np.eye(network.width)[:, 1:])
+
+
+def _by_treatment(treatments: Floats, terms: Floats) -> Floats:
+    return np.asarray(np.kron(treatments, terms), dtype=float)
+
+
+def _contrasts(network: Network, centred: bool) -> Floats:
+    others = len(network.treatments) - 1
+    differences = np.linalg.cholesky((np.eye(others) + 1) / 2)
+    control = -differences.sum(axis=0) / (others + 1) if centred else np.zeros(others)
+    return np.vstack([control, differences])
+
+
+def offsets(network: Network, shares: Floats) -> Floats:
+    """An offset for each arm, less their mean over patients who divide among arms as `shares`."""
+    by_arm = np.eye(len(shares)) - shares
+    by_arm[1:] -= by_arm[0]
+    return _by_treatment(by_arm, np.eye(network.width, 1))
+
+
+def heterogeneity(
+    by_study: list[dict[str, Floats]], scales: list[float], shrunk: Bools | None = None
+) -> Heterogeneity:
+    """From each study's loadings, named by their τ in the order of `scales`."""
+    widths = [loadings.shape[1] for loadings in by_study[0].values()]
+    loadings = np.array([np.hstack(list(study.values())) for study in by_study])
+    return Heterogeneity(np.array(scales), loadings, np.repeat(range(len(widths)), widths), shrunk)
+
+
+def second_stage(
+    theta: Normal, pooled: PooledNetwork, names: list[str], varying: Mapping[str, Floats]
+) -> SecondStage:
+    """`names` are those of the pooled τ; `varying` holds the loadings that a setting still has."""
+    variances = dict(zip(names, pooled.weights @ pooled.tau**2, strict=True))
+    setting = np.zeros_like(theta.covariance)
+    for name, loadings in varying.items():
+        setting += variances[name] * loadings @ loadings.T
+    taus = {name: (tau, pooled.weights) for name, tau in zip(names, pooled.tau.T, strict=True)}
+    return SecondStage(theta, setting, pooled.unidentified, taus)

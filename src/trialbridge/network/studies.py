@@ -1,0 +1,215 @@
+"""The studies' first stages, written in the coefficients of one network.
+
+θ has a block (intercept, terms) for the control's outcome, and one for each other treatment's
+difference from it. Terms and the outcome are standardised over the studies at hand.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from copy import copy
+from typing import Self
+
+import numpy as np
+
+from trialbridge.core.arrays import Bools, Floats
+from trialbridge.core.errors import FitError
+from trialbridge.core.outcomes import CONTINUOUS, LOGISTIC_SD
+from trialbridge.data.encoding import Encoding
+from trialbridge.learners.glm import solve
+from trialbridge.learners.likelihood import design_squares, is_interaction
+from trialbridge.network.borrowing import Measured, complete, joint_moments
+from trialbridge.network.first_stage import FirstStage, FitKind, StudyFit
+from trialbridge.pooling.multivariate import Normal, StudyEstimate, mixture
+from trialbridge.prediction.options import DevelopOptions
+
+# Prior SDs of a slope and of an interaction, in the directions of which the studies say nothing.
+SILENT_SLOPE, SILENT_INTERACTION = 0.5, 0.15
+
+
+def connected(studies: Collection[Sequence[str]], control: str) -> set[str]:
+    """The treatments that comparisons within studies link to the control, and the control."""
+    reached = {control}
+    while more := {t for arms in studies if reached & set(arms) for t in arms} - reached:
+        reached |= more
+    return reached
+
+
+class Network:
+    """Studies that are not connected to the control are left out."""
+
+    def __init__(
+        self, stages: Mapping[str, FirstStage], encoding: Encoding, options: DevelopOptions
+    ) -> None:
+        reached = connected([stage.treatments for stage in stages.values()], options.control)
+        if len(reached) < 2:
+            raise FitError(f"no study compares another treatment with '{options.control}'")
+        self.stages = {k: stages[k] for k in sorted(stages) if stages[k].treatments[0] in reached}
+        self.encoding, self.options = encoding, options
+        self.treatments = sorted(reached, key=lambda name: (name != options.control, name))
+        self.registries = [name for name in self.stages if options.is_registry(name)]
+        self.trials = [name for name in self.stages if name not in self.registries]
+        self.width = len(encoding.terms) + 1
+        self.size = len(self.treatments) * self.width
+        self.interactions = is_interaction(np.arange(self.size), self.width)
+        self.slopes = (np.arange(self.size) % self.width > 0) & ~self.interactions
+        self.fallback = self.slopes / SILENT_SLOPE**2 + self.interactions / SILENT_INTERACTION**2
+
+        position = {term: k for k, term in enumerate(encoding.terms)}
+        self._terms = {
+            name: np.array([position[term] for term in stage.terms], dtype=int)
+            for name, stage in self.stages.items()
+        }
+        self._standardise()
+        measured = {name: self._measured(name) for name in self.stages}
+        joint = joint_moments(list(measured.values()), self.width - 1)
+        self._completed = {name: complete(study, joint) for name, study in measured.items()}
+        self._fitted = self._fitted_somewhere()
+        self._mappings: dict[tuple[str, bytes], Floats] = {}
+        self._estimates: dict[tuple[str, FitKind], StudyEstimate] = {}
+
+    def _standardise(self) -> None:
+        sizes, means, variances = np.zeros((3, len(self.stages), self.width - 1))
+        for j, (name, stage) in enumerate(self.stages.items()):
+            shift, covariance = stage.moments(np.ones(len(stage.terms)))
+            have = self._terms[name]
+            sizes[j, have], means[j, have] = stage.n, stage.centre + shift
+            variances[j, have] = np.diag(covariance)
+        shares = sizes / np.maximum(sizes.sum(axis=0), 1)
+        self.centre = (shares * means).sum(axis=0)
+        variance = (shares * (variances + (means - self.centre) ** 2)).sum(axis=0)
+        self.scale = np.sqrt(np.where(variance > (1e-12 * self.centre) ** 2, variance, 1))
+
+        self.outcome_centre, self.outcome_scale = 0.0, LOGISTIC_SD
+        if self.options.outcome_type is CONTINUOUS:
+            outcomes = [(s.outcome_mean, s.outcome_variance) for s in self.stages.values()]
+            mean, within = self.shares(self.stages) @ np.array(outcomes)
+            self.outcome_centre, self.outcome_scale = mean, np.sqrt(within)
+
+    def _measured(self, name: str) -> Measured:
+        stage, have = self.stages[name], self._terms[name]
+        shift, covariance = stage.moments(self.scale[have])
+        mean = shift + (stage.centre - self.centre[have]) / self.scale[have]
+        return Measured(stage.n, have, Normal(mean, covariance))
+
+    def design(self, study: str) -> str:
+        """`other` is a study that took no part in the development."""
+        return (
+            "registry" if study in self.registries else "trial" if study in self.trials else "other"
+        )
+
+    def shares(self, names: Collection[str]) -> Floats:
+        sizes = np.array([self.stages[name].n for name in names])
+        return sizes / sizes.sum()
+
+    def population(self, names: Sequence[str]) -> Normal:
+        """The moments of the standardised terms over these studies' patients."""
+        return mixture([self._completed[name][0] for name in names], self.shares(names))
+
+    def filling_covariance(self, names: Sequence[str]) -> Floats:
+        """`population`'s, less what ties a few patients' category to their other covariates."""
+        owner, parts = self.encoding.owner, []
+        for name in names:
+            moments = self._completed[name][0]
+            withheld = owner[np.isin(self.encoding.terms, self.stages[name].withheld)]
+            group = np.where(np.isin(owner, withheld), owner, -1)
+            parts.append(Normal(moments.mean, moments.covariance * (group[:, None] == group)))
+        return mixture(parts, self.shares(names)).covariance
+
+    def enrolled_mean(self, names: Sequence[str]) -> Floats:
+        """The standardised terms' mean over these studies' patients, with those who dropped out."""
+        shifts = np.zeros((len(names), self.width - 1))
+        for shift, name in zip(shifts, names, strict=True):
+            if (own := self.stages[name].dropout_shift) is not None:
+                shift[:] = self._completed[name][1] @ (own / self.scale[self._terms[name]])
+        return self.population(names).mean + self.shares(names) @ shifts
+
+    def average_patient(self) -> Floats:
+        """The standardised terms at which effects are reported: the trials' mean, if there are any.
+
+        An adjusted odds ratio weights patients by their information p(1 − p), and so does this.
+        With a rare event, the plain mean would be of lower risk than the patients whom it rests on.
+        """
+        names = self.trials or self.registries
+        if not self.options.one_stage:
+            return self.enrolled_mean(names)
+        studies = (self.estimate(name, "plain") for name in names)
+        sums = sum(s.mapping.T @ solve(s.covariance, s.mapping[:, 0]) for s in studies)
+        return np.asarray(sums)[1 : self.width] / np.asarray(sums)[0]
+
+    def with_pooled_fits(self, fits: Mapping[str, Mapping[FitKind, StudyFit]]) -> Self:
+        """The same network, in which these stand for some studies' own fits."""
+        network = copy(self)
+        network._estimates = {}
+        network.stages = self.stages | {
+            name: self.stages[name].model_copy(update={"pooled_fits": own})
+            for name, own in fits.items()
+        }
+        return network
+
+    def fit(self, name: str, kind: FitKind) -> StudyFit:
+        stage = self.stages[name]
+        return stage.pooled_fits.get(kind) or stage.fits[kind]
+
+    def estimate(self, name: str, kind: FitKind) -> StudyEstimate:
+        """A study's θ̂ and S, and the M for which θ̂ estimates Mθ."""
+        if (name, kind) not in self._estimates:
+            self._estimates[name, kind] = self.estimate_from(name, self.fit(name, kind))
+        return self._estimates[name, kind]
+
+    def estimate_from(self, name: str, fit: StudyFit) -> StudyEstimate:
+        stage, scale = self.stages[name], self.scale[self._terms[name]]
+        kept, factor = stage.columns(fit), self.factors(name, fit)
+        if (key := (name, kept.tobytes())) not in self._mappings:
+            # The kept columns Zₖ take up the others as (ZₖᵀZₖ)⁻¹ZₖᵀZ.
+            gram = design_squares([arm.squares(stage.centre, scale) for arm in stage.arms])
+            mapping = solve(gram[np.ix_(kept, kept)], gram[kept]) @ self._own_coefficients(name)
+            self._mappings[key] = mapping * self._fitted
+        return StudyEstimate(
+            (fit.estimates - self.outcome_centre * (kept == 0)) * factor,
+            fit.covariance * np.outer(factor, factor),
+            self._mappings[key],
+        )
+
+    def factors(self, name: str, fit: StudyFit) -> Floats:
+        """From a study's own units to the network's."""
+        scale = np.r_[1, self.scale[self._terms[name]]]
+        return scale[self.stages[name].columns(fit) % len(scale)] / self.outcome_scale
+
+    def _fitted_somewhere(self) -> Bools:
+        """False for what every study withheld: its slight trace must not pass for data."""
+        withheld = {term for stage in self.stages.values() for term in stage.withheld}
+        fitted = np.ones((len(self.treatments), self.width), dtype=bool)
+        for k, term in enumerate(self.encoding.terms, 1):
+            if term in withheld:
+                compares = {
+                    c.treatment != stage.treatments[0]
+                    for stage in self.stages.values()
+                    for c in stage.fits["plain"].coefficients
+                    if c.term == term
+                }
+                fitted[0, k], fitted[1:, k] = False in compares, True in compares
+        return fitted.ravel()
+
+    def _own_coefficients(self, name: str) -> Floats:
+        """From θ to the coefficients of the study's full design, with its own arms and terms."""
+        stage, have = self.stages[name], self._terms[name]
+        arms = np.eye(len(self.treatments))[[self.treatments.index(t) for t in stage.treatments]]
+        arms[:, 0] = 1
+        arms[1:] -= arms[0]
+        moments, slopes = self._completed[name]
+        own_centre = (stage.centre - self.centre[have]) / self.scale[have]
+        terms = np.zeros((len(have) + 1, self.width))
+        terms[0] = np.r_[1, moments.mean + slopes @ (own_centre - moments.mean[have])]
+        terms[1:, 1:] = slopes.T
+        return np.asarray(np.kron(arms, terms), dtype=float)
+
+    def comparisons(self, name: str, kind: FitKind) -> Bools:
+        """Which of a study's coefficients are differences between its arms."""
+        stage = self.stages[name]
+        return stage.columns(self.fit(name, kind)) > len(stage.terms)
+
+    def in_units(self, at: Floats) -> tuple[Floats, Floats]:
+        """A and b for which Aθ + b is in natural units, with intercepts at standardised `at`."""
+        block = np.diag(np.r_[1, 1 / self.scale])
+        block[0, 1:] = at
+        matrix = self.outcome_scale * np.kron(np.eye(len(self.treatments)), block)
+        return matrix, self.outcome_centre * (np.arange(self.size) == 0)

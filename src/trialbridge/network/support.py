@@ -1,0 +1,113 @@
+"""The values of each covariate that the patients on a treatment vouch for."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from trialbridge.core.arrays import Floats
+from trialbridge.data.canonical import standardised
+from trialbridge.data.encoding import Covariate, Encoding
+from trialbridge.data.studies import Study
+from trialbridge.network.first_stage import Arm, FirstStage, Support
+
+# A range ends at this patient from the extreme, rounded outwards to this many SDs from the mean.
+RANGE_DEPTH, RANGE_STEP = 5, 0.25
+# A uniform distribution ends this many SDs from its mean.
+UNIFORM_SDS = 3**0.5
+# Where an arm is known only by its moments.
+SUPPORT_SDS = 3
+
+
+def study_support(
+    study: Study, encoding: Encoding, min_cell: int
+) -> tuple[dict[str, Support], list[dict[str, Support]]]:
+    """Over all of these patients, and over those of each arm that has any."""
+    arms = [study.arm == arm for arm in np.unique(study.arm)]
+    found: list[dict[str, Support]] = [{} for _ in range(1 + len(arms))]
+    for covariate, values in zip(encoding.covariates, study.x.T, strict=True):
+        numbers = study.behind_bands.get(covariate.name) if covariate.levels else values
+        for support, rows in zip(found, [~np.isnan(study.y), *arms], strict=True):
+            if not len(seen := values[rows & ~np.isnan(values)]):
+                continue
+            low = high = levels = None
+            if covariate.levels is not None:
+                levels = [covariate.levels[int(level)] for level in np.unique(seen)]
+            if numbers is not None:
+                known = ~np.isnan(numbers)
+                if np.count_nonzero(rows & known) >= min_cell:
+                    low, high = _range(numbers[known], numbers[rows & known])
+            support[covariate.name] = Support(low=low, high=high, levels=levels)
+    return found[0], found[1:]
+
+
+def _range(everyone: Floats, group: Floats) -> tuple[float, float]:
+    """A group's range, on its study's grid and within its study's range.
+
+    A small arm's fifth patient from the end is near its middle, so its spread counts too.
+    """
+    if not np.ptp(everyone):
+        return float(everyone[0]), float(everyone[0])
+    # A covariate with two values is in effect a category, and its rarer value is no extreme.
+    two_valued = np.isin(everyone, [everyone.min(), everyone.max()]).all()
+    depth = 1 if two_valued else RANGE_DEPTH
+    low, high = _ends(group, depth)
+    if not two_valued:
+        reach = UNIFORM_SDS * group.std()
+        low, high = min(low, group.mean() - reach), max(high, group.mean() + reach)
+    mean, step = everyone.mean(), RANGE_STEP * everyone.std(ddof=1)
+    outer = _ends(everyone, depth)
+    ends = np.clip([low, high], *outer)
+    by_chance = np.abs(ends - outer) < 2 * step
+    low, high = standardised(np.where(by_chance, outer, ends), mean, step)
+    return float(mean + step * (np.ceil(low) - 1)), float(mean + step * (np.floor(high) + 1))
+
+
+def _ends(values: Floats, depth: int) -> Floats:
+    inner = min(depth - 1, (len(values) - 1) // 2)
+    return np.partition(values, [inner, len(values) - 1 - inner])[[inner, -1 - inner]]
+
+
+def treatment_support(
+    stages: Iterable[FirstStage], encoding: Encoding, treatments: Iterable[str]
+) -> list[dict[str, Support]]:
+    """Over each treatment's arms, or over all arms if none of its own has the covariate."""
+    arms = [pair for stage in stages for pair in _by_arm(stage, encoding)]
+    found = []
+    for treatment in treatments:
+        joined = {}
+        for covariate in encoding.covariates:
+            measured = [(t, own[covariate.name]) for t, own in arms if covariate.name in own]
+            parts = [s for t, s in measured if t == treatment] or [s for _, s in measured]
+            seen = {level for part in parts for level in part.levels or ()}
+            ends = [end for part in parts for end in (part.low, part.high) if end is not None]
+            joined[covariate.name] = Support(
+                low=min(ends, default=None),
+                high=max(ends, default=None),
+                levels=covariate.levels and [k for k in covariate.levels if k in seen],
+            )
+        found.append(joined)
+    return found
+
+
+def _by_arm(stage: FirstStage, encoding: Encoding) -> Iterator[tuple[str, dict[str, Support]]]:
+    if stage.arm_support:
+        yield from zip(stage.treatments, stage.arm_support, strict=True)
+        return
+    measured = [c for c in encoding.covariates if c.terms[0] in stage.terms]
+    for arm in stage.arms:
+        yield arm.treatment, {c.name: _from_moments(c, arm, stage) for c in measured}
+
+
+def _from_moments(covariate: Covariate, arm: Arm, stage: FirstStage) -> Support:
+    """For coefficients that were handed in, and summaries of format 1."""
+    places = [stage.terms.index(term) for term in covariate.terms]
+    means = arm.means[places]
+    if covariate.levels is not None:
+        shares = zip(covariate.levels, [1 - means.sum(), *means], strict=True)
+        return Support(levels=[level for level, share in shares if share > 1e-9])
+    # The margin keeps a constant inside its own range, whatever its mean's rounding.
+    reach = SUPPORT_SDS * np.sqrt(abs(arm.covariance[places[0], places[0]])) + 1e-9 * abs(means[0])
+    ends = means[0] + np.array([-reach, reach])
+    if (whole := stage.support.get(covariate.name)) is not None:
+        ends = np.clip(ends, whole.low, whole.high)
+    return Support(low=float(ends[0]), high=float(ends[1]))

@@ -1,0 +1,1 @@
+"""The types of outcome. Nothing outside this package asks which one it has."""

@@ -1,0 +1,104 @@
+"""The disclosure check, on each set of patients that a summary or a score describes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from trialbridge.core.arrays import Floats
+from trialbridge.core.errors import InputError, count, listing
+from trialbridge.data.disclosure import dominated, review
+from trialbridge.data.dominance import dominant
+from trialbridge.data.encoding import Encoding
+from trialbridge.data.labels import fold
+from trialbridge.data.studies import Study
+from trialbridge.prediction.options import DevelopOptions
+from trialbridge.prediction.summary import in_parts, parts_of, with_outcomes
+from trialbridge.prediction.validation.scores import StudyScores
+
+
+def check_studies(
+    studies: Sequence[Study], encoding: Encoding, options: DevelopOptions, min_cell: int
+) -> list[str]:
+    """Stop, naming every problem; or list the small counts that the custodian should approve."""
+    exported = []
+    for study in studies:
+        for rows in _described(with_outcomes(study), options):
+            measured = np.count_nonzero(~np.isnan(rows.x), axis=0) > 0
+            parameters = len(np.unique(rows.arm)) * (1 + int(measured[encoding.owner].sum()))
+            exported.append((rows, parameters))
+    return review(exported, encoding, min_cell=min_cell, binary=options.event is not None)
+
+
+def revealing(
+    studies: Sequence[Study], encoding: Encoding, options: DevelopOptions
+) -> tuple[str, ...]:
+    """Why results from these studies may not be saved, even on one machine."""
+    fitted = [with_outcomes(study) for study in studies]
+    problems = [
+        problem
+        for study in fitted
+        for rows in _described(study, options)
+        for problem in dominated(rows, encoding, options.min_cell)
+    ]
+    everyone = np.vstack([study.x for study in fitted])
+    return tuple(problems or _own_terms(everyone, encoding, options.min_cell))
+
+
+def _own_terms(x: Floats, encoding: Encoding, min_cell: int) -> Iterator[str]:
+    """A term that only a few patients have fits their outcomes, and covaries with their values."""
+    for covariate, values in zip(encoding.covariates, x.T, strict=True):
+        name, levels = covariate.name, covariate.levels or ()
+        sizes = {f"{name}={level}": int((values == i).sum()) for i, level in enumerate(levels)}
+        for cell, n in (sizes or {f"an unusual '{name}'": dominant(values, min_cell)}).items():
+            if 0 < n < min_cell:
+                yield (
+                    f"All studies together have {count(n, 'patient')} with {cell}, whose values "
+                    f"would follow from the model. Merge categories, or take '{name}' out of the "
+                    "covariates."
+                )
+
+
+def _described(study: Study, options: DevelopOptions) -> Iterator[Study]:
+    """The whole less a remainder gives a part, so each part must be safe by itself."""
+    yield study
+    for parts in parts_of(study, options):
+        part = study.take(in_parts(study, parts, options))
+        yield replace(part, name=f"{study.name}: {', '.join(parts)}", steps=())
+
+
+def check_scores(
+    scores: StudyScores, study: Study, options: DevelopOptions, min_cell: int
+) -> list[str]:
+    """Those who are scored, and those who were fitted but are not, must each be enough."""
+    fitted, listed = with_outcomes(study), []
+    for one in scores.validations:
+        rows = fitted.take(in_parts(fitted, one.parts, options)) if one.parts else fitted
+        sizes = dict(
+            zip(map(fold, rows.arms), np.bincount(rows.arm, None, len(rows.arms)), strict=True)
+        )
+        few = [
+            arm.treatment
+            for arm in one.models[0].arms
+            if arm.n < min_cell or 0 < sizes[fold(arm.treatment)] - arm.n < min_cell
+        ]
+        if few:
+            raise InputError(
+                f"Study '{study.name}': on {listing(few)}, fewer than {min_cell} patients are "
+                "complete cases, or fewer are not, so the scores would give their outcomes away. "
+                "Score everyone, by leaving as_published off."
+            )
+        if options.event is not None:
+            rarer = (
+                round(group.n * min(group.observed, 1 - group.observed))
+                for model in one.models
+                for arm in model.arms
+                for group in arm.bins
+            )
+            if small := sum(0 < events < min_cell for events in rarer):
+                listed.append(
+                    f"Study '{study.name}', {one.validation} validation: in "
+                    f"{count(small, 'calibration bin')}, fewer than {min_cell} patients had the "
+                    "event, or fewer did not."
+                )
+    return listed

@@ -1,0 +1,171 @@
+"""Coefficients from a site that has only R or SAS, and the summary that follows from them."""
+
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from trialbridge.core.errors import InputError, listing, suggest
+from trialbridge.core.outcomes import CONTINUOUS
+from trialbridge.core.stored import Stored
+from trialbridge.data.encoding import Encoding
+from trialbridge.data.labels import fold
+from trialbridge.learners.glm import independent_columns, solve
+from trialbridge.learners.likelihood import FEWEST_DF, Likelihood, design_squares, is_interaction
+from trialbridge.network.first_stage import (
+    INTERCEPT,
+    Arm,
+    Coefficient,
+    FirstStage,
+    Matrix,
+    StudyFit,
+    Vector,
+)
+from trialbridge.network.posteriors import Units, needed_fits, study_fits
+from trialbridge.network.support import SUPPORT_SDS
+from trialbridge.prediction.options import DevelopOptions
+from trialbridge.prediction.summary import StudySummary
+
+EVENTS_EACH = 10
+
+
+class ExternalCoefficients(Stored):
+    """One study's regression of the outcome on arm × terms, by least squares or logistic."""
+
+    KIND = "develop-coefficients"
+
+    study: str
+    outcome_type: Literal["continuous", "binary"]
+    terms: list[str] = Field(description="Those that the study measured: age, sex=M.")
+    centre: Vector | None = Field(
+        None, description="What was subtracted from each term before fitting; zero by default."
+    )
+    arms: list[Arm] = Field(min_length=1, description="The regression's reference arm first.")
+    outcome_mean: float
+    outcome_sd: float = Field(ge=0)
+    residual_sd: float | None = Field(None, gt=0, description="For a continuous outcome.")
+    coefficients: list[Coefficient] = Field(description="Leave out any that were not estimable.")
+    covariance: Matrix = Field(description="Of the coefficients, in their order.")
+    settings: dict[str, Any] | None = Field(None, description="Leave it out.")
+
+    @classmethod
+    def file_schema(cls) -> dict[str, Any]:
+        """The JSON Schema of the whole file."""
+        schema = cls.model_json_schema()
+        head = {"kind": {"const": cls.KIND}, "format": {"const": cls.FORMAT}}
+        return {
+            "$schema": "https://json-schema.org/draft/2020-12/schema",
+            **schema,
+            "title": "Coefficients handed in to trialbridge",
+            "properties": head | schema["properties"],
+            "required": [*head, *schema["required"]],
+        }
+
+
+def as_summary(
+    given: ExternalCoefficients, encoding: Encoding, options: DevelopOptions
+) -> StudySummary:
+    """An estimate and its covariance are the likelihood, so every approach's fit follows."""
+    where = f"Study '{given.study}'"
+    continuous = options.outcome_type is CONTINUOUS
+    if given.outcome_type != options.outcome_type.name:
+        raise InputError(f"{where} has a {given.outcome_type} outcome, but the plan's is not.")
+    if continuous and not (given.residual_sd and given.outcome_sd):
+        raise InputError(f"{where} needs residual_sd and outcome_sd for a continuous outcome.")
+    _check_terms(given.terms, encoding, where)
+    fit = {"coefficients": given.coefficients, "covariance": given.covariance}
+    stage = FirstStage.parse(
+        {
+            "terms": given.terms,
+            "centre": np.zeros(len(given.terms)) if given.centre is None else given.centre,
+            "arms": given.arms,
+            "outcome_mean": given.outcome_mean,
+            "outcome_variance": 0.0,
+            "fits": {"plain": StudyFit.parse(fit, where)},
+            "support": {},
+        },
+        where,
+    )
+    if stage.n - len(given.coefficients) < FEWEST_DF:
+        raise InputError(f"{where} has too few patients for its coefficients.")
+
+    shift, covariance = stage.moments(np.ones(len(stage.terms)))
+    sds = np.sqrt(np.maximum(np.diag(covariance), 0) * stage.n / (stage.n - 1))
+    sds[sds <= 1e-7 * np.abs(shift)] = 0
+    scale, spread = np.where(sds > 0, sds, 1), given.outcome_sd if continuous else 1.0
+    units = Units(stage.treatments, stage.terms, stage.centre, scale, 0.0, spread)
+    full = _likelihood(stage, units, given.residual_sd if continuous else None, where)
+    main = full.restricted(~is_interaction(full.columns, len(stage.terms) + 1))
+    fits, convergence = study_fits(
+        [(full, main)], units, needed_fits(options), (options.seed, given.study)
+    )
+    found = {
+        "outcome_variance": given.outcome_sd**2 * (stage.n - 1) / stage.n,
+        "fits": fits,
+        "convergence": convergence,
+    }
+    return StudySummary(
+        study=given.study,
+        settings=options.settings(),
+        encoding=encoding,
+        first_stage=stage.model_copy(update=found),
+        notes=_remarks(given, options),
+    )
+
+
+def _remarks(given: ExternalCoefficients, options: DevelopOptions) -> list[str]:
+    where = f"Study '{given.study}'"
+    notes = [
+        f"{where} was handed in as coefficients. It has no baseline table, its missing values "
+        "and disclosure were its site's concern, and its covariates are taken to range over "
+        f"{SUPPORT_SDS} SDs from their means."
+    ]
+    if options.split and options.is_registry(given.study):
+        notes.append(f"{where} was handed in whole, so it cannot be split for validation.")
+    rarer = min(given.outcome_mean, 1 - given.outcome_mean) * sum(arm.n for arm in given.arms)
+    if given.outcome_type == "binary" and rarer < EVENTS_EACH * len(given.coefficients):
+        notes.append(
+            f"{where} has under {EVENTS_EACH} events, or non-events, for each coefficient that it "
+            "handed in. Pooling such fits draws effects towards zero; summarize avoids that."
+        )
+    return notes
+
+
+def _check_terms(terms: list[str], encoding: Encoding, where: str) -> None:
+    for term in terms:
+        if term not in encoding.terms:
+            raise InputError(
+                f"{where}: '{term}' is not a term of the model, whose categories are measured "
+                f"against their first declared level. {suggest(term, encoding.terms)}"
+            )
+    for covariate in encoding.covariates:
+        absent = [term for term in covariate.terms if term not in terms]
+        if absent and absent != covariate.terms:
+            raise InputError(
+                f"{where} lacks {listing(absent)}. List every term of '{covariate.name}', with a "
+                "mean of 0 for a level that nobody has."
+            )
+
+
+def _likelihood(
+    stage: FirstStage, units: Units, residual_sd: float | None, where: str
+) -> Likelihood:
+    fit, width = stage.fits["plain"], len(stage.terms) + 1
+    columns = stage.columns(fit)
+    # Unpenalised coefficients first; then by name, so that their order in the file changes nothing.
+    names = [(c.term != INTERCEPT, fold(c.treatment), c.term) for c in fit.coefficients]
+    penalised = is_interaction(columns, width)
+    order = np.array(sorted(range(len(columns)), key=lambda k: (penalised[k], names[k])))
+    columns = columns[order]
+    gram = design_squares([arm.squares(stage.centre, units.scale) for arm in stage.arms])
+    if len(independent_columns(gram[np.ix_(columns, columns)], 1e-12)) < len(columns):
+        raise InputError(
+            f"{where} lists coefficients that its arms' moments cannot estimate. Give the moments "
+            "of the patients who were fitted."
+        )
+    factor = np.r_[1, units.scale][columns % width] / units.outcome_scale
+    covariance = fit.covariance[np.ix_(order, order)] * np.outer(factor, factor)
+    information = solve(covariance, np.eye(len(columns)))
+    variance = 1.0 if residual_sd is None else (residual_sd / units.outcome_scale) ** 2
+    rss = None if residual_sd is None else variance * (stage.n - len(columns))
+    return Likelihood(columns, fit.estimates[order] * factor, variance * information, rss, stage.n)

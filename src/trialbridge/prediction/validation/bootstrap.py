@@ -1,0 +1,88 @@
+"""Steyerberg's correction for optimism. It needs a study's rows and the pooling in one place."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from trialbridge.core.errors import FitError
+from trialbridge.core.parallel import parallel_map
+from trialbridge.core.seeds import stream
+from trialbridge.data.encoding import Encoding
+from trialbridge.data.studies import Study
+from trialbridge.network.first_stage import FirstStage
+from trialbridge.network.fit_studies import fit_briefly
+from trialbridge.network.studies import Network
+from trialbridge.prediction.options import DevelopOptions
+from trialbridge.prediction.second_stage import as_models, fit_models
+from trialbridge.prediction.validation.evaluate import ValidationSet, scorable, score
+from trialbridge.prediction.validation.performance import measures
+from trialbridge.prediction.validation.tables import Optimism
+
+_Key = tuple[str, str, str | None, str]
+
+
+@dataclass(frozen=True)
+class _Sample:
+    study: Study
+    number: int
+    stages: Mapping[str, FirstStage]
+    encoding: Encoding
+    options: DevelopOptions
+
+
+def optimism(studies: Sequence[Study], network: Network) -> tuple[Optimism, list[str]]:
+    """The mean of (performance on a resample - performance on the original), and notes."""
+    options = network.options
+    samples = [
+        _Sample(study, number, network.stages, network.encoding, options)
+        for study in studies
+        if study.name in (network.registries or network.trials)
+        for number in range(options.bootstrap)
+    ]
+    found: dict[_Key, list[float]] = defaultdict(list)
+    failed: dict[str, int] = defaultdict(int)
+    results = parallel_map(
+        _excess, samples, jobs=options.jobs, scheduler=options.scheduler, label="Bootstrap"
+    )
+    for sample, result in zip(samples, results, strict=True):
+        failed[sample.study.name] += not result
+        for key, value in result.items():
+            found[key].append(value)
+    notes = [
+        f"Study '{name}': {lost} of {options.bootstrap} bootstrap samples could not be fitted."
+        for name, lost in failed.items()
+        if lost
+    ]
+    return {key: float(np.mean(values)) for key, values in found.items()}, notes
+
+
+def _excess(sample: _Sample) -> dict[_Key, float]:
+    study, encoding = sample.study, sample.encoding
+    rng = stream(sample.options.seed, study.name, sample.number, "bootstrap")
+    # Within arms, and those with an outcome apart, so that every sample has the same network.
+    strata = 2 * study.arm + np.isnan(study.y)
+    members = (np.flatnonzero(strata == stratum) for stratum in np.unique(strata))
+    resample = study.take(np.sort(np.concatenate([rng.choice(m, len(m)) for m in members])))
+    options = sample.options.model_copy(update={"seed": int(rng.integers(2**62))})
+    try:
+        refitted = {study.name: fit_briefly(resample, encoding, options)}
+    except FitError:
+        return {}
+    network = Network({**sample.stages, **refitted}, encoding, options)
+    fitted = fit_models(network, [study.name])[study.name]
+    models = list(as_models(network, study.name, fitted).values())
+
+    def performance(rows: Study) -> dict[_Key, float]:
+        patients = scorable(rows, encoding, models[0], options)
+        if not len(patients.y):
+            return {}
+        return {
+            (study.name, one.model, found.treatment, found.metric): found.value
+            for one in score(ValidationSet("internal", patients, models), options).models
+            for found in measures([one], options)
+        }
+
+    apparent, tested = (performance(resample), performance(study)) if models else ({}, {})
+    return {key: value - tested[key] for key, value in apparent.items() if key in tested}

@@ -1,0 +1,1 @@
+"""The report of `develop`, and its calculator."""

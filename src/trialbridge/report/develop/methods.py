@@ -1,0 +1,217 @@
+"""The methods paragraphs of a develop report, true to the options and the data."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from trialbridge import __version__
+from trialbridge.core.errors import count, series
+from trialbridge.core.outcomes import LOGISTIC_SD
+from trialbridge.network.hierarchical import CATEGORY_SD
+from trialbridge.prediction.approaches import FIRST_STAGES, Approach
+from trialbridge.prediction.fit import Fit
+from trialbridge.report.develop.figures import is_binary
+from trialbridge.report.numbers import level_label
+from trialbridge.report.page import Block, Table
+from trialbridge.report.prose import Citations, covariate_list
+
+NOUNS = {
+    "trial": ("trial", "trials"),
+    "registry": ("registry", "registries"),
+    "other": ("further study", "further studies"),
+}
+HETEROGENEITY = {
+    "common": "took all coefficients as common to the studies",
+    "treatment": "gave the treatment effects a random effect",
+    "full": "gave every coefficient a random effect",
+}
+
+
+def methods(fit: Fit) -> Iterator[Block]:
+    cite = Citations()
+    yield " ".join(_first_stage(fit, cite))
+    yield " ".join(_second_stage(fit, cite))
+    yield " ".join(_validation(fit))
+    rows = [
+        [name, FIRST_STAGES[approach.first_stage], approach.description]
+        for name, approach in _approaches(fit).items()
+    ]
+    notes = []
+    if any(approach.pooling == "weighted" for approach in _approaches(fit).values()):
+        notes.append("After III, the number is the registries' weight.")
+    if fit.model.target is None and any(a.needs_registry for a in _approaches(fit).values()):
+        notes.append("With no target registry, the registries pooled stand in for it.")
+    yield Table(
+        "The models", ["Model", "First stage", "What it is"], rows, " ".join(notes), words=2
+    )
+    yield from cite.blocks()
+
+
+def studies_in_words(arms: pd.DataFrame) -> str:
+    """`3 trials and 2 registries`, from rows of a table with studies and their designs."""
+    designs = arms.groupby("design").study.nunique()
+    return series(count(designs[d], *NOUNS[d]) for d in NOUNS if d in designs)
+
+
+def used_arms(fit: Fit) -> pd.DataFrame:
+    """The rows of `network` that the default model rests on: for approach I, not all."""
+    arms, model = fit.tables["network"], fit.model
+    if model.approach != "I":
+        return arms
+    return arms[arms.study == model.target] if model.target else arms[arms.design == "registry"]
+
+
+def _approaches(fit: Fit) -> dict[str, Approach]:
+    return {v.name: v.approach for v in fit.options.variants() if v.name in fit.models}
+
+
+def _first_stage(fit: Fit, cite: Citations) -> Iterator[str]:
+    options, model = fit.options, fit.model
+    quantity = (
+        f"the risk that {model.outcome} is {model.event}" if is_binary(fit) else model.outcome
+    )
+    arms, conduct = fit.tables["network"], fit.conduct
+    several = arms.study.nunique() > 1
+    how = f"by a meta-analysis of individual participant data {cite('seo')} " if several else ""
+    yield (
+        f"We modelled {quantity} under {series(model.treatments)} {how}from "
+        f"{studies_in_words(arms)}, in which {count(arms.n.sum(), 'patient')} had an outcome."
+    )
+    if conduct.left_out:
+        yield f"We could not use {count(len(conduct.left_out), *NOUNS['other'])}."
+    yield f"The covariates were {covariate_list(model.encoding.names, options)}."
+    yield (
+        f"{'In each study, a' if several else 'A'} Bayesian "
+        f"{'logistic' if is_binary(fit) else 'linear'} regression on the covariates, the "
+        "treatments and their interactions was fitted, as far as the study could estimate them."
+    )
+    gaps = fit.tables["missingness"].query("variable == 'outcome' and missing > 0")
+    if conduct.for_dropout:
+        yield (
+            f"In {count(len(conduct.for_dropout), 'study', 'studies')}, missing outcomes were "
+            "predicted from a penalised regression with curves and products of the covariates, "
+            "weighted by the inverse probability of being observed in that arm, and the variance "
+            "allowed for that step."
+        )
+    if omitted := len(set(gaps.study) - set(conduct.for_dropout)):
+        yield f"In {count(omitted, 'study', 'studies')}, patients without an outcome were omitted."
+    if any(approach.first_stage == "lasso" for approach in _approaches(fit).values()):
+        yield (
+            f"Where the table of models says so, a Bayesian LASSO {cite('lasso')} shrank the "
+            "interactions, and was refitted under a second hyperprior."
+        )
+    baseline = fit.tables["baseline"]
+    observed, fitted = baseline.n, baseline.study.map(arms.groupby("study").n.sum()).astype(float)
+    if ((observed > 0) & (observed < fitted)).any():
+        yield (
+            f"Missing covariates were imputed {options.imputations} times within each study, by "
+            f"chained equations with predictive mean matching {cite('mice')}, and the posteriors "
+            "were mixed."
+        )
+    if (observed == 0).any():
+        yield (
+            "Where a study never measured a covariate, the other studies supplied its regression "
+            "on the rest."
+        )
+
+
+def _second_stage(fit: Fit, cite: Citations) -> Iterator[str]:
+    options, approaches = fit.options, _approaches(fit)
+    if "hierarchical" in approaches:
+        yield from _hierarchical(fit)
+    if refitted := len(fit.conduct.at_pooled_fit):
+        ending = "until the estimates settled" if fit.conduct.settled else "but had not yet settled"
+        yield (
+            f"The score and information of {count(refitted, 'study', 'studies')} were taken at the "
+            "hierarchical model's fit and pooled again, which is Newton's method on the one-stage "
+            f"likelihood, {ending}. Half an event and half a non-event were added to each "
+            "treatment, over all its patients."
+        )
+    if options.one_stage:
+        yield "Average effects weight patients by p(1 − p), as an adjusted odds ratio does."
+    if published := [name for name in approaches if name != "hierarchical"]:
+        noun = "Model {} follows" if len(published) == 1 else "Models {} follow"
+        yield f"{noun.format(series(published))} Seo et al. {cite('seo')}."
+    if any(approach.takes_heterogeneity for approach in approaches.values()):
+        yield f"Their pooling of all the studies {HETEROGENEITY[options.heterogeneity]}."
+        if options.heterogeneity != "common":
+            full = options.heterogeneity == "full"
+            yield _priors(fit, "Those", ["intercept", "slopes", "effects"] if full else ["effects"])
+    place = f"the patients of {fit.model.target}" if fit.model.target else "a new setting"
+    yield f"Predictions are for {place}."
+
+
+def _hierarchical(fit: Fit) -> Iterator[str]:
+    arms = fit.tables["network"]
+    designs, names = set(arms.design), ["intercept", "slopes", "effects", "interactions"]
+    parts = ["a random intercept and random slopes for each study", "random treatment effects"]
+    if len(designs) == 2:
+        parts.append("a fixed offset between trials and registries")
+    if "registry" in designs:
+        parts.append("a random offset for confounding in each arm of a registry")
+        names.insert(3, "offsets")
+    parts.append("one shrinkage prior on the interactions")
+    if arms.study.nunique() > 1:
+        yield f"The hierarchical model pooled the unshrunk coefficients, with {series(parts)}."
+    else:
+        yield (
+            f"The hierarchical model had {series(parts)}. With one study, the spread between "
+            "settings came from the priors alone."
+        )
+    yield _priors(fit, "Its", names)
+    if fit.options.as_published:
+        return
+    if is_binary(fit):
+        yield f"The log odds ratio of any 0/1 term had a normal prior with SD {CATEGORY_SD:g}."
+    elif fit.models["hierarchical"].residual_ratios is not None:
+        yield "The residual variance differed by treatment."
+
+
+def _priors(fit: Fit, whose: str, names: list[str]) -> str:
+    """The options are in SDs of the outcome, which for log odds is that of the logistic."""
+    unit, factor = "in SDs of the outcome", 1.0
+    if is_binary(fit):
+        unit, factor = "on the log odds scale", LOGISTIC_SD
+    scales = (f"{factor * getattr(fit.options.priors, name):.3g} ({name})" for name in names)
+    return (
+        f"{whose} standard deviations had half-normal priors, whose scales were, {unit}, "
+        f"{series(scales)}."
+    )
+
+
+def _validation(fit: Fit) -> Iterator[str]:
+    options, scores = fit.options, fit.tables["performance"]
+    by_study = scores[scores.study.notna()]
+    if len(internal := by_study[by_study.validation == "internal"]):
+        yield f"The models were scored on {studies_in_words(internal)} that they were fitted to."
+    external = by_study[by_study.validation == "external"]
+    held_out = external[external.design != "other"]
+    parts = held_out[(held_out.design == "registry") & (options.split is not None)]
+    left_out = [studies_in_words(held_out.drop(parts.index))]
+    if len(parts):
+        left_out.append(
+            f"{count(parts.study.nunique(), 'part')} of the registry (by {options.split})"
+        )
+    if len(held_out):
+        grouped = any(len(model.held_out) > 1 for model in fit.held_out_models.values())
+        yield (
+            f"For internal-external validation, we left out {series(filter(None, left_out))} in "
+            f"turn{', in groups' if grouped else ''}."
+        )
+    if len(others := external.drop(held_out.index)):
+        yield f"The final models were scored on {studies_in_words(others)}."
+    if len(scores) and not options.as_published:
+        yield (
+            f"{'The AUC was' if is_binary(fit) else 'R² was also'} measured within arms, and the "
+            "slope for benefit with an intercept for each arm."
+        )
+    if (scores.validation == "corrected").any():
+        yield f"Optimism was estimated from {count(options.bootstrap, 'bootstrap sample')}."
+    if len(scores) and options.as_published:
+        yield "Only patients with complete covariates were scored."
+    elif len(scores):
+        yield "For scoring, any missing covariate was filled in from the others, never the outcome."
+    yield (
+        f"Intervals are at the {level_label(options.level)} level. The analysis used trialbridge "
+        f"{__version__}."
+    )

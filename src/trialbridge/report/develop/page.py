@@ -1,0 +1,238 @@
+"""What a develop report says, and in which order."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import pandas as pd
+
+from trialbridge.core.errors import count, listing
+from trialbridge.core.text import decimals
+from trialbridge.prediction.approaches import FIRST_STAGES
+from trialbridge.prediction.doubts import FEWEST_DRAWS, WORST_RHAT
+from trialbridge.prediction.fit import Fit
+from trialbridge.prediction.validation.performance import loss_name
+from trialbridge.report import studies
+from trialbridge.report.develop import figures
+from trialbridge.report.develop.figures import is_binary, named
+from trialbridge.report.develop.methods import methods, studies_in_words, used_arms
+from trialbridge.report.develop.performance import LOSSES, one_total
+from trialbridge.report.develop.validation import validation
+from trialbridge.report.figures.distributions import covariates_plot
+from trialbridge.report.numbers import interval, level_label, number, significant, span, with_spread
+from trialbridge.report.page import Block, Plot, Report, Table, other_notes, sections
+from trialbridge.report.prose import capital
+from trialbridge.report.studies import crossed
+
+COMPONENTS = {
+    "intercept": "Studies' intercepts",
+    "slopes": "Studies' slopes",
+    "effects": "Studies' treatment effects (τ)",
+    "offsets": "Confounding in registries' arms",
+    "interactions": "Interactions, around zero",
+    "interaction slopes": "Studies' interactions",
+}
+
+
+def develop_report(fit: Fit) -> Report:
+    parts: dict[str, Iterable[Block]] = {
+        "Treatment effects": _effects(fit),
+        "The studies": _studies(fit),
+        "The model": _model(fit),
+        "Performance": validation(fit),
+        "Each study's own fit": _first_stages(fit),
+        "Other notes": other_notes(fit.notes, fit.doubts),
+        "Methods": methods(fit),
+    }
+    title = "Predicted outcomes under each treatment"
+    return Report(title, fit.options, list(_answers(fit)), fit.doubts, sections(parts))
+
+
+def _average_patient(fit: Fit) -> str:
+    has_trials = (fit.tables["network"].design == "trial").any()
+    return f"the {'trials' if has_trials else 'registries'}' average patient"
+
+
+def _answers(fit: Fit) -> Iterator[str]:
+    model, places = fit.model, figures.effect_decimals(fit)
+    quantity = f"a patient's {model.outcome}"
+    if is_binary(fit):
+        quantity = f"the risk that {quantity} is {model.event}"
+    place = f"patients like those of {model.target}" if model.target else "a new setting"
+    arms = used_arms(fit)
+    yield (
+        f"{capital(named(fit))} predicts {quantity} under each of {len(model.treatments)} "
+        f"treatments, for {place}. It rests on the outcomes of {count(arms.n.sum(), 'patient')} in "
+        f"{studies_in_words(arms)}."
+    )
+    effects, null = figures.shown_effects(fit), float(is_binary(fit))
+    for row in effects[effects.source == model.name].itertuples():
+        text = (
+            f"For {_average_patient(fit)}, the {figures.effect_name(fit)} for {row.treatment} "
+            f"against {model.treatments[0]} is {number(row.estimate, places)} "
+            f"({level_label(model.level)} interval {span(row.ci_low, row.ci_high, places)})."
+        )
+        if row.ci_low <= null <= row.ci_high:
+            text += " The data are compatible with no effect."
+        elif model.better:
+            helps = (row.estimate > null) == (model.better == "higher")
+            text += f" This favours {row.treatment if helps else model.treatments[0]}."
+        yield text
+    scores, loss = fit.tables["performance"], loss_name(fit.options)
+    total = scores[scores.study.isna() & scores.treatment.isna() & (scores.model == model.name)]
+    total = one_total(total[total.design.isin(total.design[total.metric == loss])])
+    found = {row.metric: row for row in total.itertuples()}
+    if loss in found:
+        within = "" if fit.options.as_published else " within arms"
+        second = "auc" if is_binary(fit) else "r2_within_arms" if within else "r2"
+        name = ("AUC" if is_binary(fit) else "R²") + within
+        also = f" and its {name} {number(found[second].value, 2)}" if second in found else ""
+        yield (
+            f"In {count(found[loss].n, 'patient')} held out from the fit, its {LOSSES[loss]} is "
+            f"{significant(found[loss].value)}{also}."
+        )
+
+
+def _effects(fit: Fit) -> Iterator[Block]:
+    apart = {"trials", "registries"} <= set(fit.tables["effects"].source)
+    yield Plot(
+        figures.effects,
+        f"Each treatment's effect for {_average_patient(fit)}",
+        "In grey, the trials and the registries are pooled apart. A gap between them suggests "
+        "confounding in the registries. " * apart + "The methods describe each model.",
+    )
+    if (fit.tables["benefit"].model == fit.model.name).any():
+        yield Plot(
+            figures.benefit,
+            f"The spread of predicted effects over patients, by {named(fit)}",
+            "The 5th to 95th percentiles (line), the quartiles (box), the median (bar) and the "
+            "mean (circle). This is how predictions differ between patients, not their "
+            "uncertainty. Below zero: the share whose prediction is lower than with the control.",
+        )
+
+
+def _studies(fit: Fit) -> Iterator[Block]:
+    yield Plot(
+        figures.network,
+        "The network of comparisons",
+        "Each number counts the studies that have both treatments.",
+    )
+    arms = fit.tables["network"]
+    cells = {((row.study, row.design), row.treatment): number(row.n) for row in arms.itertuples()}
+    yield crossed("Patients with an outcome, in each arm", ["Study", "Design"], cells)
+    if silent := sorted(set(arms.study) - set(fit.tables["baseline"].study)):
+        yield f"What follows leaves out {listing(silent)}, which sent only coefficients."
+    yield from studies.people(fit)
+    if len(fit.tables["baseline"]):
+        yield from (
+            studies.baseline(fit, "Among the patients with an outcome."),
+            covariates_plot(target=False),
+            studies.missingness(fit),
+        )
+
+
+def _estimates(frame: pd.DataFrame) -> list[str]:
+    """Each estimate with its standard error, to the same places for each term."""
+    places = {term: decimals(se) for term, se in frame.groupby("term").se}
+    return [
+        with_spread(row.estimate, row.se, places[row.term]) if row.se or row.estimate else "0"
+        for row in frame.itertuples()
+    ]
+
+
+def _coefficients(
+    caption: str, frame: pd.DataFrame, groups: Iterable[str], columns: Sequence[str], note: str
+) -> Table:
+    keys = zip(zip(groups, frame.term, strict=True), columns, strict=True)
+    cells = dict(zip(keys, _estimates(frame), strict=True))
+    first = {group: k for k, group in enumerate(dict.fromkeys(row[0] for row, _ in cells))}
+    together = dict(sorted(cells.items(), key=lambda item: first[item[0][0][0]]))
+    return crossed(caption, ["Treatment", "Term"], together, note, grouped=True)
+
+
+def _block(treatment: str, versus: object) -> str:
+    return f"Outcome with {treatment}" if pd.isna(versus) else f"{treatment} minus {versus}"
+
+
+def _model(fit: Fit) -> Iterator[Block]:
+    frame, control = fit.tables["coefficients"], fit.model.treatments[0]
+    blocks = pd.Series(
+        [_block(name, None if name == control else control) for name in frame.treatment],
+        frame.index,
+    )
+    scale = "log odds" if is_binary(fit) else "outcome"
+    own = frame[frame.model == fit.model.name]
+    keys = (((term,), block) for term, block in zip(own.term, blocks[own.index], strict=True))
+    splines = any(covariate.knots for covariate in fit.model.encoding.covariates)
+    yield crossed(
+        f"The coefficients of {named(fit)} (standard errors)",
+        ["Term"],
+        dict(zip(keys, _estimates(own), strict=True)),
+        f"In the covariates' own units, so intercepts are at zero. The first column gives the "
+        f"{scale} with the control; add another column for that treatment. "
+        + "Primes mark the terms of a restricted cubic spline. " * splines
+        + "To predict, use calculator.html or model.json, which keep every digit.",
+    )
+    taus = fit.tables["heterogeneity"]
+    cells = {
+        ((row.model,), COMPONENTS.get(row.component, row.component)): interval(
+            row.tau, row.tau_low, row.tau_high, decimals([row.tau])
+        )
+        for row in taus.itertuples()
+    }
+    if taus.model.nunique() == 1:
+        cells = {((column,), row[0]): cell for (row, column), cell in cells.items()}
+    yield crossed(
+        f"SDs of the random parts: median ({level_label(fit.model.level)} interval)",
+        [""],
+        cells,
+        f"In units of the {scale}; for slopes and interactions, per SD of the covariate.",
+    )
+    if len(fit.models) > 1:
+        caption = "The coefficients of every model (standard errors)"
+        yield replace(_coefficients(caption, frame, blocks, frame.model, ""), folded=True)
+
+
+def _first_stages(fit: Fit) -> Iterator[Block]:
+    fits = dict(iter(fit.tables["study_coefficients"].groupby("fit")))
+    for kind in (kind for kind in FIRST_STAGES if kind in fits):
+        rows = fits[kind]
+        table = _coefficients(
+            f"Each study's coefficients, with {FIRST_STAGES[kind]} (standard errors)",
+            rows,
+            map(_block, rows.treatment, rows.versus),
+            rows.study,
+            "Intercepts are at the study's own covariate means.",
+        )
+        yield replace(table, folded=kind != "plain")
+    yield Table(
+        "The LASSO's convergence",
+        ["Study", "Hyperprior", "R-hat", "Effective draws", "Draws", "Laplace scale b"],
+        [
+            [
+                *(row.study, row.hyperprior, number(row.rhat, 3), number(row.effective_draws)),
+                *(number(row.draws), significant(row.laplace_scale, 2)),
+            ]
+            for row in fit.tables["convergence"].itertuples()
+        ],
+        f"The worst over the interactions and b. R-hat should be under {WORST_RHAT}, with at least "
+        f"{FEWEST_DRAWS} effective draws.",
+        stubs=2,
+    )
+    moves = fit.tables["hyperprior"].dropna(subset="shift")
+    moves = moves.loc[moves["shift"].abs().groupby(moves.model, sort=False).idxmax()]
+    yield Table(
+        "The coefficient that the second hyperprior moves most, in each model",
+        ["Model", "Coefficient", "First", "Second", "Move, in standard errors"],
+        [
+            [
+                *(row.model, f"{row.treatment}: {row.term}"),
+                *(
+                    number(value, decimals([row.se]))
+                    for value in (row.estimate, row.estimate_second)
+                ),
+                number(row.shift, 2),
+            ]
+            for row in moves.itertuples()
+        ],
+        stubs=2,
+    )

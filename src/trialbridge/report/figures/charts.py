@@ -1,0 +1,237 @@
+"""The two charts that most figures are made of: intervals by row, and dots by row."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from trialbridge.core.arrays import Floats
+from trialbridge.core.errors import InputError
+from trialbridge.report.figures import style
+from trialbridge.report.figures.style import (
+    BLUE,
+    GREY,
+    HOLLOW,
+    INK,
+    ROW,
+    RULE,
+    WASH,
+    WIDTH,
+    Sheet,
+    widest,
+)
+
+Limits = tuple[float, float, float]
+"""An estimate, and its lower and upper limits."""
+SOLID: dict[str, Any] = {"color": BLUE, "marker": "s"}
+GAP = 10.0
+
+
+@dataclass(frozen=True)
+class Row:
+    label: str
+    limits: Limits | None = None
+    cells: Sequence[str] = ()
+    """Printed to the right of the plot."""
+    beside: Limits | None = None
+    """What it is compared with, drawn in grey just above it."""
+    kind: Literal["point", "pooled", "range", "heading"] = "point"
+    size: float = 5.0
+    bold: bool = False
+
+
+def interval_chart(
+    rows: Sequence[Row],
+    headers: Sequence[str],
+    axis: str,
+    *,
+    ratio: bool = False,
+    null: float | None = 0.0,
+    key: tuple[str, str] | None = None,
+    sides: tuple[str, str] | None = None,
+) -> Figure:
+    """A forest plot. `headers` go over the labels and the cells; `key` names grey, then blue."""
+    row = ROW + 7 * any(one.beside and one.limits for one in rows)
+    looks = dict(zip(key or (), (HOLLOW, SOLID), strict=False))
+    top = ROW + 4
+    bottom = top + row * len(rows)
+    below = bottom + 34 + ROW * bool(sides)
+    sheet = Sheet(below + style.key_height(looks) + 2)
+    labels = widest([headers[0], *(r.label for r in rows if r.kind != "heading")], 140)
+    columns = [
+        widest([header, *(r.cells[j] for r in rows if len(r.cells) > j)], 190)
+        for j, header in enumerate(headers[1:])
+    ]
+    edges = WIDTH - 2 - np.cumsum([0, *(width + GAP * 0.8 for width in columns[::-1])])[::-1]
+    left, width = labels + GAP, max(edges[0] - labels - 2 * GAP, 60)
+
+    def write(y: float, label: str, cells: Sequence[str], room: float, **look: Any) -> None:
+        sheet.text(2, y, label, room, **look)
+        for edge, cell in zip(edges[1:], cells, strict=False):
+            sheet.text(edge, y, cell, ha="right", **look)
+
+    write(ROW / 2, headers[0], headers[1:], labels, color=GREY)
+    sheet.line([2, WIDTH - 2], [top - 2] * 2, color=RULE, linewidth=0.6)
+    for i, one in enumerate(rows):
+        heading = one.kind == "heading"
+        weight = "bold" if one.bold or heading else "normal"
+        room = WIDTH - 60 if heading else labels
+        write(top + row * (i + 0.5), one.label, one.cells, room, weight=weight)
+
+    axes = sheet.rows(left, top, width, len(rows), row)
+    axes.patch.set_visible(False)
+    _draw_intervals(axes, rows, ratio, null)
+    sheet.text(left + width / 2, bottom + 24, axis, 2 * min(left + width / 2, 170), ha="center")
+    if sides:
+        at_null = axes.transAxes.inverted().transform(axes.transData.transform((null or 0, 0)))[0]
+        middle = max(left + width * at_null, widest(sides[:1], 200) + 22)
+        sheet.text(middle - 8, bottom + 38, f"← {sides[0]}", middle - 10, ha="right", color=GREY)
+        sheet.text(middle + 8, bottom + 38, f"{sides[1]} →", WIDTH - middle - 10, color=GREY)
+    sheet.key(2, below + ROW / 2, looks)
+    return sheet.figure
+
+
+def _window(sets: Sequence[Floats], null: float | None) -> tuple[float, float]:
+    """Every estimate and the null, and the intervals unless they would squeeze out the rest."""
+    limits = np.vstack([*sets, np.full(3, np.nan if null is None else null)])
+    points, ends = limits[np.isfinite(limits[:, 0]), 0], limits[np.isfinite(limits)]
+    if not len(points):
+        return -1.0, 1.0
+    widths = [np.sort(np.nan_to_num(part[:, 2] - part[:, 1])) for part in sets]
+    reach = max([np.ptp(points) / 2, *(1.5 * sizes[(len(sizes) - 1) // 2] for sizes in widths)])
+    low, high = max(ends.min(), points.min() - reach), min(ends.max(), points.max() + reach)
+    margin = 0.05 * (high - low) or 1.0
+    return low - margin, high + margin
+
+
+def _draw_intervals(axes: Axes, rows: Sequence[Row], ratio: bool, null: float | None) -> None:
+    main = [r.limits for r in rows if r.limits and r.kind != "range"]
+    both = main, [r.beside for r in rows if r.beside]
+    sets = [np.array(part, dtype=float) for part in both if part]
+    # A range is shown as far as there is room, but claims none: its set's median width is 0.
+    sets += [np.array([r.limits, r.limits[:1] * 3]) for r in rows if r.limits and r.kind == "range"]
+    if ratio:
+        low, high = np.exp(_window([np.log(np.clip(part, 1e-6, 1e6)) for part in sets], 0.0))
+        style.ratio_axis(axes, low, high)
+    else:
+        low, high = _window(sets, null)
+        axes.set_xlim(low, high)
+    if null is not None:
+        # In pieces, so that it does not strike through the headings.
+        ys = [
+            [np.nan] * 2 if r.kind == "heading" else [i - 0.5, i + 0.5] for i, r in enumerate(rows)
+        ]
+        axes.plot(np.full(2 * len(rows), null), np.ravel(ys), color=GREY, linewidth=0.6)
+
+    def bars(marks: list[tuple[float, Limits]], colour: str, thickness: float) -> None:
+        y = np.array([y for y, _ in marks])
+        _, start, end = np.reshape([limits for _, limits in marks], (-1, 3)).T
+        segments(axes, start.clip(low, high), end.clip(low, high), y, colour, thickness)
+        for cut, edge, marker in ((start < low, low, "<"), (end > high, high, ">")):
+            if cut.any():
+                x = np.full(cut.sum(), edge)
+                axes.plot(x, y[cut], marker, color=colour, markersize=4, clip_on=False)
+
+    shift = 0.17
+    grey = [(i - 1.3 * shift * bool(r.limits), r.beside) for i, r in enumerate(rows) if r.beside]
+    bars(grey, GREY, 0.8)
+    axes.plot([x[0] for _, x in grey], [y for y, _ in grey], ls="", markersize=3.8, **HOLLOW)
+    placed = [(i + shift * bool(r.beside), r.limits, r) for i, r in enumerate(rows) if r.limits]
+    points = [(y, x) for y, x, r in placed if r.kind == "point"]
+    bars(points, BLUE, 1.2)
+    sizes = [r.size**2 for _, _, r in placed if r.kind == "point"]
+    axes.scatter([x[0] for _, x in points], [y for y, _ in points], sizes, lw=0, zorder=3, **SOLID)
+    bars([(y, x) for y, x, r in placed if r.kind == "range"], style.SKY, 2.5)
+    pooled = [(y, x) for y, x, r in placed if r.kind == "pooled"]
+    bars(pooled, BLUE, 0.6)
+    tip = 0.19 if any(r.beside and r.limits for r in rows) else 0.28
+    for y, limits in pooled:
+        middle, start, end = np.clip(limits, low, high)
+        axes.fill([start, middle, end, middle], [y, y - tip, y, y + tip], color=BLUE, linewidth=0)
+
+
+def segments(axes: Axes, start: Any, end: Any, y: Any, colour: str, thickness: float) -> None:
+    """Level lines, as one broken path: an artist for each would be slow."""
+    if len(y):
+        gaps = np.full(len(y), np.nan)
+        xs, ys = np.column_stack([start, end, gaps]), np.column_stack([y, y, gaps])
+        axes.plot(xs.ravel(), ys.ravel(), color=colour, linewidth=thickness)
+
+
+def boxes(axes: Axes, rows: pd.DataFrame, y: Any, colour: str, row: float) -> None:
+    """A box plot of each row's percentiles, with its mean."""
+    segments(axes, rows.q05, rows.q95, y, colour, 1.2)
+    segments(axes, rows.q25, rows.q75, y, colour, 0.62 * row)
+    axes.plot(rows.q50.to_numpy(), y, "|", color=INK, markersize=0.62 * row)
+    look: dict[str, Any] = HOLLOW | {"color": INK, "markersize": 3.4, "markeredgewidth": 0.7}
+    axes.plot(rows["mean"].to_numpy(), y, linestyle="", **look)
+
+
+def stripes(axes: Axes, count: int, row: float) -> None:
+    """Every other row is shaded, to lead the eye from its label."""
+    y = np.arange(0, count, 2)
+    xs, ys = np.tile([0, 1, np.nan], len(y)), np.repeat(y, 3)
+    across = axes.get_yaxis_transform()
+    axes.plot(xs, ys, color=WASH, linewidth=row, transform=across, zorder=0, scalex=False)
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    values: Mapping[str, Any]
+    """For each series, a value for each row."""
+    mark: float | None = None
+    """Where to draw a dashed line."""
+    from_zero: bool = True
+    root: bool = False
+    """A square-root axis, so that one large value does not hide the small ones."""
+
+
+def dot_chart(
+    blocks: Sequence[tuple[Sequence[str], Sequence[Panel]]], looks: Mapping[str, Mapping[str, Any]]
+) -> Figure:
+    """Each block is rows' labels and the panels beside them. `looks` has each series' marker."""
+    row = ROW if len(looks) < 4 else ROW + 3
+    top = style.key_height(looks) + 4
+    sheet = Sheet(top + sum(row * len(labels) + 44 for labels, _ in blocks))
+    sheet.key(2, ROW / 2, looks)
+    left = widest((label for labels, _ in blocks for label in labels), 160) + GAP
+    offsets = np.linspace(-1, 1, len(looks)) * min(0.09 * (len(looks) - 1), 0.3)
+    dodge = dict(zip(looks, offsets, strict=True))
+    for labels, panels in blocks:
+        top += 20
+        for i, label in enumerate(labels):
+            sheet.text(2, top + row * (i + 0.5), label, left - GAP)
+        step = (WIDTH - left + 8) / len(panels)
+        for j, panel in enumerate(panels):
+            sheet.text(left + j * step, top - 9, panel.title, step - 12, weight="bold")
+            axes = sheet.rows(left + j * step, top, step - 22, len(labels), row)
+            for name, values in panel.values.items():
+                y = np.arange(len(labels)) + dodge[name]
+                axes.plot(np.asarray(values, float), y, ls="", clip_on=False, **looks[name])
+            if panel.mark is not None:
+                axes.axvline(panel.mark, color=GREY, linewidth=0.7, linestyle="--", zorder=1)
+            stripes(axes, len(labels), row)
+            if panel.from_zero:
+                axes.set_xlim(0, None)
+            if panel.root:
+                style.root_axis(axes)
+        top += row * len(labels) + 24
+    return sheet.figure
+
+
+def need(frame: pd.DataFrame, reason: str) -> pd.DataFrame:
+    if frame.empty:
+        raise InputError(f"There is nothing to plot: {reason}.")
+    return frame
+
+
+def grid(count: int, most: int) -> tuple[int, int]:
+    """The rows and columns of the evenest grid that is at most `most` across."""
+    rows = math.ceil(count / most)
+    return rows, math.ceil(count / rows)

@@ -1,0 +1,188 @@
+"""The figures of a transport report that show how far its estimates can be trusted."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from trialbridge.effects.features import GOOD_BALANCE
+from trialbridge.effects.methods import METHODS, WEIGHTS
+from trialbridge.effects.result import TransportResult
+from trialbridge.report.figures import style
+from trialbridge.report.figures.charts import Panel, dot_chart, need
+from trialbridge.report.figures.style import (
+    BLUE,
+    GREY,
+    HOLLOW,
+    INK,
+    ORANGE,
+    ROW,
+    WIDTH,
+    Sheet,
+    styled,
+)
+from trialbridge.report.numbers import number
+from trialbridge.report.transport.figures import pooling_scale
+
+MOST_TRACES = 6
+MOST_NAMED = 5
+
+
+def by_weights(result: TransportResult, frame: pd.DataFrame, *keys: str) -> pd.DataFrame:
+    """Adds `weights` and `trial`, and keeps one method for each kind of weights."""
+    frame = frame.assign(weights=frame.method.map(lambda name: METHODS[name].weights))
+    frame = frame.drop_duplicates(["study", "treatment", "weights", *keys])
+    return frame.assign(trial=trial_labels(result, frame))
+
+
+def trial_labels(result: TransportResult, frame: pd.DataFrame) -> pd.Series:
+    several = result.pooled.treatment.nunique() > 1
+    if not several:
+        return frame.study
+    # Shortened first, so that the study's name survives, but not so that two become one.
+    short = {name: style.fitted(name, 80) for name in frame.treatment.unique()}
+    treatments = (
+        frame.treatment.map(short) if len({*short.values()}) == len(short) else frame.treatment
+    )
+    return frame.study + ": " + treatments
+
+
+def _looks(frame: pd.DataFrame) -> dict[str, dict[str, Any]]:
+    """A kind of weights looks the same in every figure."""
+    return {
+        METHODS[name].label: style.series(i - 1) if i else HOLLOW
+        for i, name in enumerate(WEIGHTS)
+        if name in set(frame.weights)
+    }
+
+
+def _series(values: pd.Series, labels: list[str]) -> dict[str, Any]:
+    table = values.unstack().reindex(labels)
+    return {METHODS[name].label: table[name] for name in WEIGHTS if name in table}
+
+
+def needs_root(result: TransportResult) -> bool:
+    return bool(result.balance.smd.abs().max() > 1)
+
+
+@styled
+def balance(result: TransportResult) -> Figure:
+    """Absolute standardised mean differences from the target, by covariate and by trial."""
+    frame = by_weights(result, result.balance, "term")
+    frame = frame.assign(smd=frame.smd.abs())
+    weighted = frame.trial.isin(frame.trial[frame.weights != "unweighted"])
+    blocks = []
+    for rows, by, titles in (
+        (frame[weighted] if weighted.any() else frame, "term", ("Mean over trials", "Worst trial")),
+        (frame, "trial", ("Mean over covariates", "Worst covariate")),
+    ):
+        labels, smds = list(rows[by].unique()), rows.groupby([by, "weights"]).smd
+        panels = [
+            Panel(title, _series(values, labels), GOOD_BALANCE, root=needs_root(result))
+            for title, values in zip(titles, (smds.mean(), smds.max()), strict=True)
+        ]
+        blocks.append((labels, panels))
+    return dot_chart(blocks, _looks(frame))
+
+
+@styled
+def effective_sizes(result: TransportResult) -> Figure:
+    """Each trial's effective sample size under each kind of weights."""
+    frame = by_weights(result, result.per_trial)
+    frame = need(frame[frame.weights != "unweighted"], "no method used weights")
+    labels, indexed = list(frame.trial.unique()), frame.set_index(["trial", "weights"])
+    enrolled = {"Patients": frame.groupby("trial").n.first()[labels]}
+    panels = [
+        Panel("Effective sample size", enrolled | _series(indexed.ess, labels)),
+        Panel("As % of the patients", _series(100 * indexed.ess / indexed.n, labels), 100),
+    ]
+    return dot_chart([(labels, panels)], {"Patients": HOLLOW} | _looks(frame))
+
+
+@styled
+def traces(result: TransportResult) -> Figure:
+    """BART's draws of the effect and of the residual SD, in the trials with the highest R-hat."""
+    chains = need(result.convergence, "BART was not run")
+    chains = chains.sort_values("rhat", ascending=False, kind="stable")[:MOST_TRACES].sort_index()
+    draws = result.traces.groupby(["study", "treatment"])
+    titles = {"difference": f"Difference in {result.options.outcome_type.measure}s"}
+    titles |= {"sigma": "Residual SD"} if result.traces.sigma.notna().any() else {}
+    labels = trial_labels(result, chains)
+    left, height = max(style.widest(labels, 120), 52) + 44, 50
+    step = (WIDTH - left + 36) / len(titles)
+    sheet = Sheet(20 + height * len(chains) + 24)
+    for j, title in enumerate(titles.values()):
+        sheet.text(left + j * step, 8, title, weight="bold")
+        middle = left + (j + 0.5) * step - 23
+        sheet.text(middle, sheet.height - 8, "Draw, after burn-in and thinning", ha="center")
+    for i, (label, chain) in enumerate(zip(labels, chains.itertuples(), strict=True)):
+        top, own = 20 + height * i, draws.get_group((chain.study, chain.treatment))
+        sheet.text(2, top + 14, label, left - 44)
+        sheet.text(2, top + 26, f"R-hat {number(chain.rhat, 2)}", color=GREY)
+        for j, column in enumerate(titles):
+            axes = sheet.axes(left + j * step, top, step - 46, height - 10)
+            axes.plot(own.draw.to_numpy(), own[column].to_numpy(), color=BLUE, linewidth=0.6)
+            axes.set_xlim(0, len(own))
+            axes.xaxis.set_visible(i == len(chains) - 1)
+    return sheet.figure
+
+
+@styled
+def hidden_modifier(result: TransportResult) -> Figure:
+    """How strong and how unbalanced an unmeasured effect modifier must be to undo the result."""
+    tipping = need(result.tipping_point, "the primary method gave no estimate")
+    scale = pooling_scale(result)
+    left, width, tall, height = 54, 290, 190, 246
+    sheet = Sheet(height * len(tipping))
+    for i, tip in enumerate(tipping.itertuples()):
+        top, key = height * i + 22, left + width + 18
+        measured = result.modifiers[result.modifiers.treatment == tip.treatment]
+        measured = measured.sort_values("shift", key=abs, ascending=False, kind="stable")
+        x, y = measured[["imbalance", "modification"]].abs().to_numpy(dtype=float).T
+        x_most = max(1.15 * x.max(initial=0), 1.0)
+        y_most = max(1.15 * y.max(initial=0), 2 * tip.shift_to_null / x_most) or 1.0
+        sheet.text(
+            2, top - 13, f"{tip.treatment} against {result.options.control}", 480, weight="bold"
+        )
+        axes = sheet.axes(left, top, width, tall)
+        axes.set(xlim=(0, x_most), ylim=(0, y_most))
+        imbalance = np.geomspace(x_most / 1000, x_most, 80)
+        curves = {"The estimate reaches no effect": (tip.shift_to_null, INK, "--")}
+        if tip.shift > 0:
+            curves = {"The interval reaches no effect": (tip.shift, ORANGE, "-")} | curves
+            edge = np.minimum(tip.shift / imbalance, y_most)
+            axes.fill_between(imbalance, edge, y_most, color=ORANGE, alpha=0.1, linewidth=0)
+        for k, (label, (shift, colour, dashes)) in enumerate(curves.items()):
+            axes.plot(imbalance, shift / imbalance, color=colour, linestyle=dashes)
+            sheet.line([key, key + 14], [top + 6 + ROW * k] * 2, color=colour, linestyle=dashes)
+            sheet.text(key + 19, top + 6 + ROW * k, label)
+        axes.plot(x, y, "o", color=BLUE, clip_on=False, zorder=3)
+        if len(measured):
+            sheet.line([key + 7], [top + 44], color=BLUE, marker="o")
+            sheet.text(key + 19, top + 44, "Measured covariates")
+        taken: list[Any] = []
+        for k, term in enumerate(measured.term[:MOST_NAMED]):
+            spot = np.array([x[k] / x_most * width, y[k] / y_most * tall])
+            offset = _free_side(
+                spot, np.column_stack([x / x_most * width, y / y_most * tall]), taken
+            )
+            look: Any = {"textcoords": "offset points", "ha": "center", "va": "center", "size": 7.5}
+            axes.annotate(str(k + 1), (x[k], y[k]), tuple(offset), **look)
+            sheet.text(key + 19, top + 58 + 13 * k, f"{k + 1} {term}", WIDTH - key - 20, color=GREY)
+        below = "Imbalance between the target and the trials, in SDs"
+        sheet.text(left + width / 2, top + tall + 24, below, ha="center")
+        side = f"Change in the {scale} per SD"
+        sheet.text(10, top + tall / 2, side, rotation=90, ha="center", va="center")
+    return sheet.figure
+
+
+def _free_side(spot: Any, points: Any, taken: list[Any]) -> Any:
+    """The offset, in points, at which a label is clearest of other points and labels."""
+    offsets = np.array([[6, 5], [-6, 5], [0, 8], [8, 0], [-8, 0], [6, -5], [-6, -5]])
+    places = spot + offsets
+    others = np.vstack([points, *taken])
+    clearance = np.linalg.norm(places[:, None] - others, axis=2).min(axis=1).clip(max=7.5)
+    best = np.argmax(clearance - 5 * (places.min(axis=1) < 3))
+    taken.append(places[best])
+    return offsets[best]

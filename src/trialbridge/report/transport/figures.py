@@ -1,0 +1,168 @@
+"""The figures of a transport report that show effects."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from trialbridge.core.errors import InputError, suggest
+from trialbridge.effects.methods import METHODS
+from trialbridge.effects.result import TransportResult
+from trialbridge.pooling.scales import SCALES
+from trialbridge.report.figures.charts import Limits, Row, interval_chart, need
+from trialbridge.report.figures.style import styled
+from trialbridge.report.numbers import (
+    EFFECT,
+    interval,
+    interval_decimals,
+    level_label,
+    number,
+    p_value,
+    percent,
+    span,
+)
+from trialbridge.report.prose import capital
+
+
+def effect_decimals(result: TransportResult) -> int:
+    """The same throughout a report: enough for the primary method's trials and for its answer."""
+    frames = (frame[frame.method == result.primary] for frame in (result.per_trial, result.pooled))
+    return max(interval_decimals(frame[list(EFFECT)]) for frame in frames)
+
+
+def effect_name(result: TransportResult) -> str:
+    """`mean difference in pain`, unless the outcome has no name of its own."""
+    options = result.options
+    link = "in" if options.outcome_type.has_dispersion else "of"
+    return options.effect_label + f" {link} {options.outcome}" * (options.outcome != "outcome")
+
+
+def pooling_scale(result: TransportResult) -> str:
+    return "log " * SCALES[result.options.scale].is_ratio + result.options.effect_label
+
+
+def _limits(row: Any) -> Limits:
+    return row.estimate, row.ci_low, row.ci_high
+
+
+def _by_treatment(result: TransportResult, frame: pd.DataFrame) -> Iterator[tuple[list[Row], Any]]:
+    """Each treatment's rows of `frame`, after the heading that they need if there are several."""
+    for treatment, rows in frame.groupby("treatment", sort=False):
+        heading = Row(f"{treatment} against {result.options.control}", kind="heading")
+        yield [heading] if result.pooled.treatment.nunique() > 1 else [], rows
+
+
+def _chart(
+    result: TransportResult,
+    rows: Sequence[Row],
+    headers: Sequence[str],
+    key: tuple[str, str] | None = None,
+    column: str = "Estimate",
+) -> Figure:
+    """Puts each row's interval, in words, before its other cells."""
+    options, treatments = result.options, result.pooled.treatment.unique()
+    places = effect_decimals(result)
+
+    def written(row: Row) -> Row:
+        if not row.limits:
+            return row
+        whole = span(*row.limits[1:], places) if row.kind == "range" else None
+        return replace(row, cells=[whole or interval(*row.limits, places), *row.cells])
+
+    ratio = SCALES[options.scale].is_ratio
+    treated = treatments[0] if len(treatments) == 1 else "the treatment"
+    favours = f"favours {treated}", f"favours {options.control}"
+    return interval_chart(
+        [written(row) for row in rows],
+        [headers[0], f"{column} ({level_label(options.level)} CI)", *headers[1:]],
+        capital(effect_name(result)) + " (log scale)" * ratio,
+        ratio=ratio,
+        null=float(ratio),
+        key=key,
+        sides={"lower": favours, "higher": favours[::-1], None: None}[options.better],
+    )
+
+
+@styled
+def forest(result: TransportResult, method: str | None = None) -> Figure:
+    """Each trial's effect in the target and the pooled one, by the primary or another method."""
+    method = method or result.primary
+    if method not in (run := list(result.pooled.method.unique())):
+        raise InputError(f"'{method}' has no estimates in this result. {suggest(method, run)}")
+    compare = method != "unweighted" and "unweighted" in run
+    trials = {(r.treatment, r.method, r.study): r for r in result.per_trial.itertuples()}
+    before = result.before_transport.set_index(["treatment", "method"])
+    common = result.common_effect.set_index(["treatment", "method"])
+    rows, random_effects = [], result.options.pooling != "common"
+    for heading, own in _by_treatment(result, result.pooled[result.pooled.method == method]):
+        pooled = next(own.itertuples())
+        treatment = pooled.treatment
+        rows += heading
+        for study in sorted({study for t, _, study in trials if t == treatment}):
+            plain = trials.get((treatment, "unweighted", study)) if compare else None
+            beside = _limits(plain) if plain else None
+            if trial := trials.get((treatment, method, study)):
+                cells = [percent(trial.pooling_weight), number(trial.n), number(trial.ess)]
+                size = 3.5 + 4.5 * np.sqrt(trial.pooling_weight)
+                rows.append(Row(study, _limits(trial), cells, beside, size=size))
+            else:
+                rows.append(Row(study, None, ["left out"], beside))
+        if pooled.trials > 1:
+            known = compare and (treatment, method) in before.index
+            beside = _limits(before.loc[treatment, method]) if known else None
+            label = "Random effects" if random_effects else "Common effect"
+            rows.append(Row(label, _limits(pooled), [], beside, "pooled", bold=True))
+        if pooled.trials == 2 and random_effects:
+            rows.append(Row("Common effect", _limits(common.loc[treatment, method]), kind="pooled"))
+        if pd.notna(pooled.pi_low):
+            limits = pooled.estimate, pooled.pi_low, pooled.pi_high
+            rows.append(Row("Prediction interval", limits, kind="range"))
+    key = "Before transport", f"In the target, by {METHODS[method].label}"
+    return _chart(result, rows, ["Trial", "Weight", "n", "ESS"], key if compare else None)
+
+
+@styled
+def methods(result: TransportResult) -> Figure:
+    """The pooled effect by every method that was run, and without transport."""
+    rows = []
+    for heading, own in _by_treatment(result, result.heterogeneity):
+        rows += heading
+        for row in own.itertuples():
+            primary = row.method == result.primary
+            label = METHODS[row.method].label + " (primary)" * primary
+            cells = [p_value(row.p_value), number(row.trials)]
+            kind: Any = "pooled" if primary else "point"
+            rows.append(Row(label, _limits(row), cells, kind=kind, bold=primary))
+    return _chart(result, rows, ["Method", "p", "Trials"])
+
+
+@styled
+def leave_one_out(result: TransportResult) -> Figure:
+    """The primary method's pooled effect without each trial in turn."""
+    frame = need(result.leave_one_out, "no treatment has two trials")
+    pooled = result.pooled.set_index(["treatment", "method"])
+    rows = []
+    for heading, own in _by_treatment(result, frame):
+        rows += [*heading, *(Row(row.left_out, _limits(row)) for row in own.itertuples())]
+        every = pooled.loc[own.treatment.iloc[0], result.primary]
+        rows.append(Row("None", _limits(every), kind="pooled", bold=True))
+    return _chart(result, rows, ["Trial left out"])
+
+
+@styled
+def transport_check(result: TransportResult) -> Figure:
+    """What each trial found, beside what the other trials predict for patients like its own."""
+    frame = need(result.transport_check, "no trial can be predicted from another")
+    rows, places = [], effect_decimals(result)
+    for heading, own in _by_treatment(result, frame):
+        rows += heading
+        for row in own.itertuples():
+            found = row.found, row.found_low, row.found_high
+            predicted = row.predicted, row.predicted_low, row.predicted_high
+            cells = [interval(*found, places), p_value(row.p_value)]
+            rows.append(Row(row.study, predicted, cells, found))
+    key = "Found in the trial", "Predicted from the other trials"
+    return _chart(result, rows, ["Trial", "Found", "p"], key, "Predicted")

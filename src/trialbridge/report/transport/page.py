@@ -1,0 +1,291 @@
+"""What a transport report says, and in which order."""
+
+from collections.abc import Iterable, Iterator
+
+import pandas as pd
+
+from trialbridge.core.errors import series
+from trialbridge.core.text import decimals
+from trialbridge.effects.features import GOOD_BALANCE
+from trialbridge.effects.methods import METHODS
+from trialbridge.effects.result import TransportResult
+from trialbridge.effects.second_stage.doubts import HIGH_RHAT
+from trialbridge.pooling.scales import SCALES
+from trialbridge.report import studies
+from trialbridge.report.figures.distributions import covariates_plot
+from trialbridge.report.numbers import (
+    ABSENT,
+    interval,
+    intervals,
+    level_label,
+    number,
+    percent,
+    significant,
+    span,
+)
+from trialbridge.report.page import Block, Heading, Plot, Report, other_notes, sections
+from trialbridge.report.prose import capital
+from trialbridge.report.transport import diagnostics, figures
+from trialbridge.report.transport.methods import methods, patients_used
+from trialbridge.report.transport.tables import listed, method_labels, spread
+
+
+def transport_report(result: TransportResult) -> Report:
+    survey = "The target's means and shares are survey-weighted; its counts are not."
+    parts: dict[str, Iterable[Block]] = {
+        "Effect in the target" if result.transported else "Effect in the trials": _effects(result),
+        "Who was analysed": [*_analysed(result), *studies.people(result)],
+        "Trials beside the target": [
+            studies.baseline(result, survey if result.target_kind == "survey" else ""),
+            covariates_plot(target=True),
+            studies.missingness(result),
+        ],
+        "Balance": _balance(result),
+        "Heterogeneity": _heterogeneity(result),
+        "Sensitivity": _sensitivity(result),
+        "The learners": _learners(result),
+        "Other notes": other_notes(result.notes, result.doubts),
+        "Methods": methods(result),
+    }
+    place = "a target population" if result.transported else "the trials' own patients"
+    title = f"Treatment effects in {place}"
+    answers, doubts = result.answers, result.doubts
+    return Report(title, result.options, answers, doubts, sections(parts), _premise(result))
+
+
+def _premise(result: TransportResult) -> str:
+    if not result.transported:
+        return ""
+    tips = result.tipping_point[result.tipping_point["shift"] > 0]
+    several = result.pooled.treatment.nunique() > 1
+    shifts = [significant(t.shift, 2) + f" for {t.treatment}" * several for t in tips.itertuples()]
+    text = (
+        "For the target, this assumes that no unmeasured effect modifier differs between it and "
+        "the trials, which data cannot confirm."
+    )
+    if shifts:
+        text += (
+            f" One that shifted the {figures.pooling_scale(result)} by {series(shifts)} would "
+            "bring the interval to no effect."
+        )
+    return text
+
+
+def _effects(result: TransportResult) -> Iterator[Block]:
+    options = result.options
+    effect = f"{capital(options.effect_label)} ({level_label(options.level)} CI)"
+    yield Plot(
+        figures.forest,
+        f"Each trial's effect, and the pooled effect ({METHODS[result.primary].label})",
+        "The numbers are those of the blue marks. ESS: effective sample size. An arrow marks an "
+        "interval that runs off the axis.",
+    )
+    if len(result.heterogeneity) > result.pooled.treatment.nunique():
+        yield Plot(
+            figures.methods,
+            "The pooled effect by each method",
+            "The unweighted estimate describes the trials' own patients. The others describe the "
+            "target; the more they agree, the less the answer depends on a choice of model.",
+        )
+
+    yield _arms(result, effect)
+
+    places, several = figures.effect_decimals(result), result.pooled.trials > 1
+    rules = {"Reported": result.pooled}
+    if options.pooling != "common":
+        rules["Common effect"] = result.common_effect
+    if options.pooling != "hartung_knapp" and len(result.hartung_knapp):
+        rules["Hartung-Knapp"] = result.hartung_knapp
+    if len(rules) > 1:
+        yield listed(
+            result,
+            f"Other ways to pool. {effect}",
+            result.pooled[several],
+            "method",
+            {name: intervals(frame[several], places) for name, frame in rules.items()},
+            "A common effect's interval holds only if all the trials estimate the same effect. "
+            "Hartung and Knapp's needs no prior, and with two or three trials is often very wide.",
+        )
+    if result.pooled.method.nunique() > 1:
+        trials = result.per_trial
+        caption, cells = f"Each trial by each method. {effect}", intervals(trials, places)
+        yield spread(result, caption, trials, "study", method_labels(trials.method), cells)
+
+
+def _arms(result: TransportResult, effect: str) -> Block:
+    options, arms, places = result.options, result.arms, figures.effect_decimals(result)
+    digits = decimals(arms.se) if SCALES[options.scale].is_ratio else places
+    means = intervals(arms, digits, ("estimate", "pi_low", "pi_high"))
+    treatments = result.pooled.treatment.unique()
+    treated = treatments[0] if len(treatments) == 1 else "the treatment"
+    measure = options.outcome_type.measure
+    columns = {
+        f"With {options.control}": means[::2],
+        f"With {treated}": means[1::2],
+        effect: intervals(result.pooled, places),
+    }
+    note = (
+        f"An arm's limits are a {level_label(options.level)} prediction interval: where its "
+        f"{measure} would lie in a new setting. Settings differ far more in that than in the "
+        "effect."
+    )
+    if SCALES[options.scale].is_ratio:
+        note += " Ratios compare arms within trials, so they need not follow from these two risks."
+    if result.transported and "unweighted" in set(arms.method):
+        note += " Unweighted rows describe the trials' patients."
+    place = "the target" if result.transported else "the trials"
+    return listed(
+        result, f"Each arm's {measure} in {place}", result.pooled, "method", columns, note
+    )
+
+
+def _analysed(result: TransportResult) -> Iterator[Block]:
+    yield from patients_used(result)
+    if result.left_out.empty:
+        return
+    keys = ["treatment", "study", "reason"]
+    out = result.left_out.fillna({"treatment": result.options.control})
+    out = out.groupby(keys, sort=False).method.agg(list).reset_index()
+    columns = {
+        "Left out of": [series(method_labels(names)) for names in out.method],
+        "Because": list(out.reason),
+    }
+    yield listed(result, "Trials that were left out", out, "study", columns, words=2)
+
+
+def _balance(result: TransportResult) -> Iterator[Block]:
+    borrowed = [
+        f"For {METHODS[name].label}, see “{METHODS[METHODS[name].weights].label}”"
+        + ("." if METHODS[name].uses_weights else ", though only as a guide to overlap.")
+        for name in result.pooled.method.unique()
+        if METHODS[name].weights != name
+    ]
+    yield Plot(
+        diagnostics.balance,
+        "Absolute standardised mean differences (SMD) from the target"
+        + (", before and after weighting" if set(result.pooled.method) != {"unweighted"} else ""),
+        f"The gap between a trial's mean and the target's, in the target's SDs. Under "
+        f"{GOOD_BALANCE} (dashed) is good. The upper panels count only trials that were weighted. "
+        + "The axes are on a square-root scale. " * diagnostics.needs_root(result)
+        + " ".join(borrowed),
+    )
+    if set(result.pooled.method) != {"unweighted"}:
+        yield Plot(
+            diagnostics.effective_sizes,
+            "Effective sample sizes",
+            "(Σw)²/Σw²: how many equally weighted patients would give the same precision.",
+        )
+    smds = diagnostics.by_weights(result, result.balance, "term")
+    keys = ["treatment", "study", "weights"]
+    worst = smds.assign(smd=smds.smd.abs()).groupby(keys, sort=False).smd.max().reset_index()
+    worst = worst.merge(diagnostics.by_weights(result, result.per_trial), "left", keys)
+    cells = [
+        number(row.smd, 2) + ("" if pd.isna(row.ess) else f" ({number(row.ess)})")
+        for row in worst.itertuples()
+    ]
+    caption = "The worst absolute SMD (and the effective sample size) in each trial"
+    yield spread(result, caption, worst, "study", method_labels(worst.weights), cells)
+
+
+def _heterogeneity(result: TransportResult) -> Iterator[Block]:
+    frame = result.heterogeneity[result.heterogeneity.trials > 1]
+    level, rows = level_label(result.options.level), list(frame.itertuples())
+    tau = decimals(frame.tau2 if frame.tau2.any() else frame.tau2_high)
+    places = figures.effect_decimals(result)
+    columns = {
+        "Trials": [number(row.trials) for row in rows],
+        f"τ² ({level} CI)": [interval(r.tau2, r.tau2_low, r.tau2_high, tau) for r in rows],
+        "I²": [percent(row.i2) for row in rows],
+        f"{level} prediction interval": [span(r.pi_low, r.pi_high, places) for r in rows],
+    }
+    logs = " (of the log ratio)" if SCALES[result.options.scale].is_ratio else ""
+    note = (
+        f"τ² is the variance of the true effects{logs} between trials. Transport removes the part "
+        "that the measured case mix explains. I² also falls when weighting merely makes estimates "
+        "less precise. Both come from the data alone, with no prior. The prediction interval is "
+        "for a new trial's effect."
+    )
+    caption = "Heterogeneity before transport (unweighted) and after"
+    yield listed(result, caption, frame, "method", columns, note)
+
+
+def _sensitivity(result: TransportResult) -> Iterator[Block]:
+    options = result.options
+    if len(result.leave_one_out):
+        yield Heading("Does one trial decide it?")
+        yield Plot(figures.leave_one_out, "The primary estimate without each trial in turn")
+    if len(capped := result.capped_weights):
+        yield Heading("Do a few heavy weights decide it?")
+        plain = result.pooled.merge(capped[["treatment", "method"]].drop_duplicates())
+        columns = ["Not capped"] * len(plain) + [f"At percentile {p}" for p in capped.percentile]
+        both = pd.concat([plain, capped])
+        caption = f"The {options.effect_label} with weights capped within each trial"
+        note = "Capping costs balance. A large move means that the estimate leans on a few people."
+        cells = intervals(both, figures.effect_decimals(result))
+        yield spread(result, caption, both, "method", columns, cells, note)
+    if result.transported and len(result.tipping_point):
+        yield Heading("Could an unmeasured effect modifier undo it?")
+        yield from _tipping_points(result)
+        yield Plot(
+            diagnostics.hidden_modifier,
+            "What an unmeasured effect modifier would need to be",
+            "A modifier shifts the effect by its strength times its imbalance. Both are shown "
+            "without their signs, as if it acted towards no effect. The measured covariates "
+            "are there for scale, and the largest shifts are named. Their strengths are estimates.",
+        )
+    if len(result.transport_check):
+        yield Heading("Does transport work between the trials?")
+        yield Plot(
+            figures.transport_check,
+            "Each trial's effect, beside the other trials' prediction for patients like its own",
+            "Predictions pool a linear regression in each arm of each other trial. A small p means "
+            "that the covariates do not account for how this trial differs from the rest.",
+        )
+
+
+def _tipping_points(result: TransportResult) -> Iterator[str]:
+    scale = figures.pooling_scale(result)
+    for tip in result.tipping_point.itertuples():
+        whole = significant(tip.shift_to_null, 2)
+        if tip.shift > 0:
+            text = (
+                f"For {tip.treatment}, a shift of {significant(tip.shift, 2)} in the {scale} would "
+                f"bring the interval to no effect, and one of {whole} the estimate."
+            )
+        else:
+            text = (
+                f"For {tip.treatment}, the interval already reaches no effect. A shift of {whole} "
+                f"in the {scale} would bring the estimate there."
+            )
+        measured = result.modifiers[result.modifiers.treatment == tip.treatment]
+        if len(measured):
+            largest = measured.loc[measured["shift"].abs().idxmax()]
+            size = significant(abs(largest["shift"]), 2)
+            text += f" The largest shift from a measured covariate is {size}, from {largest.term}."
+        yield text
+
+
+def _learners(result: TransportResult) -> Iterator[Block]:
+    models = {"superlearner": "the Super Learner of selection", "tmle": "TMLE's outcome model"}
+    for method, rows in result.ensembles.groupby("method", sort=False):
+        caption = f"Each learner's share of {models.get(method, METHODS[method].label)}"
+        complete = rows.groupby("learner").size().min() == len(rows.groupby(["study", "treatment"]))
+        note = "" if complete else f"{ABSENT} marks a learner that could not be fitted."
+        shares = [percent(share) for share in rows.weight]
+        yield spread(result, caption, rows, "study", rows.learner, shares, note)
+    if len(chains := result.convergence):
+        gaps = result.missingness[result.missingness.missing > 0]
+        imputed = bool((result.options.as_published | (gaps.variable != "outcome")).any())
+        note = "A settled chain looks like a level band."
+        if len(chains) > diagnostics.MOST_TRACES:
+            note += f" These are the {diagnostics.MOST_TRACES} with the highest R-hat."
+        yield Plot(
+            diagnostics.traces, "BART's traces" + ", in the first imputation" * imputed, note
+        )
+        columns = {
+            "Split R-hat": [number(value, 3) for value in chains.rhat],
+            "Effective draws": [number(value) for value in chains.effective_draws],
+        }
+        note = f"For the effect{', as medians over imputations' * imputed}. "
+        note += f"R-hat should be under {HIGH_RHAT}."
+        yield listed(result, "BART's convergence", chains, "study", columns, note)

@@ -1,0 +1,114 @@
+"""A scenario's data sets, put through `transport` and scored against the truth."""
+
+import hashlib
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from trialbridge.core.arrays import Floats
+from trialbridge.core.errors import InputError
+from trialbridge.core.seeds import stream
+from trialbridge.data.studies import Population
+from trialbridge.effects.analysis import assess, gather
+from trialbridge.effects.first_stage.eligibility import apply_eligibility
+from trialbridge.effects.first_stage.trials import summarise_trials
+from trialbridge.effects.options import TransportOptions
+from trialbridge.effects.second_stage.meta_analysis import MetaAnalysis
+from trialbridge.effects.second_stage.transport_check import check_transport
+from trialbridge.effects.target import prepare_target
+from trialbridge.simulation.experiment import (
+    EFFECT_MEASURES,
+    Experiment,
+    effect_scores,
+    failure_scores,
+)
+from trialbridge.simulation.scenario import ARMS, DataSet, Scenario, draw
+
+MEASURES = (*EFFECT_MEASURES, "warned", "missed_unwarned")
+"""The last two: the report opened with a doubt; the interval missed, and it did not."""
+
+
+def _options(scenario: Scenario, names: list[str], **more: object) -> TransportOptions:
+    given = {
+        "control": ARMS[0],
+        "covariates": names,
+        "event": "1" if scenario.binary else None,
+        "jobs": 1,
+        **scenario.model_dump(include={"scale", "imputations", "pooling", "as_published"}),
+    }
+    return TransportOptions.parse(given | more, f"Scenario '{scenario.name}'")
+
+
+def _meta_analysis(data: DataSet, options: TransportOptions) -> MetaAnalysis | None:
+    """`transport`, short of its tables."""
+    target = prepare_target(data.target, data.encoding, options)
+    trials = [apply_eligibility(study, data.encoding, target, options) for study in data.studies]
+    summaries = summarise_trials(trials, data.encoding, target, options)[0]
+    try:
+        return gather(summaries, target.summary, data.encoding, options)
+    except InputError:  # No trial gave an estimate.
+        return None
+
+
+def _scores(meta: MetaAnalysis | None, method: str, data: DataSet) -> list[float]:
+    if meta is None:
+        return [*failure_scores(len(data.studies)), 1.0, 0.0]
+    pooled, trials = meta.effects[ARMS[1], method].pooled, meta.estimates(ARMS[1], method)
+    low, high = pooled.interval(meta.options.level)
+    balance = float(np.mean([np.abs(trial.smd) for trial in trials.values()]))
+    lost = len(data.studies) - len(trials)
+    # An unweighted headline always carries the doubt that it does not describe the target.
+    warned = method == "unweighted" or any(
+        heads for heads, _ in assess(meta, list(check_transport(meta)))
+    )
+    silent_miss = not (warned or low <= data.truth <= high)
+    scores = effect_scores(data.truth, pooled.estimate, low, high, pooled.se, balance, lost)
+    return [*scores, float(warned), float(silent_miss)]
+
+
+def score(
+    scenario: Scenario, seed: int, replicate: int, methods: Sequence[str]
+) -> dict[str, Floats]:
+    """Each method heads an analysis of its own, so that the doubts counted are about it."""
+    rng = stream(seed, "scenario", scenario.name, replicate)
+    data = draw(scenario, rng)
+    options = partial(_options, scenario, data.encoding.names, seed=int(rng.integers(2**31)))
+
+    def headed_by(method: str) -> MetaAnalysis | None:
+        return _meta_analysis(data, options(methods=[method]))
+
+    results = {method: headed_by(method) for method in methods if method != "unweighted"}
+    if "unweighted" in methods:
+        # Every analysis includes it.
+        results["unweighted"] = next(filter(None, results.values()), None) or headed_by(
+            "unweighted"
+        )
+    return {method: np.array([_scores(results[method], method, data)]) for method in methods}
+
+
+def _fingerprint(data: DataSet) -> str:
+    """Functions cannot be compared, but what they draw can."""
+    target = data.target.x if isinstance(data.target, Population) else data.target.means
+    arrays = [target, *(part for one in data.studies for part in (one.x, one.y))]
+    values = np.nan_to_num(np.concatenate([*map(np.ravel, arrays), [data.truth]]), nan=0.5)
+    return hashlib.sha256(values.astype("<f4").tobytes()).hexdigest()[:12]
+
+
+def experiment(scenario: Scenario) -> Experiment:
+    """By default it runs `unweighted`, and the method that would head the report."""
+    options = _options(scenario, ["x"])
+    methods = options.methods_for(target_rows=scenario.target != "table")
+    settings = {k: v for k, v in scenario if k != "replicates" and not callable(v)}
+    settings["the digest of its data"] = _fingerprint(draw(scenario, stream(0, "fingerprint")))
+    return Experiment(
+        name=scenario.name,
+        cells=[{"scenario": scenario.name}],
+        measures=MEASURES,
+        score=partial(score, scenario),
+        methods=methods,
+        replicates=dict.fromkeys(
+            ["unweighted", options.primary_among(methods)], scenario.replicates
+        ),
+        settings=settings,
+    )
