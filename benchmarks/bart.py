@@ -11,7 +11,7 @@ from trialbridge.learners.bart import bart
 
 def ours(data: Inputs, binary: bool) -> float:
     weights, rng = np.ones(len(data.target)), np.random.default_rng(0)
-    return seconds(lambda: bart(*data, weights, rng, binary=binary), 5 if len(data.x) < 1000 else 1)
+    return seconds(lambda: bart(*data, weights, rng, probit=binary), 5 if len(data.x) < 1000 else 1)
 
 
 def stochtree(data: Inputs) -> float:
@@ -52,7 +52,7 @@ def measure() -> list[dict]:
         row(usual, usual.in_r("bart.R")),
         row(usual, stochtree(usual) if find_spec("stochtree") else None, "stochtree"),
         row(wide, wide.in_r("bart.R")),
-        row(events, events.in_r("bart.R"), binary=True),
+        row(events, events.in_r("bart.R"), probit=True),
         row(inputs(1000, 50_000, 10), None),
         row(inputs(100_000, 1500, 10), None),
     ]

@@ -8,7 +8,7 @@ import pandas as pd
 from peers import print_rows
 
 from trialbridge.core.seeds import stream
-from trialbridge.data.encoding import Encoding
+from trialbridge.data.studies import Encoding
 from trialbridge.simulation.prediction_scenarios import (
     ENCODING,
     SETTINGS,

@@ -48,3 +48,8 @@ def with_cell(frame, column, value, row=3):
     frame = frame.astype({column: object})
     frame.loc[row, column] = value
     return frame
+
+
+def least(min_cell=5, event=None):
+    """The options that disclosure control reads."""
+    return Options(control="placebo", covariates=["age"], min_cell=min_cell, event=event)

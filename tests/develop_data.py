@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from trialbridge.api.develop import develop
+from trialbridge.api.develop import JOB, develop
 from trialbridge.prediction.options import DevelopOptions
 
 SIZES = {
@@ -77,5 +77,13 @@ def assert_same_tables(one, other, tolerance, names=None):
         )
 
 
-def said(fit, words):
-    return any(words in note for note in fit.notes)
+def summarize_studies(studies, plan, min_cell):
+    return JOB.summarize(studies, None, plan.model_copy(update={"min_cell": min_cell}))
+
+
+def validate_models(studies, models, plan, min_cell):
+    return JOB.validate(studies, models, plan.model_copy(update={"min_cell": min_cell}))
+
+
+def pool_studies(summaries, scores, plan):
+    return JOB.pool([*summaries, *scores], None, plan)

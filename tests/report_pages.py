@@ -4,6 +4,9 @@ import re
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
+from trialbridge.api.save import report_of
+from trialbridge.report import files
+
 SCRIPT = "</svg></script><script>alert(1)</script>"
 HOSTILE = ["<b>x</b>", "$a^2$ \\frac{", "=SUM(A1)", "治疗 β", "{{ 7*7 }} &amp;"]
 
@@ -70,3 +73,7 @@ def assert_self_contained(html, scripts=0):
 def assert_no_gaps(html):
     """No missing value leaks out in Python's spelling."""
     assert not re.search(r"\b(nan|NaN|inf|None against|<NA>)\b", Page(html).text)
+
+
+def render(result):
+    return files.render(result, report_of(result))

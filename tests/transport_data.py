@@ -54,7 +54,3 @@ def row(frame, method="tmle", **values):
         frame = frame[frame[column] == value]
     assert len(frame) == 1
     return frame.iloc[0]
-
-
-def noted(result, *words):
-    return any(all(word in note for word in words) for note in result.notes)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from trialbridge.api.check import check
-    from trialbridge.api.develop import develop, load_model
+    from trialbridge.api.develop import develop
     from trialbridge.api.plan import run
     from trialbridge.api.save import save
     from trialbridge.api.simulate import simulate
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from trialbridge.api.transport import transport
     from trialbridge.core.errors import InputError
     from trialbridge.data.sources import Data, Target
+    from trialbridge.prediction.model import load_model
     from trialbridge.report import plot
     from trialbridge.simulation.examples import example
     from trialbridge.simulation.scenario import Scenario
@@ -46,7 +47,7 @@ _HOMES = {
     "check": "api.check",
     "develop": "api.develop",
     "example": "simulation.examples",
-    "load_model": "api.develop",
+    "load_model": "prediction.model",
     "pool": "api.sites",
     "run": "api.plan",
     "save": "api.save",

@@ -7,11 +7,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from notes import doubted, noted
 from plans import write_plan
 from pytest import approx
-from transport_data import COVARIATES, LEVELS, noted, row, trials_and_target, with_gaps
+from transport_data import COVARIATES, LEVELS, row, trials_and_target, with_gaps
 
 import trialbridge as tb
+from trialbridge.effects.second_stage.tables import ONLY_A_SUMMARY
 from trialbridge.effects.summary import TrialSummary
 from trialbridge.effects.target import TargetSummary
 from trialbridge.prediction.summary import StudySummary
@@ -92,7 +94,7 @@ def test_sites_with_only_the_targets_summary_run_the_methods_that_need_no_rows(s
     mixed = tb.pool(centre, [summary, *summaries(root)[1:]])
     with_rows = tb.pool(centre, summaries(root))
     assert mixed.primary == "regression"
-    assert noted(mixed, "'A'", "only the target's summary")
+    assert noted(mixed, "trials_left_out", "A", reason=ONLY_A_SUMMARY)
     for method in ("entropy", "regression"):
         found, expected = (r.pooled.set_index("method").loc[method] for r in (mixed, with_rows))
         assert (found.estimate, found.se) == approx((expected.estimate, expected.se), abs=1e-10)
@@ -119,11 +121,11 @@ def spoil_covariance(fields):
     [
         (lambda fields: fields["settings"].update(seed=5), "other analysis settings: seed is 5"),
         (lambda fields: fields.update(study="b"), "study 'B' is here twice"),
-        (lambda fields: fields.update(format=3), "format 3, newer"),
+        (lambda fields: fields.update(format=4), "format 4, newer"),
         (lambda fields: fields["target_means"].reverse(), "'A' had a different target"),
         (lambda fields: fields["features"].__setitem__(0, "years"), "has the terms 'years'"),
         (lambda fields: fields.update(kind="develop-summary"), "of kind 'develop-summary'"),
-        (spoil_covariance, "not positive definite"),
+        (spoil_covariance, "not positive semi-definite"),
     ],
 )
 def test_a_wrong_summary_is_refused_by_name(sites, tmp_path, change, message):
@@ -204,7 +206,9 @@ def test_format_1_still_opens(tmp_path):
     pd.testing.assert_frame_equal(result.pooled[list(expected)], expected, atol=1e-9)
     by_default = tb.pool(FIXTURES / "plan.toml", FIXTURES, tmp_path / "out")
     assert by_default.pooled.estimate.to_numpy() == pytest.approx(expected.estimate, abs=0.02)
-    assert any("release 0.1.0" in doubt for doubt in by_default.doubts)
+    assert doubted(by_default, "earlier_summaries", "A", "B")
+    with pytest.raises(tb.InputError, match=r"trial_arms needs.*'A' is too old"):
+        by_default.trial_arms("A")
 
 
 def test_ratios_of_format_1_still_open():
@@ -253,7 +257,8 @@ def test_pool_makes_the_checks_that_no_site_can(tmp_path, job):
     with pytest.raises(tb.InputError, match="'A' and 'again' hold the same patients"):
         pooled_apart(tmp_path / "twice", twice, target, job)
     other_units = trials.assign(outcome=trials.outcome * (1 + 17 * in_a))
-    assert noted(pooled_apart(tmp_path / "units", other_units, target, job), "'A'", "units differ")
+    units = noted(pooled_apart(tmp_path / "units", other_units, target, job), "other_units")
+    assert "study 'A'" in (units.values["typical"][0], units.values["odd"][0][0])
 
 
 def test_a_rare_category_that_is_excluded_still_stops_the_export(tmp_path):

@@ -68,5 +68,5 @@ def test_a_full_disk_only_loses_the_cache(tmp_path, monkeypatch):
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(numba.core.caching.IndexDataCacheFile, "_save_data", full)
+    monkeypatch.setattr(numba.core.caching.IndexDataCacheFile, "save", full)
     assert (fresh(), fresh()) == ("compiled", "compiled")

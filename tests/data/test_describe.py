@@ -5,7 +5,7 @@ import tomllib
 import numpy as np
 import pandas as pd
 import pytest
-from data_cases import loaded, trials, with_cell
+from data_cases import least, loaded, trials, with_cell
 
 from trialbridge.core.errors import InputError
 from trialbridge.data.describe import Description, describe, describe_target, frames
@@ -87,25 +87,24 @@ FEW = TRIAL.index.isin([1, 3])
     ],
 )
 def test_a_small_cell_stops_the_export(frame, options, words):
-    binary = "event" in options
     with pytest.raises(InputError, match=f"arm 'active' has {words}"):
-        check_disclosure(*one(frame, **options), min_cell=5, parameters=6, binary=binary)
-    check_disclosure(*one(frame, **options), min_cell=1, parameters=6, binary=binary)
+        check_disclosure(*one(frame, **options), least(5, options.get("event")), 6)
+    check_disclosure(*one(frame, **options), least(1, options.get("event")), 6)
 
 
 def test_too_many_parameters_and_a_small_cell_of_the_target_stop():
-    check_disclosure(*one(), min_cell=5, parameters=40, binary=False)
+    check_disclosure(*one(), least(5), 40)
     with pytest.raises(InputError, match="41 parameters for 120 patients"):
-        check_disclosure(*one(), min_cell=5, parameters=41, binary=False)
+        check_disclosure(*one(), least(5), 41)
     found = loaded(TRIAL, with_cell(TRIAL, "sex", "X"))
     with pytest.raises(InputError, match="The target has 1 patient with sex=X"):
-        check_disclosure(found.target, found.encoding)
+        check_disclosure(found.target, found.encoding, least())
 
 
 def test_small_two_way_counts_and_steps_are_listed():
     frame = TRIAL.assign(smoker=(TRIAL.sex == "F") | (TRIAL.index == TRIAL.sex.eq("M").idxmax()))
     data = Data(frame.assign(row=range(120)), drop={"row": 119})
-    lines = small_two_way_counts(*one(data, covariates=["sex", "smoker"]))
+    lines = small_two_way_counts(*one(data, covariates=["sex", "smoker"]), least())
     assert "1 patient with sex=M and smoker=1" in lines[0]
     assert "arm 'active' loses 1 patient" in lines[1]
 

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
+from data_cases import least
 
 from trialbridge import InputError
 from trialbridge.data.describe import describe, describe_target
 from trialbridge.data.disclosure import dominated, review, small_two_way_counts
 from trialbridge.data.dominance import dominant, stands_apart
-from trialbridge.data.encoding import Covariate, Encoding
-from trialbridge.data.studies import Population, Study
+from trialbridge.data.studies import Covariate, Encoding, Population, Study
 
 ENCODING = Encoding(covariates=[Covariate(name="age"), Covariate(name="dose")])
 ARM = np.repeat([0, 1], 60)
@@ -29,7 +29,7 @@ def planted(values, *far, at=60):
 
 def refusal(rows, encoding=ENCODING, min_cell=5):
     with pytest.raises(InputError) as refused:
-        review([(rows, 6)], encoding, min_cell=min_cell, binary=False)
+        review([(rows, 6)], encoding, least(min_cell))
     return str(refused.value)
 
 
@@ -74,7 +74,7 @@ def test_any_variable_that_is_dominated_in_an_arm_stops_the_export(role, name):
     message = refusal(rows)
     assert f"arm 'drug': nearly all the variation in {name} comes from 2 patients" in message
     assert "min_cell" in message
-    review([(rows, 6)], ENCODING, min_cell=1, binary=False)
+    review([(rows, 6)], ENCODING, least(1))
 
 
 def test_a_study_can_be_dominated_though_neither_arm_is():
@@ -119,14 +119,14 @@ def test_no_refusal_advises_removing_patients():
 
 def test_a_category_with_few_costs_is_listed_for_approval():
     y = planted(np.zeros(120), *(1000 + 100 * noise(0, 12)))
-    lines = small_two_way_counts(study(dose=1.0 * (np.arange(120) > 70), y=y), ENCODING)
+    lines = small_two_way_counts(study(dose=1.0 * (np.arange(120) > 70), y=y), ENCODING, least())
     assert "1 patient with dose=1 and other than the usual value of the outcome" in lines[0]
 
 
 def test_results_on_one_machine_may_show_a_scale_but_not_an_amount():
     relapses, costs = planted(np.zeros(120), 1, 2), planted(np.zeros(120), 48213.77, 31000.9)
-    assert dominated(study(dose=relapses, y=relapses), ENCODING, 5) == []
-    assert len(dominated(study(dose=costs, y=costs), ENCODING, 5)) == 2
+    assert dominated(study(dose=relapses, y=relapses), ENCODING, least()) == []
+    assert len(dominated(study(dose=costs, y=costs), ENCODING, least())) == 2
     assert describe(study(dose=relapses), ENCODING).covariates[1].mean == 3 / 120
     for rows in (study(dose=costs), study().take(np.arange(4))):
         withheld = describe(rows, ENCODING).covariates[1]

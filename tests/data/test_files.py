@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from data_cases import assert_same, loaded, stops, trials, with_cell
+from notes import noted
 
 from trialbridge.data import limits
 from trialbridge.data.sources import Data
@@ -78,7 +79,7 @@ def test_spellings_of_a_label_are_one_label():
     messy.loc[5, "sex"] = messy.sex[5].lower()
     assert_same(loaded(messy), loaded(CLEAN))
     assert_same(loaded(messy[::-1]), loaded(CLEAN[::-1]))
-    assert "other spellings of 'active' and 'placebo'" in " ".join(loaded(messy).notes)
+    assert noted(loaded(messy), "merged_spellings", levels=["active", "placebo"])
     assert loaded(messy, control="PlaceBo").studies[0].arms[0] == "PlaceBo"
 
 
@@ -88,7 +89,7 @@ def test_none_na_and_leading_zeros_stay_text(saved):
     assert (found.studies[0].name, found.studies[0].arms) == ("007", ("placebo", "None"))
     assert found.studies[0].ids[1] == "001"
     assert found.encoding.terms == ["age", "sex=NA"]
-    assert "'NA' is kept as a category" in found.notes[0]
+    assert noted(found, "kept_as_category", levels=["NA"])
 
 
 def test_labels_that_all_look_like_numbers_stay_as_written(saved):
@@ -287,7 +288,8 @@ def test_polars_and_other_kinds_of_pandas_frame():
 def test_libraries_are_imported_only_on_use():
     program = """
 import sys
-import trialbridge.data.describe, trialbridge.data.disclosure, trialbridge.data.impute.chained_equations
+import trialbridge.data.describe, trialbridge.data.disclosure
+import trialbridge.data.impute.chained_equations
 assert not {"pandas", "numba"} & set(sys.modules)
 import trialbridge.data.load
 assert not {"pyreadstat", "rdata", "python_calamine", "polars", "numba"} & set(sys.modules)

@@ -39,7 +39,9 @@ def test_a_recode_fills_the_blanks_of_a_flag_but_not_its_missing_codes():
 
 def saved_words(found):
     rows = [*found.studies, *filter(None, [found.target])]
-    return " ".join(str(one) for r in rows for one in (*r.steps, *r.changes, *found.notes))
+    return " ".join(
+        str(one) for r in rows for one in (*r.steps, *r.changes, *map(repr, found.notes))
+    )
 
 
 @pytest.mark.parametrize("name", ["id", "record", "USUBJID"])

@@ -11,6 +11,7 @@ import pyreadstat
 import pytest
 import rdata
 from data_cases import assert_same, loaded, stops, trials, with_cell
+from notes import noted
 
 from trialbridge.core.errors import InputError
 from trialbridge.data import limits
@@ -126,7 +127,7 @@ def test_a_decimal_matches_however_it_is_written(written):
 
 
 def test_a_missing_code_that_never_matches_is_noted():
-    assert "'age' lacks '999', which missing" in loaded(Data(CLEAN, missing={"age": 999})).notes[0]
+    assert noted(loaded(Data(CLEAN, missing={"age": 999})), "unused_missing_code", codes="'999'")
 
 
 @pytest.mark.parametrize("kind", ["pandas", "polars", "parquet", "rds"])
@@ -277,7 +278,7 @@ def test_a_small_file_that_expands_vastly_is_refused(tmp_path, monkeypatch):
 def test_the_key_encoding(tmp_path):
     frame = CLEAN.replace({"F": "Zürich", "M": "Bern"})
     frame.to_csv(path := tmp_path / "mac.csv", encoding="mac_roman")
-    assert "was read as cp1252" in loaded(path).notes[0]
+    assert noted(loaded(path), "assumed_encoding", encoding="cp1252")
     stops("'ZŸrich' where The target has 'Zürich'", "key encoding", tables=path, target=frame)
     stops("was read as cp1252", tables=path, variables={"sex": {"levels": ["Zürich", "Bern"]}})
     found = loaded(Data(path, encoding="mac_roman"), Target(path, encoding="macintosh"))
@@ -303,7 +304,7 @@ def test_text_that_is_not_utf8_in_sas_and_old_stata(kind, tmp_path):
     expected = loaded(CLEAN.replace("F", "Zürich"))
     path.write_bytes(data.replace(b"Z@rich", b"Z\xfcrich"))
     assert_same(loaded(path), expected)
-    assert "was read as cp1252" in loaded(path).notes[0]
+    assert noted(loaded(path), "assumed_encoding", encoding="cp1252")
     path.write_bytes(data.replace(b"Z@rich", b"Z\x9frich"))
     assert_same(loaded(Data(path, encoding="mac_roman")), expected)
 

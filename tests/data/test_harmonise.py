@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from data_cases import assert_same, loaded, stops, trials, with_cell
+from notes import noted
 
 from trialbridge.core.errors import InputError
 from trialbridge.data.options import Options
@@ -74,8 +75,10 @@ def test_filters_remove_rows_before_they_are_checked():
 def test_filters_say_what_they_miss():
     stops("no rows left", "Did you mean 'active'?", tables=Data(A, keep={"arm": "activ"}))
     stops("no column 'ag'", tables=Data(A, keep={"ag": {"min": 1}}))
-    assert "lacks 'X', which drop lists" in loaded(Data(A, drop={"sex": "X"})).notes[0]
-    assert "all of study 'B'" in loaded(Data(CLEAN, keep={"study": "A"})).notes[0]
+    assert noted(
+        loaded(Data(A, drop={"sex": "X"})), "unused_filter_value", lacking="'X'", key="drop"
+    )
+    assert noted(loaded(Data(CLEAN, keep={"study": "A"})), "study_filtered_out", "B")
 
 
 def test_a_step_never_names_a_patient():
@@ -86,7 +89,7 @@ def test_a_step_never_names_a_patient():
         "Left after dropping those where id is among 3 listed values",
         28,
     )
-    assert "P7" not in found.notes[0]
+    assert "P7" not in repr(found.notes[0])
 
 
 def adam():
@@ -110,7 +113,7 @@ def test_a_join_that_matches_nobody_stops_and_strangers_are_noted():
     subjects, visits = adam()
     join = {"file": visits, "on": "USUBJID", "columns": {"outcome": "AVAL"}, "keep": {"WEEK": 6}}
     stops("No row of", tables=Data(subjects.assign(USUBJID=A.index), join=join))
-    assert "2 rows whose 'USUBJID'" in loaded(Data(subjects[:-2], join=join)).notes[0]
+    assert noted(loaded(Data(subjects[:-2], join=join)), "unjoined_rows", rows=2)
 
 
 def test_a_join_on_study_and_subject():
@@ -167,7 +170,7 @@ def test_zero_one_beside_one_two_stops():
 def test_pounds_among_kilograms_are_noted():
     assert loaded(CLEAN).notes == ()
     (note,) = loaded([A, B.assign(age=B.age * 2.2046)]).notes
-    assert "'age'" in note and "study 'B'" in note and "multiply" in note
+    assert noted([note], "other_units", column="age").values["odd"][0][0] == "study 'B'"
 
 
 @pytest.mark.parametrize("variables", [{}, {"age": {"bands": [45, 55]}}])
@@ -179,7 +182,7 @@ def test_an_undeclared_999_stops(variables):
 def test_bands_and_knots_do_not_hide_other_codes(variable):
     assert loaded(CLEAN, variables={"age": variable}).notes == ()
     found = loaded([A, B.assign(age=np.resize([1, 2, 3], 30))], variables={"age": variable})
-    assert "In study 'B', every 'age' lies to one side" in found.notes[0]
+    assert noted(found, "beyond_cut_points", sources=["study 'B'"], column="age")
 
 
 def test_the_same_file_study_or_patient_twice_stops(tmp_path):

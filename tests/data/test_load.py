@@ -6,10 +6,11 @@ import pytest
 from data_cases import assert_same, loaded, stops, trials, with_cell
 
 from trialbridge.core.errors import InputError
+from trialbridge.core.notes import note
 from trialbridge.data.canonical import content_order
-from trialbridge.data.encoding import Covariate, Encoding
 from trialbridge.data.load import load_patients
 from trialbridge.data.sources import Data
+from trialbridge.data.studies import Covariate, Encoding
 
 CLEAN = trials()
 A, B = (CLEAN[CLEAN.study == name] for name in "AB")
@@ -55,7 +56,7 @@ def test_a_covariate_that_a_study_lacks(without):
     )
     first, second = loaded([A, without], lacking="allow").studies
     assert np.isnan(second.x[:, 0]).all()
-    assert (first.notes, second.notes) == ((), ("Study 'B' lacks 'age'.",))
+    assert (first.notes, second.notes) == ((), (note("lacks_covariates", ["B"], columns=["age"]),))
     stops("'age'", tables=without, lacking="allow")
     stops("no values in the target", tables=A, target=without, lacking="allow")
 

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from data_cases import loaded, stops, trials, with_cell
+from notes import noted
 
 from trialbridge.data.sources import Target
-from trialbridge.pooling.sandwich import covariance_of_mean
+from trialbridge.effects.target import covariance_of_mean
 
 REFERENCE = Path(__file__).parents[1] / "reference"
 SURVEY = pd.read_csv(REFERENCE / "survey_design.csv")
@@ -44,7 +45,7 @@ def test_a_gap_in_the_design_stops(column, value):
 
 def test_a_lonely_cluster_is_noted_and_a_subgroup_counted():
     target = survey(**DESIGN | {"cluster": "lonely_psu"}, subgroup={"age": {"min": 65}})
-    assert "1 stratum with a single cluster" in target.notes[0]
+    assert noted(target, "lone_clusters", strata=1)
     assert [step.n for step in target.steps] == [150, (SURVEY.age >= 65).sum()]
 
 

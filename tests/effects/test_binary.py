@@ -4,9 +4,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from notes import doubted, noted
 from pytest import approx
 from statsmodels.stats.contingency_tables import Table2x2
-from transport_data import noted, people, row, transport, trials_and_target, true_effect
+from transport_data import people, row, transport, trials_and_target, true_effect
 
 from trialbridge.effects.methods import METHODS
 from trialbridge.pooling.risks import contrast
@@ -55,7 +56,8 @@ def test_arms_without_events_give_a_finite_result_or_a_note(scale, as_published)
     assert result.per_trial.se.min() > 0.005
     dropped = as_published and scale != "difference"
     assert (result.pooled.trials == (3 if dropped else 4)).all()
-    assert noted(result, "'B'", "says nothing of a ratio") == dropped
+    assert bool(noted(result, "trials_left_out", "B")) == dropped
+    assert result.left_out.reason.str.contains("says nothing of a ratio").any() == dropped
 
 
 def from_counts(n1, n0, e1, e0):
@@ -96,7 +98,7 @@ def test_no_events_in_a_whole_arm_still_give_limits_and_a_doubt():
     result = unweighted(counts, scale="ratio")
     found = result.pooled.iloc[0]
     assert 0 < found.ci_low < found.estimate < found.ci_high < 0.5
-    assert any("under 10 events" in doubt for doubt in result.doubts)
+    assert doubted(result, "few_events")
 
 
 @pytest.mark.parametrize("pooling", ["random", "common", "hartung_knapp"])

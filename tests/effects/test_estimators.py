@@ -5,17 +5,21 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from notes import noted
 from pytest import approx
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.linear_model import LogisticRegression
-from transport_data import noted, row, transport, trials_and_target, true_effect, with_gaps
+from transport_data import row, transport, trials_and_target, true_effect, with_gaps
 
 import trialbridge as tb
-from trialbridge.core.outcomes import BINARY, CONTINUOUS
+from trialbridge.data.options import PUBLISHED
 from trialbridge.effects.comparison import Setup, TargetView, compare
 from trialbridge.effects.estimators import outcome_model, regression, tmle
+from trialbridge.effects.estimators.outcomes import Outcomes
 from trialbridge.effects.methods import METHODS
 from trialbridge.effects.weights.selection import by_logistic
+from trialbridge.outcomes.binary import Binary
+from trialbridge.outcomes.continuous import Continuous
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +41,7 @@ def test_bart_moves_most_of_the_way_and_says_that_it_shrinks(everything):
     _, target, result = everything
     own, truth = row(result.pooled, "unweighted").estimate, true_effect(target).mean()
     assert 0.6 < (row(result.pooled, "bart").estimate - own) / (truth - own) < 1.1
-    assert noted(result, "BART shrinks")
+    assert noted(result, "shrunk_modification", method="BART")
 
 
 def test_frames_fit_together(everything):
@@ -92,31 +96,38 @@ def test_the_targets_error_does_not_shrink_as_trials_are_added():
     assert row(transport(trials, target, methods="tmle", as_published=True).pooled).se < floor / 2
 
 
-def arrays(kind):
+def arrays(outcome):
     rng = np.random.default_rng(5)
     x, target, treated = rng.normal(0.5, 1, (90, 1)), rng.normal(size=(200, 1)), np.arange(90) < 60
     y = x[:, 0] * (1 + treated) + rng.logistic(size=90)
     view = TargetView(target.mean(0), target.std(0), target, np.ones(200))
     comparison = compare(x, treated, view, np.zeros(1, int), np.zeros(1), (0,))
-    return comparison, y if kind is CONTINUOUS else (y > 0.5) * 1.0
+    return comparison, y if outcome.is_number else (y > 0.5) * 1.0
 
 
-@pytest.mark.parametrize("kind", [CONTINUOUS, BINARY])
-def test_tmles_influence_is_its_derivative(kind, monkeypatch):
-    monkeypatch.setattr(outcome_model, "OUR_LIBRARY", dict(list(outcome_model._BOTH.items())[:1]))
-    monkeypatch.setattr(tmle, "from_influence", lambda means, influence, *_: (means, influence))
-    (comparison, y), setup = arrays(kind), Setup(kind)
+@pytest.mark.parametrize("outcome", [Continuous(), Binary()])
+def test_tmles_influence_is_its_derivative(outcome, monkeypatch):
+    monkeypatch.setattr(outcome_model, "OUR_LIBRARY", {"main": outcome_model.main_terms})
+    monkeypatch.setattr(tmle, "linear_estimate", lambda means, pull, *_: (means, pull))
+    (comparison, y), setup = arrays(outcome), Setup(outcome)
     weights = by_logistic(comparison, setup).values
-    means, influence = tmle.tmle(comparison, y, setup).means(weights)
+
+    def fitted(y):
+        return tmle.tmle(as_given(comparison, y, setup), weights, setup).means(weights)
+
+    means, pull = fitted(y)
     for j in (0, 17, 80):
-        moved = tmle.tmle(comparison, y + 1e-5 * (np.arange(90) == j), setup).means(weights)[0]
-        assert (moved - means) / 1e-5 == approx(influence[j], rel=1e-3, abs=1e-7)
+        moved = fitted(y + 1e-5 * (np.arange(90) == j))[0]
+        assert (moved - means) / 1e-5 == approx(pull[j], rel=1e-3, abs=1e-7)
+
+
+def as_given(comparison, y, setup):
+    return Outcomes(comparison, setup.outcome, y, standard=y, centre=0, unit=1, sd=1)
 
 
 def test_published_tmle_follows_the_paper_with_the_real_allocation(monkeypatch):
-    library = dict(list(outcome_model._BOTH.items())[:1])
-    monkeypatch.setattr(outcome_model, "PUBLISHED_LIBRARY", library)
-    (comparison, y), setup = arrays(CONTINUOUS), Setup(CONTINUOUS, as_published=True)
+    monkeypatch.setattr(outcome_model, "PUBLISHED_LIBRARY", {"main": outcome_model.main_terms})
+    (comparison, y), setup = arrays(Continuous()), Setup(Continuous(), PUBLISHED)
     trial = pd.DataFrame({"x": comparison.x[:, 0], "a": comparison.treated * 1, "y": y, "s": 0})
     target = pd.DataFrame({"x": comparison.target[:, 0], "s": 1})
     e = smf.logit("s ~ x", pd.concat([trial, target])).fit(disp=0).predict
@@ -129,7 +140,8 @@ def test_published_tmle_follows_the_paper_with_the_real_allocation(monkeypatch):
         curve += sign * h * (y - q(trial) - epsilon * h)
     variance = (curve @ curve + ((effects - effects.mean()) ** 2).sum()) / 200**2
 
-    found = tmle.tmle(comparison, y, setup).means(by_logistic(comparison, setup).values)
+    weights = by_logistic(comparison, setup).values
+    found = tmle.tmle(as_given(comparison, y, setup), weights, setup).means(weights)
     assert found.means @ [-1, 1] == approx(effects.mean(), rel=1e-5)
     assert found.covariance @ [-1, 1] @ [-1, 1] == approx(variance, rel=1e-5)
 
@@ -166,8 +178,8 @@ def test_users_learners_join_the_ensembles():
     result = transport(trials, target, **options)
     assert {"lasso", "RandomForestRegressor"} <= set(result.ensembles.learner)
     assert result.ensembles.groupby(["study", "method"]).weight.sum().to_numpy() == approx(1)
-    assert noted(result, "'broken' is left out")
-    assert noted(result, "RandomForestClassifier", "left out")
+    assert noted(result, "learner_left_out", learner="broken")
+    assert noted(result, "learner_left_out", learner="RandomForestClassifier")
     assert row(result.pooled).estimate == approx(true_effect(target).mean(), abs=0.4)
     assert transport(trials, target, **options).pooled.equals(result.pooled)
 
@@ -201,8 +213,8 @@ def test_imputing_keeps_the_effect_and_widens_the_interval():
     result = transport(gappy, with_gaps(target, "age"), methods=["tmle"], imputations=10)
     assert row(result.pooled).estimate == approx(whole.estimate, abs=0.15)
     assert row(result.pooled).se > 1.1 * whole.se
-    assert noted(result, "Outcomes are missing", "missing at random")
-    assert noted(result, "covariate is missing", "imputed 10 times")
+    assert noted(result, "missing_outcomes")
+    assert noted(result, "missing_covariates", imputations=10)
     assert (
         result.missingness.query("variable == 'outcome'").missing.sum()
         == gappy.outcome.isna().sum()

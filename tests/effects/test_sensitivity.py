@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import statsmodels.formula.api as smf
+from notes import doubted, noted
 from pytest import approx
 from transport_data import row, transport, trials_and_target
 
@@ -49,10 +50,10 @@ def test_each_trial_is_predicted_from_the_other_at_its_own_case_mix(analysed):
 
 def test_a_trial_that_the_others_cannot_predict_is_a_doubt(analysed):
     trials, target, result = analysed
-    assert not any("did not predict" in doubt for doubt in result.doubts)
+    assert not noted(result, "failed_transport_check")
     odd = trials.assign(
         outcome=trials.outcome + 2 * ((trials.study == "D") & (trials.arm == "drug"))
     )
-    doubts = " ".join(transport(odd, target).doubts)
-    assert "did not predict the effect that 'D' found" in doubts
-    assert "trials disagree" in doubts
+    result = transport(odd, target)
+    assert doubted(result, "failed_transport_check").studies == ["D"]
+    assert doubted(result, "heterogeneity")

@@ -3,8 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from notes import doubted, noted
 from pytest import approx
-from transport_data import LEVELS, noted, row, transport, trials_and_target, true_effect, with_gaps
+from transport_data import LEVELS, row, transport, trials_and_target, true_effect, with_gaps
 
 import trialbridge as tb
 
@@ -22,7 +23,7 @@ def test_a_trial_that_lacks_a_common_category_is_left_out(data):
     trials, target = data
     result = transport(trials.query("study != 'B' or sex == 'F'"), target)
     assert (studies(result), studies(result, "unweighted")) == ("ACD", "ABCD")
-    assert any("'B'" in doubt and "sex=M" in doubt for doubt in result.doubts)
+    assert "sex=M" in doubted(result, "trials_left_out", "B").values["reason"]
 
 
 def test_support_is_judged_by_arm_and_for_two_valued_numbers(data):
@@ -43,7 +44,7 @@ def test_patients_in_a_category_that_the_target_lacks_are_excluded_and_counted(d
     by_hand = transport(trials.query("region != 'east'"), target, variables=LEVELS)
     assert result.pooled.estimate.to_numpy() == approx(by_hand.pooled.estimate)
     excluded = len(trials.query("study == 'A' and region == 'east'"))
-    assert noted(result, "'A'", f"{excluded} patients", "region=east")
+    assert noted(result, "outside_target", "A", excluded=excluded, categories=["region=east"])
     assert result.flow.query("study == 'A' and arm.isna()").n.tolist() == [160, 160 - excluded]
 
 
@@ -53,7 +54,9 @@ def test_a_rare_missing_category_runs_with_its_share_noted(data, as_published):
     before = transport(trials, target, methods=None, as_published=as_published).pooled
     target.loc[:11, "region"] = "west"
     result = transport(trials, target, methods=None, as_published=as_published)
-    assert noted(result, "3.0%", "region=west")
+    assert noted(result, "thin_category", category="region=west").values["share"] == pytest.approx(
+        0.03
+    )
     assert result.pooled.estimate.to_numpy() == approx(before.estimate, abs=0.1)
 
 
@@ -67,9 +70,8 @@ def test_one_patient_in_a_category_does_not_break_the_variance(data):
 def test_a_target_beyond_the_trials_range_is_noted(data):
     trials, target = data[0].query("age < 55"), data[1]
     share = (target.age > trials.query("study == 'A'").groupby("arm").age.max().min()).mean()
-    doubts = " ".join(transport(trials, target).doubts)
-    assert "beyond the range of 'age'" in doubts
-    assert f"'A' ({share:.0%})" in doubts
+    beyond = doubted(transport(trials, target), "beyond_range", covariate="age")
+    assert beyond.values["shares"]["A"] == round(share, 2)
 
 
 def test_one_dominant_weight_is_noted(data):
@@ -77,7 +79,7 @@ def test_one_dominant_weight_is_noted(data):
     trials.loc[trials.study == "A", "age"] -= 17
     trials.loc[0, "age"] = 62
     result = transport(trials, target)
-    assert noted(result, "effective sample size is small in 'A'")
+    assert noted(result, "small_effective_size", "A")
     assert row(result.per_trial, study="A").pooling_weight < 0.05
 
 
@@ -86,7 +88,7 @@ def test_an_overwhelming_weight_leaves_the_variance_in_proportion(data):
     trials.loc[trials.study == "A", "age"] = np.random.default_rng(0).normal(19, 0.7, 160)
     trials.loc[trials.query("study == 'A'").groupby("arm").head(1).index, "age"] = [45, 47]
     result = transport(trials, target.assign(age=target.age.clip(lower=19) - 5))
-    assert noted(result, "One patient holds up to 100%")
+    assert noted(result, "small_effective_size", heaviest=1)
     assert row(result.per_trial, study="A").se < 5 * trials.outcome.std()
 
 
@@ -103,8 +105,8 @@ def test_no_overlap_is_never_a_number(data):
     trials.loc[trials.study == "A", "age"] -= 100
     result = transport(trials, target, methods=None)
     assert set(result.per_trial.query("study == 'A'").method) == {"unweighted"}
-    assert noted(result, "'A'", "'bart'", "do not overlap")
-    assert noted(result, "'A'", "'entropy'", "no weights can reach")
+    assert "do not overlap" in reason(result, "A", "bart")
+    assert "no weights can reach" in reason(result, "A", "entropy")
 
 
 def test_a_trial_too_small_for_a_method_is_left_out_of_it(data):
@@ -113,7 +115,7 @@ def test_a_trial_too_small_for_a_method_is_left_out_of_it(data):
     both = pd.concat([small, trials.query("study != 'A'")])
     result = transport(both, target, covariates=["age"], methods=["tmle", "bart"])
     assert (studies(result), studies(result, "bart")) == ("ABCD", "BCD")
-    assert noted(result, "'A'", "'bart'", "fewer than 10")
+    assert "fewer than 10" in reason(result, "A", "bart")
 
 
 def test_an_arm_with_one_outcome_and_a_study_without_the_control(data):
@@ -121,8 +123,8 @@ def test_an_arm_with_one_outcome_and_a_study_without_the_control(data):
     trials.loc[trials.query("study == 'A' and arm == 'drug'").index[1:], "outcome"] = np.nan
     result = transport(trials.query("study != 'B' or arm == 'drug'"), target)
     assert studies(result) == studies(result, "unweighted") == "CD"
-    assert noted(result, "'A'", "with an outcome")
-    assert noted(result, "'B'", "nothing to compare")
+    assert "with an outcome" in reason(result, "A")
+    assert noted(result, "nothing_to_compare", "B")
 
 
 def test_one_trial_needs_no_pooling(data):
@@ -130,12 +132,12 @@ def test_one_trial_needs_no_pooling(data):
     columns = ["estimate", "se", "ci_low", "ci_high"]
     assert result.pooled[columns].equals(result.per_trial[columns])
     assert result.pooled.tau2.isna().all()
-    assert noted(result, "One trial")
+    assert noted(result, "one_trial")
 
 
 def test_two_trials_show_the_common_effect_beside(data):
     result = transport(data[0].query("study < 'C'"), data[1])
-    assert noted(result, "two trials", f"{row(result.common_effect).estimate:.2f}")
+    assert noted(result, "two_trials").values["common"][0] == row(result.common_effect).estimate
     assert (result.pooled.pi_low < result.pooled.ci_low).all()
     assert result.pooled.tau2.notna().all()
 
@@ -145,7 +147,7 @@ def test_a_constant_outcome_is_no_result(data):
     trials.loc[trials.study == "A", "outcome"] = 1.0
     result = transport(trials, target)
     assert studies(result) == "BCD"
-    assert noted(result, "'A'", "does not vary")
+    assert "does not vary" in reason(result, "A")
 
 
 @pytest.mark.parametrize(
@@ -197,3 +199,9 @@ def test_weak_modification_is_extrapolated_whichever_learner_wins():
         found = row(transport(trial, target, covariates=names, methods=["tmle"]).pooled)
         errors.append(found.estimate / found.se)
     assert abs(np.mean(errors)) < 0.6
+
+
+def reason(result, study, method="tmle"):
+    """Why that study was left out, by its note."""
+    notes = [n for n in result.coded_notes if n.code == "trials_left_out" and study in n.studies]
+    return next(note.values["reason"] for note in notes if method in note.values["methods"])

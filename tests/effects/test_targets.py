@@ -1,9 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from notes import noted
 from pytest import approx
 from scipy import stats
-from transport_data import noted, people, row, transport, trials_and_target, true_effect, with_gaps
+from transport_data import people, row, transport, trials_and_target, true_effect, with_gaps
 
 import trialbridge as tb
 from trialbridge.effects import target as target_module
@@ -76,7 +77,7 @@ def test_a_very_large_target_is_thinned_and_the_error_counted(monkeypatch):
     result = transport(trials, target)
     assert row(result.pooled).estimate == approx(whole.estimate, abs=0.06)
     assert row(result.pooled).se > 1.1 * whole.se
-    assert noted(result, "250 of the target's 5,000 rows")
+    assert noted(result, "thinned_target", sample=250, rows=5000)
 
 
 def test_a_baseline_tables_sd_carries_a_curved_effect():

@@ -20,7 +20,7 @@ def summaries(spec, seeds):
     data, kept, binary = case(spec["data"]), slice(spec.get("patients")), "event_above" in spec
     y = (data.y > spec["event_above"]).astype(float) if binary else data.y
     trial = {"x": data.x[kept], "treated": data.treated[kept], "y": y[kept]}
-    fits = [fit(data, seed, binary=binary, rows=data.target[:300], **trial) for seed in seeds]
+    fits = [fit(data, seed, probit=binary, rows=data.target[:300], **trial) for seed in seeds]
     return {
         "control": [f.means[:, 0].mean() for f in fits],
         "effect": [np.diff(f.means).mean() for f in fits],
@@ -67,7 +67,7 @@ def test_a_mean_is_the_weighted_mean_of_the_rows(binary):
     data, rng = case("survey"), np.random.default_rng(0)
     target, weights = rng.normal(0, 2, (50_000, 3)), rng.lognormal(0, 2, 50_000)
     y = (data.y > 2).astype(float) if binary else data.y
-    one = fit(data, y=y, target=target, target_weights=weights, rows=target, binary=binary, draws=1)
+    one = fit(data, y=y, target=target, target_weights=weights, rows=target, probit=binary, draws=1)
     assert one.means[0] == pytest.approx(np.average(one.at_rows, 0, weights), abs=1e-5)
     assert len(one.sigma) == (not binary)
 
@@ -91,7 +91,7 @@ def test_many_patients_or_columns(patients, columns):
 def test_eight_patients_whose_arm_decides_the_outcome(columns, binary):
     rng, treated = np.random.default_rng(2), np.arange(8) < 4
     x, target = rng.normal(size=(8, columns)), rng.normal(size=(1, columns))
-    found = bart(x, treated, treated * 1.0, target, np.ones(1), rng, binary=binary, rows=target)
+    found = bart(x, treated, treated * 1.0, target, np.ones(1), rng, probit=binary, rows=target)
     assert 0 < np.diff(found.means).mean() < 1.01
     assert np.isfinite(found.at_rows).all()
 

@@ -5,9 +5,14 @@ from pytest import approx
 from scipy.optimize import minimize
 
 from trialbridge.core.errors import FitError
-from trialbridge.core.outcomes import BINARY, CONTINUOUS
 from trialbridge.learners.entropy import entropy_weights
-from trialbridge.learners.glm import independent_columns, logistic, with_intercept
+from trialbridge.learners.glm import (
+    BINOMIAL,
+    GAUSSIAN,
+    independent_columns,
+    logistic,
+    with_intercept,
+)
 from trialbridge.learners.smoother import backward_selection, learnt_penalty, smoother
 from trialbridge.learners.splines import curvature_columns
 from trialbridge.learners.superlearner import stack
@@ -35,7 +40,7 @@ def test_independent_columns_keeps_the_first_of_each_dependent_set(rng):
     assert independent_columns(z.T @ z).tolist() == [0, 3]
 
 
-@pytest.mark.parametrize(("kind", "tolerance"), [(CONTINUOUS, 1e-10), (BINARY, 0.01)])
+@pytest.mark.parametrize(("kind", "tolerance"), [(GAUSSIAN, 1e-10), (BINOMIAL, 0.01)])
 def test_held_out_predictions_are_those_of_refits(rng, kind, tolerance):
     z, weights = with_intercept(rng.normal(size=(80, 3))), rng.uniform(0.5, 2, 80)
     y, penalty = (z[:, 1] + rng.logistic(size=80) > 0).astype(float), np.full(4, 0.3)
@@ -51,7 +56,7 @@ def test_the_learnt_penalty_is_the_ratio_of_variances(rng):
     z = rng.normal(size=(3000, 400))
     beta = rng.normal(size=400) * np.repeat([0.5, 0.1], 200)
     y = z @ beta + rng.normal(size=3000)
-    penalty = learnt_penalty(z, y, CONTINUOUS, np.full(400, 1e-3), np.repeat([1, 2], 200))
+    penalty = learnt_penalty(z, y, GAUSSIAN, np.full(400, 1e-3), np.repeat([1, 2], 200))
     assert penalty[[0, -1]] == approx(1 / np.mean(beta.reshape(2, -1) ** 2, axis=1), rel=0.1)
 
 
@@ -65,9 +70,9 @@ def test_backward_selection_ends_where_aic_does(rng):
         if best == columns:
             break
         columns = best
-    fit = smoother(z, y, CONTINUOUS, np.zeros(7))
+    fit = smoother(z, y, GAUSSIAN, np.zeros(7))
     assert len(columns) < 7
-    assert backward_selection(fit, y, CONTINUOUS, np.arange(7), np.ones(7, int)).tolist() == columns
+    assert backward_selection(fit, y, GAUSSIAN, np.arange(7), np.ones(7, int)).tolist() == columns
 
 
 def test_curvature_columns_have_equal_and_separate_roughness(rng):

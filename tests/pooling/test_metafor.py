@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from trialbridge.pooling.effect import pool_as_published, pool_hartung_knapp
+from trialbridge.pooling.effect import pool_dersimonian_laird, pool_hartung_knapp
 from trialbridge.pooling.heterogeneity import q_profile, reml, typical_variance
 
 CASES = json.loads((Path(__file__).parents[1] / "reference/metafor.json").read_text())["cases"]
@@ -29,14 +29,14 @@ def assert_agrees(pooled, reference):
 
 
 def test_dersimonian_laird(case):
-    pooled = pool_as_published(case["theta"], case["v"])
+    pooled = pool_dersimonian_laird(case["theta"], case["v"])
     assert_agrees(pooled, case["dl"])
     i2 = pooled.tau2 / (pooled.tau2 + typical_variance(case["v"]))
     assert i2 == approx(case["dl"]["i2"], abs=1e-6)
 
 
 def test_common_effect(case):
-    assert_agrees(pool_as_published(case["theta"], case["v"], common=True), case["common"])
+    assert_agrees(pool_dersimonian_laird(case["theta"], case["v"], common=True), case["common"])
 
 
 def test_reml(case):

@@ -6,15 +6,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from develop_data import summarize_studies
 from numpy.testing import assert_allclose
 
 from trialbridge.api.develop import develop
-from trialbridge.api.develop_sites import summarize_studies
 from trialbridge.network import posteriors
 from trialbridge.prediction.assemble import assemble
 from trialbridge.prediction.options import DevelopOptions
-from trialbridge.prediction.published import design_adjusted
-from trialbridge.prediction.second_stage import Fitted, as_models
+from trialbridge.prediction.second_stage import Fitted, as_models, design_adjusted
 
 REFERENCE = Path(__file__).parents[1] / "reference"
 STUDIES = pd.read_csv(REFERENCE / "jags_studies.csv")

@@ -5,7 +5,8 @@ import dataclasses
 import numpy as np
 import pandas as pd
 import pytest
-from develop_data import assert_same_tables, coefficient, fitted, network, said
+from develop_data import assert_same_tables, coefficient, fitted, network
+from notes import noted
 from numpy.testing import assert_allclose
 
 from trialbridge.core.errors import InputError
@@ -38,7 +39,7 @@ def test_the_default_is_ten_models_headed_by_the_hierarchical_one(incomplete):
     assert list(fit.models) == TEN
     assert fit.model is fit.models["hierarchical"]
     assert "10 models of outcome from 2 trials and 2 registries" in repr(fit)
-    assert said(fit, "imputed 3 times")
+    assert noted(fit, "covariates_imputed", imputations=3)
     assert fit.notes[: len(fit.doubts)] == fit.doubts
     with pytest.raises(dataclasses.FrozenInstanceError):
         fit.notes = ()
@@ -115,8 +116,8 @@ def test_confounded_registries_do_not_move_the_default_model():
     assert effects.loc["hierarchical", "estimate"] == pytest.approx(-1, abs=0.3)
     assert effects.loc["IIa", "estimate"] > -0.3
     assert effects.loc["hierarchical, tau = 0", "se"] < effects.loc["hierarchical", "se"]
-    assert said(fit, "Trials and registries disagree on 'new'")
-    assert said(fit, "in IIa lies outside")
+    assert noted(fit, "designs_disagree", arm="new")
+    assert noted(fit, "approaches_disagree", models=["IIa"])
 
 
 def test_the_prior_on_tau_sets_the_width_with_one_trial():
@@ -126,7 +127,7 @@ def test_the_prior_on_tau_sets_the_width_with_one_trial():
     se = fit.tables["effects"].set_index("source")["se"]
     tau = 0.4 * table.outcome.std(ddof=0)
     assert se["hierarchical"] == pytest.approx(np.hypot(se["hierarchical, tau = 0"], tau), rel=0.01)
-    assert said(fit, "Only one trial has 'new'")
+    assert noted(fit, "in_one_trial", arms=["new"])
 
 
 @pytest.mark.parametrize("heterogeneity", ["common", "treatment", "full"])
@@ -145,7 +146,7 @@ def test_a_binary_outcome_is_modelled_on_the_log_odds(heterogeneity):
 
 def test_chains_that_are_too_short_are_reported(monkeypatch):
     monkeypatch.setattr(posteriors, "DRAWS", 10)
-    assert said(fitted(network(), approaches=["IIb"]), "mixed poorly")
+    assert noted(fitted(network(), approaches=["IIb"]), "poor_mixing")
 
 
 @pytest.mark.parametrize(

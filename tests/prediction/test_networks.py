@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
-from develop_data import SIZES, coefficient, fitted, network, options, said
+from develop_data import SIZES, coefficient, fitted, network, options
+from notes import noted
 from numpy.testing import assert_allclose
 
 from trialbridge.api.develop import check_develop
@@ -65,7 +66,7 @@ def test_the_approaches_follow_the_designs_at_hand():
     }
     registries = fitted(table[~table.study.str.startswith("trial")])
     assert len(registries.models) == 10
-    assert said(registries, "No trial has 'new' and 'newer'")
+    assert noted(registries, "only_in_registries", arms=["new", "newer"])
 
 
 def test_an_approach_that_the_registry_cannot_support_is_named():
@@ -73,7 +74,7 @@ def test_an_approach_that_the_registry_cannot_support_is_named():
     fit = fitted(table, target_registry="north")
     assert "I" not in fit.models
     assert "IIc" in fit.models
-    assert said(fit, "Approach I was left out")
+    assert noted(fit, "approach_left_out", approach="I")
     with pytest.raises(InputError, match=r"IIc cannot be fitted.*no patients on the control"):
         fitted(table, target_registry="south", approaches=["IIc"])
 
@@ -81,7 +82,7 @@ def test_an_approach_that_the_registry_cannot_support_is_named():
 @pytest.mark.parametrize("arms", [{"x": 50, "y": 50}, {"x": 50}])
 def test_a_disconnected_treatment_stops(arms):
     table = network(SIZES | {"island": arms})
-    for run in (lambda: fitted(table), lambda: check_develop(table, options())):
+    for run in (lambda: fitted(table), lambda: check_develop(table, None, options())):
         with pytest.raises(InputError, match=r"links 'x'.*\(in 'island'\) to the control 'usual'"):
             run()
 
@@ -95,8 +96,8 @@ def test_small_studies_give_less_or_are_left_out():
     fit = fitted(network(SIZES | sizes), min_cell=1)
     own = fit.tables["study_coefficients"].query("fit == 'plain'").groupby("study").size()
     assert (own["ten"], own["six"]) == (5, 2)
-    assert said(fit, "'ten' has too little information for interactions")
-    assert said(fit, "'two' was left out: it has too few patients")
+    assert noted(fit, "reduced_fit", "ten", lacking="interactions")
+    assert noted(fit, "study_not_fitted", "two")
 
 
 def test_an_arm_without_outcomes_stops():
@@ -121,7 +122,7 @@ def test_a_covariate_that_studies_lack_is_borrowed():
     table = network(times=10)
     table.loc[table.study.isin(["north", "trial 1"]), "score"] = np.nan
     fit = fitted(table, approaches=TWO)
-    assert said(fit, "'north' never measured 'score'")
+    assert noted(fit, "borrowed_covariates", "north", columns=["score"])
     alone = fitted(table[table.score.notna()], approaches=TWO, registries=["south"])
     # Taken at face value, the studies without `score` would put the slope of age at 0.066.
     for name in TWO:
@@ -141,7 +142,7 @@ def test_a_covariate_that_studies_lack_is_borrowed():
 def test_a_level_that_no_patient_has_gets_wide_limits_and_a_flag():
     table = network()
     fit = fitted(table, variables={"sex": {"levels": ["F", "M", "X"]}}, approaches=TWO)
-    assert said(fit, "not determined by the data")
+    assert noted(fit, "unidentified")
     patients = pd.DataFrame({"age": 55, "score": 0, "sex": ["F", "X"]})
     for model in fit.models.values():
         seen, unseen = (rows for _, rows in model.predict(patients).groupby("patient"))
@@ -155,8 +156,8 @@ def test_a_level_that_no_patient_has_gets_wide_limits_and_a_flag():
 def test_duplicated_and_constant_covariates_are_dropped():
     table = network().assign(years=lambda t: t.age, planet=3)
     fit = fitted(table, covariates=["age", "score", "sex", "years", "planet"], approaches=TWO)
-    assert said(fit, "'years'")
-    assert said(fit, "'planet'")
+    assert noted(fit, "repeated_covariate", column="years")
+    assert noted(fit, "constant_covariate", column="planet")
     plain = fitted(table, approaches=TWO)
     pd.testing.assert_frame_equal(fit.model.coefficients, plain.model.coefficients)
 
@@ -181,7 +182,7 @@ def test_an_arm_with_no_events_gives_a_finite_result():
     table = network(binary=True)
     table.loc[table.arm == "newer", "outcome"] = "no"
     fit = fitted(table, event="yes")
-    assert said(fit, "nobody on 'newer' had the event")
+    assert noted(fit, "uniform_arm", arm="newer", everybody=False)
     assert np.isfinite(fit.performance["value"]).all()
     for model in fit.models.values():
         assert model.predict(table).groupby("treatment")["outcome"].mean()["newer"] < 0.06
@@ -215,10 +216,10 @@ def test_too_large_a_model_is_refused_at_once(monkeypatch):
 def test_check_shows_overlap_and_no_effect():
     table = network()
     table.loc[table.study == "trial 1", "age"] += 20
-    tables, notes = check_develop(table, options())
+    tables, notes = check_develop(table, None, options())
     found = tables["overlap"].set_index(["study", "term"])["smd"]
     assert found["trial 1", "age"] == pytest.approx(2, abs=0.2)
-    assert any("'trial 1' lies over 1 SD" in note for note in notes)
+    assert noted(notes, "far_from_others", "trial 1")
     shuffled = table.assign(outcome=table.outcome.to_numpy()[::-1])
-    for name, frame in check_develop(shuffled, options())[0].items():
+    for name, frame in check_develop(shuffled, None, options())[0].items():
         pd.testing.assert_frame_equal(frame, tables[name])

@@ -8,11 +8,11 @@ from scipy import stats
 
 from trialbridge.core.errors import FitError
 from trialbridge.learners.lasso import bayesian_lasso
-from trialbridge.learners.likelihood import design_squares
+from trialbridge.learners.likelihood import Normal, design_squares
 from trialbridge.learners.logistic_likelihood import logistic_likelihoods
 from trialbridge.network.borrowing import Measured, complete, joint_moments
 from trialbridge.outcomes.risk_measures import c_for_benefit, concordance
-from trialbridge.pooling.multivariate import Heterogeneity, Normal, StudyEstimate, pool_network
+from trialbridge.pooling.multivariate import Heterogeneity, StudyEstimate, pool_network
 from trialbridge.pooling.quadrature import nodes
 
 

@@ -4,12 +4,21 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from develop_data import centres, effect, fitted, network, options, said
+from develop_data import (
+    centres,
+    effect,
+    fitted,
+    network,
+    options,
+    pool_studies,
+    summarize_studies,
+    validate_models,
+)
+from notes import doubted, needs_a_trip, noted
 from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import trialbridge as tb
-from trialbridge.api.develop_sites import pool_studies, summarize_studies, validate_models
 
 KEYS = {"covariates": ["x", "z"], "event": 1, "jobs": 1}
 
@@ -104,13 +113,13 @@ def test_pool_says_how_far_a_trip_moved_the_estimates_and_when_to_stop():
     plan = options(**KEYS, **keys, min_cell=1)
     summaries = summarize_studies(table, plan, 1)[0]
     fits = [pool_studies(summaries, [], plan)]
-    while any("Another trip is needed" in doubt for doubt in fits[-1].doubts):
+    while needs_a_trip(fits[-1]):
         scores = validate_models(table, list(fits[-1].held_out_models.values()), plan, 1)[0]
         fits.append(pool_studies(summaries, scores, plan))
     assert 3 <= len(fits) <= 5
-    assert said(fits[1], "moved the estimates by up to 0.")
+    assert doubted(fits[1], "unsettled").values["moved"] < 1
     assert len(fits[1].performance)
-    assert said(fits[-1], "No further trip")
+    assert noted(fits[-1], "settled")
     single = fitted(table, **KEYS, **keys, min_cell=1)
     assert_allclose(fits[-1].model.estimates, single.model.estimates, atol=1e-12)
 

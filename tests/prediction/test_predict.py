@@ -11,9 +11,9 @@ from numpy.testing import assert_allclose
 from scipy.special import expit, ndtri
 from scipy.stats import qmc
 
-from trialbridge.api.develop import load_model
 from trialbridge.core.errors import InputError
 from trialbridge.outcomes.risk_difference import risk_difference_limits
+from trialbridge.prediction.model import load_model
 
 PATIENTS = pd.DataFrame({"age": [45.0, 65.0], "score": [-1.0, 0.5], "sex": ["F", "M"]}, [7, 3])
 

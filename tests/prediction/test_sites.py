@@ -11,22 +11,26 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from develop_data import SIZES, assert_same_tables, fitted, network, options, said
-from numpy.testing import assert_allclose
-
-from trialbridge.api.develop import load_model
-from trialbridge.api.develop_sites import (
-    SCORES,
-    SUMMARIES,
+from develop_data import (
+    SIZES,
+    assert_same_tables,
+    fitted,
+    network,
+    options,
     pool_studies,
     summarize_studies,
     validate_models,
 )
+from notes import needs_a_trip, noted
+from numpy.testing import assert_allclose
+
+from trialbridge.api.develop import JOB
 from trialbridge.core.errors import InputError
 from trialbridge.core.stored import read_stored
-from trialbridge.prediction.approaches import approaches_table
+from trialbridge.prediction.approaches import APPROACHES, FIRST_STAGES
 from trialbridge.prediction.external import ExternalCoefficients
-from trialbridge.prediction.model import Model
+from trialbridge.prediction.model import Model, load_model
+from trialbridge.prediction.validation.scores import StudyScores
 
 ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "tests/fixtures/develop"
@@ -36,7 +40,7 @@ TWO = ["IIb", "hierarchical"]
 def through_file(record, folder):
     path = folder / f"{len(list(folder.iterdir()))}.json"
     path.write_text(record.to_json(), encoding="utf-8")
-    return read_stored(path, *SUMMARIES, SCORES, Model)
+    return read_stored(path, *JOB.pooled_files, Model)
 
 
 def across_sites(table, folder, **keys):
@@ -45,7 +49,7 @@ def across_sites(table, folder, **keys):
     sites = [rows.dropna(axis=1, how="all") for _, rows in table.groupby("study")][::-1]
     summaries = [through_file(summarize_studies(rows, plan, 5)[0][0], folder) for rows in sites]
     fit = pool_studies(summaries, [], plan)
-    while fit.performance.empty or said(fit, "Another trip is needed"):
+    while fit.performance.empty or needs_a_trip(fit):
         models = [through_file(m, folder) for m in (fit.models | fit.held_out_models).values()]
         scores = [validate_models(rows, models, plan, 5)[0][0] for rows in sites]
         fit = pool_studies(summaries, [through_file(one, folder) for one in scores], plan)
@@ -155,8 +159,8 @@ def test_complete_case_scores_may_not_single_out_the_incomplete():
 def test_what_summaries_cannot_give_is_said():
     fit = pool_studies(summarised(network()), [], options(approaches=TWO, bootstrap=200))
     assert fit.performance.empty
-    assert said(fit, "sent no scores")
-    assert said(fit, "not corrected for optimism")
+    assert noted(fit, "scores_awaited")
+    assert noted(fit, "bootstrap_needs_rows")
     assert "2 models" in repr(fit)
 
 
@@ -214,7 +218,7 @@ def test_summaries_and_scores_that_do_not_belong_together_are_refused(tmp_path):
     fields["first_stage"]["fits"]["plain"]["covariance"][0][0] *= 0.01
     (tmp_path / "north.json").write_text(json.dumps(fields))
     with pytest.raises(InputError, match=r"north\.json.*not positive definite"):
-        read_stored(tmp_path / "north.json", *SUMMARIES)
+        read_stored(tmp_path / "north.json", *JOB.pooled_files)
 
 
 def handed_in(**changes):
@@ -229,7 +233,7 @@ def test_coefficients_from_lm_serve_as_the_study_itself():
     table, plan = network(), options()
     others = summarize_studies(table[table.study != "north"], plan, 5)[0]
     fit, single = pool_studies([handed_in(), *others], [], plan), fitted(table)
-    assert said(fit, "'north' was handed in")
+    assert noted(fit, "external_coefficients", "north")
     for name, model in single.models.items():
         ours, theirs = fit.models[name].coefficients, model.coefficients
         # The LASSO's draws differ, since its coefficients come in another order.
@@ -305,21 +309,23 @@ def test_the_manual_s_r_script_writes_the_fixture(tmp_path):
 
 def test_the_manual_s_table_of_approaches_is_the_code_s():
     page = (ROOT / "docs/methods-prediction.md").read_text("utf-8")
-    for row in approaches_table():
-        assert f"| {' | '.join(row.values())} |" in page
+    for name, one in APPROACHES.items():
+        needs = one.needs_registry, one.takes_heterogeneity, one.pooling == "weighted"
+        cells = [name, one.description, FIRST_STAGES[one.first_stage]]
+        assert f"| {' | '.join(cells + ['yes' if need else 'no' for need in needs])} |" in page
 
 
 def test_files_of_format_1_still_open_and_mean_the_same():
     """Never write these again: they stand for the files that users already hold."""
-    summaries = [read_stored(path, *SUMMARIES) for path in FIXTURES.glob("summary-*.json")]
-    scores = [read_stored(path, SCORES) for path in FIXTURES.glob("scores-*.json")]
+    summaries = [read_stored(path, *JOB.pooled_files) for path in FIXTURES.glob("summary-*.json")]
+    scores = [read_stored(path, StudyScores) for path in FIXTURES.glob("scores-*.json")]
     model = load_model(FIXTURES / "model.json")
     fit = pool_studies(
         summaries, scores, options(approaches=TWO, registries=["north"], split="clinic")
     )
     assert_allclose(fit.model.estimates, model.estimates, atol=1e-3)
     assert set(fit.performance["validation"]) == {"internal", "external"}
-    assert said(fit, "from an earlier release")
+    assert noted(fit, "earlier_scores")
     for name in ("model", "model-binary"):
         expected = pd.read_csv(FIXTURES / f"predicted-by-{name}.csv")
         found = load_model(FIXTURES / f"{name}.json").predict(FIXTURES / "patients.csv")
@@ -331,10 +337,10 @@ def test_files_of_format_1_still_open_and_mean_the_same():
 def test_files_of_format_2_still_open_and_mean_the_same():
     """Never write these again either."""
     folder = FIXTURES / "format-2"
-    summaries = [read_stored(path, *SUMMARIES) for path in folder.glob("summary-*.json")]
-    scores = [read_stored(path, SCORES) for path in folder.glob("scores-*.json")]
+    summaries = [read_stored(path, *JOB.pooled_files) for path in folder.glob("summary-*.json")]
+    scores = [read_stored(path, StudyScores) for path in folder.glob("scores-*.json")]
     keys = {"registries": [], "covariates": ["score"], "variables": {}, "event": "yes"}
     fit = pool_studies(summaries, scores, options(approaches=["hierarchical"], **keys))
-    assert said(fit, "No further trip")
+    assert noted(fit, "settled")
     assert_allclose(fit.model.estimates, load_model(folder / "model.json").estimates, atol=1e-6)
     assert load_model(folder / "model-for-trial.json").expansion.sizes.keys() == {"usual", "new"}

@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-from develop_data import SIZES, centres, effect, fitted, network, said
+from develop_data import SIZES, centres, effect, fitted, network
+from notes import noted
 from numpy.testing import assert_allclose
 
 import trialbridge as tb
@@ -31,7 +32,7 @@ def test_no_saved_byte_depends_on_a_small_study_or_arm(binary, tmp_path):
 def test_what_is_left_out_is_said_and_counted():
     table = network(SIZES | {"pair": {"usual": 1, "new": 1}, "lopsided": {"usual": 60, "new": 3}})
     fit = fitted(table, approaches=TWO)
-    assert said(fit, "'pair' was left out") and said(fit, "'new' had fewer than 5 outcomes")
+    assert noted(fit, "small_study", "pair") and noted(fit, "small_arms", arms=["new"])
     flow = fit.tables["flow"].pipe(lambda t: t[t.arm.isna()]).groupby("study").n.agg(list)
     assert (flow["pair"], flow["lopsided"]) == ([2, 0], [63, 60])
     assert fitted(table, approaches=TWO, min_cell=1).tables["network"].n.sum() == len(table) - 2

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from develop_data import centres, effect, fitted, network, said
+from develop_data import centres, effect, fitted, network
+from notes import noted
 from scipy.special import expit
 
 import trialbridge as tb
@@ -125,4 +126,4 @@ def test_the_stress_study_scores_what_develop_reports():
     bias, _, _, width, *_ = stress.score(strain, 0, 0, [stress.METHOD])[stress.METHOD][0]
     row = effect(fit)
     assert (bias, width) == pytest.approx((row.estimate - truth, row.ci_high - row.ci_low))
-    assert said(fit, "missing outcomes were predicted")
+    assert noted(fit, "dropout_modelled")

@@ -1,9 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-from transport_data import noted, trials_and_target
+from notes import noted
+from transport_data import trials_and_target
 
 import trialbridge as tb
+from trialbridge.core.notes import note
 from trialbridge.report.develop.calculator import calculator
 
 
@@ -27,7 +29,7 @@ def test_a_covariate_that_one_arm_lacks_is_borrowed():
     fit = fitted(trials.assign(age=trials.age.mask((trials.study == "A") & (trials.arm == "drug"))))
     slope = fit.model.coefficients.set_index(["treatment", "term"]).estimate["drug", "age"]
     assert slope == pytest.approx(0.1, abs=0.02)
-    assert noted(fit, "'A'", "not measured")
+    assert noted(fit, "one_sided_covariate", "A")
 
 
 def test_a_missing_covariates_variance_is_the_total_over_its_values():
@@ -42,7 +44,7 @@ def test_an_empty_row_keeps_the_later_patients_numbers(tmp_path):
     (tmp_path / "p.csv").write_text("age,sex\n50,F\n\n,\n60,M\n")
     predictions = fitted(trials_and_target()[0]).model.predict(tmp_path / "p.csv")
     assert predictions.patient.unique().tolist() == [0, 2]
-    assert predictions.attrs["notes"] == ["1 empty row got no prediction."]
+    assert predictions.attrs["notes"] == [str(note("empty_rows", rows=1))]
 
 
 def test_stray_quotes_cannot_swallow_patients(tmp_path):

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from develop_data import SIZES, centres, fitted, network, said
+from develop_data import SIZES, centres, fitted, network
+from notes import doubted, noted
 from numpy.testing import assert_allclose
 from sklearn.metrics import brier_score_loss, r2_score, roc_auc_score
 
@@ -137,7 +138,7 @@ def test_nothing_of_the_held_out_part_enters_the_fit(keys, held, name):
 
 def test_a_lone_registry_is_split_or_said_to_be_unvalidated():
     table = network({name: arms for name, arms in SIZES.items() if name != "south"})
-    assert said(fitted(table, registries=["north"], approaches=TWO), "With one registry")
+    assert noted(fitted(table, registries=["north"], approaches=TWO), "lone_registry")
     fit = fitted(table, registries=["north"], approaches=TWO, split="clinic")
     rows = fit.performance.query("validation == 'external' and metric == 'mse' and model == 'IIb'")
     sizes = rows[rows.treatment.isna()].fillna("total").set_index("study")["n"].to_dict()
@@ -211,6 +212,6 @@ def test_a_model_of_noise_earns_nothing_for_the_average_effect():
 
 def test_a_setting_that_is_predicted_badly_raises_a_doubt(case):
     table, fit = case
-    assert not said(fit, "R² under 0")
+    assert not noted(fit, "worse_than_mean")
     shifted = table.assign(outcome=table.outcome + 3 * (table.study == "south"))
-    assert any("R² under 0" in doubt for doubt in fitted(shifted, approaches=TWO).doubts)
+    assert doubted(fitted(shifted, approaches=TWO), "worse_than_mean")

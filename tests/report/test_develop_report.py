@@ -4,6 +4,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+from notes import doubted
 from report_pages import (
     HOSTILE,
     SCRIPT,
@@ -11,6 +12,7 @@ from report_pages import (
     assert_no_gaps,
     assert_self_contained,
     assert_shows,
+    render,
     svg_texts,
 )
 from transport_data import COVARIATES, trials_and_target, with_gaps
@@ -18,7 +20,6 @@ from transport_data import COVARIATES, trials_and_target, with_gaps
 import trialbridge as tb
 from trialbridge.report.develop.methods import methods
 from trialbridge.report.develop.page import develop_report
-from trialbridge.report.files import render
 
 SCORES = ["performance", "differences", "calibration", "benefit"]
 
@@ -238,9 +239,9 @@ def test_doubts_give_odds_ratios_and_dropout_by_arm():
     order = rows.groupby("arm").cumcount() % 100
     rows["outcome"] = rows.outcome.mask(order < np.where(rows.arm == "drug", 75, 35))
     fit = develop(rows, event="yes", registries=["B"], approaches=["hierarchical"])
-    text = " ".join(fit.doubts)
+    text = str(doubted(fit, "designs_disagree"))
     ratios = np.exp(fit.tables["effects"].set_index("source").estimate[["trials", "registries"]])
     assert_shows(re.search(r"\(odds ratio (.*?)\)", text)[1], *ratios)
     lost = rows.outcome.isna().groupby(rows.arm).mean()
-    assert f"{lost['placebo']:.0%} on 'placebo' and {lost['drug']:.0%} on 'drug'" in text
-    assert f"Only {rows.outcome.count()} of 2,000 eligible patients" in text
+    assert doubted(fit, "much_dropout").values["shares"] == pytest.approx(lost.to_dict())
+    assert doubted(fit, "most_patients_lost", analysed=rows.outcome.count(), eligible=2000)

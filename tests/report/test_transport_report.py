@@ -15,13 +15,13 @@ from report_pages import (
     assert_no_gaps,
     assert_self_contained,
     assert_shows,
+    render,
     svg_texts,
 )
 from transport_data import transport, trials_and_target, with_gaps
 
 import trialbridge as tb
 from trialbridge.effects.methods import METHODS
-from trialbridge.report.files import render
 from trialbridge.report.transport.methods import methods
 
 

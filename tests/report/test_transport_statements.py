@@ -5,23 +5,18 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from notes import doubted, noted
 from pytest import approx
-from report_pages import Page, assert_shows
-from transport_data import noted, row, transport, trials_and_target
+from report_pages import Page, assert_shows, render
+from transport_data import row, transport, trials_and_target
 
 import trialbridge as tb
-from trialbridge.effects.wording import interval as in_words
-from trialbridge.report.files import render
 from trialbridge.report.numbers import interval
 from trialbridge.report.transport.methods import methods
 
 
 def words(result):
     return " ".join(block for block in methods(result) if isinstance(block, str))
-
-
-def doubted(result, *parts):
-    return any(all(part in doubt for part in parts) for doubt in result.doubts)
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +58,7 @@ def test_a_subgroup_its_exclusions_and_the_cut_points_are_told():
     result = transport(trials, men, variables={"age": {"bands": [42.5, 50]}})
     women, n = (trials.sex == "F").sum(), (target.sex == "M").sum()
     assert f"less the {women} in categories" in result.answers[0]
-    assert doubted(result, f"rests on {len(trials) - women} of {len(trials)} patients")
+    assert doubted(result, "many_excluded", patients=len(trials), excluded=women, left_out=0)
     for part in (f"of {n} people", "where sex is", "cut at 42.5, 50", "left out each trial"):
         assert part in words(result)
 
@@ -127,10 +122,14 @@ def test_another_pooling_is_the_one_that_the_default_shows_beside(pooling):
 
 def test_heterogeneity_in_the_priors_tail_is_a_doubt():
     trials, target = trials_and_target(k=3)
-    assert not doubted(transport(trials, target), "more than the prior")
+    assert not doubted(transport(trials, target), "beyond_prior")
     trials["outcome"] += 5 * ((trials.study == "A") & (trials.arm == "drug"))
     result = transport(trials, target)
-    assert doubted(result, "more than the prior", in_words(row(result.hartung_knapp)))
+    assert doubted(
+        result,
+        "beyond_prior",
+        hartung_knapp=list(row(result.hartung_knapp)[["estimate", "ci_low", "ci_high"]]),
+    )
 
 
 def test_missing_outcomes_are_told_by_arm_and_only_for_trials_in_the_estimate():
@@ -138,17 +137,22 @@ def test_missing_outcomes_are_told_by_arm_and_only_for_trials_in_the_estimate():
     place = trials.groupby(["study", "arm"]).cumcount()
     gaps = (trials.study == "A") & (place < np.where(trials.arm == "drug", 45, 18))
     trials["outcome"] = trials.outcome.mask(gaps)
-    assert doubted(transport(trials, target), "'A' (45.0% with drug, 18.0% with placebo)")
+    assert doubted(transport(trials, target), "missing_outcomes").values["shares"]["A"] == [
+        0.45,
+        "drug",
+        0.18,
+        "placebo",
+    ]
     trials.loc[trials.study == "A", "sex"] = "F"
-    assert not noted(transport(trials, target), "Outcomes are missing")
+    assert not noted(transport(trials, target), "missing_outcomes")
 
 
 def test_a_small_trial_that_is_left_out_is_no_doubt_and_tells_no_outcome():
     trials, target = trials_and_target()
     small = trials.query("study == 'A'").groupby("arm").head(4)
     result = transport(pd.concat([small, trials.query("study != 'A'")]), target)
-    assert noted(result, "'A' is left out of every method")
-    assert not doubted(result, "'A' is left out")
+    assert noted(result, "trials_left_out", "A", scope="all")
+    assert not doubted(result, "trials_left_out")
     assert "A" not in {*result.per_trial.study, *result.transport_check.study}
 
 

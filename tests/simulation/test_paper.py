@@ -74,10 +74,10 @@ def test_a_method_scores_the_same_alone(scores):
 
 
 def test_failed_fits_are_counted_and_a_missing_interval_misses(monkeypatch):
-    def fit_method(comparison, *arguments):
-        if comparison.key[2] == 5:
+    def fit_method(method, outcomes, *arguments):
+        if outcomes.comparison.key[2] == 5:
             raise FitError("on purpose")
-        return real(comparison, *arguments)
+        return real(method, outcomes, *arguments)
 
     real = paper.fit_method
     monkeypatch.setattr(paper, "fit_method", fit_method)

@@ -54,7 +54,9 @@ def test_extending_and_workers_change_nothing(tmp_path, monkeypatch):
     at_once = tb.simulate(both, tmp_path / "once", replicates=5, jobs=2)
     pd.testing.assert_frame_equal(in_steps, at_once, check_exact=True)
 
-    monkeypatch.setattr(runner, "_score", lambda task: pytest.fail("a replicate was run again"))
+    monkeypatch.setattr(
+        runner, "score_batch", lambda task: pytest.fail("a replicate was run again")
+    )
     again = tb.simulate(both, tmp_path / "once", replicates=3, jobs=1)
     pd.testing.assert_frame_equal(again, at_once, check_exact=True)
 

@@ -3,7 +3,7 @@ import pytest
 from scipy import integrate, stats
 
 from trialbridge.core.errors import InputError
-from trialbridge.core.outcomes import expit, logit
+from trialbridge.learners.glm import expit, logit
 from trialbridge.simulation import stress
 from trialbridge.simulation import transport as scoring
 from trialbridge.simulation.scenario import Scenario, draw

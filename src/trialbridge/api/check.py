@@ -81,14 +81,5 @@ def _worst_overlap(overlap: pd.DataFrame) -> list[str]:
 def check(plan: PathLike) -> Checked:
     """Read and check a plan's data. An `InputError` has a line for every problem found."""
     read = read_plan(plan)
-    if read.job == "develop":
-        from trialbridge.api.develop import check_develop
-
-        tables, notes = check_develop(read.data, read.options)
-        return Checked(tables, tuple(notes))
-    from trialbridge.api.transport import load_with_target
-    from trialbridge.effects.overlap import check_overlap
-
-    loaded, target = load_with_target(read.data, read.target, read.options)
-    tables, notes = check_overlap(loaded.encoding, loaded.studies, target, read.options)
-    return Checked(tables, (*loaded.notes, *notes))
+    tables, notes = read.job.check(read.data, read.target, read.options)
+    return Checked(tables, tuple(map(str, notes)))

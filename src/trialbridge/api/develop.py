@@ -1,25 +1,45 @@
-"""Predicting each patient's outcome under every treatment."""
+"""`develop`: its stages in one run, and one by one for studies that cannot leave their sites."""
 
-import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from trialbridge.core.errors import InputError
+from trialbridge.api.jobs import Job
+from trialbridge.core.errors import InputError, listing
+from trialbridge.core.notes import Note, note
 from trialbridge.core.parallel import on_one_thread
-from trialbridge.core.stored import read_stored
 from trialbridge.data.canonical import in_content_order
+from trialbridge.data.check.agreement import compare_sites
+from trialbridge.data.describe import describe, frames
+from trialbridge.data.harmonise.covariates import declared
+from trialbridge.data.labels import fold, repeated
 from trialbridge.data.load import Loaded, load
+from trialbridge.data.options import PUBLISHED, Variable
+from trialbridge.data.studies import Encoding, Study
+from trialbridge.network.first_stage import Coefficient
+from trialbridge.network.imputed import impute_studies
+from trialbridge.network.one_stage import NewtonStep, advance, pooled_at, quadratic, settle
+from trialbridge.prediction.assemble import assemble, check_connected, check_registries, check_size
+from trialbridge.prediction.development import Development, develop_models, digest
+from trialbridge.prediction.disclosure import check_scores, check_studies, protect, revealing
+from trialbridge.prediction.external import ExternalCoefficients, as_summary
+from trialbridge.prediction.fit import Fit, build_fit
 from trialbridge.prediction.model import Model
-from trialbridge.prediction.options import DevelopOptions
+from trialbridge.prediction.options import DevelopNetwork, DevelopOptions
+from trialbridge.prediction.overlap import overlap
+from trialbridge.prediction.summary import StudySummary, parts_of, summarise
+from trialbridge.prediction.validation.bootstrap import optimism
+from trialbridge.prediction.validation.evaluate import (
+    score,
+    score_studies,
+    validation_sets,
+    without_small_arms,
+)
+from trialbridge.prediction.validation.scores import Quadratic, StudyScores
 
-# The fitting code is imported on use, so that predicting does not wait for the compiler.
-if TYPE_CHECKING:
-    from trialbridge.prediction.fit import Fit
 
-
-def develop(studies: Any, *, control: Any, covariates: Sequence[str], **options: Any) -> "Fit":
+def develop(studies: Any, *, control: Any, covariates: Sequence[str], **options: Any) -> Fit:
     """Fit and validate models of the outcome under each treatment, from trials and registries.
 
     `studies` is a table with a row for each patient, or a list of them. `control` is the arm that
@@ -46,19 +66,18 @@ def develop(studies: Any, *, control: Any, covariates: Sequence[str], **options:
     The result's `model` is the hierarchical one, and `model.predict(patients)` gives predictions.
     """
     given = {"control": control, "covariates": covariates, **options}
-    return run_develop(studies, DevelopOptions.parse(given, "develop"))
+    return run_develop(studies, None, DevelopOptions.parse(given, "develop"))
 
 
-def run_develop(studies: Any, options: DevelopOptions) -> "Fit":
+def run_develop(studies: Any, _: None, options: DevelopOptions) -> Fit:
     """The stages that separate sites would run, with no files between them."""
     return on_one_thread(partial(_all_stages, options), load_studies(studies, options))
 
 
-def check_develop(studies: Any, options: DevelopOptions) -> tuple[dict[str, Any], list[str]]:
+def check_develop(
+    studies: Any, _: None, options: DevelopOptions
+) -> tuple[dict[str, Any], list[Note]]:
     """Every check short of fitting; then tables of the studies, and notes. No effect is shown."""
-    from trialbridge.data.describe import describe, frames
-    from trialbridge.prediction.overlap import overlap
-
     loaded = load_studies(studies, options)
     described = [describe(study, loaded.encoding, options.min_cell) for study in loaded.studies]
     tables = frames(described, loaded.encoding)
@@ -66,16 +85,8 @@ def check_develop(studies: Any, options: DevelopOptions) -> tuple[dict[str, Any]
     return tables, [*loaded.notes, *(note for s in loaded.studies for note in s.notes), *far]
 
 
-def load_model(path: str | os.PathLike[str]) -> Model:
-    """Open a model that `save` wrote."""
-    return read_stored(path, Model)
-
-
 def load_studies(studies: Any, options: DevelopOptions, *, partial: bool = False) -> Loaded:
     """Checked, and in content order. `partial` means that other studies are elsewhere."""
-    from trialbridge.prediction.assemble import check_connected, check_registries, check_size
-    from trialbridge.prediction.summary import parts_of
-
     extra = [] if options.split is None else [options.split]
     loaded = load(studies, options, extra=extra, lacking="allow", partial=partial)
     check_size(len({arm for study in loaded.studies for arm in study.arms}), loaded.encoding)
@@ -88,21 +99,7 @@ def load_studies(studies: Any, options: DevelopOptions, *, partial: bool = False
     return replace(loaded, studies=ordered)
 
 
-def _all_stages(options: DevelopOptions, loaded: Loaded) -> "Fit":
-    from trialbridge.network.one_stage import settle
-    from trialbridge.prediction.assemble import assemble
-    from trialbridge.prediction.development import develop_models
-    from trialbridge.prediction.disclosure import revealing
-    from trialbridge.prediction.fit import build_fit
-    from trialbridge.prediction.small_cells import protect
-    from trialbridge.prediction.summary import summarise
-    from trialbridge.prediction.validation.bootstrap import optimism
-    from trialbridge.prediction.validation.evaluate import (
-        score_studies,
-        validation_sets,
-        without_small_arms,
-    )
-
+def _all_stages(options: DevelopOptions, loaded: Loaded) -> Fit:
     protected = protect(loaded.studies, options)
     summarised = summarise(protected.studies, loaded.encoding, options, protected.concealed)
     said = [*protected.notes, *summarised.notes]
@@ -114,12 +111,10 @@ def _all_stages(options: DevelopOptions, loaded: Loaded) -> "Fit":
             step = replace(settle(network, summarised.imputed), expansions={})
         development = develop_models(summarised.summaries, network, step, protected.concealed)
     except InputError as error:  # A study that was left out may be the cause.
-        raise InputError("\n".join([*said, str(error)])) from None
+        raise InputError("\n".join(map(str, [*said, error]))) from None
     models = list(development.validation_models.values())
     sets = (validation_sets(study, loaded.encoding, models, options) for study in protected.studies)
-    scores = score_studies(
-        [without_small_arms(own, options.min_cell) for own in sets], options, options.min_cell
-    )
+    scores = score_studies([without_small_arms(own, options.min_cell) for own in sets], options)
     shown = [study for study in protected.studies if study.name not in protected.concealed]
     excess, remarks = optimism(shown, development.network)
     fit = build_fit(
@@ -137,3 +132,147 @@ def _all_stages(options: DevelopOptions, loaded: Loaded) -> "Fit":
         revealing=revealing(protected.studies, loaded.encoding, options),
         models={k: model.model_copy(update=shared) for k, model in fit.models.items()},
     )
+
+
+def summarize_studies(
+    studies: Any, _: None, options: DevelopOptions
+) -> tuple[list[StudySummary], list[str]]:
+    """A summary of each study, and remarks that are for the site's custodian alone."""
+    loaded = load_studies(studies, options, partial=True)
+    listed = check_studies(loaded.studies, loaded.encoding, options)
+    done = on_one_thread(partial(summarise, loaded.studies, loaded.encoding), options)
+    if done.notes:
+        raise InputError(
+            "\n".join([*map(str, done.notes), "Take it out of the plan, or use fewer terms."])
+        )
+    return done.summaries, [*map(str, loaded.notes), *listed]
+
+
+def validate_models(
+    studies: Any, models: Sequence[Model], options: DevelopOptions
+) -> tuple[list[StudyScores], list[str]]:
+    """Each study's scores of the models that are meant for it, and remarks for the custodian."""
+    if len({model.evidence for model in models}) > 1:
+        raise InputError("These models come from different runs of pool. Give those of one run.")
+    loaded = load_studies(studies, options, partial=True)
+    sets = {s.name: validation_sets(s, loaded.encoding, models, options) for s in loaded.studies}
+    expansions = {fold(m.target or ""): m.expansion for m in models if m.expansion is not None}
+    scored = [s for s in loaded.studies if sets[s.name] or fold(s.name) in expansions]
+    if not scored:
+        raise InputError(
+            f"None of these models can be scored on {listing(sets)}. Give the whole folder that "
+            "pool wrote; its notes say which studies cannot be held out."
+        )
+    listed = check_studies(scored, loaded.encoding, options)
+    evidence = models[0].evidence
+
+    def scores_of(study: Study) -> StudyScores:
+        own = None
+        if (expansion := expansions.get(fold(study.name))) is not None:
+            (imputed,) = impute_studies([study], loaded.encoding, options)
+            own = Quadratic(fit=quadratic((imputed, expansion)), expansion=expansion)
+        return StudyScores(
+            study=study.name,
+            settings=options.settings(),
+            evidence=evidence,
+            validations=[score(one, options, options.min_cell) for one in sets[study.name]],
+            quadratic=own,
+        )
+
+    scores = [on_one_thread(scores_of, study) for study in scored]
+    for one, study in zip(scores, scored, strict=True):
+        listed += check_scores(one, study, options)
+    idle = [note("no_model_scored", [name]) for name, own in sets.items() if not own]
+    return scores, [*map(str, [*loaded.notes, *idle]), *listed]
+
+
+def pool_studies(files: Sequence[Any], _: None, options: DevelopOptions) -> Fit:
+    """The models, with those for `validate_models`; and their performance, once it is scored."""
+    summaries = [one for one in files if not isinstance(one, StudyScores)]
+    scores = [one for one in files if isinstance(one, StudyScores)]
+    return on_one_thread(partial(_pool, summaries, scores), options)
+
+
+def _pool(
+    given: Sequence[StudySummary | ExternalCoefficients],
+    scores: Sequence[StudyScores],
+    options: DevelopOptions,
+) -> Fit:
+    encoding = _encoding(given, options)
+    summaries = [
+        as_summary(s, encoding, options) if isinstance(s, ExternalCoefficients) else s
+        for s in given
+    ]
+    check_registries([summary.study for summary in summaries], options)
+    described = sorted((s.description for s in summaries if s.description), key=lambda d: d.name)
+    notes = compare_sites(described, encoding, options)
+    network = assemble(summaries, options)
+    if stale := [one.study for one in scores if one.evidence != digest(network)]:
+        raise InputError(
+            f"The scores of {listing(stale)} are of models from other summaries. Run validate "
+            "again on the models that these summaries give."
+        )
+    if twice := repeated(one.study for one in scores):
+        raise InputError(f"The scores of {listing(twice)} are given twice.")
+    step = _step(network, scores) if options.one_stage else None
+    development = develop_models(summaries, network, step)
+    notes += _limits_of_summaries(development, scores, options)
+    return build_fit(summaries, development, scores, optimism={}, notes=notes, inputs={})
+
+
+def _step(network: DevelopNetwork, scores: Sequence[StudyScores]) -> NewtonStep[DevelopNetwork]:
+    """The fit that was scored, and then the one that the sites' new quadratics give."""
+    spelt = {fold(name): name for name in network.stages}
+    sent = {spelt.get(fold(s.study), s.study): s.quadratic for s in scores if s.quadratic}
+    for name, one in sent.items():
+        own = network.stages[name].fits["plain"].coefficients if name in network.stages else []
+        fits = [one.fit, one.expansion.earlier or one.fit]
+        lists = [one.expansion.coefficients, *(fit.coefficients for fit in fits)]
+        if any(_names(theirs) != _names(own) for theirs in lists):
+            raise InputError(f"The scores of '{name}' and its summary have other coefficients.")
+    earlier = {name: one.expansion.earlier for name, one in sent.items() if one.expansion.earlier}
+    scored = pooled_at(network, earlier, {})
+    if not sent:
+        return scored
+    expansions = scored.expansions | {name: one.expansion for name, one in sent.items()}
+    return advance(replace(scored, expansions=expansions), {k: one.fit for k, one in sent.items()})
+
+
+def _names(coefficients: Sequence[Coefficient]) -> list[tuple[str, str]]:
+    return [(c.treatment, c.term) for c in coefficients]
+
+
+def _encoding(
+    summaries: Sequence[StudySummary | ExternalCoefficients], options: DevelopOptions
+) -> Encoding:
+    for summary in summaries:
+        if isinstance(summary, StudySummary):
+            return summary.encoding
+    names = dict.fromkeys(options.covariates)
+    return Encoding(covariates=[declared(k, options.variables.get(k, Variable())) for k in names])
+
+
+def _limits_of_summaries(
+    development: Development, scores: Sequence[StudyScores], options: DevelopOptions
+) -> Iterator[Note]:
+    models = development.validation_models.values()
+    awaited = {name for model in models for name in model.held_out or [model.target or ""]}
+    sent = {fold(one.study) for one in scores}
+    if waiting := sorted(name for name in awaited if fold(name) not in sent):
+        yield note("scores_awaited", waiting)
+    if older := [one.study for one in scores if one.format_1 and options.conventions != PUBLISHED]:
+        yield note("earlier_scores", older)
+    if options.bootstrap:
+        yield note("bootstrap_needs_rows")
+
+
+JOB = Job(
+    options=DevelopOptions,
+    run=run_develop,
+    check=check_develop,
+    summarize=summarize_studies,
+    pool=pool_studies,
+    pooled_files=(StudySummary, ExternalCoefficients, StudyScores),
+    report="trialbridge.report.develop.page:develop_report",
+    validate=validate_models,
+)

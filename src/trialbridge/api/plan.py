@@ -5,28 +5,26 @@ import sys
 import tomllib
 from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from trialbridge.api.jobs import JOBS, Job, job_named
+from trialbridge.api.save import save
 from trialbridge.core.errors import InputError, checked_path, suggest
+from trialbridge.core.result import Result
 from trialbridge.core.stored import check_contents, check_format
 from trialbridge.data.labels import as_list
 from trialbridge.data.options import Options
 from trialbridge.data.sources import Data, Target, data_from_plan, target_from_plan
 
-if TYPE_CHECKING:
-    from trialbridge.api.save import Result
-
 FORMAT = 1
-JOBS = ("transport", "develop")
 PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
 class Plan:
     path: Path
-    job: str
-    options: Any
-    """`TransportOptions` or `DevelopOptions`."""
+    job: Job
+    options: Options
     data: list[Data]
     target: Target | None
     keys: dict[str, Any]
@@ -42,7 +40,7 @@ def read_plan(path: PathLike, **overrides: Any) -> Plan:
     check_format(keys.pop("format", FORMAT), FORMAT, path.name)
     known = [*Options.model_fields, *JOBS, "data", "target"]
     jobs = [job for job in JOBS if job in keys]
-    own = _options_of(jobs[0]).model_fields if jobs else {}
+    own = job_named(jobs[0]).options.model_fields if jobs else {}
     for key in keys:
         if key not in known:
             hint = f"It belongs under [{jobs[0]}]." if key in own else suggest(key, known)
@@ -56,10 +54,10 @@ def read_plan(path: PathLike, **overrides: Any) -> Plan:
 
     data = [data_from_plan(entry, path.parent) for entry in as_list(keys.pop("data", []))]
     target = target_from_plan(keys.pop("target"), path.parent) if "target" in keys else None
-    if target and jobs[0] == "develop":
-        raise InputError(f"{path.name}: [develop] takes no [target]; see target_registry.")
-    options = _options_of(jobs[0]).parse(keys, path.name)
-    return Plan(path, jobs[0], options, data, target, written)
+    job = job_named(jobs[0])
+    if target and not job.takes_target:
+        raise InputError(f"{path.name}: [{jobs[0]}] takes no [target]; see target_registry.")
+    return Plan(path, job, job.options.parse(keys, path.name), data, target, written)
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -80,16 +78,6 @@ def _read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path.name} is not valid TOML: {error}.{hint}") from None
 
 
-def _options_of(job: str) -> type[Options]:
-    if job == "transport":
-        from trialbridge.effects.options import TransportOptions
-
-        return TransportOptions
-    from trialbridge.prediction.options import DevelopOptions
-
-    return DevelopOptions
-
-
 def _for_the_record(value: Any, key: str = "") -> Any:
     if key in ("keep", "drop", "subgroup", "missing", "recode") and isinstance(value, dict):
         return dict.fromkeys(value, "see the tables flow and harmonised")
@@ -106,24 +94,16 @@ def run(
     *,
     jobs: int | None = None,
     scheduler: str | None = None,
-) -> "Result":
+) -> Result:
     """Run a plan's job and return its result, which is also saved if `output` names a folder."""
     read = read_plan(plan, jobs=jobs, scheduler=scheduler)
     if not read.data:
         raise InputError(f"{read.path.name} lists no [[data]].")
-    if read.job == "transport":
-        from trialbridge.api.transport import run_transport
-
-        return finish(run_transport(read.data, read.target, read.options), read, output)
-    from trialbridge.api.develop import run_develop
-
-    return finish(run_develop(read.data, read.options), read, output)
+    return finish(read.job.run(read.data, read.target, read.options), read, output)
 
 
-def finish(result: "Result", plan: Plan, output: PathLike | None) -> "Result":
+def finish(result: Result, plan: Plan, output: PathLike | None) -> Result:
     result = replace(result, plan=plan.keys)
     if output is not None:
-        from trialbridge.api.save import save
-
         save(result, output)
     return result

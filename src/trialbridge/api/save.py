@@ -3,21 +3,17 @@
 import json
 import os
 import platform
-from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from pkgutil import resolve_name
+from typing import Any
 
 from trialbridge import __version__
+from trialbridge.api.jobs import job_named
 from trialbridge.core.errors import InputError
 from trialbridge.core.folders import write_files
-from trialbridge.core.text import file_stem
-
-if TYPE_CHECKING:
-    from trialbridge.effects.result import TransportResult
-    from trialbridge.prediction.fit import Fit
-
-Result: TypeAlias = "TransportResult | Fit"
+from trialbridge.core.notes import LIFT_MIN_CELL
+from trialbridge.core.result import Result
 
 
 def save(result: Result, folder: str | os.PathLike[str]) -> Path:
@@ -28,23 +24,19 @@ def save(result: Result, folder: str | os.PathLike[str]) -> Path:
     """
     from trialbridge.report.files import render
 
-    if not hasattr(result, "tables"):
+    if not isinstance(result, Result):
         raise InputError("save takes the result of transport, develop, run or pool.")
     if result.revealing:
-        way_out = "If only those who may see the rows will see the results, set min_cell = 1."
         opening = "Nothing was saved, because the results would give patients' values away."
-        raise InputError("\n".join([opening, *result.revealing, way_out]))
-    files: dict[str, str | bytes] = {**render(result), "run.json": _record(result)}
-    if model := getattr(result, "model", None):
-        files["model.json"] = model.to_json()
-    for subfolder, attribute in (("models", "models"), ("held_out", "held_out_models")):
-        files |= _model_files(subfolder, getattr(result, attribute, {}).values())
+        raise InputError("\n".join([opening, *result.revealing, LIFT_MIN_CELL]))
+    files = render(result, report_of(result)) | {"run.json": _record(result)}
+    files |= {name: record.to_json() for name, record in result.stored().items()}
     write_files(folder, files, owner="results")
     return Path(folder, "report.html")
 
 
-def _model_files(subfolder: str, models: Iterable[Any]) -> dict[str, str]:
-    return {f"{subfolder}/{file_stem(model.name)}.json": model.to_json() for model in models}
+def report_of(result: Result) -> Any:
+    return resolve_name(job_named(result.job).report)(result)
 
 
 def _record(result: Result) -> str:

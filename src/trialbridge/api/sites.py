@@ -8,12 +8,13 @@ from typing import Any
 
 from trialbridge.api.export import Approve, Export, export
 from trialbridge.api.plan import PathLike, Plan, finish, read_plan
-from trialbridge.api.save import Result
 from trialbridge.core.errors import FitError, InputError, checked_path
 from trialbridge.core.folders import recover
+from trialbridge.core.result import Result
 from trialbridge.core.stored import Stored, check_settings, read_stored
 from trialbridge.data.findings import Findings
 from trialbridge.data.labels import fold
+from trialbridge.prediction.model import Model
 
 Paths = PathLike | Iterable[PathLike]
 
@@ -34,15 +35,7 @@ def summarize(
     export by returning False.
     """
     read = read_plan(plan, min_cell=min_cell, jobs=jobs, scheduler=scheduler)
-    summaries: Sequence[Stored]
-    if read.job == "transport":
-        from trialbridge.api.transport_sites import summarize_trials
-
-        summaries, listed = summarize_trials(read.data, read.target, read.options)
-    else:
-        from trialbridge.api.develop_sites import summarize_studies
-
-        summaries, listed = summarize_studies(read.data, read.options, read.options.min_cell)
+    summaries, listed = read.job.summarize(read.data, read.target, read.options)
     if not summaries:
         raise InputError(f"{read.path.name} lists no data to summarize.")
     return export(summaries, listed, "summary", read, output, approve)
@@ -60,22 +53,23 @@ def validate(
 
     The disclosure check and `approve` are as in `summarize`.
     """
-    from trialbridge.api.develop_sites import validate_models
-    from trialbridge.prediction.model import Model
-
     read = read_plan(plan, min_cell=min_cell)
-    if read.job != "develop":
+    if read.job.validate is None:
         raise InputError(f"{read.path.name} has no [develop] table, so it has no models to score.")
     opened = _opened(_files(models, "models/*.json", "held_out/*.json"), [Model], read)
-    scores, listed = validate_models(read.data, opened, read.options, read.options.min_cell)
+    scores, listed = read.job.validate(read.data, opened, read.options)
     return export(scores, listed, "scores", read, output, approve)
 
 
 def pool(plan: PathLike, files: Paths, output: PathLike | None = None) -> Result:
     """Anywhere: the second stage, from the sites' summaries and scores (files or folders)."""
     read, paths = read_plan(plan), _files(files)
+    opened, findings = _opened(paths, read.job.pooled_files, read), Findings()
+    for path in paths:
+        findings.record_input(path)
     try:
-        return finish(_pooled(read, paths), read, output)
+        result = read.job.pool(opened, read.target, read.options)
+        return finish(replace(result, inputs=findings.inputs()), read, output)
     except InputError:
         raise
     except (ArithmeticError, LookupError, ValueError, FitError) as error:
@@ -86,43 +80,19 @@ def pool(plan: PathLike, files: Paths, output: PathLike | None = None) -> Result
         ) from error
 
 
-def _pooled(read: Plan, paths: Sequence[Path]) -> Result:
-    result: Result
-    if read.job == "transport":
-        from trialbridge.api.transport_sites import pool_trials
-        from trialbridge.effects.summary import TrialSummary
-        from trialbridge.effects.target import TargetSummary
-
-        opened = _opened(paths, [TrialSummary, TargetSummary], read)
-        trials = [one for one in opened if isinstance(one, TrialSummary)]
-        targets = [one for one in opened if isinstance(one, TargetSummary)]
-        result = pool_trials(trials, targets, read.target, read.options)
-    else:
-        from trialbridge.api.develop_sites import SCORES, SUMMARIES, pool_studies
-
-        opened = _opened(paths, [*SUMMARIES, SCORES], read)
-        summaries = [one for one in opened if not isinstance(one, SCORES)]
-        scores = [one for one in opened if isinstance(one, SCORES)]
-        result = pool_studies(summaries, scores, read.options)
-    findings = Findings()
-    for path in paths:
-        findings.record_input(path)
-    return replace(result, inputs=findings.inputs())
-
-
 def _files(given: Paths, *within: str) -> list[Path]:
     """A folder stands for the files that match `within`, or else for all its JSON files."""
-    found = []
+    files = []
     for path in map(checked_path, [given] if isinstance(given, str | os.PathLike) else given):
         if not os.path.isdir(path):
-            found += _without_forks([path])
+            files += _without_forks([path])
             continue
         recover(path)
         inside = _without_forks(file for pattern in within for file in path.glob(pattern))
         if not (inside := inside or _without_forks(path.glob("*.json"))):
             raise InputError(f"'{path}' holds no JSON file.")
-        found += sorted(inside)
-    return found
+        files += sorted(inside)
+    return files
 
 
 def _without_forks(paths: Iterable[Path]) -> list[Path]:
@@ -132,13 +102,13 @@ def _without_forks(paths: Iterable[Path]) -> list[Path]:
 
 def _opened(paths: Sequence[Path], kinds: Sequence[type[Stored]], plan: Plan) -> list[Any]:
     opened: list[Any] = []
-    seen: dict[tuple[bool, str], Path] = {}
+    seen: dict[tuple[str, str], Path] = {}
     for path in paths:
         one: Any = read_stored(path, *kinds)
         if one.settings is not None:
             check_settings(one.settings, plan.options.settings(), path.name)
         if study := getattr(one, "study", None):
-            key = (one.KIND.endswith("scores"), fold(study))
+            key = one.KIND, fold(study)
             if key in seen:
                 raise InputError(f"The study '{study}' is here twice: '{seen[key]}' and '{path}'.")
             seen[key] = path

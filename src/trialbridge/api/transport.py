@@ -1,20 +1,31 @@
-"""`transport`: each trial's effect carried to a target population, then pooled."""
+"""`transport`: its stages in one run, and with files between them."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from trialbridge.api.jobs import Job
 from trialbridge.core.errors import InputError, listing
-from trialbridge.core.stored import check_settings, read_stored
+from trialbridge.core.notes import Note
+from trialbridge.core.stored import Stored, check_settings, read_stored
+from trialbridge.data.check.agreement import compare_sites
+from trialbridge.data.disclosure import review
 from trialbridge.data.load import Loaded, load
 from trialbridge.data.sources import Target
-from trialbridge.data.studies import BaselineTable, Population
-from trialbridge.effects.analysis import analyse
+from trialbridge.data.studies import Encoding, Population, Study
+from trialbridge.effects.analysis import analyse, check_overlap, second_stage
+from trialbridge.effects.features import feature_names
+from trialbridge.effects.first_stage.eligibility import apply_eligibility
+from trialbridge.effects.first_stage.trials import summarise_trials
+from trialbridge.effects.methods import METHODS
 from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.result import TransportResult
-from trialbridge.effects.target import TargetSummary
+from trialbridge.effects.summary import TrialSummary
+from trialbridge.effects.target import AnyTarget, TargetSummary, prepare_target
 
 
 def transport(
@@ -44,9 +55,17 @@ def run_transport(trials: Any, target: Any, options: TransportOptions) -> Transp
     return replace(result, inputs=loaded.inputs)
 
 
+def check_trials(
+    trials: Any, target: Any, options: TransportOptions
+) -> tuple[dict[str, Any], list[Note]]:
+    loaded, population = load_with_target(trials, target, options)
+    tables, notes = check_overlap(loaded.encoding, loaded.studies, population, options)
+    return tables, [*loaded.notes, *notes]
+
+
 def load_with_target(
     trials: Any, target: Any, options: TransportOptions, *, partial: bool = False
-) -> tuple[Loaded, Population | BaselineTable | TargetSummary]:
+) -> tuple[Loaded, AnyTarget]:
     if summary := exported_target(target, options):
         return load(trials, options, partial=True), summary
     if target is None:
@@ -70,3 +89,118 @@ def exported_target(target: Any, options: TransportOptions) -> TargetSummary | N
     summary = read_stored(table, TargetSummary)
     check_settings(summary.settings, options.settings(), name)
     return summary
+
+
+def summarize_trials(
+    trials: Any, target: Any, options: TransportOptions
+) -> tuple[list[Stored], list[str]]:
+    """The site's summaries, and the small counts that its custodian should approve."""
+    loaded, population = load_with_target(trials, target, options, partial=True)
+    encoding, min_cell = loaded.encoding, options.min_cell
+    options.methods_for(target_rows=isinstance(population, Population))
+    prepared = prepare_target(population, encoding, options)
+    eligible = [apply_eligibility(study, encoding, prepared, options) for study in loaded.studies]
+
+    terms = len(encoding.terms) + 1
+    exported: list[tuple[Study | Population, int]] = [
+        (trial.included, terms * len(trial.analysed.arms)) for trial in eligible
+    ]
+    # Those who are excluded are counted in a note, by category.
+    exported += [
+        (study, 0)
+        for study, trial in zip(loaded.studies, eligible, strict=True)
+        if trial.included is not study
+    ]
+    exported += [(population, terms)] if isinstance(population, Population) else []
+    to_approve = review(exported, encoding, options)
+
+    by_trial = summarise_trials(eligible, encoding, prepared, options)[0]
+    to_approve += _dominated(by_trial) if min_cell > 1 else []
+    summaries: list[Stored] = [*by_trial]
+    if not isinstance(population, TargetSummary):
+        summaries.append(prepared.summary)
+    return summaries, [*map(str, loaded.notes), *to_approve]
+
+
+def _dominated(summaries: Sequence[TrialSummary]) -> Iterator[str]:
+    """Where a weighted mean is mostly one patient's outcome."""
+    for summary in summaries:
+        for comparison in summary.comparisons:
+            shares = {
+                name: method.heaviest
+                for name, method in comparison.methods.items()
+                if METHODS[name].weighted_mean and method.heaviest > 0.5
+            }
+            if share := max(shares.values(), default=0):
+                yield (
+                    f"In study '{summary.study}', one patient holds {share:.0%} of an arm's weight "
+                    f"under {listing(shares)}, so its mean is near that patient's outcome."
+                )
+
+
+def pool_trials(
+    files: Sequence[Stored], planned_target: Any, options: TransportOptions
+) -> TransportResult:
+    """The target's summary is among the files, or else made from the plan's own `[target]`."""
+    summaries = [one for one in files if isinstance(one, TrialSummary)]
+    targets = [one for one in files if isinstance(one, TargetSummary)]
+    for one in summaries:
+        _check_variances(one, options)
+    if not summaries:
+        raise InputError("None of the files is a trial's summary.")
+    if not targets and planned_target is None:
+        raise InputError("The target's summary is missing. Add it to the files.")
+    if given := targets[0] if targets else exported_target(planned_target, options):
+        order = list(options.covariates)
+        covariates = sorted(given.encoding.covariates, key=lambda c: order.index(c.name))
+        encoding = Encoding(covariates=covariates)
+    else:
+        loaded, population = load_with_target([], planned_target, options, partial=True)
+        encoding = loaded.encoding
+        given = prepare_target(population, encoding, options).summary
+
+    names = feature_names(encoding)
+    by_name: dict[str, TrialSummary | TargetSummary] = {f"'{s.study}'": s for s in summaries}
+    for name, summary in (by_name | {"the target": given}).items():
+        if sorted(summary.features) != sorted(names):
+            raise InputError(
+                f"The summary of {name} has the terms {listing(summary.features)}, but the plan "
+                f"gives {listing(names)}."
+            )
+    target = given.in_order(names)
+    aligned = [summary.in_order(names) for summary in summaries]
+    means = target.means.mean(axis=0)
+    if others := [
+        summary.study
+        for summary in aligned
+        if not np.allclose(summary.target_means, means, rtol=1e-8, atol=1e-8 * target.sds)
+    ]:
+        raise InputError(
+            f"{listing(others)} had a different target from this one. Summarize every trial "
+            "against the same target."
+        )
+    descriptions = [
+        *sorted((s.description for s in aligned), key=lambda d: d.name),
+        target.description,
+    ]
+    notes = compare_sites(descriptions, encoding, options)
+    return second_stage(aligned, target, encoding, options, notes)
+
+
+def _check_variances(summary: TrialSummary, options: TransportOptions) -> None:
+    for name, method in (pair for one in summary.comparisons for pair in one.methods.items()):
+        least = min(one.effect.variance for one in (method, *method.capped.values()))
+        if least <= 0 and not (options.conventions.pool_arms and options.outcome_type.can_pool(0)):
+            raise InputError(f"In '{summary.study}', the variance of '{name}' is not positive.")
+
+
+JOB = Job(
+    options=TransportOptions,
+    run=run_transport,
+    check=check_trials,
+    summarize=summarize_trials,
+    pool=pool_trials,
+    pooled_files=(TrialSummary, TargetSummary),
+    report="trialbridge.report.transport.page:transport_report",
+    takes_target=True,
+)

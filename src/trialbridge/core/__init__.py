@@ -1,1 +1,1 @@
-"""Errors, seeds, the parallel map, outcome types and stored JSON."""
+"""Errors, notes, results, seeds, the parallel map, stored JSON and output folders."""

@@ -1,4 +1,4 @@
-"""Array types."""
+"""Array types, and what every layer asks of a column."""
 
 from typing import Any, TypeAlias
 
@@ -8,3 +8,32 @@ from numpy.typing import NDArray
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Bools: TypeAlias = NDArray[np.bool_]
+
+
+def two_valued(observed: Floats) -> bool:
+    """Whether there are at most two distinct values."""
+    if len(set(observed[:20].tolist())) > 2:
+        return False
+    return not len(observed) or bool(
+        ((observed == observed.min()) | (observed == observed.max())).all()
+    )
+
+
+def check_covariance(matrix: Floats, size: int, of: str, *, strict: bool = False) -> None:
+    """Judged as a correlation matrix, so that units do not matter."""
+    if not size and not matrix.size:
+        return
+    if matrix.shape != (size, size):
+        raise ValueError(f"the covariance of {of} needs {size} rows of {size} values")
+    sds = np.sqrt(np.abs(np.diag(matrix)))
+    sds[sds == 0] = 1
+    correlation = matrix / np.outer(sds, sds)
+    if np.abs(correlation - correlation.T).max() > 1e-6:
+        raise ValueError(f"the covariance of {of} is not symmetric")
+    try:
+        np.linalg.cholesky(correlation + (-1e-14 if strict else 1e-5) * np.eye(size))
+    except np.linalg.LinAlgError:
+        raise ValueError(
+            f"the covariance of {of} is not positive {'' if strict else 'semi-'}definite; "
+            "write it with all its digits"
+        ) from None

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
@@ -93,11 +94,8 @@ class Stored(Record):
 
     KIND: ClassVar[str]
     FORMAT: ClassVar[int] = 1
-
-    @classmethod
-    def migrated(cls, fields: dict[str, Any], version: int) -> dict[str, Any]:
-        """The fields of a file of format `version`, as today's format has them."""
-        return fields
+    MIGRATIONS: ClassVar[dict[int, Callable[[dict[str, Any]], dict[str, Any]]]] = {}
+    """By format, what takes its fields to the next. One that only gained fields needs none."""
 
     def to_json(self) -> str:
         fields = self.model_dump(mode="json", exclude_none=True)
@@ -125,13 +123,20 @@ def read_stored(path: str | os.PathLike[str], *kinds: type[S]) -> S:
     check_format(version, kind.FORMAT, name)
     check_contents(fields, name)
     try:
-        fields = kind.migrated(fields, version)
+        for step in range(version, kind.FORMAT):
+            fields = kind.MIGRATIONS.get(step, dict)(fields)
     except InputError:
         raise
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         # A migration meets the fields before any check has.
         raise InputError(f"{name} is damaged: its parts do not fit together.") from error
-    return kind.parse(fields, name)
+    stored = kind.parse(fields, name)
+    try:
+        for note in getattr(stored, "notes", ()):
+            str(note)
+    except Exception as error:  # Any value can reach any filter of the note's wording.
+        raise InputError(f"{name} is damaged: one of its notes cannot be read.") from error
+    return stored
 
 
 def check_contents(

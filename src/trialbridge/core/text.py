@@ -4,7 +4,7 @@ import hashlib
 import math
 import re
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 def printable(text: str) -> str:
@@ -22,6 +22,8 @@ def decimals(sizes: Iterable[float], digits: int = 2) -> int:
 
 def figure(value: float, places: int, unlike: Iterable[float] = ()) -> str:
     """To `places`, or up to three more if it would pass for one of `unlike`, which it is not."""
+    if abs(value) > 1e300:
+        return "∞" if value > 0 else "-∞"
     if abs(value) >= 1e9:
         return f"{value:.2g}"
     others = [other for other in unlike if other != value]
@@ -31,12 +33,33 @@ def figure(value: float, places: int, unlike: Iterable[float] = ()) -> str:
     return f"{value:.1g}" if round(value, places) == 0 else f"{value:,.{places + 3}f}"
 
 
+def interval_decimals(limits: Iterable[Sequence[float]]) -> int:
+    """For rows of (estimate, low, high): a typical interval's shorter half gets two digits."""
+    return decimals(min(estimate - low, high - estimate) for estimate, low, high in limits)
+
+
 def interval_figures(estimate: float, low: float, high: float, places: int) -> list[str]:
     """No limit reads as no effect, 0 or 1, unless it is. What may be a ratio keeps two digits."""
     if low > 0:
         values = estimate, low, high
         return [figure(v, max(places, min(decimals([v]), places + 3)), [0, 1]) for v in values]
     return [figure(estimate, places), figure(low, places, [0]), figure(high, places, [0])]
+
+
+def interval(
+    estimate: float, low: float, high: float, places: int | None = None, label: str = ""
+) -> str:
+    """`-0.35 (-0.52 to -0.18)`, with any `label` before the limits."""
+    places = interval_decimals([(estimate, low, high)]) if places is None else places
+    return "{1} ({0}{2} to {3})".format(label, *interval_figures(estimate, low, high, places))
+
+
+def level_label(level: float) -> str:
+    return f"{100 * level:g}%"
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 def file_stem(name: str) -> str:

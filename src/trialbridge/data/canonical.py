@@ -3,8 +3,7 @@
 import numpy as np
 
 from trialbridge.core.arrays import Floats, Ints
-from trialbridge.data.encoding import Encoding
-from trialbridge.data.studies import Study
+from trialbridge.data.studies import Encoding, Study
 
 
 def standardised(values: Floats, centre: Floats | float, scale: Floats | float) -> Floats:

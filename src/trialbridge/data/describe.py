@@ -6,12 +6,19 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from trialbridge.core.arrays import Floats
+from trialbridge.core.arrays import Floats, two_valued
 from trialbridge.core.stored import Record
 from trialbridge.data.dominance import dominant, heaviest, is_scale
-from trialbridge.data.encoding import Covariate, Encoding
 from trialbridge.data.options import MIN_CELL
-from trialbridge.data.studies import BaselineTable, Change, Population, Step, Study
+from trialbridge.data.studies import (
+    BaselineTable,
+    Change,
+    Covariate,
+    Encoding,
+    Population,
+    Step,
+    Study,
+)
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -153,32 +160,23 @@ def _distribution(
         )
     ):
         return Distribution(name=covariate.name, observed=n, missing=missing)
-    found: dict[str, Any] = {}
+    statistics: dict[str, Any] = {}
     if covariate.levels is not None:
         codes, levels = values.astype(int), covariate.levels
         totals = np.bincount(codes, weights, len(levels))
-        found["counts"] = dict(
+        statistics["counts"] = dict(
             zip(levels, np.bincount(codes, None, len(levels)).tolist(), strict=True)
         )
-        found["shares"] = dict(zip(levels, (totals / totals.sum()).tolist(), strict=True))
+        statistics["shares"] = dict(zip(levels, (totals / totals.sum()).tolist(), strict=True))
     elif n >= FEWEST_FOR_MEAN:
         mean = float(np.average(values, weights=weights))
         sd = float(np.sqrt(np.average((values - mean) ** 2, weights=weights) * n / (n - 1)))
-        found = {"mean": mean, "sd": sd}
+        statistics = {"mean": mean, "sd": sd}
         if two_valued(values):
-            found["values"] = sorted({float(values.min()), float(values.max())})
+            statistics["values"] = sorted({float(values.min()), float(values.max())})
         elif n >= FEWEST_FOR_QUANTILES:
-            found["quantiles"] = coarse_quantiles(values, weights, sd)
-    return Distribution(name=covariate.name, observed=n, missing=missing, **found)
-
-
-def two_valued(observed: Floats) -> bool:
-    """Whether there are at most two distinct values."""
-    if len(set(observed[:20].tolist())) > 2:
-        return False
-    return not len(observed) or bool(
-        ((observed == observed.min()) | (observed == observed.max())).all()
-    )
+            statistics["quantiles"] = coarse_quantiles(values, weights, sd)
+    return Distribution(name=covariate.name, observed=n, missing=missing, **statistics)
 
 
 def coarse_quantiles(observed: Floats, weights: Floats | None, sd: float) -> list[float]:

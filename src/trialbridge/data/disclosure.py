@@ -5,15 +5,14 @@ from itertools import combinations, pairwise
 
 import numpy as np
 
-from trialbridge.core.arrays import Bools, Floats
+from trialbridge.core.arrays import Bools, Floats, two_valued
 from trialbridge.core.errors import InputError, count
-from trialbridge.data.describe import two_valued
 from trialbridge.data.dominance import dominant, heaviest, is_scale, stands_apart
-from trialbridge.data.encoding import Covariate, Encoding
 from trialbridge.data.findings import Findings
 from trialbridge.data.labels import label
-from trialbridge.data.options import MIN_CELL
-from trialbridge.data.studies import Population, Study
+from trialbridge.data.options import Options
+from trialbridge.data.studies import Covariate, Encoding, Population, Study
+from trialbridge.outcomes.base import OutcomeType
 
 # No message offers to remove patients: that biases the answer, and two exports would then differ
 # by exactly those patients.
@@ -21,11 +20,7 @@ LAST_RESORT = "Where the custodian accepts the risk, a lower min_cell lets fewer
 
 
 def review(
-    exported: Iterable[tuple[Study | Population, int]],
-    encoding: Encoding,
-    *,
-    min_cell: int,
-    binary: bool,
+    exported: Iterable[tuple[Study | Population, int]], encoding: Encoding, options: Options
 ) -> list[str]:
     """Stop, naming every problem; or list the small counts that the custodian should approve.
 
@@ -34,10 +29,8 @@ def review(
     findings, listed = Findings(), []
     for rows, parameters in exported:
         with findings.gathering():
-            check_disclosure(
-                rows, encoding, min_cell=min_cell, parameters=parameters, binary=binary
-            )
-        listed += small_two_way_counts(rows, encoding, min_cell=min_cell, binary=binary)
+            check_disclosure(rows, encoding, options, parameters)
+        listed += small_two_way_counts(rows, encoding, options)
     if findings.problems:
         findings.problems.append(LAST_RESORT)
     findings.stop_if_any()
@@ -45,30 +38,25 @@ def review(
 
 
 def check_disclosure(
-    study: Study | Population,
-    encoding: Encoding,
-    *,
-    min_cell: int = MIN_CELL,
-    parameters: int = 0,
-    binary: bool = False,
+    study: Study | Population, encoding: Encoding, options: Options, parameters: int = 0
 ) -> None:
     """Stop if too few patients fill a cell or dominate a variable, or the model gives rows back.
 
     Call it on the rows that are summarised, before imputing. `parameters` counts the model's.
     """
-    problems = []
+    problems, min_cell = [], options.min_cell
     for where, x, y in _groups(study):
         if 0 < len(x) < min_cell:
             way_out = "Widen it." if y is None else "Merge it with another arm."
             problems.append(f"{where} has {count(len(x), 'patient')}. {way_out}")
             continue
-        for cell, rows, way_out in _cells(x, y, encoding, binary):
+        for cell, rows, way_out in _cells(x, y, encoding, options.outcome_type):
             if 0 < (size := int(rows.sum())) < min_cell:
                 problems.append(
                     f"{where} has {count(size, 'patient')} with {cell}, under the least that may "
                     f"be exported ({min_cell}). {way_out}"
                 )
-    problems += dominated(study, encoding, min_cell, exported=True, binary=binary)
+    problems += dominated(study, encoding, options, exported=True)
     if min_cell > 1 and not problems:  # Or else a lone category would be named twice.
         problems += _apart(study, encoding)
     if isinstance(study, Study):
@@ -87,38 +75,33 @@ def check_disclosure(
 
 
 def dominated(
-    rows: Study | Population,
-    encoding: Encoding,
-    min_cell: int,
-    *,
-    exported: bool = False,
-    binary: bool = False,
+    rows: Study | Population, encoding: Encoding, options: Options, *, exported: bool = False
 ) -> list[str]:
     """A sentence, with its way out, for each variable that under `min_cell` patients dominate.
 
     Results on one machine describe covariates only over a whole study, and show small counts of
     categories, and so of a scale's points. An `exported` summary is held to more.
     """
-    groups = list(_groups(rows))
+    groups, min_cell = list(_groups(rows)), options.min_cell
     if isinstance(rows, Study):
         groups.append((f"Study '{rows.name}'", rows.x, rows.y))
     weights = rows.weights if isinstance(rows, Population) else None
-    found: dict[str, list[str]] = {}
+    by_variable: dict[str, list[str]] = {}
     for position, (where, x, y) in enumerate(groups, 1):
         whole = position == len(groups)
         variables = list(_numbers(x, encoding, exported)) if exported or whole else []
-        if y is not None and not binary:
+        if y is not None and not options.outcome_type.cells(y):
             variables.append(("the outcome", y, _OTHER_OUTCOME))
         for name, values, way_out in variables:
-            if (whole and name in found) or not (exported or _shown(values, min_cell)):
+            if (whole and name in by_variable) or not (exported or _shown(values, min_cell)):
                 continue
             if few := dominant(values, min_cell, weights):
-                found.setdefault(name, []).append(
+                by_variable.setdefault(name, []).append(
                     f"{where}: nearly all the variation in {name} comes from "
                     f"{count(few, 'patient')}, whose values would follow from its mean and SD. "
                     + way_out
                 )
-    problems = [sentence for sentences in found.values() for sentence in sentences]
+    problems = [sentence for sentences in by_variable.values() for sentence in sentences]
     if weights is not None and (few := heaviest(weights, min_cell)):
         problems.append(
             f"The target: nearly all the weight is that of {count(few, 'person', 'people')}, whose "
@@ -163,24 +146,23 @@ def _apart(study: Study | Population, encoding: Encoding) -> Iterator[str]:
 
 
 def small_two_way_counts(
-    study: Study | Population, encoding: Encoding, *, min_cell: int = MIN_CELL, binary: bool = False
+    study: Study | Population, encoding: Encoding, options: Options
 ) -> list[str]:
     """Small counts that a reader could work out, for the custodian to approve.
 
     A covariance gives the count of each pair of categories, and two steps give the count between
     them.
     """
-    found = []
+    listed, min_cell = [], options.min_cell
     for where, x, y in _groups(study):
         factors = [
             _categories(c, v) or _unusual(f"'{c.name}'", v)
             for c, v in zip(encoding.covariates, x.T, strict=True)
         ]
         if y is not None:
-            events = {"the event": y == 1, "no event": y == 0}
-            factors.append(events if binary else _unusual("the outcome", y))
+            factors.append(options.outcome_type.cells(y) or _unusual("the outcome", y))
         for first, second in combinations(factors, 2):
-            found += [
+            listed += [
                 f"{where} has {count(size, 'patient')} with {one} and {other}."
                 for one, these in first.items()
                 for other, those in second.items()
@@ -191,12 +173,12 @@ def small_two_way_counts(
         lost = {
             f"{name}, arm '{arm}'": n - after.by_arm.get(arm, 0) for arm, n in before.by_arm.items()
         }
-        found += [
+        listed += [
             f"{where} loses {count(size, 'patient')} at the step: {after.step}."
             for where, size in (lost | {name: before.n - after.n}).items()
             if 0 < size < min_cell
         ]
-    return found
+    return listed
 
 
 def _groups(study: Study | Population) -> Iterator[tuple[str, Floats, Floats | None]]:
@@ -228,7 +210,7 @@ def _unusual(name: str, values: Floats) -> dict[str, Bools]:
 
 
 def _cells(
-    x: Floats, y: Floats | None, encoding: Encoding, binary: bool
+    x: Floats, y: Floats | None, encoding: Encoding, outcome: OutcomeType
 ) -> Iterator[tuple[str, Bools, str]]:
     """Each set of patients that an exported number describes, and what to do if it is small."""
     for covariate, values in zip(encoding.covariates, x.T, strict=True):
@@ -244,8 +226,6 @@ def _cells(
         for knot in (covariate.knots or [])[:-2]:
             yield f"'{covariate.name}' over the knot {label(knot)}", values > knot, "Move the knot."
     if y is not None:
-        cells = (
-            {"the event": y == 1, "no event": y == 0} if binary else {"an outcome": ~np.isnan(y)}
-        )
+        cells = outcome.cells(y) or {"an outcome": ~np.isnan(y)}
         for cell, rows in cells.items():
             yield cell, rows, "Merge arms, or use another outcome."

@@ -56,8 +56,8 @@ def draft_plan(files: Sequence[str | os.PathLike[str]], relative_to: Path) -> st
         "format = 1",
         *_options(studies, tables, joins),
     ]
-    if found := differences(tables):
-        lines += ["", "# Where the files disagree:", *(_comment(f"  {line}") for line in found)]
+    if unlike := differences(tables):
+        lines += ["", "# Where the files disagree:", *(_comment(f"  {line}") for line in unlike)]
     lines += ["", KEYS]
     for one in studies:
         lines += ["", "[[data]]", _file_line(one, relative_to), *_study(one, len(studies) == 1)]
@@ -304,7 +304,7 @@ def _may_hold_a_registry(one: File) -> bool:
 
 def _columns(one: File) -> list[str]:
     lines = [_comment(f"  {column.name}: {column.words}") for column in one.columns.values()]
-    return [_comment(one.reading), *lines] if one.reading else lines
+    return [_comment(str(one.reading)), *lines] if one.reading else lines
 
 
 def _question(line: str, words: str) -> str:

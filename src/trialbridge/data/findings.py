@@ -9,18 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from trialbridge.core.errors import InputError
+from trialbridge.core.notes import Note
 from trialbridge.data.sources import file_path
 
 
 @dataclass
 class Findings:
     problems: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
     unusable: set[str] = field(default_factory=set)
     """Columns with a reported problem, which later checks leave alone."""
     absences: dict[str, list[str]] = field(default_factory=dict)
     """By covariate, a sentence for each table that has no such column."""
-    readings: list[str] = field(default_factory=list)
+    readings: list[Note] = field(default_factory=list)
     """How each file that is not UTF-8 was read, which may be the cause of a problem."""
     digests: dict[Path, str] = field(default_factory=dict)
 
@@ -34,9 +35,9 @@ class Findings:
 
     def stop_if_any(self) -> None:
         if self.problems:
-            raise InputError("\n".join(dict.fromkeys([*self.problems, *self.readings])))
+            raise InputError("\n".join(dict.fromkeys([*self.problems, *map(str, self.readings)])))
 
-    def record_input(self, source: Any, reading: str | None = None) -> None:
+    def record_input(self, source: Any, reading: Note | None = None) -> None:
         if reading:
             self.readings.append(reading)
             self.notes.append(reading)

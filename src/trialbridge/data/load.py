@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trialbridge.core.arrays import Bools, Floats
-from trialbridge.core.errors import InputError, count, listing
+from trialbridge.core.errors import InputError, listing
+from trialbridge.core.notes import Note, distinct, note
 from trialbridge.data import limits
 from trialbridge.data.check import encoded as checks
 from trialbridge.data.check.redundancy import constants, redundant
 from trialbridge.data.check.repeats import check_unnamed_id
-from trialbridge.data.encoding import Constant, Covariate, Encoding
 from trialbridge.data.findings import Findings
 from trialbridge.data.harmonise import targets
 from trialbridge.data.harmonise.covariates import (
@@ -27,14 +27,14 @@ from trialbridge.data.harmonise.covariates import (
 )
 from trialbridge.data.harmonise.gathering import Sources, read_sources
 from trialbridge.data.harmonise.keys import HarmonisedTable, harmonise
-from trialbridge.data.harmonise.outcome import check_continuous, check_event, outcomes
+from trialbridge.data.harmonise.outcome import RecordedOutcome, read_response
 from trialbridge.data.harmonise.splitting import split
 from trialbridge.data.labels import fold
 from trialbridge.data.options import Options, Variable
 from trialbridge.data.read.columns import as_text
 from trialbridge.data.read.numerals import kind_of
 from trialbridge.data.sources import Data
-from trialbridge.data.studies import BaselineTable, Population, Study
+from trialbridge.data.studies import BaselineTable, Constant, Covariate, Encoding, Population, Study
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Loaded:
     studies: tuple[Study, ...]
     """Sorted by name."""
     target: Population | BaselineTable | None
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
     """About the files, or several studies. Unlike a study's own, they are not fit for export."""
     inputs: dict[str, str]
     """Each file's SHA-256, by its name."""
@@ -51,12 +51,12 @@ class Loaded:
 
 
 @dataclass(frozen=True)
-class Patients:
+class NewPatients:
     ids: NDArray[Any]
     x: Floats
     unlike: Bools
     """Who differs in a covariate that had one value in all the studies."""
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
     behind_bands: dict[str, Floats]
 
 
@@ -82,11 +82,11 @@ def load(
     findings.problems += checks.garbled_labels(sources.parts, [options.arm, *sources.covariates])
     encoding = _encoding(sources, options, partial, findings)
     studies = _studies(sources, encoding, options, extra, partial, findings)
-    found = _target(sources, encoding, studies, options, findings)
+    population = _target(sources, encoding, studies, options, findings)
     del sources  # The studies hold their own copies.
     studies = checks.check_covariates(
         studies,
-        found if isinstance(found, Population) else None,
+        population if isinstance(population, Population) else None,
         encoding,
         options,
         findings,
@@ -94,8 +94,8 @@ def load(
         all_may_lack=partial,
     )
     findings.stop_if_any()
-    notes = tuple(dict.fromkeys(findings.notes))
-    loaded = Loaded(encoding, tuple(studies), found, notes, findings.inputs())
+    notes = distinct(findings.notes)
+    loaded = Loaded(encoding, tuple(studies), population, notes, findings.inputs())
     return loaded if partial else _without_redundant(loaded)
 
 
@@ -105,7 +105,7 @@ def load_patients(
     id: str | None = None,
     constants: Sequence[Constant] = (),
     variables: Mapping[str, Variable] | None = None,
-) -> Patients:
+) -> NewPatients:
     """New patients, encoded as a model's were. Without an `id` column, rows keep their labels.
 
     A value outside a range that `variables` declares stops.
@@ -128,13 +128,13 @@ def load_patients(
     unlike = np.count_nonzero(~alike, axis=1) > 0
     findings.stop_if_any()
     if id and not part.table.has_id:
-        findings.notes.append(f"The patients have no column '{id}', so they go by their rows.")
+        findings.notes.append(note("no_id_column", column=id))
     from_file = isinstance(data.table, str | os.PathLike) and not part.table.has_id
     if from_file and (skipped := int(part.table.ids[-1]) + 1 - len(part.table.ids)):
-        findings.notes.append(f"{count(skipped, 'empty row')} got no prediction.")
+        findings.notes.append(note("empty_rows", rows=skipped))
     if left_out := len(part.table.ids) - len(x):
-        findings.notes.append(f"The filters leave out {count(left_out, 'patient')}.")
-    return Patients(
+        findings.notes.append(note("patients_filtered_out", patients=left_out))
+    return NewPatients(
         part.ids, x, unlike, tuple(findings.notes), behind_bands(part, encoding.covariates)
     )
 
@@ -213,20 +213,21 @@ def _studies(
         columns = _encoded(part, encoding, options.variables, findings)
         if options.id and not part.table.has_id:
             findings.problems.append(part.table.lacks(keys.rename.get(options.id, options.id)))
-        y = outcomes(part, options, keys.change_from, findings)
+        response = read_response(part, options, keys.change_from, findings)
         one_study = " If it is one study, give its name with the key study."
         named = keys.study is not None or part.require(options.study, findings, one_study)
         if part.require(options.arm, findings) and named:
             with findings.gathering():
                 usable = [c for c in encoding.covariates if c.name not in findings.unusable]
                 numbers = behind_bands(part, usable)
-                studies += split(part, keys, columns, numbers, y, spelt, options, extra, findings)
+                studies += split(
+                    part, keys, columns, numbers, response, spelt, options, extra, findings
+                )
     checks.check_studies(studies, options, findings)
     with findings.gathering():
-        if options.event is not None:
-            check_event(parts, options, unseen)
-        elif options.outcome not in findings.unusable:
-            check_continuous(studies, options, unseen)
+        column = RecordedOutcome([p for p in parts if options.outcome in p.columns], options)
+        observed = [study.y[~np.isnan(study.y)] for study in studies]
+        options.outcome_type.check(column, observed, unseen)
     return sorted(studies, key=lambda study: study.name)
 
 

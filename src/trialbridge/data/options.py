@@ -1,17 +1,57 @@
 """The options that both jobs share: a plan's top-level keys."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from itertools import pairwise
 from math import inf
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from trialbridge import outcomes
 from trialbridge.core.errors import listing, suggest
-from trialbridge.core.outcomes import BINARY, CONTINUOUS, OutcomeType
 from trialbridge.core.stored import Record
 from trialbridge.data import limits
 from trialbridge.data.labels import Label, Name, Number, Whole, as_list, fold, repeated
+from trialbridge.outcomes.base import OutcomeType
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """Each way in which the defaults depart from the two papers. `as_published` turns all off."""
+
+    model_dropout: bool = True
+    """Weight for missing outcomes. Otherwise `transport` imputes them and `develop` omits them."""
+
+    # transport
+    held_out_residuals: bool = True
+    """In sandwich variances, which corrects them for leverage."""
+    target_error: bool = True
+    """Count the target's sampling error once, as all trials share it."""
+    flexible_models: bool = True
+    """Give TMLE's two models shrunk curves and products."""
+    weighted_targeting: bool = True
+    """TMLE's weights go in the loss, and not in a clever covariate."""
+    pool_arms: bool = True
+    """Pool arms' means under smoothed variances, and contrast them last. Otherwise each trial
+    gives its own contrast, and DerSimonian and Laird's method pools those."""
+
+    # develop
+    one_stage: bool = True
+    """Take a likelihood that is not quadratic again at the pooled fit."""
+    symmetric_priors: bool = True
+    """Random effects and interactions belong to every arm alike, the control included."""
+    moderated_variances: bool = True
+    category_prior: bool = True
+    score_incomplete: bool = True
+    """Score the patients who lack a covariate too."""
+    within_arms: bool = True
+    """Measure discrimination and benefit so that the average effect earns no credit."""
+
+
+OURS = Conventions()
+PUBLISHED = Conventions(**{choice.name: False for choice in fields(Conventions)})
+
 
 MIN_CELL = 5
 _LIST = BeforeValidator(as_list)
@@ -96,7 +136,7 @@ class Options(Record):
         outcome = self.variable(self.outcome)
         if outcome.levels or outcome.bands or outcome.knots:
             raise ValueError(f"variables.{self.outcome} is the outcome, so takes only min and max")
-        if self.event is not None and outcome != Variable():
+        if not self.outcome_type.is_number and outcome != Variable():
             raise ValueError(f"variables.{self.outcome}: an outcome with an event has no range")
         return self
 
@@ -119,5 +159,9 @@ class Options(Record):
         return shared | {"covariates": sorted(self.covariates), "variables": forms}
 
     @property
+    def conventions(self) -> Conventions:
+        return PUBLISHED if self.as_published else OURS
+
+    @property
     def outcome_type(self) -> OutcomeType:
-        return CONTINUOUS if self.event is None else BINARY
+        return outcomes.chosen(self.outcome, self.event, self.variable(self.outcome).limits)

@@ -9,6 +9,7 @@ import numpy as np
 
 from trialbridge.core.arrays import Floats, Ints
 from trialbridge.core.errors import InputError, count, listing
+from trialbridge.core.notes import Note
 from trialbridge.data import limits
 from trialbridge.data.check.agreement import units_note
 from trialbridge.data.check.encoded import moments_of
@@ -52,12 +53,12 @@ class File:
     rows: int
     columns: dict[str, Profile]
     """By folded name."""
-    reading: str | None
+    reading: Note | None
 
     def first(self, names: Sequence[str]) -> Profile | None:
         """The first of these columns that it has, and that is not empty."""
-        found = (self.columns[name] for name in names if name in self.columns)
-        return next((column for column in found if column.kind != "empty"), None)
+        present = (self.columns[name] for name in names if name in self.columns)
+        return next((column for column in present if column.kind != "empty"), None)
 
     def role(self, role: str) -> Profile | None:
         if role != "id":
@@ -119,17 +120,17 @@ def _profile(name: str, column: Column) -> Profile:
 
 
 def differences(tables: list[File]) -> list[str]:
-    found = []
+    sentences = []
     for key in dict.fromkeys(key for one in tables for key in one.columns):
         having = [(one.path.name, one.columns[key]) for one in tables if key in one.columns]
         name, is_id = having[0][1].name, usual_identifier([key]) is not None
         if len(having) < len(tables) and key not in ROLE_NAMES and not is_id:
-            found.append(f"'{name}' is only in {', '.join(file for file, _ in having)}.")
+            sentences.append(f"'{name}' is only in {', '.join(file for file, _ in having)}.")
         forms = {(column.kind, frozenset(map(fold, column.levels))) for _, column in having}
         if len(forms) > 1 and key not in ROLES["study"] and not is_id:
             each = (f"{listing(c.levels) if c.levels else c.kind} in {file}" for file, c in having)
-            found.append(f"'{name}' is {'; '.join(each)}.")
+            sentences.append(f"'{name}' is {'; '.join(each)}.")
         if not is_id:
             observed = {file: c.observed for file, c in having if c.observed is not None}
-            found += units_note(name, moments_of(observed))
-    return found
+            sentences += map(str, units_note(name, moments_of(observed)))
+    return sentences

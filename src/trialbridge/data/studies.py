@@ -11,7 +11,65 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trialbridge.core.arrays import Bools, Floats, Ints
+from trialbridge.core.notes import Note
 from trialbridge.core.stored import Record
+from trialbridge.learners.splines import natural_spline
+
+
+class Covariate(Record):
+    """A number, a natural spline, or categories whose first level is the reference."""
+
+    name: str
+    levels: list[str] | None = None
+    bands: list[float] | None = None
+    """Where `levels` are bands of a number: the lower edge of each band but the first."""
+    knots: list[float] | None = None
+
+    @property
+    def terms(self) -> list[str]:
+        if self.levels is not None:
+            return [f"{self.name}={level}" for level in self.levels[1:]]
+        return [self.name + "'" * order for order in range(len(self.knots or "ab") - 1)]
+
+    def columns(self, values: Floats) -> Floats:
+        """One column for each term; a missing value is missing in all of them."""
+        if self.levels is not None:
+            indicators = values[:, None] == np.arange(1, len(self.levels))
+            return np.where(np.isnan(values)[:, None], np.nan, indicators)
+        if self.knots is None:
+            return values[:, None]
+        return natural_spline(values, np.array(self.knots))
+
+
+class Constant(Record):
+    """A covariate that was dropped because everyone had one value, or one level's position."""
+
+    covariate: Covariate
+    value: float
+
+
+class Encoding(Record):
+    """From covariates (one column each) to a model's terms (one column for each coefficient)."""
+
+    covariates: list[Covariate]
+
+    @property
+    def names(self) -> list[str]:
+        return [covariate.name for covariate in self.covariates]
+
+    @property
+    def terms(self) -> list[str]:
+        return [term for covariate in self.covariates for term in covariate.terms]
+
+    @property
+    def owner(self) -> Ints:
+        """For each term, the position of its covariate."""
+        return np.repeat(np.arange(len(self.covariates)), [len(c.terms) for c in self.covariates])
+
+    def design(self, x: Floats) -> Floats:
+        """Rows by terms, in the covariates' own units, without an intercept."""
+        return np.hstack([c.columns(x[:, j]) for j, c in enumerate(self.covariates)])
+
 
 FIRST_STEP = "In the data"
 PRIMARY_STEP = "In the primary estimate"
@@ -40,18 +98,23 @@ class Study:
     arm: Ints
     x: Floats
     y: Floats
-    """1 for the event and 0 otherwise, if the outcome is binary."""
+    """With `exposure` and `non_event`, the `Response` that the outcome's type read."""
     ids: NDArray[Any]
     """The `id` column, or else each row's label in its table."""
     extra: dict[str, NDArray[Any]] = field(default_factory=dict)
     """Further columns that the job asked for, as labels."""
     steps: tuple[Step, ...] = ()
     changes: tuple[Change, ...] = ()
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
+    exposure: Floats | None = None
     non_event: str | None = None
-    """A binary outcome's other value, as its table has it."""
     behind_bands: dict[str, Floats] = field(default_factory=dict)
     """The numbers of each covariate that `x` holds in bands."""
+
+    @property
+    def with_outcome(self) -> Ints:
+        """How many patients of each arm have an outcome."""
+        return np.bincount(self.arm[~np.isnan(self.y)], minlength=len(self.arms))
 
     def take(self, rows: Ints | Bools) -> "Study":
         extra = {name: values[rows] for name, values in self.extra.items()}
@@ -60,6 +123,7 @@ class Study:
             arm=self.arm[rows],
             x=self.x[rows],
             y=self.y[rows],
+            exposure=None if self.exposure is None else self.exposure[rows],
             ids=self.ids[rows],
             extra=extra,
             behind_bands={name: values[rows] for name, values in self.behind_bands.items()},
@@ -91,7 +155,7 @@ class Population:
     """None for a simple random sample."""
     steps: tuple[Step, ...] = ()
     changes: tuple[Change, ...] = ()
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -102,4 +166,4 @@ class BaselineTable:
     means: Floats
     sds: Floats
     """√(p(1-p)) for an indicator."""
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()

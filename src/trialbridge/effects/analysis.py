@@ -1,4 +1,4 @@
-"""The whole job from checked data, and its second stage from summaries alone."""
+"""The stages in order: from checked data, from summaries alone, or only as far as overlap."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,29 +8,29 @@ import numpy as np
 import pandas as pd
 
 from trialbridge.core.errors import InputError, listing
+from trialbridge.core.notes import Note, distinct, note
 from trialbridge.data.describe import frames
 from trialbridge.data.disclosure import dominated
-from trialbridge.data.encoding import Encoding
 from trialbridge.data.labels import fold, spellings
-from trialbridge.data.studies import BaselineTable, Population, Study
+from trialbridge.data.studies import Encoding, Population, Study
 from trialbridge.effects.first_stage.eligibility import apply_eligibility
 from trialbridge.effects.first_stage.trials import PatientWeights, summarise_trials
-from trialbridge.effects.methods import METHODS
+from trialbridge.effects.methods import BEFORE_TRANSPORT, METHODS, simplest_weights
 from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.result import TransportResult
-from trialbridge.effects.second_stage import doubts, patient_doubts, sensitivity, tables
+from trialbridge.effects.second_stage import doubts, sensitivity, tables
 from trialbridge.effects.second_stage.meta_analysis import MetaAnalysis
-from trialbridge.effects.second_stage.transport_check import Check, check_transport
+from trialbridge.effects.second_stage.sensitivity import TransportCheck, check_transport
 from trialbridge.effects.summary import ComparisonSummary, TrialSummary
-from trialbridge.effects.target import TargetSummary, prepare_target, sampling_error
+from trialbridge.effects.target import AnyTarget, TargetSummary, prepare_target, sampling_error
 
 
 def analyse(
     encoding: Encoding,
     studies: Sequence[Study],
-    target: Population | BaselineTable | TargetSummary,
+    target: AnyTarget,
     options: TransportOptions,
-    notes: Sequence[str] = (),
+    notes: Sequence[Note] = (),
 ) -> TransportResult:
     options.methods_for(target_rows=isinstance(target, Population))
     prepared = prepare_target(target, encoding, options)
@@ -39,7 +39,7 @@ def analyse(
     result = second_stage(summaries, prepared.summary, encoding, options, notes)
     described: list[Study | Population] = [trial.included for trial in trials]
     described += [target] if isinstance(target, Population) else []
-    revealing = [line for rows in described for line in dominated(rows, encoding, options.min_cell)]
+    revealing = [line for rows in described for line in dominated(rows, encoding, options)]
     return replace(result, weights=_weights_frame(weights), revealing=tuple(revealing))
 
 
@@ -68,15 +68,15 @@ def second_stage(
     target: TargetSummary,
     encoding: Encoding,
     options: TransportOptions,
-    notes: Sequence[str] = (),
+    notes: Sequence[Note] = (),
 ) -> TransportResult:
     """The summaries' features must be the encoding's, in its order."""
     summaries = sorted(summaries, key=lambda summary: summary.study)
     meta = gather(summaries, target, encoding, options)
     descriptions = [tables.with_last_step(meta, summary.description) for summary in summaries]
-    found = frames([*descriptions, target.description], encoding)
-    every = found["heterogeneity"] = tables.pooled(meta)
-    found["pooled"] = every[every.method.isin(meta.methods)].reset_index(drop=True)
+    named = frames([*descriptions, target.description], encoding)
+    every = named["heterogeneity"] = tables.pooled(meta)
+    named["pooled"] = every[every.method.isin(meta.methods)].reset_index(drop=True)
     for table in (
         tables.per_trial,
         tables.arms,
@@ -85,47 +85,43 @@ def second_stage(
         tables.hartung_knapp,
         tables.before_transport,
     ):
-        found[table.__name__] = table(meta)
-    found["left_out"], found["ensembles"] = tables.left_out(meta), tables.ensembles(meta)
-    found["convergence"], found["traces"] = tables.chains(meta)
-    found["leave_one_out"] = sensitivity.leave_one_out(meta)
-    found["capped_weights"] = sensitivity.capped_weights(meta)
-    found["tipping_point"], found["modifiers"] = sensitivity.hidden_modifier(meta)
+        named[table.__name__] = table(meta)
+    named["left_out"], named["ensembles"] = tables.left_out(meta), tables.ensembles(meta)
+    named["convergence"], named["traces"] = tables.chains(meta)
+    named["leave_one_out"] = sensitivity.leave_one_out(meta)
+    named["capped_weights"] = sensitivity.capped_weights(meta)
+    named["tipping_point"], named["modifiers"] = sensitivity.hidden_modifier(meta)
     checks = list(check_transport(meta))
-    found["transport_check"] = sensitivity.transport_check(meta, checks)
+    named["transport_check"] = sensitivity.transport_check(meta, checks)
 
-    said = assess(meta, checks)
-    serious = tuple(sentence for heads, sentence in said if heads)
-    carried = [note for summary in summaries for note in summary.notes] + target.notes
-    every_note = [*serious, *notes, *carried, *(sentence for _, sentence in said)]
+    carried = [one for summary in summaries for one in summary.notes] + target.notes
     return TransportResult(
-        **found,
-        notes=tuple(dict.fromkeys(every_note)),
-        doubts=serious,
-        primary=meta.primary,
         options=options,
+        tables=named,
+        coded_notes=distinct([*notes, *carried, *assess(meta, checks)]),
+        primary=meta.primary,
         target_kind=target.source,
         earlier_summaries=meta.earlier,
+        joint_arms={summary.study: summary.joint_arms for summary in summaries},
     )
 
 
-def assess(meta: MetaAnalysis, checks: Sequence[Check]) -> list[doubts.Note]:
-    said: list[doubts.Note] = []
+def assess(meta: MetaAnalysis, checks: Sequence[TransportCheck]) -> list[Note]:
+    said: list[Note] = []
     for treatment in meta.comparisons:
         own = [
             *doubts.about_pooling(meta, treatment, checks),
-            *patient_doubts.about_left_out(meta, treatment),
+            *doubts.about_left_out(meta, treatment),
             *doubts.about_overlap(meta, treatment),
-            *patient_doubts.about_missing_outcomes(meta, treatment),
+            *doubts.about_missing_outcomes(meta, treatment),
         ]
-        said += doubts.on_subject(meta, treatment, own)
-    said += patient_doubts.about_unused(meta)
-    said += patient_doubts.about_missing_covariates(meta)
-    said += patient_doubts.about_earlier_summaries(meta)
+        said += doubts.on_treatment(meta, treatment, own)
+    said += doubts.about_unused(meta)
+    said += doubts.about_missing_covariates(meta)
+    said += doubts.about_earlier_summaries(meta)
     said += doubts.about_learners(meta)
-    if meta.options.as_published:
-        warning = "ignore the target's sampling error that trials share, and are often too narrow"
-        said.append((True, f"These are the paper's intervals. They {warning}."))
+    if not meta.options.conventions.target_error:
+        said.append(note("target_error_ignored", doubt=True))
     return said
 
 
@@ -186,3 +182,49 @@ def _nothing_left(primary: str, comparisons: dict[str, dict[str, ComparisonSumma
             "Restrict the target to people like the trials' patients, or drop the covariate.",
         ]
     )
+
+
+def check_overlap(
+    encoding: Encoding, studies: Sequence[Study], target: AnyTarget, options: TransportOptions
+) -> tuple[dict[str, pd.DataFrame], list[Note]]:
+    """The first stage under the simplest weights, of which nothing about outcomes is kept."""
+    has_rows = isinstance(target, Population)
+    options.methods_for(target_rows=has_rows)
+    method = simplest_weights(target_rows=has_rows)
+    options = options.model_copy(
+        update={
+            "methods": [method],
+            "primary": method,
+            "scale": "difference",
+            "imputations": min(options.imputations, 5),
+        }
+    )
+    meta, summaries = meta_analysis(encoding, studies, target, options)
+    rows = []
+    notes = [note for summary in summaries for note in summary.notes] + meta.target.notes
+    notes += doubts.about_unused(meta)
+    for treatment, comparisons in meta.comparisons.items():
+        for study, comparison in comparisons.items():
+            row = {"study": study, "treatment": treatment, "n": comparison.n}
+            for column, name in (("worst_smd", BEFORE_TRANSPORT), ("worst_smd_weighted", method)):
+                if trial := comparison.methods.get(name):
+                    row[column] = np.abs(trial.smd).max()
+            rows.append(row | ({"ess": trial.ess} if trial else {}))
+        own = [
+            *doubts.about_left_out(meta, treatment),
+            *doubts.about_overlap(meta, treatment),
+        ]
+        notes += doubts.on_treatment(meta, treatment, own)
+    overlap = tables.frame(rows, "study treatment n ess worst_smd worst_smd_weighted")
+    descriptions = [*(summary.description for summary in summaries), meta.target.description]
+    return frames(descriptions, encoding) | {"overlap": overlap}, notes
+
+
+def meta_analysis(
+    encoding: Encoding, studies: Sequence[Study], target: AnyTarget, options: TransportOptions
+) -> tuple[MetaAnalysis, list[TrialSummary]]:
+    """Both stages, short of any table."""
+    prepared = prepare_target(target, encoding, options)
+    trials = [apply_eligibility(study, encoding, prepared, options) for study in studies]
+    summaries = summarise_trials(trials, encoding, prepared, options)[0]
+    return gather(summaries, prepared.summary, encoding, options), summaries

@@ -2,18 +2,26 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from trialbridge.core.arrays import Bools, Floats, Ints
-from trialbridge.core.outcomes import OutcomeType
 from trialbridge.core.seeds import stream
 from trialbridge.data.canonical import standardised
+from trialbridge.data.options import OURS, Conventions
+from trialbridge.effects import designs
+from trialbridge.effects.estimators.arm_means import Surface, projector
 from trialbridge.effects.features import moments
 from trialbridge.learners.dropout import chance_observed
+from trialbridge.learners.glm import logistic, with_intercept
+from trialbridge.outcomes.base import OutcomeType
 
-T = TypeVar("T")
+MOST_PRODUCTS = 10
+ENOUGH_ROWS = 5000
+# Too small to move an estimate, but enough to keep a category that the trial lacks finite.
+SELECTION_RIDGE = 1e-7
 
 
 @dataclass(frozen=True)
@@ -30,15 +38,19 @@ class TargetView:
 class Setup:
     """The choices that reach a method."""
 
-    kind: OutcomeType
-    as_published: bool = False
+    outcome: OutcomeType
+    conventions: Conventions = OURS
     selection_learners: Mapping[str, Any] = field(default_factory=dict)
     outcome_learners: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Features are centred in the trial and scaled; those constant everywhere are left out."""
+    """Features are centred in the trial and scaled; those constant everywhere are left out.
+
+    What several methods need is worked out once. Stacked columns have the trial's rows first, and
+    then the target's.
+    """
 
     x: Floats
     treated: Bools
@@ -57,52 +69,148 @@ class Comparison:
     """Columns by features: takes slopes here to slopes in the features' own units."""
     key: tuple[Any, ...]
     """The seed, and whatever else names this comparison's random streams."""
-    _known: dict[Any, Any] = field(default_factory=dict, init=False)
 
     def stream(self, *purpose: str | int) -> np.random.Generator:
         return stream(*self.key, *purpose)
-
-    def once(self, derive: Callable[..., T], *arguments: Any) -> T:
-        """`derive(self, *arguments)`, kept for other methods and other imputed outcomes."""
-        key = (derive, *map(id, arguments))
-        if key not in self._known:
-            derived = derive(self, *arguments)
-            if derived is self:  # Holding itself would keep its arrays alive long after its task.
-                return derived
-            # The arguments are kept too, so that their identities cannot be reused.
-            self._known[key] = derived, arguments
-        return self._known[key][0]
 
     @property
     def lines(self) -> Bools:
         """The continuous columns to which the plan gave no spline."""
         return (np.bincount(self.owner)[self.owner] == 1) & ~self.discrete
 
-    @property
+    @cached_property
     def arms(self) -> Floats:
         """Rows by (control, treated) indicators."""
         return np.column_stack([~self.treated, self.treated]).astype(float)
 
+    def arm_shares(self, weights: Floats) -> Floats:
+        """Rows by arms: each patient's share of the arm's weight."""
+        by_arm = self.arms * weights[:, None]
+        # The floor keeps the other patients' mean computable beside one overwhelming weight.
+        by_arm = np.maximum(by_arm, self.arms * by_arm.max(axis=0) * 1e-10)
+        return by_arm / by_arm.sum(axis=0)
 
-def completers(comparison: Comparison) -> Comparison:
-    """The patients who have an outcome, on the whole trial's centre and scale."""
-    rows = comparison.observed
-    if rows.all():
-        return comparison
-    x, treated = comparison.x[rows], comparison.treated[rows]
-    return replace(comparison, x=x, treated=treated, observed=rows[rows])
+    @property
+    def completers(self) -> "Comparison":
+        """The patients who have an outcome, on the whole trial's centre and scale."""
+        # Caching itself would keep its arrays alive long after its task.
+        return self if self.observed.all() else self._completers
 
+    @cached_property
+    def _completers(self) -> "Comparison":
+        rows = self.observed
+        return replace(self, x=self.x[rows], treated=self.treated[rows], observed=rows[rows])
 
-def _chance_observed(comparison: Comparison) -> Floats:
-    chance = np.ones(len(comparison.x))
-    for arm in (comparison.treated, ~comparison.treated):
-        chance[arm] = chance_observed(comparison.x[arm], comparison.observed[arm])
-    return chance
+    @cached_property
+    def chance_of_outcome(self) -> Floats:
+        chance = np.ones(len(self.x))
+        for arm in (self.treated, ~self.treated):
+            chance[arm] = chance_observed(self.x[arm], self.observed[arm])
+        return chance
 
+    def with_dropout(self, weights: Floats) -> Floats:
+        """The completers' weights, each divided by the chance of having an outcome in that arm."""
+        return (weights / self.chance_of_outcome)[self.observed]
 
-def with_dropout(comparison: Comparison, weights: Floats) -> Floats:
-    """The completers' weights, each divided by the chance of having an outcome in that arm."""
-    return (weights / comparison.once(_chance_observed))[comparison.observed]
+    @property
+    def thinned(self) -> "Comparison":
+        """Ten target rows a patient are all that a flexible model of selection can use.
+
+        Each trial and imputation draws its own. The error that this adds is a tenth of what the
+        weighted variance already overstates by taking the weights as given.
+        """
+        return self if len(self.target) <= max(ENOUGH_ROWS, 10 * len(self.x)) else self._thinned
+
+    @cached_property
+    def _thinned(self) -> "Comparison":
+        most = max(ENOUGH_ROWS, 10 * len(self.x))
+        rows = self.stream("thinning").choice(len(self.target), most, replace=False)
+        weights = self.target_weights[rows] / self.target_weights[rows].mean()
+        return replace(self, target=self.target[rows], target_weights=weights)
+
+    @cached_property
+    def membership(self) -> tuple[Floats, Floats]:
+        """Stacked: 1 for the target's people, and each row's weight."""
+        member = np.repeat([0.0, 1.0], [len(self.x), len(self.target)])
+        return member, np.concatenate([np.ones(len(self.x)), self.target_weights])
+
+    @cached_property
+    def main_terms(self) -> Floats:
+        """Stacked, after an intercept."""
+        return np.asfortranarray(with_intercept(np.vstack([self.x, self.target])))
+
+    @cached_property
+    def selection_model(self) -> Floats:
+        """The coefficients of logit e(x) on main terms, where e(x) = P(target | x)."""
+        return logistic(self.main_terms, *self.membership, penalty=SELECTION_RIDGE).coefficients
+
+    @cached_property
+    def selection_scores(self) -> list[Floats]:
+        """logit e(x), for the trial's rows and for the target's."""
+        return np.split(self.main_terms @ self.selection_model, [len(self.x)])
+
+    @cached_property
+    def overlap(self) -> float:
+        """The share of the target whose selection score some patient of each arm reaches."""
+        trial, target = self.selection_scores
+        reached = min(trial[arm & self.observed].max() for arm in (self.treated, ~self.treated))
+        return float(np.average(target <= reached + 1e-6, weights=self.target_weights))
+
+    @cached_property
+    def squared_distance(self) -> float:
+        """Mahalanobis' D², from the trial to the target's means.
+
+        Weights that reach those means have 1/ESS ≥ (1 + D²)/n. Weights that fall short can have a
+        large ESS, which would let a far extrapolation pass for a precise trial.
+        """
+        precision = np.linalg.pinv(self.x.T @ self.x / len(self.x), rcond=1e-9, hermitian=True)
+        return float(self.means @ precision @ self.means)
+
+    @cached_property
+    def unbalanced_pairs(self) -> Ints:
+        """The columns whose products the logistic weights leave least like the target's.
+
+        Only a product that differs between the two can bias the estimate. Outcomes play no part in
+        the choice, so it adds no error that the variance would miss.
+        """
+        scores = self.selection_scores[0]
+        in_trial = moments(self.x, np.exp(scores - scores.max()))[1]
+        gaps = np.abs(moments(self.target, self.target_weights)[1] - in_trial)
+        varies = np.ptp(self.x, axis=0) > 0
+        pairs = np.argwhere((self.owner[:, None] < self.owner) & np.outer(varies, varies))
+        return pairs[np.argsort(-gaps[*pairs.T].round(7), kind="stable")[:MOST_PRODUCTS]]
+
+    def products(self, pairs: Ints) -> Floats:
+        return self.main_terms[:, pairs[:, 0] + 1] * self.main_terms[:, pairs[:, 1] + 1]
+
+    @cached_property
+    def lines_and_products(self) -> Floats:
+        return np.hstack([self.main_terms[:, 1:], self.products(self.unbalanced_pairs)])
+
+    @cached_property
+    def curves(self) -> list[Floats]:
+        """Stacked, with knots from the trial: each of `lines`' curvature."""
+        return designs.curves(self.main_terms[:, 1:][:, self.lines], slice(len(self.x)))
+
+    def flexible(self, pairs: Ints) -> tuple[Floats, Ints]:
+        """Stacked: the intercept, lines, curves and products; and each column's group.
+
+        The intercept is in group 0 and the lines in 1. Each covariate's curve and each product has
+        a group of its own, so that a learnt penalty cannot drown one in the noise of the rest.
+        """
+        sizes = [1, self.x.shape[1], *(block.shape[1] for block in self.curves), *[1] * len(pairs)]
+        columns = np.hstack([self.main_terms, *self.curves, self.products(pairs)])
+        return columns, np.repeat(np.arange(len(sizes)), sizes)
+
+    @cached_property
+    def line_by_arm(self) -> designs.ArmDesign:
+        """Predicted at the trial's own rows."""
+        f = with_intercept(self.x)
+        return designs.arm_design(f, f, self.treated, f.shape[1])
+
+    @cached_property
+    def surface_over_target(self) -> Callable[[Floats], Surface]:
+        return projector(self.target, self.target_weights)
 
 
 def compare(

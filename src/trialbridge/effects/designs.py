@@ -1,26 +1,55 @@
-"""The columns of the learners that model selection and outcomes: trial rows, then target rows."""
+"""The columns of the learners that model selection and outcomes."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats, Ints
+from trialbridge.core.arrays import Bools, Floats, Ints
 from trialbridge.core.errors import FitError
-from trialbridge.effects.comparison import Comparison
-from trialbridge.learners.glm import with_intercept
+from trialbridge.learners.glm import Family
 from trialbridge.learners.splines import KNOT_QUANTILES, curvature_columns
 
 MOST_INTERACTIONS = 300
+ARM_CODES = np.array([-0.5, 0.5])
 
 
-def main_terms(comparison: Comparison) -> Floats:
-    return np.asfortranarray(with_intercept(np.vstack([comparison.x, comparison.target])))
+@dataclass(frozen=True)
+class ArmDesign:
+    """The columns Z = [F, a·F[:, :modifiers]], where a = ∓½ is the arm and F has an intercept."""
+
+    z: Floats
+    rows: Floats
+    """F at the rows over which predictions are averaged."""
+    modifiers: int
+
+    def predict(self, coefficients: Floats) -> Floats:
+        """The linear predictor at `rows`, under each arm."""
+        shared = self.rows.shape[1]
+        by_arm = np.repeat(coefficients[:shared, None], 2, axis=1)
+        by_arm[: self.modifiers] += coefficients[shared:, None] * ARM_CODES
+        return self.rows @ by_arm
+
+    def gradient(self, weights: Floats) -> Floats:
+        """Of each arm's weighted sum of `predict`, in the coefficients."""
+        sums = self.rows.T @ weights
+        return np.vstack([sums, sums[: self.modifiers] * ARM_CODES])
+
+    def penalty(self, family: Family, slight: float) -> Floats:
+        intercepts, *others = family.ridges(slight)
+        penalty = np.repeat(others, [self.rows.shape[1], self.modifiers])
+        penalty[[0, self.rows.shape[1]]] = intercepts
+        return penalty
 
 
-def two_way(comparison: Comparison, most: float) -> Floats:
+def arm_design(trial: Floats, rows: Floats, treated: Bools, modifiers: int) -> ArmDesign:
+    interactions = trial[:, :modifiers] * (treated - 0.5)[:, None]
+    return ArmDesign(np.hstack([trial, interactions]), rows, modifiers)
+
+
+def two_way(z: Floats, owner: Ints, most: float) -> Floats:
     """Main terms and their products across covariates, unless that makes over `most` columns."""
-    z = comparison.once(main_terms)
-    first, second = np.nonzero(comparison.owner[:, None] < comparison.owner)
+    first, second = np.nonzero(owner[:, None] < owner)
     if len(first) > MOST_INTERACTIONS or z.shape[1] + len(first) > most:
         raise FitError("it has too many terms")
     columns = np.empty((z.shape[1] + len(first), len(z)))
@@ -31,28 +60,8 @@ def two_way(comparison: Comparison, most: float) -> Floats:
 
 
 def curves(
-    comparison: Comparison, knots_from: slice, quantiles: Sequence[float] = KNOT_QUANTILES
+    x: Floats, knots_from: slice, quantiles: Sequence[float] = KNOT_QUANTILES
 ) -> list[Floats]:
-    """Each continuous covariate's curvature, unless the plan already gave it a spline."""
-    z = comparison.once(main_terms)[:, 1:]
-    columns = np.flatnonzero(comparison.lines)
-    blocks = [curvature_columns(z[:, j], z[knots_from, j], quantiles) for j in columns]
+    """What a spline adds to each column that has enough distinct values."""
+    blocks = [curvature_columns(line, line[knots_from], quantiles) for line in x.T]
     return [block for block in blocks if block.size]
-
-
-def products(comparison: Comparison, pairs: Ints) -> Floats:
-    lines = comparison.once(main_terms)[:, 1:]
-    return lines[:, pairs[:, 0]] * lines[:, pairs[:, 1]]
-
-
-def flexible(comparison: Comparison, pairs: Ints) -> tuple[Floats, Ints]:
-    """The intercept, lines, curves and the products of `pairs` of columns; and each one's group.
-
-    The intercept is in group 0 and the lines in 1. Each covariate's curve and each product has a
-    group of its own, so that a learnt penalty cannot drown one in the noise of the rest.
-    """
-    main, bends = comparison.once(main_terms), curves(comparison, slice(len(comparison.x)))
-    sizes = [1, main.shape[1] - 1, *(block.shape[1] for block in bends), *[1] * len(pairs)]
-    return np.hstack([main, *bends, products(comparison, pairs)]), np.repeat(
-        np.arange(len(sizes)), sizes
-    )

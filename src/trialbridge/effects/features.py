@@ -7,7 +7,7 @@ With every level present, no balance table, tree or penalty depends on how level
 import numpy as np
 
 from trialbridge.core.arrays import Floats, Ints
-from trialbridge.data.encoding import Covariate, Encoding
+from trialbridge.data.studies import Covariate, Encoding
 
 GOOD_BALANCE = 0.1
 """The largest standardised mean difference that passes without remark."""
@@ -58,5 +58,8 @@ def moments(x: Floats, weights: Floats) -> tuple[Floats, Floats]:
 
 
 def effective_size(weights: Floats) -> float:
-    """Kish's (Σw)²/Σw²."""
+    """How many equally weighted people would estimate a mean as precisely: (Σw)²/Σw².
+
+    This is the effective sample size, or ESS (Kish, Survey Sampling, 1965, section 11.7).
+    """
     return float(weights.sum() ** 2 / (weights @ weights))

@@ -1,16 +1,20 @@
 """What each method is and supports. This table drives the checks, the report and the docs."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from functools import partial
 
 from trialbridge.core.arrays import Floats
 from trialbridge.effects.comparison import Comparison, Setup
 from trialbridge.effects.estimators.arm_means import OutcomeFit
 from trialbridge.effects.estimators.bart import bart
 from trialbridge.effects.estimators.means import unweighted, weighted
+from trialbridge.effects.estimators.outcomes import Outcomes
 from trialbridge.effects.estimators.regression import regression
 from trialbridge.effects.estimators.tmle import tmle
-from trialbridge.effects.weights import selection as weights
+from trialbridge.effects.weights import selection
+from trialbridge.effects.weights.superlearner import by_superlearner
+from trialbridge.outcomes import OUTCOME_TYPES
 
 
 @dataclass(frozen=True)
@@ -18,44 +22,125 @@ class Method:
     label: str
     weights: str
     """The method whose weights give this one its balance and effective size."""
-    fit: Callable[[Comparison, Floats, Setup], OutcomeFit]
+    fit: Callable[[Outcomes, Floats, Setup], OutcomeFit]
+    """Its second argument is those weights."""
+    description: str
+    """For the report's methods, which fill the blanks."""
+    variance: str = ""
+    """Likewise."""
+    transports: bool = True
     needs_rows: bool = True
     """Of the target."""
     uses_weights: bool = True
+    weighted_mean: bool = False
+    """Whether one heavy weight would make its estimate that patient's outcome."""
     extrapolates: bool = False
     """Whether its outcome model reaches past its weights, at a cost in variance."""
+    sampler: bool = False
+    """Whether its means are posterior draws, which no convention changes."""
     compiled: bool = False
     """Whether numba does its work, which is then most of an analysis' time."""
     least_per_arm: int = 5
-    outcomes: tuple[str, ...] = ("continuous", "binary")
+    outcomes: Collection[str] = field(default_factory=OUTCOME_TYPES.keys)
+    ensemble: str = ""
+    """What its Super Learner is of."""
+    caveat: str | None = None
+    """The code of a note that goes wherever it does."""
 
+
+_ODDS = "patients were weighted by their odds of belonging to the target, from "
+_weighting = partial(
+    Method,
+    fit=weighted,
+    weighted_mean=True,
+    variance="Weighted means had sandwich variances{leverage}.",
+)
+BEFORE_TRANSPORT = "unweighted"
+"""It always runs: heterogeneity, balance and the check of transport are measured against it."""
 
 METHODS = {
-    "unweighted": Method(
+    BEFORE_TRANSPORT: Method(
         "Unweighted",
-        "unweighted",
+        BEFORE_TRANSPORT,
         unweighted,
+        "each trial's arms were compared as they stand, without transport.",
+        transports=False,
         needs_rows=False,
         uses_weights=False,
         least_per_arm=2,
     ),
-    "logistic": Method("Logistic weights", "logistic", weighted),
-    "gbm": Method("Boosted weights", "gbm", weighted, compiled=True, least_per_arm=10),
-    "superlearner": Method("Super Learner weights", "superlearner", weighted, least_per_arm=10),
-    "bart": Method("BART", "logistic", bart, uses_weights=False, compiled=True, least_per_arm=10),
-    "tmle": Method("TMLE", "tmle", tmle, extrapolates=True),
-    "entropy": Method("Entropy balancing", "entropy", weighted, needs_rows=False),
-    "regression": Method("Weighted regression", "entropy", regression, needs_rows=False),
+    "logistic": _weighting(
+        "Logistic weights", "logistic", description=_ODDS + "a logistic regression on main terms."
+    ),
+    "gbm": _weighting(
+        "Boosted weights",
+        "gbm",
+        description=_ODDS + "boosted trees, stopped at the best mean balance {cite[boosting]}.",
+        compiled=True,
+        least_per_arm=10,
+    ),
+    "superlearner": _weighting(
+        "Super Learner weights",
+        "superlearner",
+        description=_ODDS + "a cross-validated ensemble {cite[superlearner]} ({learners}).",
+        least_per_arm=10,
+        ensemble="the Super Learner of selection",
+    ),
+    "bart": Method(
+        "BART",
+        "logistic",
+        bart,
+        "{bart_link}Bayesian additive regression trees {cite[bart]} were fitted to the outcome, "
+        "and each posterior draw's predictions under both arms were averaged over the target.",
+        uses_weights=False,
+        sampler=True,
+        compiled=True,
+        least_per_arm=10,
+        outcomes=("continuous", "binary"),
+        caveat="shrunk_modification",
+    ),
+    "tmle": Method(
+        "TMLE",
+        "tmle",
+        tmle,
+        "by targeted maximum likelihood {cite[tmle]}, a Super Learner of the outcome "
+        "{cite[superlearner]} ({learners}) was updated in each arm, with the {targeting}, and "
+        "averaged over the target.",
+        variance="TMLE's variance came from {residuals}.",
+        extrapolates=True,
+        ensemble="TMLE's outcome model",
+    ),
+    "entropy": _weighting(
+        "Entropy balancing",
+        "entropy",
+        description="patients were given the weights nearest to uniform that match the target's "
+        "means {cite[entropy]}.",
+        needs_rows=False,
+    ),
+    "regression": Method(
+        "Weighted regression",
+        "entropy",
+        regression,
+        "a {regression} regression with arm-by-covariate interactions was fitted under "
+        "entropy-balancing weights {cite[entropy]}, and its predictions were averaged with those "
+        "weights. It included the shrunk square of any covariate whose spread the weights left "
+        "unlike the target's.",
+        needs_rows=False,
+    ),
 }
-WEIGHTS: dict[str, Callable[[Comparison, Setup], weights.Weights]] = {
-    "unweighted": weights.uniform,
-    "logistic": weights.by_logistic,
-    "gbm": weights.by_boosting,
-    "superlearner": weights.by_superlearner,
-    "entropy": weights.by_entropy,
-    "tmle": weights.by_penalised_logistic,
+WEIGHTS: dict[str, Callable[[Comparison, Setup], selection.Weights]] = {
+    BEFORE_TRANSPORT: selection.uniform,
+    "logistic": selection.by_logistic,
+    "gbm": selection.by_boosting,
+    "superlearner": by_superlearner,
+    "entropy": selection.by_entropy,
+    "tmle": selection.by_penalised_logistic,
 }
 # The first of these that was run heads the report, unless `primary` names another.
 PREFERENCE = (
-    "tmle", "regression", "superlearner", "logistic", "entropy", "gbm", "bart", "unweighted",
+    "tmle", "regression", "superlearner", "logistic", "entropy", "gbm", "bart", BEFORE_TRANSPORT,
 )  # fmt: skip
+
+
+def simplest_weights(*, target_rows: bool) -> str:
+    return "logistic" if target_rows else "entropy"

@@ -4,11 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from trialbridge.core.outcomes import expit
 from trialbridge.pooling.scales import SCALES, Scale
 
 Fields = dict[str, Any]
-_INVERSES: Fields = {"difference": np.asarray, "ratio": np.exp, "odds_ratio": expit}
 
 
 def from_format_1(fields: Fields) -> Fields:
@@ -61,7 +59,7 @@ def _with_arms(effect: Fields, method: Fields, scale: Scale) -> Fields:
         for arm in ("control", "treated")
     )
     moved = scale.g(np.array(control["estimate"])) + effect["estimate"]
-    treated["estimate"] = float(_INVERSES[scale.name](moved))
+    treated["estimate"] = float(scale.inverse(moved))
     if "slopes" in effect:
         g0, g1 = _slopes({"control": control, "treated": treated}, scale)
         treated["slopes"] = ((effect["slopes"] + g0 * np.array(control["slopes"])) / g1).tolist()

@@ -11,7 +11,7 @@ from trialbridge.data.labels import Number, as_list
 from trialbridge.data.options import Options
 from trialbridge.effects.comparison import Setup
 from trialbridge.effects.methods import METHODS, PREFERENCE
-from trialbridge.effects.second_stage.pool import EFFECT_PRIOR, Pooling, Rule, TargetError
+from trialbridge.effects.second_stage.pool import Pooling, Rule, TargetError
 from trialbridge.pooling.scales import SCALES
 
 
@@ -64,10 +64,11 @@ class TransportOptions(Options):
             raise ValueError(f"primary is '{self.primary}', which is not among the methods")
         if self.scale not in SCALES:
             raise ValueError(f"'{self.scale}' is not a scale. {suggest(self.scale, SCALES)}")
-        if kind not in SCALES[self.scale].labels:
+        if SCALES[self.scale] not in self.outcome_type.scales:
             raise ValueError(
-                f"scale '{self.scale}' does not suit a {kind} outcome. Use 'difference', or name "
-                "the `event` of a binary outcome"
+                f"scale '{self.scale}' does not suit a {kind} outcome. Use "
+                f"{listing(scale.name for scale in self.outcome_type.scales)}, or name the `event` "
+                "of a binary outcome"
             )
         if self.as_published and self.pooling == "hartung_knapp":
             raise ValueError("as_published pools as the paper does. Remove it, or pooling")
@@ -81,34 +82,28 @@ class TransportOptions(Options):
         return shared | ({"methods": sorted({*self.methods})} if self.methods else {})
 
     @property
-    def outcome_range(self) -> tuple[float, float]:
-        """Where an arm's mean can lie."""
-        declared = self.variable(self.outcome).limits
-        return declared if self.outcome_type.has_dispersion else (0.0, 1.0)
-
-    @property
     def prior(self) -> float:
         """The scale of the prior on τ, in SDs of the outcome."""
-        return self.priors.effects or EFFECT_PRIOR[self.outcome_type.name]
+        return self.priors.effects or self.outcome_type.effect_prior
 
     def pooling_for(self, target: TargetError) -> Pooling:
         return Pooling(
             target=target,
-            kind=self.outcome_type,
+            outcome=self.outcome_type,
             scale=SCALES[self.scale],
             rule=self.pooling,
             prior=self.prior,
-            as_published=self.as_published,
+            pool_arms=self.conventions.pool_arms,
             level=self.level,
         )
 
     @property
     def setup(self) -> Setup:
-        return Setup(self.outcome_type, self.as_published, self.learners, self.outcome_learners)
+        return Setup(self.outcome_type, self.conventions, self.learners, self.outcome_learners)
 
     @property
     def effect_label(self) -> str:
-        return SCALES[self.scale].labels[self.outcome_type.name]
+        return self.outcome_type.scales[SCALES[self.scale]]
 
     def methods_for(self, *, target_rows: bool) -> list[str]:
         """The methods to run, in the table's order. One that was named but cannot run stops."""

@@ -1,87 +1,97 @@
 """The result of `transport`."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
-from trialbridge.core.text import bullets, printable, wrapped
+from trialbridge.core.errors import InputError, count, listing, suggest
+from trialbridge.core.result import Result, verdict
+from trialbridge.core.text import interval, level_label, wrapped
+from trialbridge.effects.methods import METHODS
 from trialbridge.effects.options import TransportOptions
-from trialbridge.effects.wording import answer, interval
+from trialbridge.effects.summary import JointArms
+from trialbridge.pooling.scales import SCALES
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class TransportResult:
-    """Every frame but `weights` is aggregate. An effect is treatment minus, or over, control."""
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class TransportResult(Result):
+    """An effect is treatment minus, or over, control."""
 
-    pooled: pd.DataFrame
-    per_trial: pd.DataFrame
-    arms: pd.DataFrame
-    balance: pd.DataFrame
-    common_effect: pd.DataFrame
-    hartung_knapp: pd.DataFrame
-    before_transport: pd.DataFrame
-    """The unweighted estimate from each method's trials, and how many patients it `excluded`."""
-    heterogeneity: pd.DataFrame
-    """Like `pooled`, and always with the unweighted estimate, to compare before and after."""
-    left_out: pd.DataFrame
-    ensembles: pd.DataFrame
-    convergence: pd.DataFrame
-    traces: pd.DataFrame
-    leave_one_out: pd.DataFrame
-    capped_weights: pd.DataFrame
-    tipping_point: pd.DataFrame
-    modifiers: pd.DataFrame
-    transport_check: pd.DataFrame
-    baseline: pd.DataFrame
-    missingness: pd.DataFrame
-    flow: pd.DataFrame
-    harmonised: pd.DataFrame
-    notes: tuple[str, ...]
-    doubts: tuple[str, ...]
-    """The notes that bear on the headline answer. They come first in `notes`."""
-    primary: str
+    job = "transport"
+    has_target = True
+
     options: TransportOptions
+    primary: str
     target_kind: str
     """`rows`, `survey` or `baseline table`."""
-    earlier_summaries: tuple[str, ...] = ()
+    earlier_summaries: tuple[str, ...]
     """The studies that release 0.1.0 summarised."""
+    joint_arms: dict[str, dict[str, JointArms] | None]
+    """By study and method."""
     weights: pd.DataFrame | None = None
     """By patient, with mean 1 in each trial: in memory only. None if pooled from summaries."""
-    inputs: dict[str, str] = field(default_factory=dict)
-    """Each input file's SHA-256."""
-    plan: dict[str, Any] | None = None
-    revealing: tuple[str, ...] = ()
-    """The variables that a few patients dominate, in words. `save` refuses if there are any."""
-
-    @property
-    def tables(self) -> dict[str, pd.DataFrame]:
-        """The aggregate frames, by name."""
-        values = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "weights"}
-        return {name: value for name, value in values.items() if isinstance(value, pd.DataFrame)}
 
     @property
     def transported(self) -> bool:
         """Whether the answer is about the target, and not the trials' own patients."""
-        return self.primary != "unweighted"
+        return METHODS[self.primary].transports
+
+    def trial_arms(self, study: str, method: str | None = None) -> tuple[pd.Series, pd.DataFrame]:
+        """One trial's arms' means in the target and their covariance, by treatment and arm."""
+        method = method or self.primary
+        if study not in self.joint_arms:
+            raise InputError(f"'{study}' is not a study. {suggest(study, self.joint_arms)}")
+        if (by_method := self.joint_arms[study]) is None:
+            raise InputError(
+                f"trial_arms needs the arms' joint covariance, which the summary of '{study}' is "
+                "too old to hold. Summarize that study again."
+            )
+        if method not in by_method:
+            raise InputError(f"In '{study}', only {listing(by_method)} give that covariance.")
+        arms, control = by_method[method], self.options.control
+        pairs = [(treatment, arm) for treatment in arms.treatments for arm in (control, treatment)]
+        index = pd.MultiIndex.from_tuples(pairs, names=["treatment", "arm"])
+        return pd.Series(arms.means, index), pd.DataFrame(arms.covariance, index, index)
 
     @property
     def answers(self) -> list[str]:
         """The primary method's result in words, for each treatment."""
         before = {(row.treatment, row.method): row for row in self.before_transport.itertuples()}
-        return [
-            answer(row, before.get((row.treatment, row.method)), self.options)
-            for row in self.pooled.itertuples()
-            if row.method == self.primary
-        ]
+        rows = (row for row in self.pooled.itertuples() if row.method == self.primary)
+        return [self._answer(row, before.get((row.treatment, row.method))) for row in rows]
 
-    def __repr__(self) -> str:
+    def _answer(self, row: Any, before: Any | None) -> str:
+        options = self.options
+        patients = "trial's own patients" if row.trials == 1 else "trials' own patients"
+        if before is not None and before.excluded:
+            patients += f", less the {before.excluded:,} in categories that the target lacks"
+        sentences = [
+            f"In the {'target population' if self.transported else patients}, the "
+            f"{options.effect_label} for {row.treatment} against {options.control} is "
+            f"{_interval(row, f'{level_label(options.level)} CI ')}, by "
+            f"{METHODS[row.method].label} from {count(int(row.trials), 'trial')}."
+        ]
+        null = SCALES[options.scale].shown(0)
+        direction = "higher" if row.estimate > null else "lower"
+        sentences.append(
+            verdict(row, null, options.control, options.better)
+            or f"The {options.outcome_type.words.measure} is {direction} with {row.treatment}."
+        )
+        if before is not None and self.transported:
+            sentences.append(f"In the same {patients}, it is {_interval(before)}.")
+        return " ".join(sentences)
+
+    def headlines(self) -> list[str]:
         lines = [wrapped(text) for text in self.answers]
         for treatment, rows in self.pooled.groupby("treatment", sort=False):
-            lines += ["", printable(f"{treatment} against {self.options.control}")]
+            lines += ["", f"{treatment} against {self.options.control}"]
             lines += [
-                f"  {row.method:<13}{interval(row):<32} trials: {row.trials}"
+                f"  {row.method:<13}{_interval(row):<32} trials: {row.trials}"
                 for row in rows.itertuples()
             ]
-        lines += ["", "Notes", bullets(self.notes)] if self.notes else []
-        return "\n".join(lines)
+        return lines
+
+
+def _interval(row: Any, label: str = "") -> str:
+    return interval(row.estimate, row.ci_low, row.ci_high, label=label)

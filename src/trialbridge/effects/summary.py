@@ -5,11 +5,12 @@ from typing import Any, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from trialbridge.core.arrays import Floats, Ints
+from trialbridge.core.arrays import Floats, Ints, check_covariance
+from trialbridge.core.notes import Note, from_sentences
 from trialbridge.core.stored import Array, Record, Stored
 from trialbridge.data.describe import Description
-from trialbridge.effects.estimates import ArmEstimates
 from trialbridge.effects.migration import from_format_1
+from trialbridge.pooling.estimates import ArmEstimates
 
 
 class Chain(Record):
@@ -65,14 +66,39 @@ class ComparisonSummary(Record):
     """The control's and the treatment's."""
 
 
+class JointArms(Record):
+    """All of a trial's arms' means in the target, by one method, and their covariance.
+
+    A method fits each treatment with the control, so the means come in pairs: (control, treated).
+    """
+
+    treatments: list[str]
+    means: Array
+    covariance: Array
+    """From the trial's own patients."""
+
+    @model_validator(mode="after")
+    def _a_pair_each(self) -> Self:
+        size = 2 * len(self.treatments)
+        if (self.means.shape, self.covariance.shape) != ((size,), (size, size)):
+            raise ValueError("means and covariance need two entries for each treatment")
+        return self
+
+    def of(self, treatments: list[str]) -> Self:
+        kept = [2 * self.treatments.index(name) + arm for name in treatments for arm in (0, 1)]
+        parts = {"means": self.means[kept], "covariance": self.covariance[np.ix_(kept, kept)]}
+        return self.model_copy(update={"treatments": treatments, **parts})
+
+
 class TrialSummary(Stored):
     KIND = "transport-summary"
-    FORMAT = 2
+    FORMAT = 3
+    MIGRATIONS = {1: from_format_1, 2: from_sentences}
 
     study: str = Field(min_length=1)
     settings: dict[str, Any]
     description: Description
-    notes: list[str] = []
+    notes: list[Note] = []
     features: list[str]
     """What the entries of every vector and matrix below stand for."""
     target_means: Array
@@ -80,18 +106,14 @@ class TrialSummary(Stored):
     covariance: Array | None = None
     """Of the features, where the target is a baseline table and must borrow it."""
     comparisons: list[ComparisonSummary]
+    joint_arms: dict[str, JointArms] | None = None
+    """By method. Summaries before format 3 lack it."""
     release: str | None = None
     """The earlier release that made it, whose first stage differed."""
-
-    @classmethod
-    def migrated(cls, fields: dict[str, Any], version: int) -> dict[str, Any]:
-        return from_format_1(fields) if version == 1 else fields
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
         p = len(self.features)
-        # Risks are pooled before they are compared, so a trial without events needs no variance.
-        pools_risks = "event" in self.settings and not self.settings.get("as_published")
         check_array(self.target_means, (p,), "target_means")
         check_array(self.covariance, (p, p), "covariance")
         for comparison in self.comparisons:
@@ -102,12 +124,10 @@ class TrialSummary(Stored):
             for name, method in comparison.methods.items():
                 check_array(method.smd, (p,), f"{name}.smd")
                 for estimate in (method, *method.capped.values()):
-                    if estimate.effect.variance <= 0 and not pools_risks:
-                        raise ValueError(f"the variance of '{name}' is not positive")
-                    for quantity in (estimate.effect, estimate.control, estimate.treated):
-                        check_array(quantity.slopes, (p,), f"{name}.slopes")
+                    for one in (estimate.effect, estimate.control, estimate.treated):
+                        check_array(one.slopes, (p,), f"{name}.slopes")
                         each = (self.settings.get("imputations", 0),)
-                        check_array(quantity.by_imputation, each, f"{name}.by_imputation")
+                        check_array(one.by_imputation, each, f"{name}.by_imputation")
         return self
 
     def in_order(self, names: list[str]) -> "TrialSummary":
@@ -120,20 +140,14 @@ class TrialSummary(Stored):
 
 
 def check_array(array: Floats | None, shape: tuple[int, ...], name: str) -> None:
-    if array is None:
-        return
-    if array.shape != shape:
+    if array is not None and array.shape != shape:
         raise ValueError(f"{name} has shape {array.shape}, but needs {shape}")
-    if array.ndim == 2:
-        # Indicators of all levels make a true covariance singular, so zero is allowed.
-        sds = np.sqrt(np.abs(np.diag(array))) + 1e-300
-        scaled = array / sds / sds[:, None]
-        if not np.allclose(scaled, scaled.T, atol=1e-6) or np.linalg.eigvalsh(scaled)[0] < -1e-6:
-            raise ValueError(f"{name} is not positive definite")
+    if array is not None and array.ndim == 2:
+        check_covariance(array, len(array), name)
 
 
 def _reordered(value: Any, order: Ints, key: str = "") -> Any:
-    if key in ("settings", "description"):
+    if key in ("settings", "description", "notes", "joint_arms"):
         return value
     if isinstance(value, dict):
         return {name: _reordered(part, order, name) for name, part in value.items()}

@@ -9,15 +9,15 @@ import numpy as np
 from pydantic import Field, model_validator
 from scipy.linalg import block_diag
 
-from trialbridge.core.arrays import Floats, Ints
+from trialbridge.core.arrays import Floats, Ints, two_valued
+from trialbridge.core.notes import Note, from_sentences, note
 from trialbridge.core.parallel import parallel_map
 from trialbridge.core.seeds import stream
 from trialbridge.core.stored import Array, Stored
 from trialbridge.data.canonical import content_order
-from trialbridge.data.describe import Description, describe_target, two_valued
-from trialbridge.data.encoding import Covariate, Encoding
+from trialbridge.data.describe import Description, describe_target
 from trialbridge.data.impute.chained_equations import impute_target
-from trialbridge.data.studies import BaselineTable, Population
+from trialbridge.data.studies import BaselineTable, Covariate, Encoding, Population
 from trialbridge.effects.comparison import TargetView
 from trialbridge.effects.features import (
     effective_size,
@@ -30,13 +30,15 @@ from trialbridge.effects.features import (
 from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.second_stage.pool import TargetError
 from trialbridge.effects.summary import check_array
-from trialbridge.pooling.sandwich import covariance_of_mean
+from trialbridge.pooling.sandwich import sandwich
 
 MOST_ROWS = 50_000
 
 
 class TargetSummary(Stored):
     KIND = "target-summary"
+    FORMAT = 2
+    MIGRATIONS = {1: from_sentences}
 
     settings: dict[str, Any]
     source: Literal["rows", "survey", "baseline table"]
@@ -53,7 +55,7 @@ class TargetSummary(Stored):
     """Of V: clusters less strata, or people less one."""
     categories: dict[str, Array]
     """For each covariate that has categories or two values: a row of values, and one of shares."""
-    notes: list[str] = []
+    notes: list[Note] = []
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
@@ -82,6 +84,9 @@ class TargetSummary(Stored):
         return self.model_copy(update=update)
 
 
+AnyTarget = Population | BaselineTable | TargetSummary
+
+
 @dataclass(frozen=True)
 class PreparedTarget:
     summary: TargetSummary
@@ -105,9 +110,7 @@ class PreparedTarget:
 
 
 def prepare_target(
-    target: Population | BaselineTable | TargetSummary,
-    encoding: Encoding,
-    options: TransportOptions,
+    target: AnyTarget, encoding: Encoding, options: TransportOptions
 ) -> PreparedTarget:
     if isinstance(target, TargetSummary):
         return PreparedTarget(target.in_order(feature_names(encoding)))
@@ -122,9 +125,9 @@ def prepare_target(
         return PreparedTarget(summary(**_published(target, encoding)))
 
     categories = {
-        covariate.name: found
+        covariate.name: shares
         for covariate, values in zip(encoding.covariates, target.x.T, strict=True)
-        if (found := _categories(covariate, values, target.weights)) is not None
+        if (shares := _categories(covariate, values, target.weights)) is not None
     }
     sample = _sample(target, encoding, options.seed)
     imputations = range(options.imputations if np.isnan(sample.x).any() else 1)
@@ -143,7 +146,7 @@ def prepare_target(
     varies = variances > 0
     design_effect = np.mean(kish * np.diag(v)[varies] / variances[varies]) if varies.any() else 1.0
     discrete = np.isin(encoding.names, list(categories))[feature_owners(encoding)]
-    found_summary = summary(
+    complete = summary(
         source="survey" if target.design or np.ptp(target.weights) else "rows",
         means=np.array(means),
         sds=np.sqrt(variances * np.where(discrete, 1, kish / max(kish - 1, 1))),
@@ -153,7 +156,7 @@ def prepare_target(
         categories=categories,
         notes=list(sample.notes),
     )
-    return PreparedTarget(found_summary, sample, completed)
+    return PreparedTarget(complete, sample, completed)
 
 
 def _degrees_of_freedom(target: Population) -> int:
@@ -173,10 +176,7 @@ def _sample(target: Population, encoding: Encoding, seed: int) -> Population:
     rows, notes = content_order(target.x, encoding, target.weights), target.notes
     if len(rows) > MOST_ROWS:
         start = stream(seed, "the target", "sample").random()
-        notes += (
-            f"An evenly spread sample of {MOST_ROWS:,} of the target's {len(rows):,} rows stands "
-            "in for it. The intervals include that sample's error.",
-        )
+        notes += (note("thinned_target", sample=MOST_ROWS, rows=len(rows)),)
         rows = rows[((start + np.arange(MOST_ROWS)) * len(rows) / MOST_ROWS).astype(int)]
     design = target.design and replace(target.design, cluster=target.design.cluster[rows])
     weights = target.weights[rows] / target.weights[rows].mean()
@@ -238,3 +238,13 @@ def _power(covariance: Floats, power: float) -> Floats:
     values, vectors = np.linalg.eigh(covariance)
     kept = values > 1e-10 * values.max()
     return vectors[:, kept] * values[kept] ** power @ vectors[:, kept].T
+
+
+def covariance_of_mean(values: Floats, population: Population) -> Floats:
+    """Of the columns' weighted means, in which a person's influence is w(x − x̄)/Σw."""
+    shares = population.weights / population.weights.sum()
+    influence = values - shares @ values
+    influence *= shares[:, None]
+    if (design := population.design) is None:
+        return sandwich(influence) * (len(shares) / max(len(shares) - 1, 1))
+    return sandwich(influence, design.cluster, design.stratum)

@@ -18,9 +18,9 @@ from trialbridge.learners.bart_sampler import (
     WORD,
     Bins,
     Forest,
+    Patients,
     Points,
     Prior,
-    Trial,
     sample,
 )
 from trialbridge.learners.glm import independent_columns, solve
@@ -36,7 +36,7 @@ class BartFit:
     means: Floats
     """By draw, the target's mean outcome or risk under control and under treatment."""
     sigma: Floats
-    """By draw, the residual SD; empty for a binary outcome."""
+    """By draw, the residual SD; empty for a probit model."""
     at_rows: Floats | None
     """For each of `rows`, the posterior mean outcome or risk under control and under treatment."""
 
@@ -49,14 +49,14 @@ def bart(
     target_weights: Floats,
     rng: np.random.Generator,
     *,
-    binary: bool = False,
+    probit: bool = False,
     rows: Floats | None = None,
     trees: int = 200,
     burn_in: int = 100,
     draws: int = 1000,
 ) -> BartFit:
     """Fit y = f(x, arm) + N(0, σ²) or, for y in {0, 1}, P(y = 1) = Φ(f(x, arm))."""
-    if binary:
+    if probit:
         centre, scale, variance = 0.0, 1.0, 1.0
         prior = Prior(True, (3 / K) ** 2 / trees, 0.0)
     else:
@@ -90,12 +90,12 @@ def bart(
     at_rows = row_sums[row_cell] / len(range(0, draws, THINNING))
     return BartFit(
         centre + scale * trace[burn_in:, :2],
-        np.empty(0) if binary else scale * trace[burn_in:, 2],
+        np.empty(0) if probit else scale * trace[burn_in:, 2],
         None if rows is None else centre + scale * at_rows,
     )
 
 
-def stumps(bins: Bins, y: Floats, trees: int, cuts: int = CUTS) -> tuple[Forest, Trial]:
+def stumps(bins: Bins, y: Floats, trees: int, cuts: int = CUTS) -> tuple[Forest, Patients]:
     """The sampler's start: every tree is one leaf, of value zero."""
     everyone = np.packbits(_padded(np.ones(len(y)), bool), bitorder="little").view("<i8")
     nodes = np.zeros((NODES, trees), NODE)
@@ -105,7 +105,7 @@ def stumps(bins: Bins, y: Floats, trees: int, cuts: int = CUTS) -> tuple[Forest,
     members[0] = everyone
     forest = Forest(nodes, members, np.ones(trees, np.int64), np.zeros(trees, np.int64))
     latent, residuals = y.astype(np.float32), _padded(y, np.float32)
-    return forest, Trial(
+    return forest, Patients(
         _padded(bins, np.uint8), cuts, y.astype(float), latent, residuals, everyone
     )
 

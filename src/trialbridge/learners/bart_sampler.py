@@ -65,13 +65,13 @@ class Forest(NamedTuple):
     twigs: Words
 
 
-class Trial(NamedTuple):
+class Patients(NamedTuple):
     bins: Bins
     cuts: int
     """A column's bins run from 0 to this."""
     y: Floats
     latent: Singles
-    """The normal variable behind a binary outcome; otherwise unused."""
+    """The normal variable behind a probit model's outcome; otherwise unused."""
     residuals: Singles
     proposed: Words
     """Room for the rows that a proposed rule sends left."""
@@ -89,7 +89,7 @@ class Points(NamedTuple):
 
 
 class Prior(NamedTuple):
-    binary: bool
+    probit: bool
     leaf_variance: float
     squares: float
     """νλ, the sum of squares that the prior adds to the residuals'."""
@@ -128,8 +128,8 @@ def _at_most(_: Any, bins: Any, word: Any, cut: Any) -> Any:
 
     def code(context: Any, builder: Any, kinds: Any, args: Any) -> Any:
         unit = ir.VectorType(ir.IntType(8), WORD)
-        found = builder.load(_pointer(context, builder, bins, args[0], unit, args[1]), align=1)
-        mask = builder.icmp_unsigned("<=", found, _repeated(builder, args[2]))
+        loaded = builder.load(_pointer(context, builder, bins, args[0], unit, args[1]), align=1)
+        mask = builder.icmp_unsigned("<=", loaded, _repeated(builder, args[2]))
         return builder.bitcast(mask, ir.IntType(WORD))
 
     return types.int64(bins, types.int64, types.uint8), code
@@ -209,7 +209,7 @@ def _select(tree: Nodes, node: int, points: Points) -> int:
 
 @_step
 def _propose(
-    tree: Nodes, node: int, rows: Words, trial: Trial, rng: np.random.Generator
+    tree: Nodes, node: int, rows: Words, trial: Patients, rng: np.random.Generator
 ) -> tuple[int, int, int]:
     """Draw a node's rule from the prior: its column, its cut and how many rows go left."""
     column = int(rng.random() * len(trial.bins))
@@ -245,7 +245,7 @@ def _evidence(node: Any, size: float, total: float, ridge: float) -> tuple[float
 def _move(
     forest: Forest,
     t: int,
-    trial: Trial,
+    trial: Patients,
     target: Points,
     prior: Prior,
     variance: float,
@@ -313,7 +313,7 @@ def _move(
     for word in range(len(trial.proposed)):
         forest.members[2 * k + 1, t, word] = trial.proposed[word]
         forest.members[2 * k + 2, t, word] = trial.proposed[word] ^ forest.members[k, t, word]
-    if not prior.binary:
+    if not prior.probit:
         arm = _select(tree, 2 * k + 1, target)
         share = _sum(target.weights, target.selected)
         left.control_share, left.treated_share = share * (arm != TREATED), share * (arm != CONTROL)
@@ -324,7 +324,7 @@ def _move(
 @_step
 def _sweep(
     forest: Forest,
-    trial: Trial,
+    trial: Patients,
     target: Points,
     prior: Prior,
     variance: float,
@@ -354,7 +354,7 @@ def _sweep(
 
 
 @_step
-def _evaluate(forest: Forest, points: Points, binary: bool) -> None:
+def _evaluate(forest: Forest, points: Points, probit: bool) -> None:
     """Put each point's expected outcome into `points.fits`, at CONTROL and TREATED."""
     fits = points.fits
     for arm in range(3):
@@ -369,7 +369,7 @@ def _evaluate(forest: Forest, points: Points, binary: bool) -> None:
     for arm in range(2):
         for i in range(fits.shape[1]):
             f = fits[arm, i] + fits[BOTH, i]
-            if binary:
+            if probit:
                 place = (min(max(f, -PHI_REACH), PHI_REACH) + PHI_REACH) * PHI_STEPS
                 below = int(place)
                 f = PHI[below] + (place - below) * (PHI[below + 1] - PHI[below])
@@ -399,7 +399,7 @@ def sample(*arguments: Any) -> None:
 @jit(_nrt=False)
 def _sample(
     forest: Forest,
-    trial: Trial,
+    trial: Patients,
     target: Points,
     rows: Points,
     prior: Prior,
@@ -416,13 +416,13 @@ def _sample(
     After `burn_in`, every `thinning`-th sweep adds the expected outcomes of `rows` to `row_sums`.
     """
     for sweep in range(len(trace)):
-        if prior.binary:  # Albert and Chib (1993)
+        if prior.probit:  # Albert and Chib (1993)
             for i in range(len(trial.y)):
                 f, sign = trial.latent[i] - trial.residuals[i], 2 * trial.y[i] - 1
                 trial.residuals[i] = sign * _normal_above(-sign * f, rng)
                 trial.latent[i] = f + trial.residuals[i]
         trace[sweep, 0], trace[sweep, 1] = _sweep(forest, trial, target, prior, variance, rng)
-        if not prior.binary:
+        if not prior.probit:
             squares = prior.squares
             for i in range(len(trial.y)):
                 squares += trial.residuals[i] ** 2
@@ -430,15 +430,15 @@ def _sample(
         trace[sweep, 2] = math.sqrt(variance)
         if sweep < burn_in:
             continue
-        if prior.binary:  # A mean of risks is not a sum over leaves.
-            _evaluate(forest, target, prior.binary)
+        if prior.probit:  # A mean of risks is not a sum over leaves.
+            _evaluate(forest, target, prior.probit)
             control = treated = 0.0
             for i in range(len(target.weights)):
                 control += target.weights[i] * target.fits[CONTROL, i]
                 treated += target.weights[i] * target.fits[TREATED, i]
             trace[sweep, 0], trace[sweep, 1] = control, treated
         if len(row_sums) and (sweep - burn_in) % thinning == 0:
-            _evaluate(forest, rows, prior.binary)
+            _evaluate(forest, rows, prior.probit)
             for i in range(len(row_sums)):
                 row_sums[i, 0] += rows.fits[CONTROL, i]
                 row_sums[i, 1] += rows.fits[TREATED, i]

@@ -8,6 +8,9 @@ import numpy as np
 
 from trialbridge.core.arrays import Floats
 
+HIGH_RHAT, FEWEST_DRAWS = 1.05, 100
+"""A chain with a higher R-hat, or with fewer effective draws, has not mixed."""
+
 
 def split_rhat(draws: Floats) -> Floats:
     """√(var⁺ / W): near 1 when the halves of all chains agree, and 1 for a constant."""

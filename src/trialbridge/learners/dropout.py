@@ -3,8 +3,7 @@
 import numpy as np
 
 from trialbridge.core.arrays import Bools, Floats, Ints
-from trialbridge.core.outcomes import BINARY
-from trialbridge.learners.glm import logistic
+from trialbridge.learners.glm import BINOMIAL, expit, logistic
 from trialbridge.learners.smoother import learnt_penalty
 from trialbridge.learners.splines import curvature_columns
 
@@ -30,6 +29,6 @@ def chance_observed(x: Floats, observed: Bools) -> Floats:
         return np.ones(len(x))
     z, group = flexible_columns(x)
     y = observed.astype(float)
-    penalty = learnt_penalty(z, y, BINARY, np.where(group > 0, 0.1, 1e-6), group)
-    chance = BINARY.mean(z @ logistic(z, y, penalty=penalty).coefficients)
+    penalty = learnt_penalty(z, y, BINOMIAL, np.where(group > 0, 0.1, 1e-6), group)
+    chance = expit(z @ logistic(z, y, penalty=penalty).coefficients)
     return np.maximum(chance, LEAST_CHANCE)

@@ -1,13 +1,22 @@
-"""Linear and logistic regression, with weights and a ridge penalty."""
+"""Generalised linear models, with weights and a ridge penalty."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
+import scipy
 
 from trialbridge.core.arrays import Floats, Ints
 from trialbridge.core.errors import FitError
-from trialbridge.core.outcomes import expit
+
+
+def expit(eta: Floats) -> Floats:
+    return 1 / (1 + np.exp(-np.maximum(eta, -700.0)))
+
+
+def logit(p: Floats) -> Floats:
+    return np.log(p) - np.log1p(-p)
 
 
 def with_intercept(x: Floats) -> Floats:
@@ -30,53 +39,142 @@ def independent_columns(gram: Floats, tolerance: float = 1e-9) -> Ints:
 def solve(symmetric: Floats, right: Floats) -> Floats:
     """Solve a positive definite system, without the checks that dominate scipy's time here."""
     solution: Floats
-    _, solution, failed = lapack.dposv(symmetric, right)
+    _, solution, failed = scipy.linalg.lapack.dposv(symmetric, right)
     if failed:
         raise FitError("its design matrix is singular")
     return solution
 
 
 @dataclass(frozen=True)
-class LogisticFit:
+class GlmFit:
     coefficients: Floats
     information: Floats
-    """ZᵀWZ plus the penalty: the inverse of the coefficients' covariance."""
-    converged: bool
+    """ZᵀWZ plus the penalty: the inverse of the coefficients' covariance, up to the dispersion."""
+    converged: bool = True
     """False under separation, where the likelihood has no maximum."""
 
 
-def logistic(
-    z: Floats,
-    y: Floats,
-    weights: Floats | float = 1.0,
-    *,
-    offset: Floats | float = 0.0,
-    penalty: Floats | float = 0.0,
-    start: Floats | None = None,
-    tolerance: float = 1e-9,
-) -> LogisticFit:
-    """Maximise Σ w·loglik - ½ Σ penaltyⱼ βⱼ² by Newton's method, halving steps that overshoot."""
-    beta = np.zeros(z.shape[1]) if start is None else start
-    diagonal = np.diag_indices(len(beta))
+@dataclass(frozen=True)
+class Family:
+    """A distribution with its canonical link (McCullagh and Nelder, 1989, chapter 2)."""
 
-    def loss(beta: Floats) -> tuple[float, Floats]:
-        eta = z @ beta + offset
-        deviance = np.maximum(eta, 0) + np.log1p(np.exp(-np.abs(eta))) - y * eta
-        return float(np.sum(weights * deviance) + np.sum(penalty * beta**2) / 2), eta
+    mean: Callable[[Floats], Floats]
+    """The expected outcome μ, from the linear predictor η."""
+    link: Callable[[Floats], Floats]
+    variance: Callable[[Floats], Floats]
+    """The outcome's variance at μ, up to the dispersion. It is also dμ/dη."""
+    inside: Callable[[Floats], Floats]
+    """Moves a prediction to where `link` is finite."""
+    cumulant: Callable[[Floats], Floats]
+    """b(η), where an outcome's log-likelihood is yη − b(η)."""
+    dispersions: int = 0
+    """How many parameters the variance has of its own."""
+    penalty_rounds: tuple[int, ...] = (4, 4)
+    """How often a learnt penalty is updated, after each renewal of the likelihood's quadratic."""
+    flat_penalty: float = 0.1
+    """What stands for no penalty: just enough to keep the maximum finite."""
 
-    current, eta = loss(beta)
-    for _ in range(40):
-        p = expit(eta)
-        information = (z.T * (weights * np.maximum(p * (1 - p), 1e-12))) @ z
-        information[diagonal] += penalty
-        step = solve(information, z.T @ (weights * (y - p)) - penalty * beta)
-        # Newton's error squares at each step, so a step this small leaves one under `tolerance`.
-        if np.abs(z @ step).max() ** 2 < tolerance:
-            return LogisticFit(beta + step, information, converged=True)
-        for _ in range(30):
-            proposed, eta = loss(beta + step)
-            if proposed <= current * (1 + 1e-12):
-                break
-            step = step / 2
-        beta, current = beta + step, proposed
-    return LogisticFit(beta, information, converged=False)
+    def fit(
+        self,
+        z: Floats,
+        y: Floats,
+        weights: Floats | float = 1.0,
+        *,
+        offset: Floats | float = 0.0,
+        penalty: Floats | float = 0.0,
+        start: Floats | None = None,
+        tolerance: float = 1e-9,
+    ) -> GlmFit:
+        """Maximise Σ w·loglik − ½ Σ penaltyⱼ βⱼ² by Newton's method, halving any overshoot."""
+        beta = np.zeros(z.shape[1]) if start is None else start
+        diagonal = np.diag_indices(len(beta))
+
+        def loss(beta: Floats) -> tuple[float, Floats]:
+            eta = z @ beta + offset
+            deviance = self.cumulant(eta) - y * eta
+            return float(np.sum(weights * deviance) + np.sum(penalty * beta**2) / 2), eta
+
+        current, eta = loss(beta)
+        for _ in range(40):
+            mu = self.mean(eta)
+            information = (z.T * (weights * np.maximum(self.variance(mu), 1e-12))) @ z
+            information[diagonal] += penalty
+            step = solve(information, z.T @ (weights * (y - mu)) - penalty * beta)
+            # Newton's error squares at each step, so such a step leaves one under `tolerance`.
+            if np.abs(z @ step).max() ** 2 < tolerance:
+                return GlmFit(beta + step, information)
+            for _ in range(30):
+                proposed, eta = loss(beta + step)
+                if proposed <= current + 1e-12 * abs(current):
+                    break
+                step = step / 2
+            beta, current = beta + step, proposed
+        return GlmFit(beta, information, converged=False)
+
+    def dispersion(
+        self, z: Floats, y: Floats, beta: Floats, weights: Floats | float, df: float
+    ) -> float:
+        return 1.0
+
+    def ridges(self, slight: float) -> tuple[float, float, float]:
+        """The least penalties on an intercept, a standardised slope and its interaction.
+
+        A prior SD of 2.5 keeps separation finite (Gelman et al., Ann Appl Stat 2008;2:1360).
+        """
+        return 1e-3, 1 / 2.5**2, 1 / 2.5**2
+
+    def shifts(self, h: Floats, y: Floats, mu: Floats, weights: Floats) -> Floats:
+        """The regression of y on columns `h` that share no row, with link(μ) as its offset."""
+        fit = self.fit(h, y, weights, offset=self.link(mu), penalty=1e-6, tolerance=1e-14)
+        return fit.coefficients
+
+
+class _LeastSquares(Family):
+    """The normal family, whose likelihood is exactly quadratic and always has a maximum."""
+
+    def fit(
+        self,
+        z: Floats,
+        y: Floats,
+        weights: Floats | float = 1.0,
+        *,
+        offset: Floats | float = 0.0,
+        penalty: Floats | float = 0.0,
+        **_: Any,
+    ) -> GlmFit:
+        weighted = z.T * weights
+        information = weighted @ z
+        information[np.diag_indices(len(information))] += penalty
+        return GlmFit(solve(information, weighted @ (y - offset)), information)
+
+    def dispersion(
+        self, z: Floats, y: Floats, beta: Floats, weights: Floats | float, df: float
+    ) -> float:
+        return float(np.sum(weights * (y - z @ beta) ** 2)) / df
+
+    def ridges(self, slight: float) -> tuple[float, float, float]:
+        """Interactions are held tighter, so an arm that lacks a category borrows the other's."""
+        return 1e-10, slight / 1000, slight
+
+    def shifts(self, h: Floats, y: Floats, mu: Floats, weights: Floats) -> Floats:
+        return (weights * (y - mu)) @ h / (weights @ h**2)
+
+
+GAUSSIAN: Family = _LeastSquares(
+    mean=np.asarray,
+    link=np.asarray,
+    variance=np.ones_like,
+    inside=np.asarray,
+    cumulant=lambda eta: eta**2 / 2,
+    dispersions=1,
+    penalty_rounds=(8,),
+    flat_penalty=1e-6,
+)
+BINOMIAL = Family(
+    mean=expit,
+    link=logit,
+    variance=lambda p: p * (1 - p),
+    inside=lambda p: np.clip(p, 1e-9, 1 - 1e-9),
+    cumulant=lambda eta: np.maximum(eta, 0) + np.log1p(np.exp(-np.abs(eta))),
+)
+logistic = BINOMIAL.fit

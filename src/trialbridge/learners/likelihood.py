@@ -1,4 +1,4 @@
-"""The regression of equation 3 in one complete, standardised study, reduced to a quadratic form.
+"""One complete study's regression on arm × terms (Seo et al., equation 3), as a quadratic form.
 
 The full design Z has a block (1, x) for the first arm, which all patients share, and a block for
 each other arm, which holds the differences from it.
@@ -12,10 +12,36 @@ import numpy as np
 from trialbridge.core.arrays import Bools, Floats, Ints
 from trialbridge.core.errors import FitError
 from trialbridge.learners.glm import independent_columns, solve
-from trialbridge.pooling.multivariate import Normal
+
+
+@dataclass(frozen=True)
+class Normal:
+    mean: Floats
+    covariance: Floats
+
+    def mapped(self, matrix: Floats) -> "Normal":
+        return Normal(matrix @ self.mean, matrix @ self.covariance @ matrix.T)
+
+
+def mixture(parts: Sequence[Normal], weights: Floats | None = None) -> Normal:
+    """The mean and covariance of a mixture; by default its parts are equally likely."""
+    weights = np.full(len(parts), 1 / len(parts)) if weights is None else weights
+    within = np.tensordot(weights, np.array([part.covariance for part in parts]), 1)
+    return mixed(np.array([part.mean for part in parts]), within, weights)
+
+
+def mixed(means: Floats, within: Floats, weights: Floats) -> Normal:
+    """From a row of `means` for each part, and the weighted mean of their covariances."""
+    mean = weights @ means
+    covariance = within + ((means - mean).T * weights) @ (means - mean)
+    return Normal(mean, (covariance + covariance.T) / 2)
+
 
 # Under a flat prior on σ, the posterior of σ² has a mean only from four degrees of freedom.
 FEWEST_DF = 4
+
+Blocks = Sequence[tuple[Floats, Floats]]
+"""Each arm's (1, standardised terms) and outcomes."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +70,10 @@ class Likelihood:
         variance = 1.0 if self.rss is None else self.rss / (self.n - len(self.estimate) - 3)
         inverse = solve(self.gram, np.eye(len(self.gram)))
         return Normal(self.estimate, variance * inverse), variance
+
+
+Nested = tuple[Likelihood, Likelihood]
+"""With interactions, and without."""
 
 
 def is_interaction(columns: Ints, width: int) -> Bools:
@@ -83,10 +113,8 @@ def estimable(gram: Floats, width: int, room: int, withheld: Bools | None = None
     return kept
 
 
-def least_squares(
-    blocks: Sequence[tuple[Floats, Floats]], gram: Floats, withheld: Bools | None = None
-) -> tuple[Likelihood, Likelihood]:
-    """With and without interactions. `blocks` holds each arm's (1, x) and y; `gram` is ZᵀZ."""
+def least_squares(blocks: Blocks, gram: Floats, withheld: Bools | None = None) -> Nested:
+    """With and without interactions. `gram` is ZᵀZ."""
     width, n = blocks[0][0].shape[1], sum(len(y) for _, y in blocks)
     moment = np.array([y @ z for z, y in blocks])
     moment[0] = moment.sum(axis=0)

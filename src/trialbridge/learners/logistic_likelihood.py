@@ -11,14 +11,19 @@ The prior only says where the quadratic should fit. It is then taken out again: 
 As the study grows, θ̂ and G become those of maximum likelihood.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from trialbridge.core.arrays import Bools, Floats, Ints
-from trialbridge.core.outcomes import expit, logit
-from trialbridge.learners.glm import logistic, solve
-from trialbridge.learners.likelihood import FEWEST_DF, Likelihood, design, estimable, is_interaction
+from trialbridge.learners.glm import expit, logistic, logit, solve
+from trialbridge.learners.likelihood import (
+    FEWEST_DF,
+    Blocks,
+    Likelihood,
+    Nested,
+    design,
+    estimable,
+    is_interaction,
+)
 
 # Prior SDs on the log odds. Those of the slopes and interactions are learnt from the study, with
 # these values counting as `PRIOR_WEIGHT` coefficients.
@@ -28,13 +33,13 @@ _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(5)
 
 
 def logistic_likelihoods(
-    blocks: Sequence[tuple[Floats, Floats]],
+    blocks: Blocks,
     gram: Floats,
     withheld: Bools | None = None,
     *,
     tolerance: float = 1e-5,
-) -> tuple[Likelihood, Likelihood]:
-    """With and without interactions. `blocks` holds each arm's (1, x) and y; `gram` is ZᵀZ."""
+) -> Nested:
+    """With and without interactions. `gram` is ZᵀZ."""
     width, y = blocks[0][0].shape[1], np.concatenate([y for _, y in blocks])
     kept = estimable(gram, width, len(y) - FEWEST_DF, withheld)
     z = np.concatenate([design(z, a, kept) for a, (z, _) in enumerate(blocks)])

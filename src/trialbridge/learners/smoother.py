@@ -7,8 +7,7 @@ from scipy.linalg import lapack
 
 from trialbridge.core.arrays import Floats, Ints
 from trialbridge.core.errors import FitError
-from trialbridge.core.outcomes import CONTINUOUS, OutcomeType
-from trialbridge.learners.glm import logistic, solve
+from trialbridge.learners.glm import Family, solve
 
 
 @dataclass(frozen=True)
@@ -19,28 +18,11 @@ class Smoother:
     information: Floats
     fitted: Floats
     held_out: Floats
-    """Each row's prediction from the other rows; for a binary outcome, after one Newton step."""
+    """Each row's prediction from the other rows; one Newton step, unless by least squares."""
 
-    def influence(self, gradient: Floats) -> Floats:
+    def pull(self, gradient: Floats) -> Floats:
         """∂/∂y of quantities whose gradients in the coefficients are `gradient`'s columns."""
         return ((self.z @ solve(self.information, gradient)).T * self.weights).T
-
-
-def _fit(
-    z: Floats,
-    y: Floats,
-    kind: OutcomeType,
-    penalty: Floats,
-    weights: Floats | float,
-    start: Floats | None = None,
-    tolerance: float = 1e-12,
-) -> tuple[Floats, Floats]:
-    if kind is not CONTINUOUS:
-        fit = logistic(z, y, weights, penalty=penalty, start=start, tolerance=tolerance)
-        return fit.coefficients, fit.information
-    weighted = z.T * weights
-    information = weighted @ z + np.diag(penalty)
-    return solve(information, weighted @ y), information
 
 
 def _inverse_root(information: Floats) -> Floats:
@@ -51,23 +33,27 @@ def _inverse_root(information: Floats) -> Floats:
 
 
 def smoother(
-    z: Floats, y: Floats, kind: OutcomeType, penalty: Floats, weights: Floats | float = 1.0
+    z: Floats, y: Floats, family: Family, penalty: Floats, weights: Floats | float = 1.0
 ) -> Smoother:
-    """Held out, ηᵢ becomes ηᵢ − wᵢqᵢ(yᵢ − μᵢ)/(1 − hᵢ), where qᵢ = zᵢᵀI⁻¹zᵢ and hᵢ = wᵢvᵢqᵢ."""
-    coefficients, information = _fit(z, y, kind, penalty, weights)
-    eta = z @ coefficients
-    fitted = kind.mean(eta)
-    whitened = z @ _inverse_root(information).T
+    """Fit, and predict each row from the others (Pregibon, Ann Stat 1981;9:705).
+
+    Held out, ηᵢ becomes ηᵢ − wᵢqᵢ(yᵢ − μᵢ)/(1 − hᵢ). Here qᵢ = zᵢᵀI⁻¹zᵢ, for the information I, and
+    hᵢ = wᵢvᵢqᵢ is the row's leverage, for its variance vᵢ.
+    """
+    fit = family.fit(z, y, weights, penalty=penalty, tolerance=1e-12)
+    eta = z @ fit.coefficients
+    fitted = family.mean(eta)
+    whitened = z @ _inverse_root(fit.information).T
     pull = weights * np.einsum("ij,ij->i", whitened, whitened)
-    remaining = np.maximum(1 - pull * kind.variance(fitted), 1e-14)
-    held_out = kind.mean(eta - pull * (y - fitted) / remaining)
-    return Smoother(z, weights, coefficients, information, fitted, held_out)
+    remaining = np.maximum(1 - pull * family.variance(fitted), 1e-14)
+    held_out = family.mean(eta - pull * (y - fitted) / remaining)
+    return Smoother(z, weights, fit.coefficients, fit.information, fitted, held_out)
 
 
 def learnt_penalty(
     z: Floats,
     y: Floats,
-    kind: OutcomeType,
+    family: Family,
     least: Floats,
     group: Ints,
     weights: Floats | float = 1.0,
@@ -82,31 +68,27 @@ def learnt_penalty(
     shrunk = group > 0
     penalty = np.where(shrunk, 10.0, least)
     beta = start
-    for rounds in [8] if kind is CONTINUOUS else [4, 4]:
-        beta, information = _fit(z, y, kind, penalty, weights, beta, tolerance=1e-3)
-        curvature, score = information - np.diag(penalty), information @ beta
+    for rounds in family.penalty_rounds:
+        fit = family.fit(z, y, weights, penalty=penalty, start=beta, tolerance=1e-3)
+        curvature, score = fit.information - np.diag(penalty), fit.information @ fit.coefficients
         for _ in range(rounds):
             root = _inverse_root(curvature + np.diag(penalty))
             beta = root.T @ (root @ score)
             freedom = np.maximum(1 - penalty * np.sum(root**2, axis=0), 0)
-            dispersion = 1.0
-            if kind is CONTINUOUS:
-                squares = float(np.sum(weights * (y - z @ beta) ** 2))
-                dispersion = squares / max(len(y) - float(freedom.sum()), 1)
+            dispersion = family.dispersion(z, y, beta, weights, max(len(y) - freedom.sum(), 1))
             sizes = np.bincount(group, beta**2) + 1e-12
             learnt = dispersion * np.bincount(group, freedom) / sizes
             penalty = np.where(shrunk, np.clip(learnt[group], least, 1e3 * len(y)), least)
     return penalty
 
 
-def backward_selection(fit: Smoother, y: Floats, kind: OutcomeType, group: Ints, df: Ints) -> Ints:
+def backward_selection(fit: Smoother, y: Floats, family: Family, group: Ints, df: Ints) -> Ints:
     """The columns left once no group's removal lowers the AIC, by Wald's approximation.
 
     Group 0 always stays; group g has `df[g]` degrees of freedom.
     """
     beta, covariance = fit.coefficients, solve(fit.information, np.eye(len(group)))
-    if kind is CONTINUOUS:
-        covariance = covariance * max(float(np.mean((y - fit.fitted) ** 2)), 1e-12)
+    covariance = covariance * max(family.dispersion(fit.z, y, beta, 1.0, len(y)), 1e-12)
     columns = {g: np.flatnonzero(group == g) for g in np.unique(group[group > 0])}
     while columns:
         cost = {

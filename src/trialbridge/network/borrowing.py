@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trialbridge.core.arrays import Floats, Ints
-from trialbridge.pooling.multivariate import Normal
+from trialbridge.learners.likelihood import Normal
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ predictions for all patients are then regressed on Z:
 
     b = H⁻¹Xᵀ(W/π)u,    H = Xᵀ(W/π)X + P,    θ̂ = Kb,    K = (ZᵀWZ)⁻¹ZᵀWX
 
-Z is not penalised, so θ̂ is right if either the curves or π are. For a continuous outcome, u is
-the outcome and W is 1. For a binary one they are the working response and weights at a given θ,
-which makes θ̂ one step of Newton's method.
+Z is not penalised, so θ̂ is right if either the curves or π are (Bang and Robins, Biometrics
+2005;61:962). u and W are the working response and weights at a given θ, which makes θ̂ one step of
+Newton's method. For least squares they are the outcome and 1.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,10 +18,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from trialbridge.core.arrays import Floats, Ints
-from trialbridge.core.outcomes import CONTINUOUS, OutcomeType
 from trialbridge.learners.dropout import chance_observed, flexible_columns
-from trialbridge.learners.glm import solve
-from trialbridge.learners.likelihood import Likelihood, design, is_interaction
+from trialbridge.learners.glm import Family, solve
+from trialbridge.learners.likelihood import Likelihood, Nested, design, is_interaction
 from trialbridge.learners.smoother import learnt_penalty
 
 # Penalties do not depend on the number of patients, so this many are enough to learn them from.
@@ -54,7 +53,7 @@ class Dropout:
     bends: Ints
     """The splines, which each arm also has its own of. The other curves are common to the arms."""
     penalty: Floats
-    kind: OutcomeType
+    family: Family
 
     def rows(self, a: int, chosen: slice | Ints) -> Floats:
         """X for some patients of arm `a`."""
@@ -72,9 +71,7 @@ class Dropout:
                 yield a, self.rows(a, chosen), arm.y[chosen], arm.weights[chosen]
 
 
-def fit_dropout(
-    blocks: Sequence[tuple[Floats, Floats]], columns: Ints, kind: OutcomeType
-) -> Dropout:
+def fit_dropout(blocks: Sequence[tuple[Floats, Floats]], columns: Ints, family: Family) -> Dropout:
     """`blocks` holds each arm's (1, x) and y, with NaN for a missing outcome."""
     sizes = [int(np.count_nonzero(~np.isnan(y))) for _, y in blocks]
     every = _stride(sizes, ENOUGH_ROWS)
@@ -87,14 +84,14 @@ def fit_dropout(
     ]
     bends = np.flatnonzero(shared == SPLINES)
     groups = np.r_[np.zeros(len(columns), int), shared, np.full(len(bends) * len(arms), BY_ARM)]
-    dropout = Dropout(arms, columns, bends, np.zeros(len(groups)), kind)
+    dropout = Dropout(arms, columns, bends, np.zeros(len(groups)), family)
 
     observed = [np.flatnonzero(arm.weights) for arm in arms]
     stride = _stride([len(rows) for rows in observed], LEARNING_ROWS)
     x = np.vstack([dropout.rows(a, rows[::stride]) for a, rows in enumerate(observed)])
     y = np.concatenate([arm.y[rows[::stride]] for arm, rows in zip(arms, observed, strict=True)])
-    least = np.where((groups == 0) & (kind is CONTINUOUS), 1e-6, LEAST_PENALTY)
-    penalty = learnt_penalty(x, y, kind, least, groups) * (groups > 0)
+    least = np.where(groups == 0, family.flat_penalty, LEAST_PENALTY)
+    penalty = learnt_penalty(x, y, family, least, groups) * (groups > 0)
     # A small study cannot see its own curves, but the bias from ignoring them adds up over many.
     powers = groups == POWERS
     penalty[powers] = np.minimum(penalty[powers], MOST_PENALTY * powers.sum())
@@ -139,19 +136,17 @@ class Correction:
         return replace(likelihood, estimate=likelihood.estimate + shift, gram=gram, rss=rss)
 
 
-def correction(dropout: Dropout, at: Floats) -> Correction:
-    """`at` is the θ, on the dropout's columns, at which a binary outcome is linearised."""
-    size, width, kind = len(dropout.columns), len(dropout.penalty), dropout.kind
+def correction(dropout: Dropout, at: Floats, *, residual_variance: bool = False) -> Correction:
+    """`at` is the θ, on the dropout's columns, at which the likelihood is linearised."""
+    size, width, family = len(dropout.columns), len(dropout.penalty), dropout.family
     weighted, squared = np.zeros((2, width, width))
     everyone = np.zeros((width, width))
     observed = np.zeros((len(dropout.arms), size, size))
     score, plain_score = np.zeros(width), np.zeros(size)
     for a, x, y, inverse in dropout.batches():
-        mean = kind.inside(kind.mean(x[:, :size] @ at))
-        x, residual = (
-            (x.T * np.sqrt(kind.variance(mean))),
-            (y - mean) / np.sqrt(kind.variance(mean)),
-        )
+        mean = family.inside(family.mean(x[:, :size] @ at))
+        sd = np.sqrt(family.variance(mean))
+        x, residual = x.T * sd, (y - mean) / sd
         root, full, seen = x * np.sqrt(inverse), x * inverse, x[:size] * (inverse > 0)
         weighted += root @ root.T
         squared += full @ full.T
@@ -171,7 +166,7 @@ def correction(dropout: Dropout, at: Floats) -> Correction:
     influence = solve(information, projection.T @ means)
     variances = _diagonal(squared + np.diag(dropout.penalty), influence)
     ratio = 1.0
-    if kind is CONTINUOUS:
+    if residual_variance:
         patients = sum(len(arm.y) for arm in dropout.arms)
         misfit = max(float(b @ everyone @ b - step @ gram @ step), 0) / patients
         noise, before = _residual_variances(dropout, at, b, plain_step)
@@ -202,9 +197,7 @@ def _residual_variances(
     return curved / weight, straight / (n - len(at))
 
 
-def corrected(
-    pairs: Sequence[tuple[Likelihood, Likelihood]], by: Correction, width: int
-) -> list[tuple[Likelihood, Likelihood]]:
+def corrected(pairs: Sequence[Nested], by: Correction, width: int) -> list[Nested]:
     """Each imputation's likelihoods, with and without interactions."""
     fulls = [by.applied(full) for full, _ in pairs]
     return [(full, full.restricted(~is_interaction(full.columns, width))) for full in fulls]

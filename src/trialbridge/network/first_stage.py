@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, WithJsonSchema, model_validator
 
-from trialbridge.core.arrays import Floats, Ints
+from trialbridge.core.arrays import Floats, Ints, check_covariance
 from trialbridge.core.errors import listing, suggest
 from trialbridge.core.stored import Array, Record
 from trialbridge.data.labels import repeated
@@ -48,7 +48,7 @@ class StudyFit(Record):
     coefficients: list[Coefficient]
     covariance: Matrix
     residual_variance: float | None = Field(None, gt=0)
-    """Absent for a binary outcome."""
+    """Absent if the outcome has none."""
 
     @property
     def estimates(self) -> Floats:
@@ -112,7 +112,7 @@ class FirstStage(Record):
     dropout_shift: Vector | None = None
     """If the fits allow for dropout: the terms' means over everyone, less those over `arms`."""
     pooled_fits: dict[FitKind, StudyFit] = Field(default={}, exclude=True)
-    """For a binary outcome, what is pooled in place of `fits`. No summary holds it."""
+    """After a step of Newton's method, what is pooled in place of `fits`. No summary holds it."""
 
     @property
     def treatments(self) -> list[str]:
@@ -160,23 +160,3 @@ class FirstStage(Record):
             if bare := [t for t in self.treatments if (t, INTERCEPT) not in named]:
                 raise ValueError(f"the intercept of {listing(bare)} is missing")
         return self
-
-
-def check_covariance(matrix: Floats, size: int, of: str, *, strict: bool = False) -> None:
-    """Judged as a correlation matrix, so that units do not matter."""
-    if not size and not matrix.size:
-        return
-    if matrix.shape != (size, size):
-        raise ValueError(f"the covariance of {of} needs {size} rows of {size} values")
-    sds = np.sqrt(np.abs(np.diag(matrix)))
-    sds[sds == 0] = 1
-    correlation = matrix / np.outer(sds, sds)
-    if np.abs(correlation - correlation.T).max() > 1e-6:
-        raise ValueError(f"the covariance of {of} is not symmetric")
-    try:
-        np.linalg.cholesky(correlation + (-1e-14 if strict else 1e-5) * np.eye(size))
-    except np.linalg.LinAlgError:
-        raise ValueError(
-            f"the covariance of {of} is not positive {'' if strict else 'semi-'}definite; "
-            "write it with all its digits"
-        ) from None

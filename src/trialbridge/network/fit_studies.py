@@ -9,22 +9,16 @@ import numpy as np
 
 from trialbridge.core.arrays import Floats
 from trialbridge.core.errors import FitError
-from trialbridge.core.outcomes import BINARY
 from trialbridge.core.parallel import parallel_map
-from trialbridge.data.encoding import Encoding
-from trialbridge.data.studies import Study
-from trialbridge.learners.glm import logistic
-from trialbridge.learners.likelihood import Likelihood, design, design_squares, least_squares
-from trialbridge.learners.logistic_likelihood import logistic_likelihoods
+from trialbridge.data.studies import Encoding, Study
+from trialbridge.learners.likelihood import Nested, design, design_squares
 from trialbridge.network.dropout import Dropout, corrected, correction
 from trialbridge.network.first_stage import Arm, FirstStage
 from trialbridge.network.imputed import Imputed, Standardised, impute_studies
-from trialbridge.network.posteriors import Units, needed_fits, study_fits
+from trialbridge.network.options import NetworkOptions
+from trialbridge.network.posteriors import Units, study_fits
 from trialbridge.network.support import study_support
-from trialbridge.prediction.options import DevelopOptions
 
-# A logistic fit that only starts Newton's method need not be found closely.
-STARTING_TOLERANCE = 0.02
 # In SDs. Rounded so, the difference between two sets of means describes nobody.
 SHIFT_STEP = 0.05
 
@@ -33,11 +27,11 @@ SHIFT_STEP = 0.05
 class _Completed:
     arm_squares: Floats
     arm_rss: Floats
-    likelihoods: tuple[Likelihood, Likelihood]
+    likelihoods: Nested
 
 
 def fit_studies(
-    studies: Sequence[Imputed], options: DevelopOptions, *, brief: bool = False
+    studies: Sequence[Imputed], options: NetworkOptions, *, brief: bool = False
 ) -> list[FirstStage | FitError]:
     """Each study fitted to every imputation, or why it cannot be.
 
@@ -50,7 +44,7 @@ def fit_studies(
     return list(shared(_combine, grouped, label="Sampling"))
 
 
-def fit_briefly(study: Study, encoding: Encoding, options: DevelopOptions) -> FirstStage:
+def fit_briefly(study: Study, encoding: Encoding, options: NetworkOptions) -> FirstStage:
     """For a resample: with one imputation, no allowance for dropout, and in this process."""
     options = options.model_copy(update={"imputations": 1, "jobs": 1, "scheduler": None})
     imputed = impute_studies([study], encoding, options, dropout=False)
@@ -68,12 +62,7 @@ def _complete(copy: tuple[Standardised, Floats]) -> _Completed | FitError:
     squares = [z.T @ z for z, _ in blocks]
     given = blocks, design_squares(squares), rows.withheld
     try:
-        if rows.options.one_stage:
-            likelihoods = logistic_likelihoods(*given, tolerance=STARTING_TOLERANCE)
-        elif rows.options.outcome_type is BINARY:
-            likelihoods = logistic_likelihoods(*given)
-        else:
-            likelihoods = least_squares(*given)
+        likelihoods = rows.options.outcome_type.likelihoods(*given, rough=rows.options.one_stage)
         full = likelihoods[0]
         fitted = (design(z, a, full.columns) @ full.estimate for a, (z, _) in enumerate(blocks))
         rss = [np.sum((y - own) ** 2) for (_, y), own in zip(blocks, fitted, strict=True)]
@@ -92,10 +81,12 @@ def _combine(group: tuple[Imputed, list[_Completed | FitError], bool]) -> FirstS
     rows, dropout = imputed.rows, imputed.dropout
     study, units, options = rows.study, rows.units, rows.options
     likelihoods, width = [copy.likelihoods for copy in completed], len(units.terms) + 1
+    has_residuals = likelihoods[0][0].rss is not None
     try:
         if dropout is not None:
-            likelihoods = corrected(likelihoods, correction(dropout, _own_fit(dropout)), width)
-        kinds = needed_fits(options, brief=brief)
+            by = correction(dropout, _own_fit(dropout), residual_variance=has_residuals)
+            likelihoods = corrected(likelihoods, by, width)
+        kinds = options.needed_fits(brief=brief)
         fits, convergence = study_fits(
             likelihoods, units, kinds, (options.seed, study.name), brief=brief
         )
@@ -116,7 +107,7 @@ def _combine(group: tuple[Imputed, list[_Completed | FitError], bool]) -> FirstS
         fits=fits,
         support=support,
         arm_support=arm_support,
-        residual_shares=None if options.outcome_type is BINARY else rss / rss.sum(),
+        residual_shares=rss / rss.sum() if has_residuals else None,
         convergence=convergence,
         withheld=[units.terms[k - 1] for k in np.unique(np.flatnonzero(rows.withheld) % width)],
         dropout_shift=None if dropout is None else _shift(dropout, rows),
@@ -124,15 +115,13 @@ def _combine(group: tuple[Imputed, list[_Completed | FitError], bool]) -> FirstS
 
 
 def _own_fit(dropout: Dropout) -> Floats:
-    """Where to linearise a binary outcome until there is a pooled fit; any θ does for a mean."""
-    if dropout.kind is not BINARY:
-        return np.zeros(len(dropout.columns))
+    """Where to linearise the likelihood until there is a pooled fit."""
     arms = dropout.arms
     z = np.vstack([design(arm.z, a, dropout.columns) for a, arm in enumerate(arms)])
     y = np.concatenate([arm.y for arm in arms])
     observed = np.concatenate([arm.weights > 0 for arm in arms])
     penalty = np.where(dropout.columns % arms[0].z.shape[1] > 0, 4.0, 0.1)
-    return logistic(z[observed], y[observed], penalty=penalty).coefficients
+    return dropout.family.fit(z[observed], y[observed], penalty=penalty).coefficients
 
 
 def _shift(dropout: Dropout, rows: Standardised) -> Floats:

@@ -1,4 +1,6 @@
-"""Our default model, on the studies' unshrunk fits.
+"""The hierarchical model, on the studies' unshrunk fits.
+
+For study j, with the intercept α, slopes β, effects δ and interactions γ:
 
     intercept_j = α + trial offset + N(0, τ₁²)        slopes_j = β + N(0, τ₂²)
     effects_j   = δ + N(0, τ₃²)                       a registry's arms gain offsets N(0, τ₄²)
@@ -14,16 +16,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from trialbridge.core.arrays import Floats
-from trialbridge.core.outcomes import BINARY
+from trialbridge.learners.likelihood import Normal
 from trialbridge.network import random_effects as random
 from trialbridge.network.random_effects import SecondStage
-from trialbridge.network.residual_variances import Moderated, moderate
+from trialbridge.network.residual_variances import moderate
 from trialbridge.network.studies import Network
-from trialbridge.pooling.multivariate import Normal, PooledNetwork, StudyEstimate, pool_network
+from trialbridge.pooling.multivariate import PooledNetwork, StudyEstimate, pool_network
 
 BASELINE = ("intercept", "slopes")
-# The prior SD of a category's log odds ratio, which has no maximum if nobody in it has the event.
-CATEGORY_SD = 2.5
 
 
 @dataclass(frozen=True)
@@ -74,11 +74,11 @@ def own_coefficients(network: Network) -> tuple[Normal, dict[str, Floats]]:
 def _pool(
     network: Network, own: Sequence[int], without: Collection[str], *, effects: bool = False
 ) -> _Pooled:
-    arms, published = len(network.treatments), network.options.as_published
+    arms, conventions = len(network.treatments), network.options.conventions
     typical = {
         "intercept": random.intercept(network),
         "slopes": random.slopes(network),
-        "effects": random.effects(network, centred=not published),
+        "effects": random.effects(network, centred=conventions.symmetric_priors),
     }
     if network.registries:
         typical["offsets"] = random.offsets(network, np.full(arms, 1 / arms))
@@ -87,9 +87,9 @@ def _pool(
     # θ gains a last coefficient, the trials' offset, if there are registries to differ from.
     extra = int(bool(network.trials and network.registries))
     to_theta = np.eye(network.size)
-    if not published:
+    if conventions.symmetric_priors:
         to_theta[:, network.interactions] = random.interactions(network, centred=True)
-    moderated = Moderated({}, np.ones(arms)) if published else moderate(network)
+    moderated = moderate(network)
     studies, by_study = [], []
     for name in network.stages:
         study = network.estimate(name, "plain")
@@ -119,9 +119,9 @@ def _pool(
 
 def _category_precision(network: Network) -> Floats:
     precision = np.zeros(network.size)
-    if network.options.outcome_type is BINARY and not network.options.as_published:
+    if network.options.conventions.category_prior:
         zero_or_one = np.isclose(network.scale**2, network.centre * (1 - network.centre), atol=0)
-        sds = CATEGORY_SD * network.scale / network.outcome_scale
+        sds = network.options.outcome_type.category_sd * network.scale / network.outcome_scale
         precision[network.slopes] = zero_or_one / sds**2
     return precision
 

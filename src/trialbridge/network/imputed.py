@@ -9,31 +9,26 @@ import numpy as np
 
 from trialbridge.core.arrays import Bools, Floats, Ints
 from trialbridge.core.errors import FitError
-from trialbridge.core.outcomes import CONTINUOUS
 from trialbridge.core.parallel import parallel_map
 from trialbridge.data.canonical import standardised
-from trialbridge.data.encoding import Encoding
 from trialbridge.data.impute.chained_equations import impute_study
-from trialbridge.data.studies import Study
+from trialbridge.data.studies import Encoding, Study
 from trialbridge.learners.glm import with_intercept
-from trialbridge.learners.likelihood import FEWEST_DF, design_squares, estimable
+from trialbridge.learners.likelihood import FEWEST_DF, Blocks, design_squares, estimable
 from trialbridge.network.dropout import Dropout, fit_dropout
+from trialbridge.network.options import NetworkOptions
 from trialbridge.network.posteriors import Units
-from trialbridge.prediction.options import DevelopOptions
-from trialbridge.prediction.small_cells import arm_sizes, withheld_columns
+from trialbridge.network.small_cells import withheld_columns
 
 # One patient in this many, of each arm, must have every covariate for the rest to be set aside.
 FEWEST_COMPLETE = 3
-
-Blocks = list[tuple[Floats, Floats]]
-"""Each arm's (1, standardised terms) and outcomes."""
 
 
 @dataclass(frozen=True)
 class Standardised:
     study: Study
     encoding: Encoding
-    options: DevelopOptions
+    options: NetworkOptions
     units: Units
     measured: Ints
     """The terms that the study has, by name, so that the order of covariates changes nothing."""
@@ -69,7 +64,7 @@ class Imputed:
 
 
 def impute_studies(
-    studies: Sequence[Study], encoding: Encoding, options: DevelopOptions, *, dropout: bool = True
+    studies: Sequence[Study], encoding: Encoding, options: NetworkOptions, *, dropout: bool = True
 ) -> list[Imputed]:
     """The studies' rows must be in content order."""
     prepared = [_standardise(study, encoding, options) for study in studies]
@@ -87,20 +82,19 @@ def impute_studies(
     return list(parallel_map(_with_dropout, imputed, jobs=1, label="Modelling dropout"))
 
 
-def _standardise(study: Study, encoding: Encoding, options: DevelopOptions) -> Standardised:
+def _standardise(study: Study, encoding: Encoding, options: NetworkOptions) -> Standardised:
     scored = study.take(~np.isnan(study.y))
     present = np.count_nonzero(~np.isnan(scored.x), axis=0) > 0
     terms, design = encoding.terms, encoding.design(scored.x)
     by_name = np.argsort(terms)
     measured = by_name[present[encoding.owner][by_name]]
     centre, scale = np.reshape([_location(design[:, k]) for k in measured], (-1, 2)).T
-    continuous = options.outcome_type is CONTINUOUS and len(scored.y)
     units = Units(
         [study.arms[a] for a in np.unique(scored.arm)],
         [terms[k] for k in measured],
         centre,
         scale,
-        *(_location(study.y) if continuous else (0.0, 1.0)),
+        *(options.outcome_type.units(*_location(study.y)) if len(scored.y) else (0.0, 1.0)),
     )
     slopes, interactions = withheld_columns(scored, encoding, options.min_cell)[:, measured]
     by_arm = [np.r_[False, interactions if a else slopes] for a in range(len(units.treatments))]
@@ -127,9 +121,9 @@ def _incomplete(study: Study) -> bool:
 
 def _fill(copy: tuple[Standardised, int]) -> Floats:
     rows, imputation = copy
-    # As published, outcomes are imputed alongside, and having none says nothing. They go unused.
-    seed, published = rows.options.seed, rows.options.as_published
-    study = impute_study(rows.study, rows.encoding, seed, imputation, outcomes=published)
+    # Without a model of dropout, outcomes are imputed alongside, though they go unused.
+    seed, outcomes_too = rows.options.seed, not rows.options.conventions.model_dropout
+    study = impute_study(rows.study, rows.encoding, seed, imputation, outcomes=outcomes_too)
     return study.x[_gaps(rows.study.x)]
 
 
@@ -138,12 +132,12 @@ def _with_dropout(imputed: Imputed) -> Imputed:
     rows = imputed.rows
     study, lost = rows.study, np.isnan(rows.study.y)
     # A lone patient's covariates must change nothing that is exported.
-    if rows.options.as_published or lost.sum() < 2:
+    if not rows.options.conventions.model_dropout or lost.sum() < 2:
         return imputed
     unmeasured = np.isnan(study.x[~lost]).all(axis=0)
     complete = np.count_nonzero(np.isnan(study.x[:, ~unmeasured]), axis=1) == 0
     usable = np.bincount(study.arm[~lost & complete], minlength=len(study.arms))
-    if (FEWEST_COMPLETE * usable >= arm_sizes(study)).all() and (lost & complete).any():
+    if (FEWEST_COMPLETE * usable >= study.with_outcome).all() and (lost & complete).any():
         rows = replace(rows, study=study.take(complete))
         blocks = rows.blocks(rows.study.x, everyone=True)
     else:
@@ -157,6 +151,8 @@ def _with_dropout(imputed: Imputed) -> Imputed:
     if not (columns % width).any():
         return imputed
     try:
-        return replace(imputed, dropout=fit_dropout(blocks, columns, rows.options.outcome_type))
+        return replace(
+            imputed, dropout=fit_dropout(blocks, columns, rows.options.outcome_type.family)
+        )
     except FitError:  # The study's own regression fails too, and says why.
         return imputed

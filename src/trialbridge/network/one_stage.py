@@ -1,4 +1,4 @@
-"""For a binary outcome, Newton's method on the likelihood of all the studies' rows at once.
+"""Newton's method on the likelihood of all the studies' rows at once, where that is no quadratic.
 
 A quadratic taken at a small study's own fit has weights that move with its errors, so pooling
 many is biased, by an amount that depends on the control. Instead each study gives its score U and
@@ -11,23 +11,22 @@ These are pooled as before, until the estimates settle. Across sites, each step 
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from trialbridge.core.arrays import Floats, Ints
 from trialbridge.core.errors import FitError, InputError
-from trialbridge.core.outcomes import BINARY
 from trialbridge.core.parallel import parallel_map
 from trialbridge.data.labels import fold
-from trialbridge.learners.glm import solve
-from trialbridge.learners.likelihood import Likelihood, design, is_interaction
+from trialbridge.learners.glm import Family, solve
+from trialbridge.learners.likelihood import Blocks, Likelihood, Normal, design, is_interaction
 from trialbridge.network.dropout import correction
 from trialbridge.network.first_stage import INTERCEPT, Expansion, FirstStage, StudyFit
 from trialbridge.network.hierarchical import own_coefficients
-from trialbridge.network.imputed import Blocks, Imputed
-from trialbridge.network.posteriors import Units, in_units, needed_fits, study_fits
+from trialbridge.network.imputed import Imputed
+from trialbridge.network.posteriors import Units, in_units, study_fits
 from trialbridge.network.studies import Network
-from trialbridge.pooling.multivariate import Normal
 
 # The estimates have settled when a step would move none by this many standard errors.
 SETTLED = 0.05
@@ -35,10 +34,12 @@ MOST_STEPS = 25
 # In log odds, per SD for slopes. From too low a risk, an unchecked step overshoots without bound.
 LONGEST_STEP = 1.5
 
+N = TypeVar("N", bound=Network)
+
 
 @dataclass(frozen=True)
-class NewtonStep:
-    network: Network
+class NewtonStep(Generic[N]):
+    network: N
     theta: Normal
     expansions: dict[str, Expansion]
     """Where each study is to take its next quadratic."""
@@ -51,8 +52,8 @@ class NewtonStep:
 
 
 def pooled_at(
-    network: Network, quadratics: Mapping[str, StudyFit], taken_at: Mapping[str, Expansion]
-) -> NewtonStep:
+    network: N, quadratics: Mapping[str, StudyFit], taken_at: Mapping[str, Expansion]
+) -> NewtonStep[N]:
     """The hierarchical model, with these in place of the studies' own quadratics."""
     network = network.with_pooled_fits({name: {"plain": q} for name, q in quadratics.items()})
     try:
@@ -85,7 +86,7 @@ def pooled_at(
     return NewtonStep(network, theta, expansions)
 
 
-def advance(step: NewtonStep, quadratics: Mapping[str, StudyFit]) -> NewtonStep:
+def advance(step: NewtonStep[N], quadratics: Mapping[str, StudyFit]) -> NewtonStep[N]:
     """A step that changes nothing is not taken, so that scores of the earlier models still hold."""
     following = pooled_at(step.network, quadratics, {k: step.expansions[k] for k in quadratics})
     moves = np.abs(following.theta.mean - step.theta.mean)
@@ -93,7 +94,7 @@ def advance(step: NewtonStep, quadratics: Mapping[str, StudyFit]) -> NewtonStep:
     return replace(step if moved < SETTLED else following, moved=moved)
 
 
-def settle(network: Network, studies: Sequence[Imputed]) -> NewtonStep:
+def settle(network: N, studies: Sequence[Imputed]) -> NewtonStep[N]:
     """The steps that the sites would take, with no files between them."""
     step = pooled_at(network, {}, {})
     studies = [study for study in studies if study.rows.study.name in network.stages]
@@ -111,9 +112,10 @@ def quadratic(task: tuple[Imputed, Expansion]) -> StudyFit:
     imputed, expansion = task
     rows, units = imputed.rows, imputed.rows.units
     columns, at = _standardised(expansion, imputed)
+    family = rows.options.outcome_type.family
     added = [1 / n for n in expansion.in_network.values()]
     likelihoods = [
-        _newton_step(rows.blocks(rows.completed(fill)), columns, at, added)
+        _newton_step(rows.blocks(rows.completed(fill)), columns, at, added, family)
         for fill in imputed.fills
     ]
     if (dropout := imputed.dropout) is not None:
@@ -126,7 +128,7 @@ def quadratic(task: tuple[Imputed, Expansion]) -> StudyFit:
 
 def _standardised(expansion: Expansion, imputed: Imputed) -> tuple[Ints, Floats]:
     study, units = imputed.rows.study, imputed.rows.units
-    sizes = np.bincount(study.arm[~np.isnan(study.y)])
+    sizes = study.with_outcome
     terms = [INTERCEPT, *units.terms]
     if (
         list(map(fold, expansion.sizes)) != list(map(fold, units.treatments))
@@ -145,7 +147,9 @@ def _standardised(expansion: Expansion, imputed: Imputed) -> tuple[Ints, Floats]
     ]
 
 
-def _newton_step(blocks: Blocks, columns: Ints, at: Floats, added: Sequence[float]) -> Likelihood:
+def _newton_step(
+    blocks: Blocks, columns: Ints, at: Floats, added: Sequence[float], family: Family
+) -> Likelihood:
     """Each treatment gains half an event and half a non-event, spread over all its patients.
 
     That is once in the network, not once a study. It keeps the maximum finite.
@@ -153,18 +157,18 @@ def _newton_step(blocks: Blocks, columns: Ints, at: Floats, added: Sequence[floa
     score, information = np.zeros(len(at)), np.zeros((len(at), len(at)))
     for a, ((terms, y), extra) in enumerate(zip(blocks, added, strict=True)):
         z = design(terms, a, columns)
-        risk = BINARY.inside(BINARY.mean(z @ at))
-        score += z.T @ (y + extra / 2 - (1 + extra) * risk)
-        information += (z.T * ((1 + extra) * BINARY.variance(risk))) @ z
+        mean = family.inside(family.mean(z @ at))
+        score += z.T @ (y + extra / 2 - (1 + extra) * mean)
+        information += (z.T * ((1 + extra) * family.variance(mean))) @ z
     patients = sum(len(y) for _, y in blocks)
     return Likelihood(columns, at + solve(information, score), information, None, patients)
 
 
-def for_every_approach(network: Network) -> Network:
+def for_every_approach(network: N) -> N:
     """The fits without interactions, and under the LASSO, follow from the pooled quadratic."""
     fits = {}
     for name, stage in network.stages.items():
-        kinds = [k for k in needed_fits(network.options) if k in stage.fits and k != "plain"]
+        kinds = [k for k in network.options.needed_fits() if k in stage.fits and k != "plain"]
         if kinds and "plain" in stage.pooled_fits:
             full, units = _as_likelihood(stage)
             main = full.restricted(~is_interaction(full.columns, len(stage.terms) + 1))

@@ -6,23 +6,14 @@ from functools import reduce
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats
+from trialbridge.core.arrays import Floats, check_covariance
 from trialbridge.core.errors import FitError
 from trialbridge.core.seeds import stream
 from trialbridge.learners.convergence import effective_draws, split_rhat
 from trialbridge.learners.glm import solve
 from trialbridge.learners.lasso import GAMMA, UNIFORM, Hyperprior, bayesian_lasso
-from trialbridge.learners.likelihood import Likelihood, is_interaction
-from trialbridge.network.first_stage import (
-    INTERCEPT,
-    Coefficient,
-    Convergence,
-    FitKind,
-    StudyFit,
-    check_covariance,
-)
-from trialbridge.pooling.multivariate import Normal, mixture
-from trialbridge.prediction.options import DevelopOptions
+from trialbridge.learners.likelihood import Likelihood, Nested, Normal, is_interaction, mixture
+from trialbridge.network.first_stage import INTERCEPT, Coefficient, Convergence, FitKind, StudyFit
 
 HYPERPRIORS: dict[FitKind, Hyperprior] = {"lasso": UNIFORM, "lasso_second": GAMMA}
 # The first imputation gets the chains that are diagnosed; the others need only add their moments.
@@ -41,14 +32,8 @@ class Units:
     outcome_scale: float
 
 
-def needed_fits(options: DevelopOptions, *, brief: bool = False) -> list[FitKind]:
-    """`brief` leaves out the second hyperprior, which only the report uses."""
-    kinds: set[FitKind] = {"plain", *(v.approach.first_stage for v in options.variants())}
-    return sorted(kinds | {"lasso_second"} if "lasso" in kinds and not brief else kinds)
-
-
 def study_fits(
-    likelihoods: Sequence[tuple[Likelihood, Likelihood]],
+    likelihoods: Sequence[Nested],
     units: Units,
     kinds: Sequence[FitKind],
     seed: tuple[int, str],

@@ -32,7 +32,8 @@ class Moderated:
 
 
 def moderate(network: Network) -> Moderated:
-    if not network.options.outcome_type.has_dispersion:
+    known = all(stage.fits["plain"].residual_variance for stage in network.stages.values())
+    if not (known and network.options.conventions.moderated_variances):
         return Moderated({}, np.ones(len(network.treatments)))
     ratios = _by_study(network, network.trials) | _by_study(network, network.registries)
     parts = {name: _arm_parts(stage) for name, stage in network.stages.items()}

@@ -12,14 +12,13 @@ import numpy as np
 
 from trialbridge.core.arrays import Bools, Floats
 from trialbridge.core.errors import FitError
-from trialbridge.core.outcomes import CONTINUOUS, LOGISTIC_SD
-from trialbridge.data.encoding import Encoding
+from trialbridge.data.studies import Encoding
 from trialbridge.learners.glm import solve
-from trialbridge.learners.likelihood import design_squares, is_interaction
+from trialbridge.learners.likelihood import Normal, design_squares, is_interaction, mixture
 from trialbridge.network.borrowing import Measured, complete, joint_moments
 from trialbridge.network.first_stage import FirstStage, FitKind, StudyFit
-from trialbridge.pooling.multivariate import Normal, StudyEstimate, mixture
-from trialbridge.prediction.options import DevelopOptions
+from trialbridge.network.options import NetworkOptions
+from trialbridge.pooling.multivariate import StudyEstimate
 
 # Prior SDs of a slope and of an interaction, in the directions of which the studies say nothing.
 SILENT_SLOPE, SILENT_INTERACTION = 0.5, 0.15
@@ -37,7 +36,7 @@ class Network:
     """Studies that are not connected to the control are left out."""
 
     def __init__(
-        self, stages: Mapping[str, FirstStage], encoding: Encoding, options: DevelopOptions
+        self, stages: Mapping[str, FirstStage], encoding: Encoding, options: NetworkOptions
     ) -> None:
         reached = connected([stage.treatments for stage in stages.values()], options.control)
         if len(reached) < 2:
@@ -78,11 +77,10 @@ class Network:
         variance = (shares * (variances + (means - self.centre) ** 2)).sum(axis=0)
         self.scale = np.sqrt(np.where(variance > (1e-12 * self.centre) ** 2, variance, 1))
 
-        self.outcome_centre, self.outcome_scale = 0.0, LOGISTIC_SD
-        if self.options.outcome_type is CONTINUOUS:
-            outcomes = [(s.outcome_mean, s.outcome_variance) for s in self.stages.values()]
-            mean, within = self.shares(self.stages) @ np.array(outcomes)
-            self.outcome_centre, self.outcome_scale = mean, np.sqrt(within)
+        outcomes = [(s.outcome_mean, s.outcome_variance) for s in self.stages.values()]
+        mean, within = self.shares(self.stages) @ np.array(outcomes)
+        self.outcome_centre = self.options.outcome_type.units(mean, np.sqrt(within))[0]
+        self.outcome_scale = self.options.outcome_type.link_sd(np.sqrt(within))
 
     def _measured(self, name: str) -> Measured:
         stage, have = self.stages[name], self._terms[name]
@@ -150,7 +148,7 @@ class Network:
         return stage.pooled_fits.get(kind) or stage.fits[kind]
 
     def estimate(self, name: str, kind: FitKind) -> StudyEstimate:
-        """A study's θ̂ and S, and the M for which θ̂ estimates Mθ."""
+        """A study's θ̂ and its covariance S, and the M for which θ̂ estimates Mθ."""
         if (name, kind) not in self._estimates:
             self._estimates[name, kind] = self.estimate_from(name, self.fit(name, kind))
         return self._estimates[name, kind]

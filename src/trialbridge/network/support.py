@@ -6,8 +6,7 @@ import numpy as np
 
 from trialbridge.core.arrays import Floats
 from trialbridge.data.canonical import standardised
-from trialbridge.data.encoding import Covariate, Encoding
-from trialbridge.data.studies import Study
+from trialbridge.data.studies import Covariate, Encoding, Study
 from trialbridge.network.first_stage import Arm, FirstStage, Support
 
 # A range ends at this patient from the extreme, rounded outwards to this many SDs from the mean.
@@ -23,10 +22,10 @@ def study_support(
 ) -> tuple[dict[str, Support], list[dict[str, Support]]]:
     """Over all of these patients, and over those of each arm that has any."""
     arms = [study.arm == arm for arm in np.unique(study.arm)]
-    found: list[dict[str, Support]] = [{} for _ in range(1 + len(arms))]
+    supports: list[dict[str, Support]] = [{} for _ in range(1 + len(arms))]
     for covariate, values in zip(encoding.covariates, study.x.T, strict=True):
         numbers = study.behind_bands.get(covariate.name) if covariate.levels else values
-        for support, rows in zip(found, [~np.isnan(study.y), *arms], strict=True):
+        for support, rows in zip(supports, [~np.isnan(study.y), *arms], strict=True):
             if not len(seen := values[rows & ~np.isnan(values)]):
                 continue
             low = high = levels = None
@@ -37,7 +36,7 @@ def study_support(
                 if np.count_nonzero(rows & known) >= min_cell:
                     low, high = _range(numbers[known], numbers[rows & known])
             support[covariate.name] = Support(low=low, high=high, levels=levels)
-    return found[0], found[1:]
+    return supports[0], supports[1:]
 
 
 def _range(everyone: Floats, group: Floats) -> tuple[float, float]:
@@ -72,7 +71,7 @@ def treatment_support(
 ) -> list[dict[str, Support]]:
     """Over each treatment's arms, or over all arms if none of its own has the covariate."""
     arms = [pair for stage in stages for pair in _by_arm(stage, encoding)]
-    found = []
+    supports = []
     for treatment in treatments:
         joined = {}
         for covariate in encoding.covariates:
@@ -85,8 +84,8 @@ def treatment_support(
                 high=max(ends, default=None),
                 levels=covariate.levels and [k for k in covariate.levels if k in seen],
             )
-        found.append(joined)
-    return found
+        supports.append(joined)
+    return supports
 
 
 def _by_arm(stage: FirstStage, encoding: Encoding) -> Iterator[tuple[str, dict[str, Support]]]:

@@ -3,7 +3,7 @@
 Write η₀ = m₀ + a·u and η₁ = m₁ + b·u, for u standard normal in the plane. Were D's contours
 straight, its quantile at z would be its extreme on the circle |u| = |z|. If they are nearly so, the
 mean of D one step to each side of that point allows for their bend. Otherwise, D is worked out on
-a spiral of equally likely points. `predict.js` repeats this.
+a spiral of equally likely points. `binary.js` repeats this.
 """
 
 from statistics import NormalDist
@@ -11,7 +11,7 @@ from statistics import NormalDist
 import numpy as np
 
 from trialbridge.core.arrays import Floats
-from trialbridge.core.outcomes import expit
+from trialbridge.learners.glm import expit
 
 STEPS, POINTS, BATCH = 4, 987, 256
 # In standard deviations: the largest allowance for a bend, and turn on the way to the extreme.

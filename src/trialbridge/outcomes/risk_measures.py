@@ -26,7 +26,7 @@ def risk_measures(log_odds: Floats, y: Floats) -> dict[str, float]:
     auc = concordance(log_odds, y)
     if auc is None:
         return {}
-    found, z = {"auc": auc}, with_intercept(log_odds)
+    measures, z = {"auc": auc}, with_intercept(log_odds)
     for name, columns in (("calibration_intercept", 1), ("calibration_slope", 2)):
         if columns == 2 and np.ptp(log_odds) < 1e-6:
             continue
@@ -35,8 +35,8 @@ def risk_measures(log_odds: Floats, y: Floats) -> dict[str, float]:
         except FitError:
             continue
         if fit.converged:  # Under separation there is no such number.
-            found[name] = float(fit.coefficients[-1]) + columns - 1
-    return found
+            measures[name] = float(fit.coefficients[-1]) + columns - 1
+    return measures
 
 
 def c_for_benefit(

@@ -1,4 +1,8 @@
-"""Pooling one effect over trials."""
+"""Pooling one effect over trials.
+
+Each trial has an estimate θ, its variance v on `df` degrees of freedom, and c, the sum of its arms'
+inverse effective sample sizes. τ² is the variance of the true effects between trials.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cache
@@ -28,7 +32,7 @@ class Pooled:
     within: float
     """W, the variance that comes from the trials."""
     hartung_knapp: float = 0.0
-    """A second estimate of W, which goes with Student's t on `df` degrees of freedom."""
+    """Hartung and Knapp's estimate of W, which goes with Student's t on `df` degrees of freedom."""
     df: float = np.inf
     shared: float = 0.0
     """S, the variance that all trials share."""
@@ -41,7 +45,7 @@ class Pooled:
         return float(np.sqrt(self.within + self.shared))
 
     def _half_width(self, z: float) -> float:
-        """√(h² + t²S), where h is the wider of z√W and t√hartung_knapp, each t on its own df."""
+        """√(h² + t²S), where h is the wider of z√W and Hartung and Knapp's half-width."""
         t, t_shared = stdtrit([self.df, self.shared_df], ndtr(-z))
         h = max(z * np.sqrt(self.within), -t * np.sqrt(self.hartung_knapp))
         return float(np.hypot(h, t_shared * np.sqrt(self.shared)))
@@ -78,8 +82,8 @@ def _combine(theta: Floats, v: Floats, weighting: Floats, tau2: float) -> Pooled
     return Pooled(float(weights @ theta), weights, weighting, tau2, float(weights**2 @ (v + tau2)))
 
 
-def pool_as_published(theta: Floats, v: Floats, *, common: bool = False) -> Pooled:
-    """DerSimonian-Laird τ², weights 1/(v + τ²) and a normal interval."""
+def pool_dersimonian_laird(theta: Floats, v: Floats, *, common: bool = False) -> Pooled:
+    """Weights 1/(v + τ²) and a normal interval (Control Clin Trials 1986;7:177)."""
     tau2 = 0.0 if common or len(theta) == 1 else dersimonian_laird(theta, v)
     return replace(_combine(theta, v, v, tau2), common=common)
 
@@ -118,13 +122,13 @@ def pool_common(theta: Floats, v: Floats, c: Floats, df: Floats) -> Pooled:
 
 
 def pool_hartung_knapp(theta: Floats, v: Floats, c: Floats, df: Floats) -> Pooled:
-    """REML on ṽ, with the wider of the normal and the Hartung-Knapp interval."""
+    """τ² by REML on ṽ, and the wider of the normal and their interval (Stat Med 2003;22:2693)."""
     if len(theta) == 1:
         return _common(theta, v, v, df)
     smoothed = smoothed_variances(v, c)
     pooled = _combine(theta, v, smoothed, reml(theta, smoothed))
-    hartung_knapp = pooled.weights @ (theta - pooled.estimate) ** 2 / (len(theta) - 1)
-    return replace(pooled, hartung_knapp=float(hartung_knapp), df=len(theta) - 1)
+    variance = pooled.weights @ (theta - pooled.estimate) ** 2 / (len(theta) - 1)
+    return replace(pooled, hartung_knapp=float(variance), df=len(theta) - 1)
 
 
 def posterior(theta: Floats, v: Floats, c: Floats, df: Floats, scales: Floats) -> Posterior:

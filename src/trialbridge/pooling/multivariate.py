@@ -15,6 +15,7 @@ from trialbridge.core.arrays import Bools, Floats, Ints
 from trialbridge.core.errors import FitError
 from trialbridge.core.jit import jit
 from trialbridge.learners.glm import solve
+from trialbridge.learners.likelihood import Normal, mixed, mixture
 from trialbridge.pooling.quadrature import nodes
 
 # Nodes are taken in batches of about this many numbers, to bound the memory.
@@ -47,15 +48,6 @@ class Heterogeneity:
 
 
 @dataclass(frozen=True)
-class Normal:
-    mean: Floats
-    covariance: Floats
-
-    def mapped(self, matrix: Floats) -> "Normal":
-        return Normal(matrix @ self.mean, matrix @ self.covariance @ matrix.T)
-
-
-@dataclass(frozen=True)
 class PooledNetwork:
     theta: Normal
     unidentified: int
@@ -67,19 +59,6 @@ class PooledNetwork:
     """The joint posterior of θ and uⱼ, for the studies that were asked for."""
     effects: Floats = field(default_factory=lambda: np.zeros((0, 0)))
     """The posterior mean of every study's uⱼ, if it was asked for."""
-
-
-def mixture(parts: Sequence[Normal], weights: Floats | None = None) -> Normal:
-    """The mean and covariance of a mixture; by default its parts are equally likely."""
-    weights = np.full(len(parts), 1 / len(parts)) if weights is None else weights
-    within = np.tensordot(weights, np.array([part.covariance for part in parts]), 1)
-    return _mixed(np.array([part.mean for part in parts]), within, weights)
-
-
-def _mixed(means: Floats, within: Floats, weights: Floats) -> Normal:
-    mean = weights @ means
-    covariance = within + ((means - mean).T * weights) @ (means - mean)
-    return Normal(mean, (covariance + covariance.T) / 2)
 
 
 def pool_network(
@@ -212,7 +191,7 @@ class _GivenTau:
         covariances = np.linalg.inv(remaining[:, :-1, :-1])
         means = covariances @ remaining[:, :-1, -1:]
         within = np.tensordot(weights, covariances, 1)
-        found = [_mixed(means[..., 0], within, weights)]
+        posteriors = [mixed(means[..., 0], within, weights)]
         sds = tau[:, self.component]
         outer = sds[:, :, None] * sds[:, None, :]
         for j in own:
@@ -223,8 +202,10 @@ class _GivenTau:
             between = np.tensordot(weights, shared, 1)
             alone = np.tensordot(weights, given_theta + shared @ slope.transpose(0, 2, 1), 1)
             both = np.concatenate([means, gain[..., -1:] + slope @ means], axis=1)[..., 0]
-            found.append(_mixed(both, np.block([[within, between.T], [between, alone]]), weights))
-        return found
+            posteriors.append(
+                mixed(both, np.block([[within, between.T], [between, alone]]), weights)
+            )
+        return posteriors
 
 
 @jit(fastmath={"reassoc", "contract"})

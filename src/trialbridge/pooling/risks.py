@@ -12,7 +12,7 @@ log ratio. With few, a continuity correction takes every m towards 1, and θ is 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import exprel
+import scipy
 
 from trialbridge.core.arrays import Floats
 
@@ -78,7 +78,7 @@ def contrast(risks: Floats, inverse_sizes: Floats, weights: Floats, scale: str) 
     # Half the variance of r − s at the pooled risks, which is half an event where they are rare.
     half = inverse_sizes @ ((weights @ gradients) ** 2 * pooled * (1 - pooled)) / 2
     high, low = np.maximum(r, 0) + half, np.maximum(s, 0) + half
-    m = low * exprel(np.log(high / low)) / (1 + weights @ half)
+    m = low * scipy.special.exprel(np.log(high / low)) / (1 + weights @ half)
     estimate, gradients = float(np.log(r_mean / s_mean)), gradients / m[:, None]
     added_variances = np.sum(gradients**2 * added, axis=1)
     return Contrast(estimate, estimate + (r - s) / m, m, gradients, added_variances, pooled)

@@ -1,30 +1,29 @@
-"""The sampling error of a target's weighted means."""
+"""The one sandwich variance, for every estimator that has influence values."""
 
 import numpy as np
 
 from trialbridge.core.arrays import Floats, Ints
-from trialbridge.data.studies import Population
 
 
-def covariance_of_mean(values: Floats, population: Population) -> Floats:
-    """The Taylor-linearised covariance of the weighted means of `values` (rows by k).
+def sandwich(influence: Floats, cluster: Ints | None = None, stratum: Ints | None = None) -> Floats:
+    """The covariance of estimates whose errors are, to first order, the columns' sums.
 
-    With zₕc the total of w(x - x̄)/Σw in cluster c of stratum h, which has nₕ clusters,
-    V = Σₕ nₕ/(nₕ - 1) Σ_c (zₕc - z̄ₕ)(zₕc - z̄ₕ)ᵀ. A stratum with one cluster adds zₕc zₕcᵀ: it is
-    measured from the overall mean, as under `survey.lonely.psu = "adjust"` in R.
+    `influence` has a row for each person. With zᵢ the total of cluster i, the covariance is Σ zᵢzᵢᵀ
+    (Liang and Zeger, Biometrika 1986;73:13). Without `cluster`, each person is one.
+
+    `stratum` has each cluster's, in a survey. A stratum of n clusters then adds
+    n/(n − 1) Σ (zᵢ − z̄)(zᵢ − z̄)ᵀ (Binder, Int Stat Rev 1983;51:279). A lone cluster is measured
+    from the overall mean, as under `survey.lonely.psu = "adjust"` in R.
     """
-    shares = population.weights / population.weights.sum()
-    z = values - shares @ values
-    z *= shares[:, None]
-    design = population.design
-    if design is None:
-        return z.T @ z * (len(z) / max(len(z) - 1, 1))
-    totals = _totals(z, design.cluster, len(design.stratum))
-    clusters = np.bincount(design.stratum)
-    centres = _totals(totals, design.stratum, len(clusters)) / np.maximum(clusters, 1)[:, None]
-    centres[clusters == 1] = 0
-    totals -= centres[design.stratum]
-    totals *= np.sqrt(clusters / np.maximum(clusters - 1, 1))[design.stratum, None]
+    totals = influence
+    if cluster is not None:
+        totals = _totals(influence, cluster, 0 if stratum is None else len(stratum))
+    if stratum is not None:
+        sizes = np.bincount(stratum)
+        centres = _totals(totals, stratum, len(sizes)) / np.maximum(sizes, 1)[:, None]
+        centres[sizes == 1] = 0
+        scale = np.sqrt(sizes / np.maximum(sizes - 1, 1))
+        totals = (totals - centres[stratum]) * scale[stratum, None]
     return totals.T @ totals
 
 

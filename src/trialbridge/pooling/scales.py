@@ -6,16 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from trialbridge.core.arrays import Floats
-from trialbridge.core.outcomes import logit
+from trialbridge.learners.glm import expit, logit
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Scale:
     name: str
-    labels: dict[str, str]
-    """Its name, for each type of outcome that it suits."""
     g: Callable[[Floats], Floats]
     slope: Callable[[Floats], Floats]
+    """g′, for the delta method."""
+    inverse: Callable[[Floats], Floats]
     is_ratio: bool
 
     def shown(self, value: float) -> float:
@@ -23,17 +23,7 @@ class Scale:
         return float(np.exp(min(value, 700)) if self.is_ratio else value)
 
 
-SCALES = {
-    scale.name: scale
-    for scale in (
-        Scale(
-            "difference",
-            {"continuous": "mean difference", "binary": "risk difference"},
-            np.asarray,
-            np.ones_like,
-            is_ratio=False,
-        ),
-        Scale("ratio", {"binary": "risk ratio"}, np.log, np.reciprocal, is_ratio=True),
-        Scale("odds_ratio", {"binary": "odds ratio"}, logit, lambda p: 1 / (p - p * p), True),
-    )
-}
+DIFFERENCE = Scale("difference", np.asarray, np.ones_like, np.asarray, is_ratio=False)
+RATIO = Scale("ratio", np.log, np.reciprocal, np.exp, is_ratio=True)
+ODDS_RATIO = Scale("odds_ratio", logit, lambda p: 1 / (p - p * p), expit, is_ratio=True)
+SCALES = {scale.name: scale for scale in (DIFFERENCE, RATIO, ODDS_RATIO)}

@@ -25,6 +25,8 @@ class Approach:
         return self.pooling in ("naive", "weighted")
 
 
+HIERARCHICAL = "hierarchical"
+"""Ours, and the default."""
 _ROWS = (
     Approach("I", "lasso", "registry", "The target registry alone"),
     Approach("IIa", "plain", "naive", "All studies pooled, whatever their design"),
@@ -39,7 +41,7 @@ _ROWS = (
     Approach("IIIb", "lasso", "weighted", "IIIa's effects on the target registry's baseline", True),
     Approach("IV", "main", "naive", "As IIa, without effect modification"),
     Approach(
-        "hierarchical",
+        HIERARCHICAL,
         "plain",
         "hierarchical",
         "A baseline for each study, random effects, and offsets for confounding in registries",
@@ -52,18 +54,3 @@ FIRST_STAGES = {
     "lasso": "Bayesian LASSO",
     "main": "no interactions",
 }
-
-
-def approaches_table() -> list[dict[str, str]]:
-    """One row for each approach, in words."""
-    return [
-        {
-            "approach": row.name,
-            "what it is": row.description,
-            "first stage": FIRST_STAGES[row.first_stage],
-            "needs a registry": "yes" if row.needs_registry else "no",
-            "`heterogeneity`": "yes" if row.takes_heterogeneity else "no",
-            "`registry_weights`": "yes" if row.pooling == "weighted" else "no",
-        }
-        for row in _ROWS
-    ]

@@ -4,13 +4,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from trialbridge.core.errors import FitError, InputError, listing, suggest
-from trialbridge.data.encoding import Encoding
 from trialbridge.data.labels import fold, repeated, spellings
 from trialbridge.data.limits import check_limit
+from trialbridge.data.studies import Encoding
 from trialbridge.network.first_stage import FirstStage
-from trialbridge.network.posteriors import needed_fits
-from trialbridge.network.studies import Network, connected
-from trialbridge.prediction.options import DevelopOptions
+from trialbridge.network.studies import connected
+from trialbridge.prediction.options import DevelopNetwork, DevelopOptions
 from trialbridge.prediction.summary import StudySummary
 
 COEFFICIENTS = 1000
@@ -46,7 +45,7 @@ def check_connected(arms: Mapping[str, Sequence[str]], control: str) -> None:
         )
 
 
-def assemble(summaries: Sequence[StudySummary], options: DevelopOptions) -> Network:
+def assemble(summaries: Sequence[StudySummary], options: DevelopOptions) -> DevelopNetwork:
     """`options.registries` may name studies that had to be left out."""
     if not summaries:
         raise InputError("There is no study to pool.")
@@ -65,7 +64,7 @@ def assemble(summaries: Sequence[StudySummary], options: DevelopOptions) -> Netw
     if nowhere := [c.name for c in encoding.covariates if not measured & set(c.terms)]:
         raise InputError(f"No study measured {listing(nowhere)}. Drop it from the covariates.")
     try:
-        return Network(stages, encoding, options)
+        return DevelopNetwork(stages, encoding, options)
     except FitError as error:
         raise InputError(f"There is nothing to predict between: {error}.") from None
 
@@ -100,13 +99,14 @@ def _shared_encoding(summaries: Sequence[StudySummary], options: DevelopOptions)
 
 
 def _check_fits(summary: StudySummary, options: DevelopOptions) -> None:
+    dispersions = options.outcome_type.family.dispersions
     for stage in [summary.first_stage, *(rest.first_stage for rest in summary.without)]:
-        if absent := [kind for kind in needed_fits(options) if kind not in stage.fits]:
+        if absent := [kind for kind in options.needed_fits() if kind not in stage.fits]:
             raise InputError(
                 f"The summary of study '{summary.study}' lacks the fits {listing(absent)} that "
                 "these approaches need. Summarise it again with this plan."
             )
-        if (stage.fits["plain"].residual_variance is None) != (options.event is not None):
+        if (stage.fits["plain"].residual_variance is not None) != dispersions:
             raise InputError(
                 f"The summary of study '{summary.study}' is not of a "
                 f"{options.outcome_type.name} outcome. Summarise it again with this plan."

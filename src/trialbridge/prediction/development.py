@@ -3,38 +3,41 @@
 import hashlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from trialbridge.core.errors import FitError, InputError, listing
+from trialbridge.core.errors import FitError, InputError
+from trialbridge.core.notes import Note, note
 from trialbridge.core.parallel import parallel_map
-from trialbridge.data.encoding import Encoding
 from trialbridge.data.labels import fold
+from trialbridge.data.studies import Encoding
 from trialbridge.network.first_stage import FirstStage
 from trialbridge.network.hierarchical import hierarchical
 from trialbridge.network.one_stage import NewtonStep, for_every_approach
-from trialbridge.network.studies import Network, connected
+from trialbridge.network.studies import connected
+from trialbridge.prediction.approaches import HIERARCHICAL
 from trialbridge.prediction.assemble import respelt
 from trialbridge.prediction.model import Model
-from trialbridge.prediction.options import DevelopOptions
+from trialbridge.prediction.options import DevelopNetwork, DevelopOptions
 from trialbridge.prediction.second_stage import Fitted, as_models, fit_models
 from trialbridge.prediction.summary import StudySummary, folds
 
 
 @dataclass(frozen=True)
 class Development:
-    network: Network
+    network: DevelopNetwork
     target: str | None
     fitted: Fitted
     models: dict[str, Model]
     validation_models: dict[str, Model]
-    notes: list[str]
-    step: NewtonStep | None
-    """For a binary outcome, how far Newton's method has come."""
+    notes: list[Note]
+    step: NewtonStep[DevelopNetwork] | None
+    """How far Newton's method has come, if the likelihood needs it."""
     concealed: Collection[str]
 
 
 def default_model(models: Mapping[str, Model]) -> Model:
     """`hierarchical` or, if that was not asked for, the first of the approaches."""
-    return models.get("hierarchical") or next(iter(models.values()))
+    return models.get(HIERARCHICAL) or next(iter(models.values()))
 
 
 @dataclass(frozen=True)
@@ -49,8 +52,8 @@ class _Fold:
 
 def develop_models(
     summaries: Sequence[StudySummary],
-    network: Network,
-    step: NewtonStep | None = None,
+    network: DevelopNetwork,
+    step: NewtonStep[DevelopNetwork] | None = None,
     concealed: Collection[str] = (),
 ) -> Development:
     """`network` is that of the summaries. No model is for, or without, a `concealed` study."""
@@ -60,27 +63,29 @@ def develop_models(
     target = _target(network)
     scored = [name for name in network.registries or network.trials if name not in concealed]
     fitted = fit_models(network, list(dict.fromkeys([target, *scored])))
-    notes = [f"Approach {k} was left out: {why}." for k, why in fitted[target].failures.items()]
-    if notes and (options.approaches is not None or not fitted[target].stages):
-        cannot = [
-            f"Approach {k} cannot be fitted: {why}." for k, why in fitted[target].failures.items()
-        ]
-        raise InputError(
-            "\n".join([*cannot, "Choose other approaches, or another target registry."])
-        )
+    failures = fitted[target].failures
+    if failures and (options.approaches is not None or not fitted[target].stages):
+        cannot = "".join(f"Approach {k} cannot be fitted: {why}.\n" for k, why in failures.items())
+        raise InputError(f"{cannot}Choose other approaches, or another target registry.")
+    notes = [note("approach_left_out", approach=k, reason=why) for k, why in failures.items()]
 
     models = as_models(network, target, fitted[target], evidence=evidence)
     others: dict[str, Model] = {}
     for name in scored:
         others |= as_models(network, name, fitted[name], evidence=evidence, suffix=f" for {name}")
-        notes += _unscored(fitted[name], models, f"with '{name}' as the target")
+        notes += [
+            note("not_validated_within", [name], **why) for why in _unscored(fitted[name], models)
+        ]
     plan, remarks = _folds(summaries, network, evidence, concealed)
     results = parallel_map(
         _fit_fold, plan, jobs=options.jobs, scheduler=options.scheduler, label="Holding out"
     )
-    for one, (found, failures) in zip(plan, results, strict=True):
-        others |= found
-        notes += _unscored(failures, models, f"without {listing(one.parts or one.held_out)}")
+    for one, (held_out, failed) in zip(plan, results, strict=True):
+        others |= held_out
+        notes += [
+            note("not_validated_without", one.held_out, parts=one.parts, **why)
+            for why in _unscored(failed, models)
+        ]
     others = {name: model for name, model in others.items() if model.approach in models}
     if step is not None:
         others |= _with_expansions(network, step, others, evidence)
@@ -89,14 +94,17 @@ def develop_models(
 
 
 def _with_expansions(
-    network: Network, step: NewtonStep, made: Mapping[str, Model], evidence: str
+    network: DevelopNetwork,
+    step: NewtonStep[DevelopNetwork],
+    made: Mapping[str, Model],
+    evidence: str,
 ) -> dict[str, Model]:
     """Each study's own hierarchical model takes its expansion to its site, scored there or not."""
     names = {f"hierarchical for {k}": k for k in step.expansions}
     models = {name: made[name] for name in names if name in made}
     if lacking := [study for name, study in names.items() if name not in made]:
         for study, stage in hierarchical(network, lacking).items():
-            fitted = Fitted({"hierarchical": stage}, {})
+            fitted = Fitted({HIERARCHICAL: stage}, {})
             models |= as_models(network, study, fitted, evidence=evidence, suffix=f" for {study}")
     return {
         name: model.model_copy(update={"expansion": step.expansions[names[name]]})
@@ -104,7 +112,7 @@ def _with_expansions(
     }
 
 
-def _target(network: Network) -> str | None:
+def _target(network: DevelopNetwork) -> str | None:
     wanted = network.options.target_registry
     if wanted is None:
         return None
@@ -114,7 +122,7 @@ def _target(network: Network) -> str | None:
     raise InputError(f"The target registry '{wanted}' could not be fitted, so no model is for it.")
 
 
-def digest(network: Network) -> str:
+def digest(network: DevelopNetwork) -> str:
     """Of the summaries alone."""
     hashed = hashlib.sha256()
     for name, stage in network.stages.items():
@@ -122,17 +130,21 @@ def digest(network: Network) -> str:
     return hashed.hexdigest()[:16]
 
 
-def _unscored(fitted: Fitted, models: Mapping[str, Model], when: str) -> list[str]:
-    by_cause: dict[str, list[str]] = {}
-    for name, why in fitted.failures.items():
+def _unscored(fitted: Fitted, models: Mapping[str, Model]) -> list[dict[str, Any]]:
+    """The values of a note for each reason why some of the final `models` were not fitted."""
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in fitted.failures.items():
         if name in models:
-            by_cause.setdefault(why, []).append(name)
-    return [f"Not validated {when}: {', '.join(names)} ({why})." for why, names in by_cause.items()]
+            by_reason.setdefault(reason, []).append(name)
+    return [{"models": names, "reason": reason} for reason, names in by_reason.items()]
 
 
 def _folds(
-    summaries: Sequence[StudySummary], network: Network, evidence: str, concealed: Collection[str]
-) -> tuple[list[_Fold], list[str]]:
+    summaries: Sequence[StudySummary],
+    network: DevelopNetwork,
+    evidence: str,
+    concealed: Collection[str],
+) -> tuple[list[_Fold], list[Note]]:
     """Each registry, or each part of a lone one, and then each trial, left out in turn."""
     options, stages, notes = network.options, network.stages, []
     spelt = {fold(name): name for name in network.treatments}
@@ -142,27 +154,21 @@ def _folds(
         for rest in s.without
     ]
     if len(network.registries) == 1 and not plan:
-        notes.append(
-            "With one registry there is no external validation of outcomes. Name a column that "
-            "divides it, such as the clinic, in split."
-        )
+        notes.append(note("lone_registry"))
     groups = folds(network.registries) if len(network.registries) > 1 else []
     for group in groups + folds([name for name in network.trials if name not in concealed]):
         plan.append(({k: stage for k, stage in stages.items() if k not in group}, group, []))
     if any(len(parts) > 1 for _, _, parts in plan):
-        notes.append("Parts of the registry that were many or small were held out in groups.")
+        notes.append(note("parts_grouped"))
     if any(len(group) > 1 for _, group, _ in plan):
-        notes.append("With over ten studies of a kind, they were held out in ten groups.")
+        notes.append(note("studies_grouped"))
 
     kept = []
     for rest, group, parts in plan:
         reached = connected([stage.treatments for stage in rest.values()], options.control)
         lost = sorted({t for name in group for t in stages[name].treatments} - reached)
         if lost:
-            notes.append(
-                f"Without {listing(parts or group)}, nothing links {listing(lost)} to the "
-                "control, so those patients could not be scored externally."
-            )
+            notes.append(note("unlinked_when_held_out", group, parts=parts, arms=lost))
         # A trial is held out to score its comparisons, if registries can score the outcomes.
         needed = 2 if group[0] in network.trials and network.registries else 1
         shared = max(len(reached & set(stages[name].treatments)) for name in group)
@@ -173,7 +179,7 @@ def _folds(
 
 def _fit_fold(one: _Fold) -> tuple[dict[str, Model], Fitted]:
     try:
-        network = Network(one.stages, one.encoding, one.options)
+        network = DevelopNetwork(one.stages, one.encoding, one.options)
     except FitError as error:
         return {}, Fitted({}, {variant.name: str(error) for variant in one.options.variants()})
     fitted = fit_models(network, [None])[None]

@@ -1,24 +1,30 @@
-"""The disclosure check, on each set of patients that a summary or a score describes."""
+"""Disclosure control: keeping the outcomes of fewer than `min_cell` patients out of every file.
 
+Hiding a row of a table is not enough: the models with and without a study differ by that study's
+own regression. So whatever that regression could tell of a few patients is kept out of it.
+"""
+
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from trialbridge.core.arrays import Floats
 from trialbridge.core.errors import InputError, count, listing
+from trialbridge.core.notes import Note, note
 from trialbridge.data.disclosure import dominated, review
 from trialbridge.data.dominance import dominant
-from trialbridge.data.encoding import Encoding
 from trialbridge.data.labels import fold
-from trialbridge.data.studies import Study
+from trialbridge.data.studies import Encoding, Study
+from trialbridge.network.small_cells import is_small
 from trialbridge.prediction.options import DevelopOptions
 from trialbridge.prediction.summary import in_parts, parts_of, with_outcomes
 from trialbridge.prediction.validation.scores import StudyScores
 
 
 def check_studies(
-    studies: Sequence[Study], encoding: Encoding, options: DevelopOptions, min_cell: int
+    studies: Sequence[Study], encoding: Encoding, options: DevelopOptions
 ) -> list[str]:
     """Stop, naming every problem; or list the small counts that the custodian should approve."""
     exported = []
@@ -27,7 +33,7 @@ def check_studies(
             measured = np.count_nonzero(~np.isnan(rows.x), axis=0) > 0
             parameters = len(np.unique(rows.arm)) * (1 + int(measured[encoding.owner].sum()))
             exported.append((rows, parameters))
-    return review(exported, encoding, min_cell=min_cell, binary=options.event is not None)
+    return review(exported, encoding, options)
 
 
 def revealing(
@@ -39,7 +45,7 @@ def revealing(
         problem
         for study in fitted
         for rows in _described(study, options)
-        for problem in dominated(rows, encoding, options.min_cell)
+        for problem in dominated(rows, encoding, options)
     ]
     everyone = np.vstack([study.x for study in fitted])
     return tuple(problems or _own_terms(everyone, encoding, options.min_cell))
@@ -67,11 +73,9 @@ def _described(study: Study, options: DevelopOptions) -> Iterator[Study]:
         yield replace(part, name=f"{study.name}: {', '.join(parts)}", steps=())
 
 
-def check_scores(
-    scores: StudyScores, study: Study, options: DevelopOptions, min_cell: int
-) -> list[str]:
+def check_scores(scores: StudyScores, study: Study, options: DevelopOptions) -> list[str]:
     """Those who are scored, and those who were fitted but are not, must each be enough."""
-    fitted, listed = with_outcomes(study), []
+    fitted, listed, min_cell = with_outcomes(study), [], options.min_cell
     for one in scores.validations:
         rows = fitted.take(in_parts(fitted, one.parts, options)) if one.parts else fitted
         sizes = dict(
@@ -88,17 +92,51 @@ def check_scores(
                 "complete cases, or fewer are not, so the scores would give their outcomes away. "
                 "Score everyone, by leaving as_published off."
             )
-        if options.event is not None:
-            rarer = (
-                round(group.n * min(group.observed, 1 - group.observed))
-                for model in one.models
-                for arm in model.arms
-                for group in arm.bins
+        bins = [group for model in one.models for arm in model.arms for group in arm.bins]
+        fewer = np.round([options.outcome_type.fewer_events(b.n, b.observed) for b in bins])
+        if small := int(is_small(fewer, min_cell).sum()):
+            listed.append(
+                f"Study '{study.name}', {one.validation} validation: in "
+                f"{count(small, 'calibration bin')}, fewer than {min_cell} patients had the "
+                "event, or fewer did not."
             )
-            if small := sum(0 < events < min_cell for events in rarer):
-                listed.append(
-                    f"Study '{study.name}', {one.validation} validation: in "
-                    f"{count(small, 'calibration bin')}, fewer than {min_cell} patients had the "
-                    "event, or fewer did not."
-                )
     return listed
+
+
+@dataclass(frozen=True)
+class Protected:
+    studies: list[Study]
+    concealed: list[str]
+    """Trials that are pooled, but never shown, scored or held out by themselves."""
+    notes: list[Note]
+
+
+def protect(studies: Sequence[Study], options: DevelopOptions) -> Protected:
+    """Many trials with a small arm hide each other. Otherwise the small arms are left out."""
+    least = options.min_cell
+    small = {s.name: is_small(s.with_outcome, least) for s in studies}
+    crowd = [s for s in studies if small[s.name].any() and not options.is_registry(s.name)]
+    # Those that cannot be fitted hide nobody.
+    crowd = [
+        s for s in crowd if s.with_outcome.sum() - len(s.arms) >= options.outcome_type.fewest_df
+    ]
+    while crowd:
+        sharing = Counter(arm for study in crowd for arm in study.arms)
+        hidden = [study for study in crowd if min(sharing[arm] for arm in study.arms) >= least]
+        if len(hidden) == len(crowd):
+            break
+        crowd = hidden
+    kept, concealed = [], [study.name for study in crowd]
+    notes = [note("concealed_trials", concealed, min_cell=least)] if crowd else []
+    for study in studies:
+        few = small[study.name]
+        if study.name in concealed or not few.any():
+            kept.append(study)
+        elif few.all():
+            notes.append(note("small_study", [study.name], min_cell=least))
+        else:
+            rest = study.after(f"In arms with at least {least} outcomes", ~few[study.arm])
+            arms = np.compress(few, study.arms).tolist()
+            dropped = note("small_arms", [study.name], arms=arms, min_cell=least)
+            kept.append(replace(rest, notes=(*study.notes, dropped)))
+    return Protected(kept, concealed, notes)

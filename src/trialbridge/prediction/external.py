@@ -1,15 +1,16 @@
 """Coefficients from a site that has only R or SAS, and the summary that follows from them."""
 
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field
 
 from trialbridge.core.errors import InputError, listing, suggest
-from trialbridge.core.outcomes import CONTINUOUS
+from trialbridge.core.notes import Note, note
 from trialbridge.core.stored import Stored
-from trialbridge.data.encoding import Encoding
 from trialbridge.data.labels import fold
+from trialbridge.data.studies import Encoding
 from trialbridge.learners.glm import independent_columns, solve
 from trialbridge.learners.likelihood import FEWEST_DF, Likelihood, design_squares, is_interaction
 from trialbridge.network.first_stage import (
@@ -21,7 +22,7 @@ from trialbridge.network.first_stage import (
     StudyFit,
     Vector,
 )
-from trialbridge.network.posteriors import Units, needed_fits, study_fits
+from trialbridge.network.posteriors import Units, study_fits
 from trialbridge.network.support import SUPPORT_SDS
 from trialbridge.prediction.options import DevelopOptions
 from trialbridge.prediction.summary import StudySummary
@@ -67,11 +68,13 @@ def as_summary(
 ) -> StudySummary:
     """An estimate and its covariance are the likelihood, so every approach's fit follows."""
     where = f"Study '{given.study}'"
-    continuous = options.outcome_type is CONTINUOUS
-    if given.outcome_type != options.outcome_type.name:
+    outcome = options.outcome_type
+    if given.outcome_type != outcome.name:
         raise InputError(f"{where} has a {given.outcome_type} outcome, but the plan's is not.")
-    if continuous and not (given.residual_sd and given.outcome_sd):
-        raise InputError(f"{where} needs residual_sd and outcome_sd for a continuous outcome.")
+    residual_sd = (given.residual_sd or 0.0) if outcome.family.dispersions else None
+    spread = outcome.units(given.outcome_mean, given.outcome_sd)[1]
+    if 0 in (residual_sd, spread):
+        raise InputError(f"{where} needs residual_sd and outcome_sd for a {outcome.name} outcome.")
     _check_terms(given.terms, encoding, where)
     fit = {"coefficients": given.coefficients, "covariance": given.covariance}
     stage = FirstStage.parse(
@@ -92,14 +95,14 @@ def as_summary(
     shift, covariance = stage.moments(np.ones(len(stage.terms)))
     sds = np.sqrt(np.maximum(np.diag(covariance), 0) * stage.n / (stage.n - 1))
     sds[sds <= 1e-7 * np.abs(shift)] = 0
-    scale, spread = np.where(sds > 0, sds, 1), given.outcome_sd if continuous else 1.0
+    scale = np.where(sds > 0, sds, 1)
     units = Units(stage.treatments, stage.terms, stage.centre, scale, 0.0, spread)
-    full = _likelihood(stage, units, given.residual_sd if continuous else None, where)
+    full = _likelihood(stage, units, residual_sd, where)
     main = full.restricted(~is_interaction(full.columns, len(stage.terms) + 1))
     fits, convergence = study_fits(
-        [(full, main)], units, needed_fits(options), (options.seed, given.study)
+        [(full, main)], units, options.needed_fits(), (options.seed, given.study)
     )
-    found = {
+    derived = {
         "outcome_variance": given.outcome_sd**2 * (stage.n - 1) / stage.n,
         "fits": fits,
         "convergence": convergence,
@@ -108,27 +111,18 @@ def as_summary(
         study=given.study,
         settings=options.settings(),
         encoding=encoding,
-        first_stage=stage.model_copy(update=found),
-        notes=_remarks(given, options),
+        first_stage=stage.model_copy(update=derived),
+        notes=list(_remarks(given, options)),
     )
 
 
-def _remarks(given: ExternalCoefficients, options: DevelopOptions) -> list[str]:
-    where = f"Study '{given.study}'"
-    notes = [
-        f"{where} was handed in as coefficients. It has no baseline table, its missing values "
-        "and disclosure were its site's concern, and its covariates are taken to range over "
-        f"{SUPPORT_SDS} SDs from their means."
-    ]
+def _remarks(given: ExternalCoefficients, options: DevelopOptions) -> Iterator[Note]:
+    yield note("external_coefficients", [given.study], sds=SUPPORT_SDS)
     if options.split and options.is_registry(given.study):
-        notes.append(f"{where} was handed in whole, so it cannot be split for validation.")
-    rarer = min(given.outcome_mean, 1 - given.outcome_mean) * sum(arm.n for arm in given.arms)
-    if given.outcome_type == "binary" and rarer < EVENTS_EACH * len(given.coefficients):
-        notes.append(
-            f"{where} has under {EVENTS_EACH} events, or non-events, for each coefficient that it "
-            "handed in. Pooling such fits draws effects towards zero; summarize avoids that."
-        )
-    return notes
+        yield note("external_not_split", [given.study])
+    events = options.outcome_type.fewer_events(sum(arm.n for arm in given.arms), given.outcome_mean)
+    if events < EVENTS_EACH * len(given.coefficients):
+        yield note("external_few_events", [given.study], fewest=EVENTS_EACH)
 
 
 def _check_terms(terms: list[str], encoding: Encoding, where: str) -> None:

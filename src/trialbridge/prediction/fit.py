@@ -1,26 +1,25 @@
 """The result of `develop`."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
 
-from trialbridge.core.errors import count, listing
-from trialbridge.core.text import bullets, printable
+from trialbridge.core.errors import count
+from trialbridge.core.notes import Note, distinct, merge_studies, note
+from trialbridge.core.result import Result
+from trialbridge.core.stored import Stored
+from trialbridge.core.text import capital, file_stem, interval, level_label
 from trialbridge.data.describe import Description, frames
-from trialbridge.data.encoding import Encoding
-from trialbridge.data.studies import Study
+from trialbridge.data.studies import Encoding, Study
 from trialbridge.prediction.development import Development, default_model
 from trialbridge.prediction.doubts import doubts
 from trialbridge.prediction.model import Model
 from trialbridge.prediction.model_tables import model_tables
 from trialbridge.prediction.options import DevelopOptions
 from trialbridge.prediction.summary import StudySummary
-from trialbridge.prediction.validation.performance import loss_name
+from trialbridge.prediction.validation.performance import LOSSES, Optimism, score_tables
 from trialbridge.prediction.validation.scores import StudyScores
-from trialbridge.prediction.validation.tables import Optimism, score_tables
 
 
 @dataclass(frozen=True)
@@ -32,65 +31,57 @@ class Conduct:
     for_dropout: Sequence[str]
     """Studies whose fits allow for their missing outcomes."""
     at_pooled_fit: Sequence[str]
-    """Studies whose logistic likelihood was taken again at the pooled fit."""
+    """Studies whose likelihood was taken again at the pooled fit."""
     settled: bool
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class Fit:
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Fit(Result):
+    job = "develop"
+
+    options: DevelopOptions
     models: dict[str, Model]
     """The final models, by approach."""
     held_out_models: dict[str, Model]
     """Those that `validate` needs, by name: `IIb without SCQM` for external validation, and
     `IIb for SCQM`, with that registry as its target, for internal."""
-    tables: dict[str, pd.DataFrame]
-    """Aggregates only. The manual's page on prediction describes each."""
-    notes: tuple[str, ...]
-    doubts: tuple[str, ...]
-    """The notes that bear on whether to trust the models; they also open `notes`."""
-    options: DevelopOptions
     encoding: Encoding
     descriptions: tuple[Description, ...]
     conduct: Conduct
-    inputs: dict[str, str]
-    plan: dict[str, Any] | None = None
-    revealing: tuple[str, ...] = ()
-    """The variables that a few patients dominate, in words. `save` refuses if there are any."""
 
     @property
     def model(self) -> Model:
         return default_model(self.models)
 
-    @property
-    def performance(self) -> pd.DataFrame:
-        return self.tables["performance"]
+    def stored(self) -> dict[str, Stored]:
+        folders = {"models": self.models, "held_out": self.held_out_models}
+        return {"model.json": self.model} | {
+            f"{folder}/{file_stem(model.name)}.json": model
+            for folder, models in folders.items()
+            for model in models.values()
+        }
 
-    def __repr__(self) -> str:
-        model, arms = self.model, self.tables["network"]
+    def headlines(self) -> list[str]:
+        model, arms, outcome = self.model, self.network, self.options.outcome_type
         designs = arms.groupby("design")["study"].nunique()
-        effects = self.tables["effects"]
-        scale = "Log odds ratios" if self.options.event is not None else "Effects"
         lines = [
             f"{count(len(self.models), 'model')} of {model.outcome} from "
             f"{count(designs.get('trial', 0), 'trial')} and "
             f"{count(designs.get('registry', 0), 'registry', 'registries')} "
             f"({count(arms['n'].sum(), 'patient')}), for {model.target or 'a new setting'}",
-            f"{scale} against {model.treatments[0]} for an average patient "
-            f"({model.name}, {100 * model.level:g}% limits):",
+            f"{capital(outcome.pooling_scale(outcome.model_scale))}s against {model.treatments[0]} "
+            f"for an average patient ({model.name}, {level_label(model.level)} limits):",
             *(
-                f"  {row.treatment}: {_interval(row)}"
-                for row in effects[effects["source"] == model.name].itertuples()
+                f"  {row.treatment}: {interval(row.estimate, row.ci_low, row.ci_high)}"
+                for row in self.effects[self.effects["source"] == model.name].itertuples()
             ),
         ]
         scores = self.performance
-        loss = scores[(scores["metric"] == loss_name(self.options)) & scores["treatment"].isna()]
-        total = loss[loss["study"].isna() & (loss["design"] != "other")]
-        if len(total):
-            name = "Brier score" if self.options.event is not None else "Mean squared error"
-            lines.append(f"{name} in held-out studies:")
+        loss = scores[(scores["metric"] == outcome.loss) & scores["treatment"].isna()]
+        if len(total := loss[loss["study"].isna() & (loss["design"] != "other")]):
+            lines.append(f"{capital(LOSSES[outcome.loss])} in held-out studies:")
             lines += [f"  {row.model}: {row.value:.4g}" for row in total.itertuples()]
-        notes = ["", "Notes", bullets(self.notes)] if self.notes else []
-        return "\n".join([*map(printable, lines), *notes])
+        return lines
 
 
 def build_fit(
@@ -99,7 +90,7 @@ def build_fit(
     scores: Sequence[StudyScores],
     *,
     optimism: Optimism,
-    notes: Sequence[str],
+    notes: Sequence[Note],
     inputs: Mapping[str, str],
     given: Sequence[Study] = (),
 ) -> Fit:
@@ -109,7 +100,7 @@ def build_fit(
     descriptions = tuple(s.description for s in summaries if s.description is not None)
     tables = model_tables(development)
     tables |= frames(descriptions, encoding) | score_tables(scores, development.network, optimism)
-    from_sites = _merged(summaries)
+    from_sites = merge_studies(one for summary in summaries for one in summary.notes)
     stages, step = development.network.stages, development.step
     left_out = [study for study in given if study.name not in stages]
     tables["flow"] = _with_left_out(tables["flow"], left_out)
@@ -122,23 +113,17 @@ def build_fit(
         step is not None and step.settled,
     )
     if step is not None and step.settled:
-        notes = [
-            *notes,
-            "The estimates have settled: the studies' likelihoods at the pooled fit move them by "
-            f"at most {step.moved:.3f} standard errors. No further trip to any site is needed.",
-        ]
-    said = [*foremost, *notes, *development.notes, *from_sites]
+        notes = [*notes, note("settled", moved=step.moved)]
     return Fit(
-        development.models,
-        development.validation_models,
-        tables,
-        tuple(dict.fromkeys(said)),
-        foremost,
-        options,
-        encoding,
-        descriptions,
-        conduct,
-        dict(inputs),
+        options=options,
+        tables=tables,
+        coded_notes=distinct([*foremost, *notes, *development.notes, *from_sites]),
+        inputs=dict(inputs),
+        models=development.models,
+        held_out_models=development.validation_models,
+        encoding=encoding,
+        descriptions=descriptions,
+        conduct=conduct,
     )
 
 
@@ -151,22 +136,3 @@ def _with_left_out(flow: pd.DataFrame, studies: Sequence[Study]) -> pd.DataFrame
     if not steps:
         return flow
     return pd.concat([flow, pd.DataFrame(steps, columns=flow.columns)], ignore_index=True)
-
-
-def _interval(row: Any) -> str:
-    """To two digits of the standard error."""
-    places = max(0, 1 - math.floor(math.log10(row.se)))
-    return f"{row.estimate:,.{places}f} ({row.ci_low:,.{places}f} to {row.ci_high:,.{places}f})"
-
-
-def _merged(summaries: Sequence[StudySummary]) -> list[str]:
-    """The studies' notes, with what several say in the same words said once."""
-    sayers: dict[str, list[str]] = {}
-    for summary in summaries:
-        for note in summary.notes:
-            words = note.removeprefix(f"Study '{summary.study}': ")
-            sayers.setdefault(words, []).extend([summary.study] * (words != note))
-    return [
-        f"{'Studies' if len(names) > 1 else 'Study'} {listing(names)}: {words}" if names else words
-        for words, names in sayers.items()
-    ]

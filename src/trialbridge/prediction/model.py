@@ -1,16 +1,25 @@
 """A fitted model, which is also its file. It predicts by itself, and holds no patient's values."""
 
+import os
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
-from trialbridge.core.stored import Array, Stored
+from trialbridge.core.arrays import Bools, Floats, Ints, check_covariance
+from trialbridge.core.errors import listing
+from trialbridge.core.stored import Array, Stored, read_stored
 from trialbridge.core.text import printable
-from trialbridge.data.encoding import Constant, Encoding
+from trialbridge.data.load import load_patients
 from trialbridge.data.options import Variable
-from trialbridge.network.first_stage import INTERCEPT, Expansion, Support, check_covariance
+from trialbridge.data.studies import Constant, Encoding
+from trialbridge.learners.glm import with_intercept
+from trialbridge.network.first_stage import INTERCEPT, Expansion, Support
+from trialbridge.outcomes import OUTCOME_TYPES
+from trialbridge.outcomes.base import OutcomeType
 
 
 class Model(Stored):
@@ -23,7 +32,7 @@ class Model(Stored):
     approach: str
     """With its weights, as in `IIIa-0.25`. The name adds what the model is validated on."""
     outcome: str
-    outcome_type: Literal["continuous", "binary"]
+    outcome_type: str
     event: str | None = None
     better: Literal["lower", "higher"] | None = None
     id: str | None = None
@@ -68,6 +77,8 @@ class Model(Stored):
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
+        if self.outcome_type not in OUTCOME_TYPES:
+            raise ValueError(f"outcome_type must be one of {listing(OUTCOME_TYPES)}")
         terms, arms = len(self.encoding.terms), len(self.treatments)
         if self.estimates.shape != (arms, terms + 1) or self.centre.shape != (terms,):
             raise ValueError("estimates and centre do not match the treatments and terms")
@@ -82,8 +93,13 @@ class Model(Stored):
         return self
 
     @property
+    def typed_outcome(self) -> OutcomeType:
+        declared = self.ranges.get(self.outcome, Variable()).limits
+        return OUTCOME_TYPES[self.outcome_type](self.outcome, self.event, declared)
+
+    @property
     def coefficients(self) -> pd.DataFrame:
-        """In the covariates' own units, so the intercepts are at zero; log odds if binary."""
+        """In the covariates' own units, so the intercepts are at zero, and on the link's scale."""
         terms = [INTERCEPT, *self.encoding.terms]
         block = np.eye(len(terms))
         block[0, 1:] = -self.centre
@@ -107,9 +123,6 @@ class Model(Stored):
         patients' identifier, if it is not the one that the model was developed with. Remarks on
         the table are in the result's `attrs["notes"]`.
         """
-        from trialbridge.data.load import load_patients
-        from trialbridge.prediction.predict import predict
-
         loaded = load_patients(patients, self.encoding, id or self.id, self.constants, self.ranges)
         arms = len(self.treatments)
         predicted = predict(self, loaded.x, loaded.behind_bands)
@@ -119,7 +132,7 @@ class Model(Stored):
         frame = pd.DataFrame(
             {"patient": np.repeat(loaded.ids, arms), "treatment": treatment, **columns}
         )
-        frame.attrs["notes"] = list(loaded.notes)
+        frame.attrs["notes"] = list(map(str, loaded.notes))
         return frame
 
     def __repr__(self) -> str:
@@ -130,3 +143,113 @@ class Model(Stored):
         )
 
     __str__ = __repr__
+
+
+def predict(
+    model: Model, x: Floats, behind_bands: Mapping[str, Floats] | None = None
+) -> dict[str, NDArray[Any]]:
+    """Each column of `Model.predict`, as patients by treatments. The calculator repeats this.
+
+    With z = (1, terms − centre), θₜ the coefficients under treatment t and Vₜₛ = Cov(θₜ, θₛ):
+
+        ηₜ = zᵀθₜ,    Cov(ηₜ, ηₛ) = zᵀVₜₛz + bₜᵀQ⁻¹bₛ + tr(UₜₛQ⁻¹)
+
+    where Q and U are the blocks of `precision` and V for the patient's missing terms, and bₜ holds
+    their slopes.
+    """
+    z, theta = filled(model, x), by_treatment(model)
+    eta = z @ theta.T
+    blocks = [
+        _blocks(model.covariance, z.shape[1], with_control=False),
+        _blocks(model.covariance, z.shape[1], with_control=True),
+        _blocks(model.setting_covariance, z.shape[1], with_control=False),
+    ]
+    own, shared, setting = forms = [
+        np.column_stack([np.einsum("ij,ij->i", z @ v, z) for v in by_arm]) for by_arm in blocks
+    ]
+    for rows, terms, block in _incomplete(model, x):
+        slopes, unknown = theta[:, 1:].T[terms], np.linalg.inv(block)
+        spread = unknown @ slopes
+        own[rows] += (slopes * spread).sum(axis=1)
+        shared[rows] += (slopes[..., :1] * spread).sum(axis=1)
+        for form, by_arm in zip(forms, blocks, strict=True):
+            u = by_arm[:, terms[:, :, None] + 1, terms[:, None, :] + 1]
+            form[rows] += np.einsum("tnij,nij->nt", u, unknown)
+    residual = model.residual_variance * (
+        1 if model.residual_ratios is None else model.residual_ratios
+    )
+    reach = model.critical_value * np.sqrt(np.maximum(own + setting + residual, 0))
+    typed = model.typed_outcome
+    outcome = typed.expected(eta)
+    effect = outcome - outcome[:, :1]
+    low, high = np.zeros((2, *eta.shape))
+    for t in range(1, eta.shape[1]):
+        pair = (eta[:, 0], eta[:, t]), (own[:, 0], own[:, t]), shared[:, t]
+        low[:, t], high[:, t] = typed.effect_limits(*pair, model.critical_value)
+    return {
+        "outcome": outcome,
+        "outcome_low": typed.expected(eta - reach),
+        "outcome_high": typed.expected(eta + reach),
+        "effect": effect,
+        "effect_low": np.minimum(low, effect),
+        "effect_high": np.maximum(high, effect),
+        "extrapolated": _extrapolated(model, x, behind_bands or {}),
+    }
+
+
+def by_treatment(model: Model) -> Floats:
+    """θₜ: the control's row, plus each other treatment's."""
+    theta = model.estimates.copy()
+    theta[1:] += theta[0]
+    return theta
+
+
+def filled(model: Model, x: Floats) -> Floats:
+    """z, with missing terms at their mean given the others: -Q⁻¹ (precision · observed terms)."""
+    z = np.nan_to_num(model.encoding.design(x) - model.centre, copy=False)
+    for rows, terms, block in _incomplete(model, x):
+        pull = np.take_along_axis(z[rows] @ model.precision, terms, axis=1)
+        z[rows[:, None], terms] = -np.linalg.solve(block, pull[..., None])[..., 0]
+    return with_intercept(z)
+
+
+def _incomplete(model: Model, x: Floats) -> Iterator[tuple[Ints, Ints, Floats]]:
+    """Batches of patients who lack the same number of terms: rows, those terms, and each Q."""
+    missing = np.isnan(x)[:, model.encoding.owner]
+    counts = missing.sum(axis=1)
+    for count in np.unique(counts[counts > 0]):
+        alike = np.flatnonzero(counts == count)
+        for rows in np.array_split(alike, min(len(alike), 1 + len(alike) * count**2 // 10**6)):
+            terms = np.nonzero(missing[rows])[1].reshape(-1, count)
+            yield rows, terms, model.precision[terms[:, :, None], terms[:, None, :]]
+
+
+def _blocks(covariance: Floats, width: int, *, with_control: bool) -> Floats:
+    """Vₜₜ for each treatment t, or Vₜ₀."""
+    blocks = covariance.reshape(-1, width, len(covariance) // width, width).copy()
+    blocks[1:] += blocks[0]
+    blocks[:, :, 1:] += blocks[:, :, :1]
+    return np.array([blocks[t, :, 0 if with_control else t] for t in range(len(blocks))])
+
+
+def _extrapolated(model: Model, x: Floats, behind_bands: Mapping[str, Floats]) -> Bools:
+    beyond = np.zeros((len(x), len(model.treatments)), dtype=bool)
+    for t, supports in enumerate(model.support):
+        for covariate, values in zip(model.encoding.covariates, x.T, strict=True):
+            support = supports.get(covariate.name)
+            if support is None:
+                continue
+            if covariate.levels is not None and support.levels is not None:
+                unseen = [
+                    k for k, name in enumerate(covariate.levels) if name not in support.levels
+                ]
+                beyond[:, t] |= np.isin(values, unseen)
+            numbers = behind_bands.get(covariate.name) if covariate.levels else values
+            if numbers is not None and support.low is not None and support.high is not None:
+                beyond[:, t] |= (numbers < support.low) | (numbers > support.high)
+    return beyond
+
+
+def load_model(path: str | os.PathLike[str]) -> Model:
+    """Open a model that `save` wrote."""
+    return read_stored(path, Model)

@@ -13,8 +13,9 @@ from trialbridge.core.errors import FitError
 from trialbridge.network.hierarchical import hierarchical
 from trialbridge.network.posteriors import HYPERPRIORS
 from trialbridge.network.random_effects import SecondStage
-from trialbridge.network.studies import Network
+from trialbridge.prediction.approaches import HIERARCHICAL
 from trialbridge.prediction.development import Development
+from trialbridge.prediction.options import DevelopNetwork
 from trialbridge.prediction.second_stage import as_models, fit_models
 
 _Rows = Iterator[tuple[Any, ...]]
@@ -57,13 +58,13 @@ def model_tables(development: Development) -> dict[str, pd.DataFrame]:
     return tables
 
 
-def _arms(network: Network) -> _Rows:
+def _arms(network: DevelopNetwork) -> _Rows:
     for name, stage in network.stages.items():
         for arm in stage.arms:
             yield name, network.design(name), arm.treatment, arm.n
 
 
-def _study_coefficients(network: Network) -> _Rows:
+def _study_coefficients(network: DevelopNetwork) -> _Rows:
     """Intercepts are at the study's own covariate means."""
     for name, stage in network.stages.items():
         order = {term: k for k, term in enumerate(network.encoding.terms)}
@@ -77,30 +78,22 @@ def _study_coefficients(network: Network) -> _Rows:
                 key=lambda p: (stage.treatments.index(p[0].treatment), order.get(p[0].term, -1)),
             ):
                 versus = None if c.treatment == first else first
-                yield (
-                    name,
-                    network.design(name),
-                    kind,
-                    c.treatment,
-                    versus,
-                    c.term,
-                    c.estimate,
-                    se,
-                )
+                study = name, network.design(name), kind
+                yield *study, c.treatment, versus, c.term, c.estimate, se
 
 
 def _effects(development: Development) -> _Rows:
     """Each treatment's effect for the trials' average patient, from several bodies of evidence."""
     network = development.network
-    sources: list[tuple[str, Network, SecondStage]] = []
+    sources: list[tuple[str, DevelopNetwork, SecondStage]] = []
     for source, names in (("trials", network.trials), ("registries", network.registries)):
         if network.trials and network.registries:
             stages = {name: network.stages[name] for name in names}
             with suppress(FitError):
-                alone = Network(stages, network.encoding, network.options)
+                alone = DevelopNetwork(stages, network.encoding, network.options)
                 sources.append((source, alone, hierarchical(alone, without=["offsets"])[None]))
     sources += [(name, network, stage) for name, stage in development.fitted.stages.items()]
-    if "hierarchical" in development.models:
+    if HIERARCHICAL in development.models:
         with suppress(FitError):
             common = hierarchical(network, without=["effects"])[None]
             sources.append(("hierarchical, tau = 0", network, common))
@@ -110,7 +103,7 @@ def _effects(development: Development) -> _Rows:
 
 
 def average_effects(
-    fitted: Network, stage: SecondStage, whole: Network
+    fitted: DevelopNetwork, stage: SecondStage, whole: DevelopNetwork
 ) -> Iterator[tuple[str, float, float]]:
     """Each treatment, its effect and its standard error, for the average patient of `whole`."""
     at = whole.centre + whole.scale * whole.average_patient()
@@ -126,8 +119,8 @@ def _taus(development: Development) -> _Rows:
     tail = (1 - network.options.level) / 2
     for model, stage in development.fitted.stages.items():
         for component, (nodes, weights) in stage.taus.items():
-            found = _quantiles(nodes, weights, [0.5, tail, 1 - tail]) * network.outcome_scale
-            yield model, component, *found
+            limits = _quantiles(nodes, weights, [0.5, tail, 1 - tail]) * network.outcome_scale
+            yield model, component, *limits
 
 
 def _quantiles(values: Floats, weights: Floats, shares: list[float]) -> Floats:
@@ -135,7 +128,7 @@ def _quantiles(values: Floats, weights: Floats, shares: list[float]) -> Floats:
     return np.interp(shares, np.cumsum(weights[order]) - weights[order] / 2, values[order])
 
 
-def _convergence(network: Network) -> _Rows:
+def _convergence(network: DevelopNetwork) -> _Rows:
     for name, stage in network.stages.items():
         for kind in HYPERPRIORS:
             if (c := stage.convergence.get(kind)) is not None:

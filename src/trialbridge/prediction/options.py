@@ -7,28 +7,13 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from trialbridge.core.errors import listing, suggest
-from trialbridge.core.stored import Record
 from trialbridge.data.labels import Label, Name, Number, Whole, as_list, fold, repeated
-from trialbridge.data.options import Options
+from trialbridge.network.first_stage import FitKind
+from trialbridge.network.options import NetworkOptions
+from trialbridge.network.studies import Network
 from trialbridge.prediction.approaches import APPROACHES, Approach
 
 _LIST = BeforeValidator(as_list)
-_Scale = Annotated[Number, Field(ge=1e-4, le=100)]
-
-
-class Priors(Record):
-    """Scales of the half-normal priors on standard deviations, in SDs of the outcome."""
-
-    intercept: _Scale = 0.35
-    """Of the studies' intercepts."""
-    slopes: _Scale = 0.07
-    """Of the studies' slopes, per SD of the covariate."""
-    effects: _Scale = 0.15
-    """Of the studies' treatment effects: the τ of a meta-analysis."""
-    offsets: _Scale = 0.5
-    """Of the confounding in a registry's arms."""
-    interactions: _Scale = 0.15
-    """Of the pooled effect modifiers around zero, per SD of the covariate."""
 
 
 @dataclass(frozen=True)
@@ -41,13 +26,11 @@ class Variant:
     """By folded name."""
 
 
-class DevelopOptions(Options):
-    registries: Annotated[Sequence[Label], _LIST] = []
+class DevelopOptions(NetworkOptions):
     target_registry: Label | None = None
     approaches: Annotated[Sequence[str], _LIST] | None = None
     registry_weights: Annotated[Sequence[Number | dict[Label, Number]], _LIST] = [0.25, 0.5]
     heterogeneity: Literal["common", "treatment", "full"] = "common"
-    priors: Priors = Priors()
     split: Name | None = None
     bootstrap: Whole = Field(0, ge=0, le=10_000)
 
@@ -95,13 +78,9 @@ class DevelopOptions(Options):
         ours = {"registries": sorted(self.registries), "split": self.split is not None}
         return super().settings() | ours
 
-    @property
-    def one_stage(self) -> bool:
-        """Whether the studies' likelihoods are taken again at the pooled fit."""
-        return self.event is not None and not self.as_published
-
-    def is_registry(self, study: str) -> bool:
-        return fold(study) in map(fold, self.registries)
+    def needed_fits(self, *, brief: bool = False) -> list[FitKind]:
+        kinds: set[FitKind] = {"plain", *(v.approach.first_stage for v in self.variants())}
+        return sorted(kinds | {"lasso_second"} if "lasso" in kinds and not brief else kinds)
 
     def _by_registry(self, weight: float | dict[str, float]) -> dict[str, float]:
         given = weight if isinstance(weight, dict) else dict.fromkeys(self.registries, weight)
@@ -109,18 +88,24 @@ class DevelopOptions(Options):
 
     def variants(self) -> list[Variant]:
         """The models that were asked for, or else all that the studies' designs allow."""
-        found: dict[str, Variant] = {}
+        variants: dict[str, Variant] = {}
         for name, approach in APPROACHES.items():
             if self.approaches is not None and name not in self.approaches:
                 continue
             if approach.needs_registry and not self.registries:
                 continue
             if approach.pooling != "weighted":
-                found[name] = Variant(name, approach, {})
+                variants[name] = Variant(name, approach, {})
                 continue
             for weight in self.registry_weights:
                 weights = self._by_registry(weight)
                 shown = weights.values() if isinstance(weight, dict) else [weight]
                 full_name = f"{name}-" + "_".join(f"{w:g}" for w in shown)
-                found[full_name] = Variant(full_name, approach, weights)
-        return list(found.values())
+                variants[full_name] = Variant(full_name, approach, weights)
+        return list(variants.values())
+
+
+class DevelopNetwork(Network):
+    """A network under these options."""
+
+    options: DevelopOptions

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from trialbridge.core.arrays import Floats
-from trialbridge.data.encoding import Encoding
-from trialbridge.data.studies import Study
+from trialbridge.core.notes import Note, note
+from trialbridge.data.studies import Encoding, Study
 
 FAR = 1.0
 
 
-def overlap(studies: Sequence[Study], encoding: Encoding) -> tuple[pd.DataFrame, list[str]]:
+def overlap(studies: Sequence[Study], encoding: Encoding) -> tuple[pd.DataFrame, list[Note]]:
     """Each term's standardised difference between a study and all the others, and notes."""
     sums = np.zeros((len(studies), 3, len(encoding.terms)))
     for total, study in zip(sums, studies, strict=True):
@@ -27,17 +27,14 @@ def overlap(studies: Sequence[Study], encoding: Encoding) -> tuple[pd.DataFrame,
         sd = np.sqrt((variance + their_variance) / 2)
         with np.errstate(divide="ignore", invalid="ignore"):
             smd = np.where(np.isclose(mean, theirs, rtol=1e-9, atol=0), 0, (mean - theirs) / sd)
-        found = [
+        known = [
             row
             for row in zip(encoding.terms, mean, theirs, smd, strict=True)
             if not np.isnan(row[3])
         ]
-        rows += [(study.name, *row) for row in found]
-        if far := [term for term, _, _, gap in found if abs(gap) > FAR]:
-            notes.append(
-                f"Study '{study.name}' lies over {FAR:g} SD from the other studies in "
-                f"{', '.join(far)}, so carrying effects between them relies on the model's form."
-            )
+        rows += [(study.name, *row) for row in known]
+        if far := [term for term, _, _, gap in known if abs(gap) > FAR]:
+            notes.append(note("far_from_others", [study.name], sds=FAR, terms=far))
     return pd.DataFrame(rows, columns=["study", "term", "mean", "mean_elsewhere", "smd"]), notes
 
 

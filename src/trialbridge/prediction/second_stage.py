@@ -1,23 +1,110 @@
-"""Fitting every model that the options ask for to one network, and writing it as a `Model`."""
+"""Each approach's second stage (Seo et al.'s are I to IV), and its result written as a `Model`."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats
+from trialbridge.core.arrays import Bools, Floats
 from trialbridge.core.errors import FitError
+from trialbridge.data.labels import fold
 from trialbridge.data.options import Variable
+from trialbridge.learners.likelihood import Normal
+from trialbridge.network import random_effects as random
 from trialbridge.network.first_stage import FitKind
 from trialbridge.network.hierarchical import hierarchical
 from trialbridge.network.random_effects import SecondStage
-from trialbridge.network.studies import Network
 from trialbridge.network.support import treatment_support
-from trialbridge.prediction import published
+from trialbridge.pooling.multivariate import StudyEstimate, pool_network
 from trialbridge.prediction.model import Model
-from trialbridge.prediction.options import Variant
+from trialbridge.prediction.options import DevelopNetwork, Variant
+
+
+def registries_alone(
+    network: DevelopNetwork, kind: FitKind, target: str | None, *, baseline_only: bool = False
+) -> SecondStage:
+    """Approach I: the target registry or, for a new setting, the registries pooled."""
+    names = network.registries if target is None else [target]
+    fallback = network.fallback
+    if baseline_only:
+        if not any(network.options.control in network.stages[name].treatments for name in names):
+            raise FitError("its registry has no patients on the control")
+        fallback = np.maximum(fallback, np.arange(network.size) > 0)
+    if not names:
+        raise FitError("it has no registry")
+    studies = [network.estimate_from(name, network.stages[name].fits[kind]) for name in names]
+    pooled = pool_network(studies, fallback=fallback)
+    return random.second_stage(pooled.theta, pooled, [], {})
+
+
+def design_naive(network: DevelopNetwork, kind: FitKind) -> SecondStage:
+    """Approaches II and IV (equations 4 to 6 and 10)."""
+    studies = [network.estimate(name, kind) for name in network.stages]
+    return _pool(network, studies, ~network.interactions if kind == "main" else None)
+
+
+def design_adjusted(
+    network: DevelopNetwork, kind: FitKind, weights: Mapping[str, float]
+) -> SecondStage:
+    """Approach III (equations 7 and 8): trials give only their comparisons, and a registry's S
+    becomes DSD, where D is 1/√w on its comparisons and 1 elsewhere."""
+    if not network.registries:
+        raise FitError("it has no registry")
+    studies = []
+    for name in network.stages:
+        study, compares = network.estimate(name, kind), network.comparisons(name, kind)
+        weight = np.where(compares, weights[fold(name)], 1) if fold(name) in weights else compares
+        kept = weight > 0
+        if kept.any():
+            d = weight[kept].astype(float) ** -0.5
+            covariance = study.covariance[np.ix_(kept, kept)] * np.outer(d, d)
+            studies.append(StudyEstimate(study.estimate[kept], covariance, study.mapping[kept]))
+    return _pool(network, studies, None)
+
+
+def on_baseline(
+    network: DevelopNetwork, baseline: SecondStage, effects: SecondStage
+) -> SecondStage:
+    """Approaches IIc and IIIb: α and β of one fit with γ and δ of another, taken as independent."""
+    first = np.arange(network.size) < network.width
+
+    def joined(left: Floats, right: Floats) -> Floats:
+        return left * np.outer(first, first) + right * np.outer(~first, ~first)
+
+    theta = Normal(
+        np.where(first, baseline.theta.mean, effects.theta.mean),
+        joined(baseline.theta.covariance, effects.theta.covariance),
+    )
+    return replace(effects, theta=theta, setting=joined(baseline.setting, effects.setting))
+
+
+def _pool(
+    network: DevelopNetwork, studies: list[StudyEstimate], fitted: Bools | None
+) -> SecondStage:
+    """Pool under the chosen heterogeneity. Coefficients that are not `fitted` are zero."""
+    options, priors = network.options, network.options.priors
+    varying: dict[str, Floats] = {}
+    scales: list[float] = []
+    if options.heterogeneity != "common":
+        varying, scales = {"effects": random.effects(network)}, [priors.effects]
+    if options.heterogeneity == "full":
+        varying |= {"intercept": random.intercept(network), "slopes": random.slopes(network)}
+        scales += [priors.intercept, priors.slopes]
+        if fitted is None:
+            varying["interaction slopes"] = random.interactions(network)
+            scales.append(priors.slopes)
+
+    kept = np.ones(network.size, dtype=bool) if fitted is None else fitted
+    by_study = [{name: loadings[kept] for name, loadings in varying.items()}] * len(studies)
+    pooled = pool_network(
+        [replace(study, mapping=study.mapping[:, kept]) for study in studies],
+        random.heterogeneity(by_study, scales) if varying else None,
+        fallback=network.fallback[kept],
+    )
+    theta = pooled.theta.mapped(np.eye(network.size)[:, kept])
+    return random.second_stage(theta, pooled, list(varying), varying)
 
 
 @dataclass(frozen=True)
@@ -29,46 +116,46 @@ class Fitted:
 
 
 def fit_models(
-    network: Network,
+    network: DevelopNetwork,
     targets: Sequence[str | None],
     variants: Sequence[Variant] | None = None,
     lasso: FitKind = "lasso",
 ) -> dict[str | None, Fitted]:
     """A target is a study, or `None` for a new setting. `lasso` picks the hyperprior."""
-    found = {target: Fitted({}, {}) for target in targets}
+    by_target = {target: Fitted({}, {}) for target in targets}
     pooled: dict[object, dict[str | None, SecondStage]] = {}
 
     def fit(variant: Variant, target: str | None) -> SecondStage:
         approach = variant.approach
         kind = lasso if approach.first_stage == "lasso" else approach.first_stage
         if approach.pooling == "registry":
-            return published.registries_alone(network, kind, target)
+            return registries_alone(network, kind, target)
         key = (approach.pooling, kind, *variant.weights.values())
         if key not in pooled and approach.pooling == "hierarchical":
             pooled[key] = hierarchical(network, targets)
         elif key not in pooled:
             pooled[key] = dict.fromkeys(
                 targets,
-                published.design_adjusted(network, kind, variant.weights)
+                design_adjusted(network, kind, variant.weights)
                 if approach.pooling == "weighted"
-                else published.design_naive(network, kind),
+                else design_naive(network, kind),
             )
         if not approach.registry_baseline:
             return pooled[key][target]
-        baseline = published.registries_alone(network, kind, target, baseline_only=True)
-        return published.on_baseline(network, baseline, pooled[key][target])
+        baseline = registries_alone(network, kind, target, baseline_only=True)
+        return on_baseline(network, baseline, pooled[key][target])
 
     for variant in network.options.variants() if variants is None else variants:
-        for target, fitted in found.items():
+        for target, fitted in by_target.items():
             try:
                 fitted.stages[variant.name] = fit(variant, target)
             except FitError as error:
                 fitted.failures[variant.name] = str(error)
-    return found
+    return by_target
 
 
 def as_models(
-    network: Network,
+    network: DevelopNetwork,
     target: str | None,
     fitted: Fitted,
     *,

@@ -1,6 +1,6 @@
 """A study's summary: all that leaves its site for the models to be pooled."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,16 +8,16 @@ import numpy as np
 from pydantic import model_validator
 
 from trialbridge.core.arrays import Bools
-from trialbridge.core.errors import FitError, InputError, count, listing, suggest
+from trialbridge.core.errors import FitError, InputError, count, suggest
+from trialbridge.core.notes import Note, from_sentences, note
 from trialbridge.core.stored import Record, Stored
 from trialbridge.data.describe import Description, describe
-from trialbridge.data.encoding import Encoding
-from trialbridge.data.studies import Study
+from trialbridge.data.studies import Encoding, Study
 from trialbridge.network.first_stage import INTERCEPT, FirstStage
 from trialbridge.network.fit_studies import fit_studies
 from trialbridge.network.imputed import Imputed, impute_studies
+from trialbridge.network.small_cells import is_small
 from trialbridge.prediction.options import DevelopOptions
-from trialbridge.prediction.small_cells import arm_sizes, is_small
 
 # More registries, trials or parts than this are held out in this many groups, not one by one.
 FOLDS = 10
@@ -32,7 +32,8 @@ class Remainder(Record):
 
 class StudySummary(Stored):
     KIND = "develop-summary"
-    FORMAT = 2
+    FORMAT = 3
+    MIGRATIONS = {2: from_sentences}
 
     study: str
     settings: dict[str, Any]
@@ -41,7 +42,7 @@ class StudySummary(Stored):
     """Absent for coefficients that were handed in."""
     first_stage: FirstStage
     without: list[Remainder] = []
-    notes: list[str] = []
+    notes: list[Note] = []
 
     @model_validator(mode="after")
     def _terms_are_known(self) -> Self:
@@ -58,7 +59,7 @@ class StudySummary(Stored):
 @dataclass(frozen=True)
 class Summarised:
     summaries: list[StudySummary]
-    notes: list[str]
+    notes: list[Note]
     """On the studies that could not be summarised."""
     imputed: list[Imputed]
 
@@ -105,7 +106,7 @@ def _large_enough(
     study: Study, groups: list[list[str]], options: DevelopOptions
 ) -> list[list[str]]:
     """A group of parts with a small arm joins the next smallest, to hide it in the scores."""
-    sized = [(arm_sizes(study.take(in_parts(study, parts, options))), parts) for parts in groups]
+    sized = [(study.take(in_parts(study, parts, options)).with_outcome, parts) for parts in groups]
     while len(sized) > 1 and any(is_small(sizes, options.min_cell).any() for sizes, _ in sized):
         sized.sort(key=lambda pair: (not is_small(pair[0], options.min_cell).any(), pair[0].sum()))
         (few, these), (more, those), *rest = sized
@@ -129,15 +130,15 @@ def summarise(
     imputed = impute_studies([*studies, *rests], encoding, options)
     fitted = fit_studies(imputed, options)
     remainders = iter(fitted[len(studies) :])
-    found = Summarised([], [], imputed[: len(studies)])
+    done = Summarised([], [], imputed[: len(studies)])
     for study, stage, group in zip(studies, fitted, groups, strict=False):
         without = [(parts, next(remainders)) for parts in group]
         if isinstance(stage, FitError):
-            found.notes.append(f"Study '{study.name}' was left out: {stage}.")
+            done.notes.append(note("study_not_fitted", [study.name], reason=str(stage)))
             continue
         notes = [*study.notes, *_remarks(study, stage, options, study.name in concealed)]
         notes += [
-            f"Study '{study.name}' could not be fitted without {listing(parts)}: {rest}."
+            note("remainder_not_fitted", [study.name], parts=parts, reason=str(rest))
             for parts, rest in without
             if isinstance(rest, FitError)
         ]
@@ -154,8 +155,8 @@ def summarise(
             ],
             notes=notes,
         )
-        found.summaries.append(summary)
-    return found
+        done.summaries.append(summary)
+    return done
 
 
 def _description(study: Study, encoding: Encoding, min_cell: int) -> Description:
@@ -177,40 +178,22 @@ def _description(study: Study, encoding: Encoding, min_cell: int) -> Description
 
 def _remarks(
     study: Study, stage: FirstStage, options: DevelopOptions, concealed: bool
-) -> list[str]:
+) -> Iterator[Note]:
     """Counts stay in the description, where the disclosure check looks for them."""
-    notes, where = [], f"Study '{study.name}'"
-    scored = ~np.isnan(study.y)
+    own, scored = [study.name], ~np.isnan(study.y)
     missing = np.isnan(study.x)[scored]
     if (missing.any(axis=0) & ~missing.all(axis=0)).any():
-        notes.append(f"{where}: missing covariates were imputed {options.imputations} times.")
+        yield note("covariates_imputed", own, imputations=options.imputations)
     if stage.dropout_shift is not None:
-        notes.append(
-            f"{where}: missing outcomes were predicted from the arm and covariates for the fit, "
-            "which assumes that they are missing at random given those. They were not scored."
-        )
+        yield note("dropout_modelled", own)
     elif not scored.all():
-        notes.append(
-            f"{where}: patients without an outcome were neither fitted nor scored, which assumes "
-            "that it is missing at random given the arm and covariates."
-        )
+        yield note("dropout_omitted", own)
     if stage.withheld:
-        notes.append(
-            f"{where}: fewer than {options.min_cell} patients of an arm stand apart in "
-            f"{listing(stage.withheld)}, so its own fit has no coefficient for them alone."
-        )
+        yield note("withheld_terms", own, terms=stage.withheld, min_cell=options.min_cell)
     sloped = {c.treatment for c in stage.fits["plain"].coefficients if c.term != INTERCEPT}
     if stage.terms and (not sloped or (len(stage.arms) > 1 and sloped == {stage.treatments[0]})):
-        notes.append(
-            f"{where} has too little information for {'interactions' if sloped else 'slopes'} of "
-            "its own, and gives only the coefficients that it can estimate."
-        )
-    if options.event is not None and not concealed:
-        for arm in stage.treatments:
-            outcomes = study.y[scored & (study.arm == study.arms.index(arm))]
-            if not np.ptp(outcomes):
-                notes.append(
-                    f"{where}: {'everybody' if outcomes[0] else 'nobody'} on '{arm}' had the "
-                    "event, so the study bounds that arm's risk on one side only."
-                )
-    return notes
+        yield note("reduced_fit", own, lacking="interactions" if sloped else "slopes")
+    for arm in () if concealed else stage.treatments:
+        y = study.y[scored & (study.arm == study.arms.index(arm))]
+        if not options.outcome_type.fewer_events(len(y), y.mean()):
+            yield note("uniform_arm", own, arm=arm, everybody=bool(y[0]))

@@ -22,7 +22,7 @@ MEANING = {
     "description": "Numbers of people in each arm and category, at each step of the preparation "
     "and with missing values; each covariate's mean, SD and coarsely rounded quantiles; the "
     "outcome's mean and SD, or its two values; and the recodes and unit factors that were applied.",
-    "notes": "Remarks on the analysis, in words.",
+    "notes": "Remarks on the analysis, by code. They are given in words below.",
     "release": "The earlier release of trialbridge that made the summary.",
     "target_means": "The means of the target population's covariates.",
     "covariance": "How the covariates vary together, over all patients.",
@@ -30,6 +30,7 @@ MEANING = {
     "outcome, with their variances and their slopes on the covariates; how closely weighting "
     "matched the target; rounded shares of the target outside the trial's range; and, for BART, "
     "simulated values of the average effect and of the residual SD.",
+    "joint_arms": "For each method: all the arms' mean outcomes, and their covariance.",
     "means": "The covariates' means, once for each imputation of missing values.",
     "sds": "The covariates' standard deviations.",
     "covariance_of_means": "The sampling error of those means.",
@@ -43,7 +44,7 @@ MEANING = {
     "without": "The same regressions with each clinic or region left out in turn.",
     "evidence": "A fingerprint of the summaries from which the models were made.",
     "format_1": "Whether these scores were first written in format 1.",
-    "quadratic": "For a binary outcome: the slope and curvature of the study's likelihood at the "
+    "quadratic": "The slope and curvature of the study's likelihood at the "
     "pooled model, written as regression coefficients and their covariance; and the point and the "
     "earlier coefficients that came with the models.",
     "validations": "For each model and arm: means and covariances of outcomes and predictions; "
@@ -61,6 +62,7 @@ def cover_page(record: Stored, file_name: str, min_cell: int) -> str:
             f"{count(_numbers(fields), 'number')}, under these headings:"
         ),
         bullets(f"{key}: {MEANING[key]}" for key, value in fields.items() if value != []),
+        bullets(map(str, getattr(record, "notes", ()))),
         wrapped(
             "It holds no patient's row, identifier, weight, prediction or residual, no exact "
             "minimum or maximum, and no path on this computer."
@@ -73,7 +75,7 @@ def cover_page(record: Stored, file_name: str, min_cell: int) -> str:
             "listed for your approval in a file beside the plan, which stays at the site."
         ),
     ]
-    return "\n\n".join(parts) + "\n"
+    return "\n\n".join(filter(None, parts)) + "\n"
 
 
 def _numbers(value: Any) -> int:

@@ -1,27 +1,44 @@
-"""A result as the files of its output folder."""
+"""A result as the files of its output folder: the page, figures, and CSV that opens safely."""
 
+import re
 from typing import Any
 
+import pandas as pd
+
+from trialbridge.core.result import Result
 from trialbridge.report.figures.style import to_svg
-from trialbridge.report.page import to_html
-from trialbridge.report.tables import to_csv
+from trialbridge.report.page import Report, to_html
+
+_FORMULA = re.compile(r"\s*[=+\-@].", re.DOTALL)
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
-def render(result: Any) -> dict[str, str]:
-    """The text of each file, by relative path, for a `TransportResult` or a `Fit`."""
+def to_csv(frame: pd.DataFrame) -> str:
+    """Numbers keep full precision. Text that a spreadsheet would run gains a leading apostrophe.
+
+    Excel reads UTF-8 only after a byte-order mark, which R's `read.csv` may take for part of a
+    name, so there is one only if the text needs it.
+    """
+    safe = frame.rename(columns=_as_text)
+    for name, column in safe.items():
+        if column.dtype.kind == "O" and any(_as_text(v) is not v for v in column.unique()):
+            safe[name] = pd.Series(map(_as_text, column), index=column.index, dtype=object)
+    text: str = safe.to_csv(index=False, lineterminator="\n")
+    return text if text.isascii() else "\ufeff" + text
+
+
+def _as_text(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if "\r" in value:  # The writer would not quote it, and the rest would start a new row.
+        value = re.sub("\r\n?", "\n", value)
+    return "'" + value if _FORMULA.match(value) and not _NUMBER.fullmatch(value) else value
+
+
+def render(result: Result, report: Report) -> dict[str, str]:
+    """The text of each file, by relative path."""
     files = {f"tables/{name}.csv": to_csv(frame) for name, frame in result.tables.items()}
-    # Each job's page is imported on use, since it brings in that job's estimators.
-    if hasattr(result, "models"):
-        from trialbridge.report.develop.calculator import calculator
-        from trialbridge.report.develop.page import develop_report
-
-        report, options = develop_report(result), result.options
-        files["calculator.html"] = calculator(result.model, options.title, options.about)
-    else:
-        from trialbridge.report.transport.page import transport_report
-
-        report = transport_report(result)
     drawings = {plot.draw.__name__: plot.draw for plot in report.plots}
     svgs = {name: to_svg(draw(result), name) for name, draw in drawings.items()}
     files |= {f"figures/{name}.svg": svg for name, svg in svgs.items()}
-    return {"report.html": to_html(report, svgs), **files}
+    return {"report.html": to_html(report, svgs), **files, **report.attachments}

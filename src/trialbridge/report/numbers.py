@@ -1,58 +1,43 @@
 """Numbers as a reader should see them. The CSV tables keep every digit."""
 
-import math
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from trialbridge.core.text import decimals, figure, interval_figures
+from trialbridge.core import text
+from trialbridge.core.text import decimals, figure
 
 ABSENT = "–"
 EFFECT = ("estimate", "ci_low", "ci_high")
 
 
-def interval_decimals(limits: Any) -> int:
-    """For a column of (estimate, low, high): a typical interval's shorter half gets two digits."""
-    estimate, low, high = np.asarray(limits, dtype=float).reshape(-1, 3).T
-    return decimals(np.minimum(estimate - low, high - estimate))
-
-
 def number(value: Any, places: int = 0) -> str:
-    if pd.isna(value):
-        return ABSENT
-    if math.isinf(value) or abs(value) > 1e300:
-        return "∞" if value > 0 else "−∞"
-    return figure(value, places).replace("-", "−")
+    return ABSENT if pd.isna(value) else _typeset(figure(value, places))
+
+
+def _typeset(figures: str) -> str:
+    return figures.replace("-", "−")
 
 
 def significant(value: Any, digits: int = 3) -> str:
     if pd.isna(value) or value == 0:
         return number(value)
     if abs(value) < 1e-6:
-        return f"{value:.{digits - 1}e}".replace("-", "−")
+        return _typeset(f"{value:.{digits - 1}e}")
     return number(value, decimals([value], digits))
 
 
-def _figures(estimate: float, low: float, high: float, places: int) -> list[str]:
-    values = estimate, low, high
-    texts = interval_figures(*values, places)
-    return [
-        text.replace("-", "−") if abs(value) < 1e300 else number(value)
-        for value, text in zip(values, texts, strict=True)
-    ]
-
-
 def span(low: Any, high: Any, places: int) -> str:
-    return ABSENT if pd.isna(low) else " to ".join(_figures(low, low, high, places)[1:])
+    if pd.isna(low):
+        return ABSENT
+    return _typeset(" to ".join(text.interval_figures(low, low, high, places)[1:]))
 
 
 def interval(estimate: Any, low: Any, high: Any, places: int) -> str:
-    """`−0.35 (−0.52 to −0.18)`."""
     if pd.isna(low):
         return number(estimate, places)
-    return "{} ({} to {})".format(*_figures(estimate, low, high, places))
+    return _typeset(text.interval(estimate, low, high, places))
 
 
 def intervals(
@@ -60,7 +45,7 @@ def intervals(
 ) -> list[str]:
     """One for each row, all to the same number of places."""
     limits = frame[list(columns)].to_numpy(dtype=float)
-    places = interval_decimals(limits) if places is None else places
+    places = text.interval_decimals(limits) if places is None else places
     return [interval(estimate, low, high, places) for estimate, low, high in limits]
 
 
@@ -75,7 +60,3 @@ def percent(share: Any, places: int = 0) -> str:
 
 def p_value(p: Any) -> str:
     return "<0.001" if p < 0.001 else number(p, 3 if p < 0.1 else 2)
-
-
-def level_label(level: float) -> str:
-    return f"{100 * level:g}%"

@@ -3,11 +3,11 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from trialbridge import __version__
 from trialbridge.data.options import Options
@@ -105,6 +105,8 @@ class Report:
     sections: dict[str, list[Block]]
     premise: str = ""
     """What the answers assume, said under them."""
+    attachments: dict[str, str] = field(default_factory=dict)
+    """Further pages, by file name."""
 
     @property
     def plots(self) -> list[Plot]:
@@ -128,7 +130,9 @@ def other_notes(notes: Sequence[str], doubts: Sequence[str]) -> list[Block]:
 @cache
 def templates() -> Environment:
     environment = Environment(
-        loader=PackageLoader("trialbridge.report"),
+        loader=ChoiceLoader(
+            [PackageLoader("trialbridge.report"), PackageLoader("trialbridge.outcomes", "scripts")]
+        ),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

@@ -17,20 +17,7 @@ from trialbridge.report.transport.diagnostics import (
 from trialbridge.report.transport.figures import forest, leave_one_out, methods, transport_check
 
 __all__ = [
-    "balance",
-    "benefit",
-    "calibration",
-    "calibration_by_model",
-    "covariates",
-    "differences",
-    "effective_sizes",
-    "effects",
-    "forest",
-    "hidden_modifier",
-    "leave_one_out",
-    "methods",
-    "network",
-    "performance",
-    "traces",
-    "transport_check",
-]
+    "balance", "benefit", "calibration", "calibration_by_model", "covariates", "differences",
+    "effective_sizes", "effects", "forest", "hidden_modifier", "leave_one_out", "methods",
+    "network", "performance", "traces", "transport_check",
+]  # fmt: skip

@@ -53,12 +53,10 @@ class Citations:
     def __call__(self, key: str) -> str:
         return f"[{self._numbers.setdefault(key, len(self._numbers) + 1)}]"
 
+    __getitem__ = __call__  # For templates.
+
     def blocks(self) -> list[Block]:
         return [Heading("References"), Items([WORKS[key] for key in self._numbers], numbered=True)]
-
-
-def capital(text: str) -> str:
-    return text[:1].upper() + text[1:]
 
 
 def covariate_list(used: Iterable[str], options: Options) -> str:

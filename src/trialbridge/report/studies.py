@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from trialbridge.core.result import Result
 from trialbridge.core.text import decimals
 from trialbridge.data.studies import PRIMARY_STEP
 from trialbridge.report.numbers import ABSENT, number, percent, with_spread
@@ -27,7 +28,7 @@ def crossed(
     return Table(caption, [*stubs, *columns], body, note, len(stubs), grouped=grouped)
 
 
-def people(result: Any) -> Iterator[Block]:
+def people(result: Result) -> Iterator[Block]:
     """The count at each step, and what was harmonised."""
     steps: dict[tuple[str, str], list[str]] = {}
     arms: dict[tuple[str, str], list[str]] = {}
@@ -55,7 +56,7 @@ def people(result: Any) -> Iterator[Block]:
     )
 
 
-def baseline(result: Any, note: str = "") -> Table:
+def baseline(result: Result, note: str = "") -> Table:
     frame = result.tables["baseline"]
     places = {name: decimals(sds, 2) for name, sds in frame.groupby("covariate").sd}
     flow = result.tables["flow"]
@@ -86,7 +87,7 @@ def baseline(result: Any, note: str = "") -> Table:
     return crossed(caption, [""], {((n,), s): v for (n, s), v in cells.items()}, note)
 
 
-def missingness(result: Any) -> Block:
+def missingness(result: Result) -> Block:
     frame = result.tables["missingness"]
     gaps = frame[frame.missing > 0]
     if gaps.empty:

@@ -4,7 +4,7 @@ With common random numbers a replicate has only 30 distinct trials, five for eac
 and each trial's weights serve all six outcome models.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -15,14 +15,18 @@ from scipy.optimize import brentq
 
 from trialbridge.core.arrays import Bools, Floats
 from trialbridge.core.errors import FitError
-from trialbridge.core.outcomes import CONTINUOUS, expit
 from trialbridge.core.seeds import stream
-from trialbridge.effects.comparison import Comparison, Setup, TargetView, compare
-from trialbridge.effects.estimates import ArmEstimates, TrialArms
-from trialbridge.effects.first_stage.fitting import MethodFit, fit_method
-from trialbridge.effects.methods import METHODS
+from trialbridge.data.options import PUBLISHED
+from trialbridge.effects.comparison import Setup, TargetView, compare
+from trialbridge.effects.estimators.outcomes import Outcomes, outcomes_of
+from trialbridge.effects.first_stage.fitting import MethodFit, fit_method, weights_of
+from trialbridge.effects.methods import METHODS, Method
 from trialbridge.effects.second_stage.pool import Pooling, TargetError, pool_effect
-from trialbridge.pooling.scales import SCALES
+from trialbridge.effects.weights.selection import Weights
+from trialbridge.learners.glm import expit
+from trialbridge.outcomes.continuous import Continuous
+from trialbridge.pooling.estimates import ArmEstimates, TrialArms
+from trialbridge.pooling.scales import DIFFERENCE
 from trialbridge.simulation.experiment import (
     EFFECT_MEASURES,
     Experiment,
@@ -36,7 +40,8 @@ COEFFICIENTS = {1: (0, 0), 2: (1, 0), 3: (0, 1), 4: (1, 1), 5: (2, 1), 6: (1, 2)
 POPULATION, TARGET, PATIENTS, TRIALS = 11_500, 1_500, 300, 5
 SCENARIOS = list(product(COEFFICIENTS, range(2, 7), (5, 4, 2, 0)))
 """Outcome model, selection model, and how many of the trials are random samples instead."""
-SETUPS = {"default": Setup(CONTINUOUS), "published": Setup(CONTINUOUS, as_published=True)}
+OUTCOME = Continuous()
+SETUPS = {"default": Setup(OUTCOME), "published": Setup(OUTCOME, PUBLISHED)}
 REPLICATES = {
     "unweighted": 1000, "logistic": 1000, "gbm": 200, "superlearner": 1000, "bart": 200,
     "tmle": 1000,
@@ -88,18 +93,19 @@ def trials_of(selection: int, random_samples: int) -> tuple[tuple[int, int], ...
     return tuple((1 if i < random_samples else selection, i) for i in range(TRIALS))
 
 
-def _both_inferences(comparison: Comparison, y: Floats, method: str) -> dict[str, MethodFit]:
-    """The fit under each inference that gives one."""
+def _both_inferences(
+    method: Method, outcomes: Outcomes, weights: Mapping[str, Callable[[str], Weights]]
+) -> dict[str, MethodFit]:
+    """The fit under each inference that gives one. Only a model that extrapolates has two kinds
+    of weights."""
     fits: dict[str, MethodFit] = {}
     with suppress(FitError):
-        fit = fits["default"] = fit_method(comparison, y, method, SETUPS["default"])
-        if method == "bart":  # Its draws do not depend on the inference.
-            fits["published"] = replace(fit, setup=SETUPS["published"])
-        elif METHODS[method].weights == "tmle":
-            fits["published"] = fit_method(comparison, y, method, SETUPS["published"])
-        else:  # Nor do these weights.
-            outcome = METHODS[method].fit(comparison, fit.outcomes.standard, SETUPS["published"])
-            fits["published"] = replace(fit, setup=SETUPS["published"], outcome=outcome)
+        fits["default"] = fit_method(method, outcomes, weights["default"], SETUPS["default"])
+        if method.sampler:
+            fits["published"] = replace(fits["default"], setup=SETUPS["published"])
+        else:
+            own = weights["published" if method.extrapolates else "default"]
+            fits["published"] = fit_method(method, outcomes, own, SETUPS["published"])
     return fits
 
 
@@ -113,22 +119,25 @@ def score(seed: int, replicate: int, methods: Sequence[str]) -> dict[str, Floats
     effects: dict[tuple[str, int, tuple[int, int], str], tuple[ArmEstimates, float]] = {}
     for key, trial in trials.items():
         comparison = compare(trial.x, trial.treated, view, owner, steps, (seed, replicate, *key))
+        weights = {how: weights_of(comparison, setup) for how, setup in SETUPS.items()}
+        outcomes = {m: outcomes_of(comparison, trial.outcome(m), OUTCOME) for m in COEFFICIENTS}
         for method, model in product(methods, COEFFICIENTS):
-            for how, fit in _both_inferences(comparison, trial.outcome(model), method).items():
+            for how, fit in _both_inferences(METHODS[method], outcomes[model], weights).items():
                 smds = (np.average(trial.x, 0, fit.weights.values) - view.means) / sds
-                estimate = fit.estimate(SCALES["difference"])
+                estimate = fit.estimate(DIFFERENCE)
                 effects[method, model, key, how] = estimate, float(np.abs(smds).mean())
 
     @cache  # With five random samples, the selection model makes no difference.
     def pool(method: str, model: int, keys: tuple[tuple[int, int], ...], how: str) -> list[float]:
-        found = [one for key in keys if (one := effects.get((method, model, key, how)))]
-        if not found:
+        fitted = [one for key in keys if (one := effects.get((method, model, key, how)))]
+        if not fitted:
             return failure_scores(TRIALS)
-        pooling = Pooling(error, as_published=SETUPS[how].as_published)
-        pooled = pool_effect(TrialArms.of(estimate for estimate, _ in found), pooling).pooled
-        smd = sum(smd for _, smd in found) / len(found)
+        pool_arms = SETUPS[how].conventions.pool_arms
+        pooling = Pooling(error, OUTCOME, OUTCOME.effect_prior, pool_arms=pool_arms)
+        pooled = pool_effect(TrialArms.of(estimate for estimate, _ in fitted), pooling).pooled
+        smd = sum(smd for _, smd in fitted) / len(fitted)
         low, high = pooled.interval(0.95)
-        lost = TRIALS - len(found)
+        lost = TRIALS - len(fitted)
         return effect_scores(truth(model), pooled.estimate, low, high, pooled.se, smd, lost)
 
     return {

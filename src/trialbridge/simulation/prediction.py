@@ -27,9 +27,9 @@ def score(setting: Setting, seed: int, replicate: int, models: Sequence[str]) ->
     except (FitError, InputError):
         rows = []
     keys = [*(f"effect_{measure}" for measure in _OF_EFFECTS), *_OF_OUTCOMES]
-    found = {row["model"]: [*(row[key] for key in keys), 0] for row in rows}
+    by_model = {row["model"]: [*(row[key] for key in keys), 0] for row in rows}
     failure = [{"coverage": 0, "failed": 1}.get(measure, np.nan) for measure in MEASURES]
-    return {model: np.array([found.get(model, failure)], dtype=float) for model in models}
+    return {model: np.array([by_model.get(model, failure)], dtype=float) for model in models}
 
 
 def experiments() -> list[Experiment]:

@@ -8,19 +8,18 @@ import numpy as np
 
 from trialbridge.core.arrays import Floats, Ints
 from trialbridge.core.errors import FitError
-from trialbridge.core.outcomes import BINARY, CONTINUOUS, OutcomeType
 from trialbridge.core.seeds import stream
-from trialbridge.data.encoding import Covariate, Encoding
-from trialbridge.data.studies import Study
+from trialbridge.data.studies import Covariate, Encoding, Study
 from trialbridge.network.fit_studies import fit_studies
 from trialbridge.network.imputed import impute_studies
 from trialbridge.network.one_stage import for_every_approach, settle
-from trialbridge.network.studies import Network
-from trialbridge.prediction.model import Model
-from trialbridge.prediction.options import DevelopOptions
-from trialbridge.prediction.predict import predict
+from trialbridge.outcomes.base import OutcomeType
+from trialbridge.outcomes.binary import Binary
+from trialbridge.outcomes.continuous import Continuous
+from trialbridge.prediction.disclosure import protect
+from trialbridge.prediction.model import Model, predict
+from trialbridge.prediction.options import DevelopNetwork, DevelopOptions
 from trialbridge.prediction.second_stage import as_models, fit_models
-from trialbridge.prediction.small_cells import protect
 
 TREATMENTS = ("control", "first", "second")
 SIZES = {
@@ -36,6 +35,9 @@ MODIFIERS = np.array([[0] * 9, [1, -1] + [0] * 7, [0, 0, 1, -1] + [0] * 5])
 RESIDUAL_SD = 1.2
 NEW_PATIENTS = (400, 300, 300)
 ENCODING = Encoding(covariates=[Covariate(name=f"x{k + 1}") for k in range(len(SLOPES))])
+
+
+MEASUREMENT, EVENT = Continuous(), Binary(event="1")
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class Setting:
     correlation: float = 0.0
     """Between any two covariates."""
     intercept: float = 4.5
-    outcome_type: OutcomeType = CONTINUOUS
+    outcome_type: OutcomeType = MEASUREMENT
 
 
 _DIFFERING = Setting("baselines differ", 0.25, intercept_sd=0.3, slope_sd=0.04, trial_offset=0.5)
@@ -66,8 +68,8 @@ SETTINGS = {
         _DIFFERING,
         _CONFOUNDED,
         replace(_CONFOUNDED, name="confounded, effects differ", effect_sd=0.15),
-        replace(_CONFOUNDED, name="confounded, binary", intercept=0.3, outcome_type=BINARY),
-        replace(_CONFOUNDED, name="confounded, rare event", intercept=-2.5, outcome_type=BINARY),
+        replace(_CONFOUNDED, name="confounded, binary", intercept=0.3, outcome_type=EVENT),
+        replace(_CONFOUNDED, name="confounded, rare event", intercept=-2.5, outcome_type=EVENT),
     )
 }
 
@@ -93,9 +95,7 @@ def _draw(
     by_arm[1:] += registry * rng.normal(*setting.confounding, len(sizes) - 1)
     eta = _linear_predictors(setting, x)[np.arange(len(arm)), arm] + level + by_arm[arm] - by_arm[0]
     eta += x @ rng.normal(0, setting.slope_sd, len(SLOPES))
-    if setting.outcome_type is BINARY:
-        return x, arm, (rng.random(len(arm)) < BINARY.mean(eta)).astype(float)
-    return x, arm, rng.normal(eta, RESIDUAL_SD)
+    return x, arm, setting.outcome_type.draw(eta, rng, lambda: rng.normal(0, RESIDUAL_SD, len(eta)))
 
 
 def _linear_predictors(setting: Setting, x: Floats) -> Floats:
@@ -116,7 +116,7 @@ def fit(
         control=TREATMENTS[0],
         covariates=encoding.names,
         registries=[study.name for study in studies if study.name.startswith("registry")],
-        event="1" if setting.outcome_type is BINARY else None,
+        event=setting.outcome_type.event,
         seed=seed,
         jobs=1,
         **options,
@@ -127,12 +127,12 @@ def fit(
 
 def pooled_network(
     studies: Sequence[Study], encoding: Encoding, options: DevelopOptions
-) -> Network:
+) -> DevelopNetwork:
     """The steps of `develop` up to the second stage, with short chains and no descriptions."""
     imputed = impute_studies(protect(studies, options).studies, encoding, options)
     fitted = zip(imputed, fit_studies(imputed, options, brief=True), strict=True)
     stages = {one.rows.study.name: s for one, s in fitted if not isinstance(s, FitError)}
-    network = Network(stages, encoding, options)
+    network = DevelopNetwork(stages, encoding, options)
     return for_every_approach(settle(network, imputed).network) if options.one_stage else network
 
 
@@ -141,12 +141,12 @@ def errors(
 ) -> Iterator[dict[str, Any]]:
     """Each model on the patients of a new registry; effects are risk differences if binary."""
     x, arm, y = _draw(setting, NEW_PATIENTS, True, rng)
-    truth = setting.outcome_type.mean(_linear_predictors(setting, x))
+    truth = setting.outcome_type.expected(_linear_predictors(setting, x))
     truth = (truth - truth[:, :1])[:, 1:]
     for name, model in models.items():
-        found = predict(model, x[:, [ENCODING.names.index(k) for k in model.encoding.names]])
-        effect, low, high = (found[f"effect{end}"][:, 1:] for end in ("", "_low", "_high"))
-        own = (found[f"outcome{end}"][np.arange(len(y)), arm] for end in ("", "_low", "_high"))
+        predicted = predict(model, x[:, [ENCODING.names.index(k) for k in model.encoding.names]])
+        effect, low, high = (predicted[f"effect{end}"][:, 1:] for end in ("", "_low", "_high"))
+        own = (predicted[f"outcome{end}"][np.arange(len(y)), arm] for end in ("", "_low", "_high"))
         outcome, lowest, highest = own
         inside = float(np.mean((lowest <= y) & (y <= highest)))
         yield {
@@ -156,7 +156,7 @@ def errors(
             "effect_coverage": float(np.mean((low <= truth) & (truth <= high))),
             "effect_width": float(np.mean(high - low)),
             "outcome_mse": float(np.mean((outcome - y) ** 2)),
-            "outcome_coverage": None if setting.outcome_type is BINARY else inside,
+            "outcome_coverage": inside if model.residual_variance else None,
         }
 
 

@@ -9,10 +9,9 @@ import numpy as np
 
 from trialbridge.core.arrays import Bools, Floats
 from trialbridge.core.errors import FitError, InputError
-from trialbridge.core.outcomes import expit
 from trialbridge.core.seeds import stream
-from trialbridge.data.encoding import Covariate, Encoding
-from trialbridge.data.studies import Study
+from trialbridge.data.studies import Covariate, Encoding, Study
+from trialbridge.learners.glm import expit
 from trialbridge.network.hierarchical import hierarchical
 from trialbridge.prediction.model_tables import average_effects
 from trialbridge.prediction.options import DevelopOptions

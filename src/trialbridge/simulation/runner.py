@@ -24,7 +24,7 @@ class Batch:
     methods: list[str]
 
 
-def _score(task: Batch) -> Mapping[str, Floats]:
+def score_batch(task: Batch) -> Mapping[str, Floats]:
     return task.experiment.score(task.seed, task.replicate, task.methods)
 
 
@@ -50,7 +50,7 @@ def run(
     lacking = _lacking(store, experiments, seed)
     while tasks := list(islice(lacking, BATCH)):
         label = f"Replicates {tasks[0].replicate + 1:,} to {tasks[-1].replicate + 1:,}"
-        results = parallel_map(_score, tasks, jobs=jobs, scheduler=scheduler, label=label)
+        results = parallel_map(score_batch, tasks, jobs=jobs, scheduler=scheduler, label=label)
         for task, scores in zip(tasks, results, strict=True):
             store.add(task.experiment.name, task.replicate, scores)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -9,12 +10,19 @@ from pydantic import Field, ValidationError
 
 from trialbridge.core.arrays import Bools, Floats
 from trialbridge.core.errors import InputError
-from trialbridge.core.outcomes import BINARY, CONTINUOUS
 from trialbridge.core.stored import Record, explain
-from trialbridge.data.encoding import Covariate, Encoding
 from trialbridge.data.labels import Number, Whole
-from trialbridge.data.studies import BaselineTable, Population, Study, SurveyDesign
+from trialbridge.data.studies import (
+    BaselineTable,
+    Covariate,
+    Encoding,
+    Population,
+    Study,
+    SurveyDesign,
+)
 from trialbridge.effects.second_stage.pool import Rule
+from trialbridge.outcomes.binary import Binary
+from trialbridge.outcomes.continuous import Continuous
 from trialbridge.pooling.scales import SCALES
 from trialbridge.simulation.paper import enrolment
 
@@ -105,11 +113,11 @@ def draw(scenario: Scenario, rng: np.random.Generator) -> DataSet:
         )
     if (measured := people.shape[1] - scenario.hidden) < 1:
         raise InputError(f"Scenario '{scenario.name}': every covariate is hidden.")
-    kind = BINARY if scenario.binary else CONTINUOUS
+    outcome = Binary() if scenario.binary else Continuous()
     baseline, effect, selection = (
         _values(scenario, name, POPULATION, people) for name in ("baseline", "effect", "selection")
     )
-    means = kind.mean(np.array([baseline, baseline + effect])).mean(axis=1)
+    means = outcome.expected(np.array([baseline, baseline + effect])).mean(axis=1)
     control, treatment = SCALES[scenario.scale].g(means)
 
     chance, n = enrolment(selection, ENROLLED_SHARE), scenario.patients
@@ -118,11 +126,8 @@ def draw(scenario: Scenario, rng: np.random.Generator) -> DataSet:
     for number, rows in enumerate(enrolled, 1):
         x, treated = people[rows], rng.permutation(n) < round(scenario.allocation * n)
         shift = scenario.heterogeneity * rng.normal()
-        y = kind.mean(baseline[rows] + treated * (effect[rows] + shift))
-        if scenario.binary:
-            y = (rng.random(n) < y).astype(float)
-        else:
-            y = y + _values(scenario, "noise", n, rng, treated)
+        noise = partial(_values, scenario, "noise", n, rng, treated)
+        y = outcome.draw(baseline[rows] + treated * (effect[rows] + shift), rng, noise)
         y[rng.random(n) < _values(scenario, "missing_outcome", n, x, treated)] = np.nan
         x = _as_recorded(scenario, x, treated, rng)
         studies.append(Study(f"trial {number}", ARMS, treated.astype(int), x, y, np.arange(n)))

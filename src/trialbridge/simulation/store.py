@@ -44,8 +44,8 @@ class Store:
             for name, settings in wanted.items():
                 text = json.dumps(settings)
                 self.database.execute("INSERT OR IGNORE INTO settings VALUES (?, ?)", (name, text))
-                found = self.database.execute("SELECT json FROM settings WHERE name = ?", (name,))
-                theirs, ours = json.loads(found.fetchone()[0]), json.loads(text)
+                rows = self.database.execute("SELECT json FROM settings WHERE name = ?", (name,))
+                theirs, ours = json.loads(rows.fetchone()[0]), json.loads(text)
                 if differences := [
                     f"{key} is {theirs.get(key)!r} there and {ours.get(key)!r} now"
                     for key in ours | theirs

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trialbridge.core.arrays import Bools, Floats
-from trialbridge.core.outcomes import expit, logit
+from trialbridge.learners.glm import expit, logit
 from trialbridge.simulation.scenario import Scenario, normal_and_binary
 
 

@@ -10,13 +10,11 @@ from trialbridge.core.arrays import Floats
 from trialbridge.core.errors import InputError
 from trialbridge.core.seeds import stream
 from trialbridge.data.studies import Population
-from trialbridge.effects.analysis import assess, gather
-from trialbridge.effects.first_stage.eligibility import apply_eligibility
-from trialbridge.effects.first_stage.trials import summarise_trials
+from trialbridge.effects.analysis import assess, meta_analysis
+from trialbridge.effects.methods import BEFORE_TRANSPORT, METHODS
 from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.second_stage.meta_analysis import MetaAnalysis
-from trialbridge.effects.second_stage.transport_check import check_transport
-from trialbridge.effects.target import prepare_target
+from trialbridge.effects.second_stage.sensitivity import check_transport
 from trialbridge.simulation.experiment import (
     EFFECT_MEASURES,
     Experiment,
@@ -41,12 +39,8 @@ def _options(scenario: Scenario, names: list[str], **more: object) -> TransportO
 
 
 def _meta_analysis(data: DataSet, options: TransportOptions) -> MetaAnalysis | None:
-    """`transport`, short of its tables."""
-    target = prepare_target(data.target, data.encoding, options)
-    trials = [apply_eligibility(study, data.encoding, target, options) for study in data.studies]
-    summaries = summarise_trials(trials, data.encoding, target, options)[0]
     try:
-        return gather(summaries, target.summary, data.encoding, options)
+        return meta_analysis(data.encoding, data.studies, data.target, options)[0]
     except InputError:  # No trial gave an estimate.
         return None
 
@@ -59,8 +53,8 @@ def _scores(meta: MetaAnalysis | None, method: str, data: DataSet) -> list[float
     balance = float(np.mean([np.abs(trial.smd) for trial in trials.values()]))
     lost = len(data.studies) - len(trials)
     # An unweighted headline always carries the doubt that it does not describe the target.
-    warned = method == "unweighted" or any(
-        heads for heads, _ in assess(meta, list(check_transport(meta)))
+    warned = not METHODS[method].transports or any(
+        one.severity == "doubt" for one in assess(meta, list(check_transport(meta)))
     )
     silent_miss = not (warned or low <= data.truth <= high)
     scores = effect_scores(data.truth, pooled.estimate, low, high, pooled.se, balance, lost)
@@ -78,11 +72,11 @@ def score(
     def headed_by(method: str) -> MetaAnalysis | None:
         return _meta_analysis(data, options(methods=[method]))
 
-    results = {method: headed_by(method) for method in methods if method != "unweighted"}
-    if "unweighted" in methods:
+    results = {method: headed_by(method) for method in methods if method != BEFORE_TRANSPORT}
+    if BEFORE_TRANSPORT in methods:
         # Every analysis includes it.
-        results["unweighted"] = next(filter(None, results.values()), None) or headed_by(
-            "unweighted"
+        results[BEFORE_TRANSPORT] = next(filter(None, results.values()), None) or headed_by(
+            BEFORE_TRANSPORT
         )
     return {method: np.array([_scores(results[method], method, data)]) for method in methods}
 
@@ -108,7 +102,7 @@ def experiment(scenario: Scenario) -> Experiment:
         score=partial(score, scenario),
         methods=methods,
         replicates=dict.fromkeys(
-            ["unweighted", options.primary_among(methods)], scenario.replicates
+            [BEFORE_TRANSPORT, options.primary_among(methods)], scenario.replicates
         ),
         settings=settings,
     )

@@ -6,11 +6,12 @@ from itertools import combinations, permutations
 import numpy as np
 
 from trialbridge.core.errors import InputError, listing
+from trialbridge.core.notes import Note, note
 from trialbridge.data.describe import Description, Distribution
-from trialbridge.data.encoding import Covariate, Encoding
 from trialbridge.data.findings import Findings
 from trialbridge.data.labels import fold, label
 from trialbridge.data.options import Options
+from trialbridge.data.studies import Covariate, Encoding
 
 FEWEST_TO_COMPARE = 10
 
@@ -38,7 +39,7 @@ def check_coding(covariate: Covariate, codes: Mapping[str, set[str]]) -> None:
         )
 
 
-def units_note(name: str, moments: Mapping[str, tuple[float, float]]) -> list[str]:
+def units_note(name: str, moments: Mapping[str, tuple[float, float]]) -> list[Note]:
     """Pounds among kilograms, from each source's mean and SD: far apart, and in proportion."""
     if len(moments) < 2:
         return []
@@ -52,33 +53,28 @@ def units_note(name: str, moments: Mapping[str, tuple[float, float]]) -> list[st
     shifted = far & (np.abs(shift) > np.log(1.7)) & (np.abs(spread - shift) < np.log(1.7))
     scaled = (np.abs(spread) > np.log(4)) & (np.abs(spread - shift) < np.log(2))
     scaled |= np.abs(spread) > np.log(50)
-    described = [f"mean {m:.3g} and SD {s:.3g} in {who}" for who, (m, s) in moments.items()]
+    described = [[who, *pair] for who, pair in moments.items()]
     odd = [described[i] for i in np.flatnonzero(shifted | scaled)[:3]]
-    if not odd:
-        return []
-    return [
-        f"'{name}' has {', '.join(odd)}, but {described[typical]}. If the units differ, convert "
-        "them with the key multiply."
-    ]
+    return [note("other_units", column=name, odd=odd, typical=described[typical])] if odd else []
 
 
 def compare_sites(
     descriptions: Sequence[Description], encoding: Encoding, options: Options
-) -> list[str]:
+) -> list[Note]:
     """The checks that no site could make alone. Stops as loading would, or returns the notes."""
     findings = Findings()
     sources = {f"study '{d.name}'" if d.arms else "the target": d for d in descriptions}
     for covariate in encoding.covariates:
         name = covariate.name
         seen = {
-            who: found
+            who: own
             for who, source in sources.items()
-            for found in source.covariates
-            if found.name == name and found.mean is not None
+            for own in source.covariates
+            if own.name == name and own.mean is not None
         }
-        if all(found.values for found in seen.values()):
+        if all(own.values for own in seen.values()):
             with findings.gathering():
-                codes = {who: set(map(label, found.values or ())) for who, found in seen.items()}
+                codes = {who: set(map(label, own.values or ())) for who, own in seen.items()}
                 check_coding(covariate, codes)
         findings.notes += units_note(name, _moments(seen))
     outcomes = {who: source.outcome for who, source in sources.items() if source.outcome}
@@ -123,10 +119,10 @@ def _one_row_more(larger: Description, smaller: Description) -> bool:
     return bool(agree) and all(agree)
 
 
-def _moments(found: Mapping[str, Distribution]) -> dict[str, tuple[float, float]]:
+def _moments(distributions: Mapping[str, Distribution]) -> dict[str, tuple[float, float]]:
     return {
         who: (one.mean, one.sd)
-        for who, one in found.items()
+        for who, one in distributions.items()
         if one.mean is not None and one.sd and not one.values and one.observed >= FEWEST_TO_COMPARE
     }
 

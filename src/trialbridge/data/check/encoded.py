@@ -7,20 +7,19 @@ from itertools import permutations
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats
+from trialbridge.core.arrays import Floats, two_valued
 from trialbridge.core.errors import InputError, listing, suggest
+from trialbridge.core.notes import Note, note
 from trialbridge.data import limits
 from trialbridge.data.check.agreement import FEWEST_TO_COMPARE, check_coding, units_note
 from trialbridge.data.check.plausibility import check_absurd, code_note
 from trialbridge.data.check.repeats import repeated_studies
-from trialbridge.data.describe import two_valued
-from trialbridge.data.encoding import Covariate, Encoding
 from trialbridge.data.findings import Findings
 from trialbridge.data.harmonise.keys import HarmonisedTable
 from trialbridge.data.labels import fold, label, repeated
 from trialbridge.data.options import Options
 from trialbridge.data.read.columns import Text
-from trialbridge.data.studies import Population, Study
+from trialbridge.data.studies import Covariate, Encoding, Population, Study
 
 _ACCENTED = re.compile(r"[^\x00-\x7f]+")
 
@@ -72,8 +71,7 @@ def check_arms(arms: Collection[str], control: str, partial: bool) -> None:
 
 
 def _check_outcomes(study: Study, column: str) -> None:
-    observed = np.bincount(study.arm[~np.isnan(study.y)], minlength=len(study.arms))
-    if empty := [arm for arm, n in zip(study.arms, observed, strict=True) if not n]:
+    if empty := np.compress(study.with_outcome == 0, study.arms).tolist():
         raise InputError(
             f"Study '{study.name}' has no '{column}' at all in arm {listing(empty)}. Check that "
             "column, or drop those rows."
@@ -114,11 +112,11 @@ def check_covariates(
         findings.notes += _scale_note(covariate, observed)
         if covariate.levels is None:
             _check_number(name, observed, options, findings)
-    if options.event is None:
+    if options.outcome_type.is_number:
         observed = _observed({who: study.y for who, study in zip(blocks, studies, strict=False)})
         _check_number(options.outcome, observed, options, findings)
     return [
-        replace(study, notes=(*study.notes, f"Study '{study.name}' lacks {listing(names, 40)}."))
+        replace(study, notes=(*study.notes, note("lacks_covariates", [study.name], columns=names)))
         if (names := lacked[f"study '{study.name}'"])
         else study
         for study in studies
@@ -138,14 +136,16 @@ def _without_one_sided(
         blind = (sizes >= FEWEST_TO_COMPARE) & (known < np.minimum(sizes / 10, 5))
         if not blind.any():
             continue
-        arms = listing(np.compress(blind, study.arms))
-        cause = f"Study '{study.name}' has '{name}' for hardly anyone in arm {arms}"
+        arms = np.compress(blind, study.arms).tolist()
         if may_lack:
             x = np.where(np.arange(study.x.shape[1]) == j, np.nan, study.x)
-            note = f"{cause}, so it counts as not measured there."
-            study = replace(study, x=x, notes=(*study.notes, note))
+            dropped = note("one_sided_covariate", [study.name], column=name, arms=arms)
+            study = replace(study, x=x, notes=(*study.notes, dropped))
         else:
-            findings.problems.append(f"{cause}. Supply it, or drop the covariate or the study.")
+            findings.problems.append(
+                f"Study '{study.name}' has '{name}' for hardly anyone in arm {listing(arms)}. "
+                "Supply it, or drop the covariate or the study."
+            )
     return study
 
 
@@ -199,7 +199,7 @@ def _check_number(
     findings.notes += code_note(observed, name, options.variable(name))
 
 
-def _scale_note(covariate: Covariate, observed: Mapping[str, Floats]) -> list[str]:
+def _scale_note(covariate: Covariate, observed: Mapping[str, Floats]) -> list[Note]:
     """Bands and knots hide other units or codes: the values just fall beyond them all."""
     if covariate.bands:
         low, high, key = 0.5, len(covariate.bands) - 0.5, "bands' edges"
@@ -210,7 +210,4 @@ def _scale_note(covariate: Covariate, observed: Mapping[str, Floats]) -> list[st
     beyond = [who for who, values in observed.items() if values.max() < low or values.min() > high]
     if not beyond:
         return []
-    return [
-        f"In {', '.join(beyond[:5])}, every '{covariate.name}' lies to one side of its {key}. "
-        "Check its units and codes."
-    ]
+    return [note("beyond_cut_points", sources=beyond, column=covariate.name, cut_points=key)]

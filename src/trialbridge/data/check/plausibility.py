@@ -13,6 +13,7 @@ import numpy as np
 
 from trialbridge.core.arrays import Bools, Floats
 from trialbridge.core.errors import InputError, count, listing, series
+from trialbridge.core.notes import Note, note
 from trialbridge.data.harmonise.keys import HarmonisedTable
 from trialbridge.data.options import Variable
 from trialbridge.data.read.numerals import is_usual_code
@@ -98,7 +99,7 @@ def _stand_apart(values: Floats, codes: Floats, others: Floats, sign: int) -> bo
     return bool(surprise > CODED)
 
 
-def code_note(columns: Mapping[str, Floats], name: str, variable: Variable) -> list[str]:
+def code_note(columns: Mapping[str, Floats], name: str, variable: Variable) -> list[Note]:
     """A value such as 99 that is far out within one study, but too weak a sign to stop at."""
     suspects = []
     for who, values in columns.items():
@@ -107,12 +108,7 @@ def code_note(columns: Mapping[str, Floats], name: str, variable: Variable) -> l
                 rest = values[values != code]
                 if len(rest) >= 5 and np.abs(rest - code).min() > max(np.ptp(rest), 2):
                     suspects.append(who)
-    if not suspects:
-        return []
-    return [
-        f"In {series(suspects, 5)}, '{name}' has a value such as 99 or -9, far from the rest. It "
-        "is used as a number; if it means a missing value, list it under missing."
-    ]
+    return [note("suspect_code", sources=suspects, column=name)] if suspects else []
 
 
 def _surprise(distances: Floats, distance: float, rows: int = 1) -> float:

@@ -5,20 +5,19 @@ from itertools import combinations
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats
+from trialbridge.core.arrays import Floats, two_valued
+from trialbridge.core.notes import Note, note
 from trialbridge.data import limits
-from trialbridge.data.describe import two_valued
-from trialbridge.data.encoding import Constant, Encoding
-from trialbridge.data.studies import BaselineTable, Population
+from trialbridge.data.studies import BaselineTable, Constant, Encoding, Population
 
 
 def redundant(
     encoding: Encoding, studies: Sequence[Floats], target: Population | BaselineTable | None
-) -> dict[int, str]:
+) -> dict[int, Note]:
     """By position, the covariates that are constant or repeat an earlier one, with a note each."""
     names = encoding.names
     blocks = [*studies, *([target.x] if isinstance(target, Population) else [])]
-    found = {}
+    dropped = {}
     # A few rows rule out nearly every candidate, so the full columns are seldom needed.
     sample = np.vstack([block[:: max(len(block) * len(blocks) // 200, 1)] for block in blocks])
 
@@ -31,15 +30,15 @@ def redundant(
                 value = encoding.covariates[j].columns(np.fmax.reduce(whole(j), keepdims=True))
                 if not np.allclose(value[0], target.means[encoding.owner == j]):
                     continue
-            found[j] = f"'{name}' has the same value everywhere, so it is dropped."
+            dropped[j] = note("constant_covariate", column=name)
     for i, j in combinations(range(len(names)), 2):
         pair = encoding.covariates[i], encoding.covariates[j]
-        if i in found or j in found or pair[0].knots != pair[1].knots:
+        if i in dropped or j in dropped or pair[0].knots != pair[1].knots:
             continue
         categories = [covariate.levels is not None for covariate in pair]
         if _same(sample[:, i], sample[:, j], categories) and _same(whole(i), whole(j), categories):
-            found[j] = f"'{names[j]}' repeats '{names[i]}', so it is dropped."
-    return found
+            dropped[j] = note("repeated_covariate", column=names[j], first=names[i])
+    return dropped
 
 
 def constants(

@@ -155,7 +155,7 @@ def _overlapping(tallies: Sequence[tuple[Hashes, Ints]]) -> list[tuple[int, int]
     owner = np.repeat(np.arange(len(kinds)), [len(own) for own in kinds])[order]
     tied = np.flatnonzero(np.diff(every[order]) == 0)
     meetings = Counter(map(tuple, np.sort([owner[tied], owner[tied + 1]], axis=0).T.tolist()))
-    found = []
+    overlaps = []
     for pair, met in meetings.items():
         small, large = sorted(pair, key=lambda study: len(kinds[study]))
         n, counts = len(kinds[small]), tallies[large][1]
@@ -166,8 +166,8 @@ def _overlapping(tallies: Sequence[tuple[Hashes, Ints]]) -> list[tuple[int, int]
         chance = min((counts[counts > 1].sum() + 3) / counts.sum(), 1 / math.e)
         log_chance = math.log(math.comb(n, shared)) + shared * math.log(chance)
         if log_chance < math.log(1e-6 / len(kinds)):
-            found.append(pair)
-    return found
+            overlaps.append(pair)
+    return overlaps
 
 
 def _alike_samples(studies: Sequence[Study], share: float) -> list[Ints | slice]:

@@ -9,9 +9,9 @@ import numpy as np
 
 from trialbridge.core.arrays import Floats
 from trialbridge.core.errors import InputError, count, listing, suggest
+from trialbridge.core.notes import Note, note
 from trialbridge.data import limits
 from trialbridge.data.check.plausibility import check_absurd, check_codes, check_range
-from trialbridge.data.encoding import Covariate
 from trialbridge.data.harmonise.keys import HarmonisedTable
 from trialbridge.data.labels import fold, label, spellings
 from trialbridge.data.options import Variable
@@ -24,6 +24,7 @@ from trialbridge.data.read.numerals import (
     read_number,
 )
 from trialbridge.data.read.precision import margin
+from trialbridge.data.studies import Covariate
 
 # With more levels than this, values such as `71 kg` or dates are measurements, not categories.
 FEW_LEVELS = 10
@@ -42,7 +43,7 @@ def declared(name: str, variable: Variable) -> Covariate:
     return Covariate(name=name, levels=levels, bands=bands, knots=knots)
 
 
-def inferred(name: str, parts: Sequence[HarmonisedTable], notes: list[str]) -> Covariate:
+def inferred(name: str, parts: Sequence[HarmonisedTable], notes: list[Note]) -> Covariate:
     """An undeclared covariate: categories if it is text, and otherwise a number."""
     holding = [(part, kind_of(part.columns[name])) for part in parts if name in part.columns]
     texts = [part for part, kind in holding if kind == "text"]
@@ -66,10 +67,7 @@ def inferred(name: str, parts: Sequence[HarmonisedTable], notes: list[str]) -> C
     _check_categorical(name, counts, typed and len(set(map(is_number, counts))) == 1)
     levels = one_spelling(name, counts, (), notes)
     if doubtful := [level for level in levels.values() if means_missing(level)]:
-        notes.append(
-            f"In '{name}', {listing(doubtful)} is kept as a category. If it means a missing value, "
-            "list it under missing, or declare the other levels."
-        )
+        notes.append(note("kept_as_category", column=name, levels=doubtful))
     numbers = [read_number(key) for key in levels]
     order = sorted(levels) if None in numbers else sorted(levels, key=lambda k: read_number(k) or 0)
     return Covariate(name=name, levels=[levels[key] for key in order])
@@ -112,12 +110,12 @@ def _numbered_categories(
 
 
 def one_spelling(
-    column: str, counts: Counter[str], fixed: Iterable[str], notes: list[str]
+    column: str, counts: Counter[str], fixed: Iterable[str], notes: list[Note]
 ) -> dict[str, str]:
     spelt = spellings(counts, fixed)
     variants = Counter(map(fold, counts))
     if merged := sorted(spelt[key] for key, n in variants.items() if n > 1):
-        notes.append(f"In '{column}', other spellings of {listing(merged)} are taken as the same.")
+        notes.append(note("merged_spellings", column=column, levels=merged))
     return spelt
 
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from trialbridge.core.arrays import Bools
 from trialbridge.core.errors import InputError, listing, suggest
+from trialbridge.core.notes import note
 from trialbridge.data.findings import Findings
 from trialbridge.data.read.columns import Text, as_text
 from trialbridge.data.read.identifiers import Privacy, unnamed
@@ -34,12 +36,12 @@ class Filtered:
 
 def conditions(keys: FileKeys) -> list[RowFilter]:
     """Lists of values come first, so that a range never has to read rows that they remove."""
-    found = [
+    listed = [
         RowFilter(key, column, condition)
         for key in _VERBS
         for column, condition in getattr(keys, key, {}).items()
     ]
-    return sorted(found, key=lambda one: one.condition.values is None)
+    return sorted(listed, key=lambda one: one.condition.values is None)
 
 
 def filter_rows(
@@ -72,14 +74,15 @@ def filter_rows(
             named = [value for value in condition.values if value]
             secret = any(identifier or privacy.few(sizes[value]) for value in named)
             rule = f"among {unnamed(condition.values)}" if secret else str(condition)
+            unused = partial(note, "unused_filter_value", subject=subject, key=one.key)
             if unknown := [v for v in named if not text.count(v) and not before.count(v)]:
                 common = [name for name, n in text.counts.items() if not privacy.few(n)]
                 hint = f" {suggest(unknown[0], common)}" if common and not identifier else ""
                 lacks = f"{len(unknown):,} of the values" if identifier else listing(unknown)
-                findings.notes.append(f"{subject} lacks {lacks}, which {one.key} lists.{hint}")
+                findings.notes.append(unused(lacking=lacks, hint=hint))
             elif "" in condition.values and not sizes[""] and text.count("NA"):
                 hint = " List 'NA' too, if that stands for an empty cell."
-                findings.notes.append(f"{subject} has no empty cell, which {one.key} lists.{hint}")
+                findings.notes.append(unused(lacking="an empty cell", hint=hint))
         kept = kept & (matches != (one.key == "drop"))
         step = f"{_VERBS[one.key]} where {one.column} is"
         if not kept.any():

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from trialbridge.core.errors import InputError
+from trialbridge.core.notes import note
 from trialbridge.data.findings import Findings
 from trialbridge.data.harmonise.keys import HarmonisedTable, harmonise
 from trialbridge.data.labels import fold
@@ -34,7 +35,7 @@ def read_sources(
         first.setdefault(fold(name), name)
     covariates = list(first.values())
     if len(covariates) < len(options.covariates):
-        findings.notes.append("A covariate that is listed twice is used once.")
+        findings.notes.append(note("covariate_listed_twice"))
     categories = [name for name, v in options.variables.items() if v.levels and not v.bands]
 
     tables = list(tables) if isinstance(tables, list | tuple) else [tables]
@@ -45,7 +46,7 @@ def read_sources(
         groups = [options.arm, options.study]
         baseline = [keys.change_from] if keys.change_from else []
         numbers = {*covariates, *baseline, options.outcome}
-        event = [] if options.event is None else [options.outcome]
+        event = [] if options.outcome_type.is_number else [options.outcome]
         where = "The data" if len(tables) == 1 else f"Table {number}"
         with findings.gathering():
             part = harmonise(

@@ -6,6 +6,7 @@ import numpy as np
 
 from trialbridge.core.arrays import Ints
 from trialbridge.core.errors import InputError, count, listing
+from trialbridge.core.notes import note
 from trialbridge.data.findings import Findings
 from trialbridge.data.harmonise.filters import conditions, filter_rows
 from trialbridge.data.labels import fold
@@ -54,8 +55,7 @@ def joined(
         raise InputError(f"No row of {where} matches {subjects.where} on {on}. Check their codes.")
     if strangers:
         findings.notes.append(
-            f"{where} has {count(strangers, 'row')} whose {on} is not in {subjects.where}; "
-            "they are not used."
+            note("unjoined_rows", table=where, rows=strangers, key=on, subjects=subjects.where)
         )
     rule = "".join(f"; {one.step[0].lower()}{one.step[1:]}" for one in steps)
     columns = {new: gather(long.columns[old], position[left]) for new, old in join.columns.items()}

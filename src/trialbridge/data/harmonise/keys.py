@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from trialbridge.core.arrays import Bools, Floats
 from trialbridge.core.errors import InputError, count, listing, suggest
+from trialbridge.core.notes import note
 from trialbridge.data.findings import Findings
 from trialbridge.data.harmonise.filters import Filtered, conditions, filter_rows
 from trialbridge.data.harmonise.joins import joined
@@ -56,8 +57,8 @@ class HarmonisedTable:
     @property
     def unnamed_id(self) -> tuple[str, Floats] | None:
         """The table's, for the rows that were kept."""
-        found = self.table.unnamed_id
-        return (found[0], found[1][self.filters[-1].kept]) if found and self.filters else found
+        whole = self.table.unnamed_id
+        return (whole[0], whole[1][self.filters[-1].kept]) if whole and self.filters else whole
 
     def by_study(self, values: Floats) -> dict[str, Floats]:
         """A column's observed values, under the words for their study or else for the table."""
@@ -155,7 +156,7 @@ def harmonise(
         changes.append(Change(column=name, change=words))
         if unused:
             findings.notes.append(
-                f"{table.where}: column '{name}' lacks {unused}, which missing lists."
+                note("unused_missing_code", table=table.where, column=name, codes=unused)
             )
     originals = {name: as_text(columns[name]) for name in keys.recode}
     for name, recode in keys.recode.items():

@@ -8,16 +8,17 @@ import pandas as pd
 
 from trialbridge.core.arrays import Bools, Floats, Ints
 from trialbridge.core.errors import InputError, count, listing
+from trialbridge.core.notes import note
 from trialbridge.data import limits
 from trialbridge.data.check.repeats import check_repeated_rows, check_unnamed_id
 from trialbridge.data.findings import Findings
 from trialbridge.data.harmonise.keys import HarmonisedTable
-from trialbridge.data.harmonise.outcome import non_event
 from trialbridge.data.labels import fold, spellings
 from trialbridge.data.options import Options
 from trialbridge.data.read.columns import Text, as_text
 from trialbridge.data.sources import DataKeys
 from trialbridge.data.studies import FIRST_STEP, Change, Step, Study
+from trialbridge.outcomes.base import Response
 
 
 def split(
@@ -25,7 +26,7 @@ def split(
     keys: DataKeys,
     columns: Sequence[Floats],
     behind_bands: Mapping[str, Floats],
-    y: Floats,
+    response: Response,
     arm_spellings: Mapping[str, str],
     options: Options,
     extra: Sequence[str],
@@ -56,15 +57,15 @@ def split(
     if keys.change_from:
         changes += (Change(column=options.outcome, change=f"change from '{keys.change_from}'"),)
     unnamed = part.unnamed_id
-    studies, other_outcome = [], non_event(part, options)
+    studies = []
     # One pass in the file's order is far quicker than one for each study, and usually settles it.
     distinct = not part.table.has_id or pd.Index(part.ids, part.ids.dtype, copy=False).is_unique
-    x, y, ends = _stacked(columns, order), y[order], np.cumsum(sizes)
+    x, y, ends = _stacked(columns, order), response.y[order], np.cumsum(sizes)
     for code, name in enumerate(study.names):
         block = slice(ends[code] - sizes[code], ends[code])
         rows = order[block]
         if not len(rows):
-            findings.notes.append(f"The filters of {part.where} leave out all of study '{name}'.")
+            findings.notes.append(note("study_filtered_out", [name], table=part.where))
             continue
         present = np.flatnonzero(tallies[-1][1][code]).tolist()
         present.sort(key=lambda a: (arm.names[a] != options.control, fold(arm.names[a])))
@@ -81,7 +82,8 @@ def split(
             extra={key: values for key, values in own.items() if labels[key][rows].counts},
             steps=tuple(_step(step, tally[code], arm.names, present) for step, tally in tallies),
             changes=changes,
-            non_event=other_outcome,
+            exposure=None if response.exposure is None else response.exposure[rows],
+            non_event=response.non_event,
             behind_bands={name: values[rows] for name, values in behind_bands.items()},
         )
         with findings.gathering():

@@ -6,13 +6,21 @@ import numpy as np
 
 from trialbridge.core.arrays import Bools, Floats, Ints
 from trialbridge.core.errors import InputError, count, listing, suggest
-from trialbridge.data.encoding import Covariate, Encoding
+from trialbridge.core.notes import note
 from trialbridge.data.findings import Findings
 from trialbridge.data.harmonise.keys import HarmonisedTable
 from trialbridge.data.labels import fold
 from trialbridge.data.read.columns import as_text
 from trialbridge.data.sources import BaselineKeys, TargetKeys
-from trialbridge.data.studies import FIRST_STEP, BaselineTable, Population, Step, SurveyDesign
+from trialbridge.data.studies import (
+    FIRST_STEP,
+    BaselineTable,
+    Covariate,
+    Encoding,
+    Population,
+    Step,
+    SurveyDesign,
+)
 
 # Published shares are rounded, so they need not add up to exactly 1.
 ROUNDING = 0.025
@@ -34,17 +42,14 @@ def population(part: HarmonisedTable, keys: TargetKeys, columns: Sequence[Floats
         inside[inside] = weights > 0
         x, weights = x[weights > 0], weights[weights > 0]
         steps.append(Step(step="Kept where the weight is above 0", n=len(x)))
-        notes.append("Rows of the target with a weight of 0 are left out; the design is kept.")
+        notes.append(note("zero_weights"))
     if len(x) < 2:
         raise InputError(f"{part.where} leaves {count(len(x), 'row')}; a target needs at least 2.")
     design = None
     if keys.weight or keys.strata or keys.cluster:
         design = _design(part, keys, inside)
         if lonely := int(np.count_nonzero(np.bincount(design.stratum) == 1)):
-            notes.append(
-                f"The target has {count(lonely, 'stratum', 'strata')} with a single cluster. "
-                "Its variance is taken about the overall mean, which errs on the wide side."
-            )
+            notes.append(note("lone_clusters", strata=lonely))
     return Population(
         x, weights / weights.mean(), design, tuple(steps), tuple(part.changes), tuple(notes)
     )

@@ -9,12 +9,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trialbridge.core.arrays import Bools, Floats, Ints
+from trialbridge.core.arrays import Bools, Floats, Ints, two_valued
 from trialbridge.core.seeds import stream
 from trialbridge.data.canonical import standardised
-from trialbridge.data.describe import two_valued
-from trialbridge.data.encoding import Covariate, Encoding
-from trialbridge.data.studies import Population, Study
+from trialbridge.data.studies import Covariate, Encoding, Population, Study
 
 ROUNDS = 10
 # A N(0, σ²) prior on each slope weighs as one patient. It settles collinear and sparse terms.

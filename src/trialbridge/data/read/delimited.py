@@ -158,8 +158,8 @@ def _regular(layout: _Layout, request: Request) -> tuple[bool, int]:
     marks = set(line + b'"' * quoted)
     pieces = []
     for piece in np.split(data, range(CACHED_BYTES, len(data), CACHED_BYTES)):
-        found = reduce(np.logical_or, (piece == mark for mark in marks))
-        pieces.append(piece.take(np.flatnonzero(found)).tobytes())
+        marked = reduce(np.logical_or, (piece == mark for mark in marks))
+        pieces.append(piece.take(np.flatnonzero(marked)).tobytes())
     if not layout.data.endswith(b"\n"):
         pieces.append(line[width - 1 :])
     skeleton = b"".join(pieces).replace(b'""', b"") if quoted else b"".join(pieces)
@@ -192,10 +192,10 @@ def _blank_rows(layout: _Layout, request: Request) -> Bools:
         if not blank[-1] and (len(cells) < width or "".join(cells[most:]).strip() or swallowed):
             ragged.append((line, len(cells)))
     if ragged:
-        line, found = ragged[0]
+        line, n_cells = ragged[0]
         raise InputError(
             f"{request.where} has {count(len(ragged), 'row')} out of line with its header of "
-            f"{count(width, 'column')}; the first is row {line:,}, with {count(found, 'cell')}. "
+            f"{count(width, 'column')}; the first is row {line:,}, with {count(n_cells, 'cell')}. "
             "Remove stray quotes and any notes below the table, and quote values that hold "
             f"{layout.separator!r}."
         )

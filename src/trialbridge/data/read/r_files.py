@@ -119,8 +119,8 @@ class _Vectors:
         return list(self.attribute(node, "class"))
 
     def attribute(self, node: Any, name: str) -> Any:
-        found = dict(_pairs(node.attributes)).get(name)
-        return () if found is None else self.values(found)
+        held = dict(_pairs(node.attributes)).get(name)
+        return () if held is None else self.values(held)
 
     def values(self, node: Any) -> Any:
         """A vector as pandas holds it, without its attributes."""

@@ -52,9 +52,9 @@ def read_file(path: Path, request: Request) -> InputTable:
             codes, distinct = pd.factorize(values)
             values = pd.Categorical.from_codes(codes, texts(distinct))
         typed = not isinstance(values, pd.Categorical)
-        found = column_from(values, request.notation, as_labels=as_labels, typed=typed)
+        read = column_from(values, request.notation, as_labels=as_labels, typed=typed)
         labels = about.variable_value_labels.get(name, {})
-        return with_value_labels(found, zip(texts(labels), texts(labels.values()), strict=True))
+        return with_value_labels(read, zip(texts(labels), texts(labels.values()), strict=True))
 
     return build_table(request, header, range(len(frame)), column)
 

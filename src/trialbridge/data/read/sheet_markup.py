@@ -48,16 +48,16 @@ def xlsx_parts(archive: ZipFile) -> dict[str, str]:
 
 def xlsx_markup(archive: ZipFile, sheet: str) -> tuple[Markup, bool]:
     """Also whether the sheet has merged cells, whose ranges calamine can give."""
-    xml, found = archive.read(xlsx_parts(archive)[sheet]), Markup()
+    xml, markup = archive.read(xlsx_parts(archive)[sheet]), Markup()
     has_merged = b"mergeCell" in xml
     if b"</f>" not in xml and b":f>" not in xml:
-        return found, has_merged
+        return markup, has_merged
     zeros: dict[bytes, list[bytes]] = defaultdict(list)
     calculated = set()
     for cell in _FORMULA_CELL.finditer(xml):
         letters, row = at.groups() if (at := _REFERENCE.search(cell[1])) else (b"", b"")
         if not cell[2] and not _TEXT_RESULT.search(cell[1]) and row:
-            found.uncalculated.append(_position(letters, row))
+            markup.uncalculated.append(_position(letters, row))
         elif cell[2] == b"0" and row:
             zeros[letters].append(row)
         else:
@@ -65,8 +65,8 @@ def xlsx_markup(archive: ZipFile, sheet: str) -> tuple[Markup, bool]:
     # A library that cannot calculate may store 0 for every formula, and ask Excel to do so later.
     if re.search(rb"""fullCalcOnLoad=["'](1|true)""", archive.read("xl/workbook.xml")):
         for letters in zeros.keys() - calculated:
-            found.uncalculated += [_position(letters, row) for row in zeros[letters]]
-    return found, has_merged
+            markup.uncalculated += [_position(letters, row) for row in zeros[letters]]
+    return markup, has_merged
 
 
 def _position(letters: bytes, row: bytes) -> Position:
@@ -75,9 +75,9 @@ def _position(letters: bytes, row: bytes) -> Position:
 
 
 def ods_markup(archive: ZipFile, sheet: str) -> Markup:
-    xml, found = archive.read("content.xml"), Markup()
+    xml, markup = archive.read("content.xml"), Markup()
     if not any(sign in xml for sign in (b":formula=", b"-spanned=", b'type="error"')):
-        return found
+        return markup
     row, inside = 0, False
     for event, element in ElementTree.iterparse(io.BytesIO(xml), ("start", "end")):
         if element.tag == f"{_TABLE}table":
@@ -85,27 +85,27 @@ def ods_markup(archive: ZipFile, sheet: str) -> Markup:
         elif element.tag == f"{_TABLE}table-row" and event == "end":
             if inside:
                 height = _number(element, "rows-repeated")
-                _add_ods_row(found, element, row, height)
+                _add_ods_row(markup, element, row, height)
                 row += height
             element.clear()
-    return found
+    return markup
 
 
-def _add_ods_row(found: Markup, cells: ElementTree.Element, row: int, height: int) -> None:
+def _add_ods_row(markup: Markup, cells: ElementTree.Element, row: int, height: int) -> None:
     column = 0
     for cell in cells:
         width = _number(cell, "columns-repeated")
         down, across = _number(cell, "rows-spanned"), _number(cell, "columns-spanned")
         if down * across > 1:
-            found.merged.append(((row, column), (row + down - 1, column + across - 1)))
+            markup.merged.append(((row, column), (row + down - 1, column + across - 1)))
         shown = "".join(text for line in cell.iterfind("{*}p") for text in line.itertext())
         formula = f"{_TABLE}formula" in cell.attrib
         if "error" in cell.attrib.values() or (formula and _ODS_ERROR.fullmatch(shown)):
             last = row + height - 1, column + width - 1
-            found.errors.append(((row, column), last, shown or "#ERROR"))
+            markup.errors.append(((row, column), last, shown or "#ERROR"))
         # A result that is empty text has no type either, but has its paragraph.
         elif formula and f"{_OFFICE}value-type" not in cell.attrib and not len(cell):
-            found.uncalculated += [(row, column + i) for i in range(min(width, 2**14))]
+            markup.uncalculated += [(row, column + i) for i in range(min(width, 2**14))]
         column += width
 
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from trialbridge.core.arrays import Floats
 from trialbridge.core.errors import InputError, listing, suggest
+from trialbridge.core.notes import Note, note
 from trialbridge.data import limits
 from trialbridge.data.labels import fold, label
 from trialbridge.data.read.columns import Column, Notation, Text, as_text
@@ -58,7 +59,7 @@ class Request:
         if self.names is None:
             return {name: i for i, name in enumerate(header) if name}
         keys = [fold(name) for name in header]
-        found = {}
+        positions = {}
         for name in [*self.names, *([self.id] if self.id else [])]:
             key = fold(name)
             places = [i for i, other in enumerate(header) if other == name]
@@ -68,8 +69,8 @@ class Request:
                     f"{self.where} has {len(places)} columns named '{name}'. Rename all but one."
                 )
             if places:
-                found[name] = places[0]
-        return found
+                positions[name] = places[0]
+        return positions
 
     def for_rows(self, rows: int) -> "Request":
         return self if rows <= limits.ROWS_WITH_UNNAMED_ID else replace(self, seek_id=False)
@@ -87,9 +88,9 @@ class Request:
         """Of a file's sheets or data frames, the one that `sheet` names, or else all."""
         if self.sheet is None:
             return list(names)
-        found = [name for name in names if name == self.sheet]
-        if found := found or [name for name in names if fold(name) == fold(self.sheet)]:
-            return found
+        named = [name for name in names if name == self.sheet]
+        if named := named or [name for name in names if fold(name) == fold(self.sheet)]:
+            return named
         raise InputError(f"{self.where} has no {noun} '{self.sheet}'. {suggest(self.sheet, names)}")
 
     def choose(
@@ -134,8 +135,8 @@ class InputTable:
     has_id: bool
     unnamed_id: tuple[str, Floats] | None = None
     """If one was sought, a column that has an identifier's name, with a number for each value."""
-    reading: str | None = None
-    """A sentence on how its text was read, if that was assumed and is not UTF-8."""
+    reading: Note | None = None
+    """How its text was read, if that was assumed and is not UTF-8."""
 
     def lacks(self, name: str) -> str:
         named = (column for column in self.header if column)
@@ -177,9 +178,9 @@ def build_table(
                 columns[name] = fetch(position, False)
         elif name in request.names:
             columns[name] = fetch(position, name in request.labels)
-    if (found := request.for_rows(len(index)).unnamed_id(header)) is not None:
+    if (id_position := request.for_rows(len(index)).unnamed_id(header)) is not None:
         with suppress(InputError):
-            unnamed = header[found], _numbered(fetch(found, False))
+            unnamed = header[id_position], _numbered(fetch(id_position, False))
     if request.id not in positions:
         labels = np.arange(len(index)) if isinstance(index, range) else np.asarray(index)
     elif ids is None:
@@ -190,10 +191,7 @@ def build_table(
     reading = None
     if others := sorted(request.assumed - {UTF8}):
         assumed = others[0].replace("utf_", "UTF-")
-        reading = (
-            f"{request.where} is not in UTF-8, and was read as {assumed}. If its accents look "
-            "wrong, give its character set with the key encoding."
-        )
+        reading = note("assumed_encoding", table=request.where, encoding=assumed)
     return InputTable(
         request.where, header, columns, labels, request.id in positions, unnamed, reading
     )

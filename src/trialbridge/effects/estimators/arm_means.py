@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats
-from trialbridge.effects.comparison import Comparison
+from trialbridge.core.arrays import Bools, Floats
 from trialbridge.effects.features import moments
+from trialbridge.pooling.sandwich import sandwich
 
 
 @dataclass(frozen=True)
@@ -25,11 +25,18 @@ class ArmMeans:
     """For (control, treated)."""
 
     means: Floats
-    covariance: Floats
-    """From the trial's own patients."""
+    influence: Floats | None
+    """Patients by arms: each one's part in the means' errors. None for a sampler."""
     df: float
     surface: Surface | None = None
     """None where the target's sampling error is not counted apart."""
+    other_covariance: Floats | float = 0.0
+    """What no patient's influence accounts for, such as a posterior's."""
+
+    @property
+    def covariance(self) -> Floats:
+        own = np.zeros((2, 2)) if self.influence is None else sandwich(self.influence)
+        return own + self.other_covariance
 
 
 @dataclass(frozen=True)
@@ -40,36 +47,33 @@ class OutcomeFit:
     ensemble: dict[str, float] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
     trace: Floats | None = None
-    """For a sampler, each draw's residual SD and difference between the arms."""
+    """For a sampler, each draw's difference between the arms, and any residual SD."""
 
 
-def from_influence(
-    means: Floats, influence: Floats, residuals: Floats, surface: Surface | None
+def linear_estimate(
+    means: Floats, pull: Floats, residuals: Floats, observed: Bools, surface: Surface | None
 ) -> ArmMeans:
-    """An estimate Σ lⱼyⱼ has variance Σ (lⱼẽⱼ)², where ẽ is the held-out residual."""
-    parts = influence * residuals[:, None]
-    return ArmMeans(means, parts.T @ parts, satterthwaite(influence, residuals), surface)
+    """For an estimate Σ lⱼyⱼ over the `observed` patients, where `pull` holds l = ∂estimate/∂y.
+
+    A patient's influence is lⱼẽⱼ. With the held-out residual as ẽ, the sandwich is HC3 (MacKinnon
+    and White, J Econom 1985;29:305).
+    """
+    influence = np.zeros((len(observed), 2))
+    influence[observed] = pull * residuals[:, None]
+    return ArmMeans(means, influence, satterthwaite(pull, residuals), surface)
 
 
-def satterthwaite(influence: Floats, residuals: Floats) -> float:
-    """The degrees of freedom of the difference's variance Σu², where u = lẽ.
+def satterthwaite(pull: Floats, residuals: Floats) -> float:
+    """The degrees of freedom of the difference's variance Σu², where u = lẽ (Satterthwaite, 1946).
 
     For normal errors they are (Σl²)²/Σl⁴. Heavy tails leave fewer: 2(Σu²)²/(Σu⁴ − (Σu²)²/n).
     """
-    by_design = (influence[:, 1] - influence[:, 0]) ** 2
+    by_design = (pull[:, 1] - pull[:, 0]) ** 2
     squares = by_design * residuals**2
     df = by_design.sum() ** 2 / (by_design @ by_design)
     if spread := len(squares) * squares.var():
         df = min(df, 2 * squares.sum() ** 2 / spread)
     return float(df)
-
-
-def arm_shares(comparison: Comparison, weights: Floats) -> Floats:
-    """Rows by arms: each patient's share of the arm's weight."""
-    by_arm = comparison.arms * weights[:, None]
-    # The floor keeps the other patients' mean computable beside one overwhelming weight.
-    by_arm = np.maximum(by_arm, comparison.arms * by_arm.max(axis=0) * 1e-10)
-    return by_arm / by_arm.sum(axis=0)
 
 
 def held_out(residuals: Floats, shares: Floats) -> Floats:

@@ -3,13 +3,16 @@
 import numpy as np
 
 from trialbridge.core.arrays import Floats
-from trialbridge.effects.comparison import Comparison, Setup
+from trialbridge.effects.comparison import Setup
 from trialbridge.effects.estimators.arm_means import ArmMeans, OutcomeFit, projector
+from trialbridge.effects.estimators.outcomes import Outcomes
 
 
-def bart(comparison: Comparison, y: Floats, setup: Setup) -> OutcomeFit:
+def bart(outcomes: Outcomes, _: Floats, setup: Setup) -> OutcomeFit:
+    """Bayesian additive regression trees, as in Hill (J Comput Graph Stat 2011;20:217)."""
     from trialbridge.learners import bart as sampler
 
+    comparison, y = outcomes.comparison, outcomes.standard
     target, weights = comparison.target, comparison.target_weights
     # Slopes need only a few hundred rows; in content order, every kth is a stratified sample.
     every = max(len(target) // max(250, 10 * target.shape[1]), 1)
@@ -20,12 +23,12 @@ def bart(comparison: Comparison, y: Floats, setup: Setup) -> OutcomeFit:
         target,
         weights,
         comparison.stream("bart"),
-        binary=not setup.kind.has_dispersion,
+        probit=setup.outcome.bart_link == "probit",
         rows=target[::every],
     )
     assert fit.at_rows is not None
     surface = projector(target[::every], weights[::every])(fit.at_rows)
-    result = ArmMeans(fit.means.mean(axis=0), np.cov(fit.means.T), len(y) - 2, surface)
+    result = ArmMeans(fit.means.mean(axis=0), None, len(y) - 2, surface, np.cov(fit.means.T))
     effects = fit.means[:, 1] - fit.means[:, 0]
     trace = np.vstack([effects, fit.sigma]) if len(fit.sigma) else effects[None]
     return OutcomeFit(lambda _: result, trace=trace)

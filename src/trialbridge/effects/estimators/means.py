@@ -1,82 +1,77 @@
 """Each arm's mean, plain or weighted."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from trialbridge.core.arrays import Floats
-from trialbridge.core.outcomes import OutcomeType
-from trialbridge.effects.comparison import Comparison, Setup, completers
+from trialbridge.effects.comparison import Setup
 from trialbridge.effects.estimators.arm_means import (
     ArmMeans,
     OutcomeFit,
-    arm_shares,
-    from_influence,
     held_out,
+    linear_estimate,
     projector,
     satterthwaite,
 )
-from trialbridge.effects.estimators.outcome_model import Predictions, outcome_model
+from trialbridge.effects.estimators.outcomes import Outcomes
 from trialbridge.effects.estimators.regression import fit_by_arm
 from trialbridge.effects.estimators.tmle import targeted
 
 
-def unweighted(comparison: Comparison, y: Floats, setup: Setup) -> OutcomeFit:
+def unweighted(outcomes: Outcomes, _: Floats, setup: Setup) -> OutcomeFit:
     """The arms' means, with Welch's variance s²/n, or p(1 − p)/n for a risk."""
+    comparison, y = outcomes.comparison, outcomes.standard
     if not comparison.observed.all():
-        means_of = _augmented(comparison, y, setup).means
-        return OutcomeFit(lambda weights: replace(means_of(weights), surface=None))
+        return OutcomeFit(lambda weights: replace(_augmented(outcomes, weights), surface=None))
     arms = comparison.arms
     n = arms.sum(axis=0)
     means = y @ arms / n
-    variances = (y - arms @ means) ** 2 @ arms / n / (n - setup.kind.has_dispersion)
-    shares = (variances + 1e-300) / np.sum(variances + 1e-300)
-    result = ArmMeans(means, np.diag(variances), float(1 / np.sum(shares**2 / (n - 1))))
-    return OutcomeFit(lambda _: result)
+    influence = arms * (y[:, None] - means) / np.sqrt(n * (n - setup.outcome.family.dispersions))
+    variances = np.sum(influence**2, axis=0) + 1e-300
+    welch_df = float(1 / np.sum((variances / variances.sum()) ** 2 / (n - 1)))
+    return OutcomeFit(lambda _: ArmMeans(means, influence, welch_df))
 
 
-def weighted(comparison: Comparison, y: Floats, setup: Setup) -> OutcomeFit:
-    """Σwy/Σw in each arm.
+def weighted(outcomes: Outcomes, _: Floats, setup: Setup) -> OutcomeFit:
+    """Σwy/Σw in each arm: Hájek's estimator, with the weights taken as given.
 
-    As published, the variance is `svyglm`'s: n/(n − 1) × Σ(we)²/(Σw)². Ours takes each residual
-    from the mean of the other patients, so that a dominant weight cannot hide its own error.
+    The paper's variance is `svyglm`'s: n/(n − 1) × Σ(we)²/(Σw)², for residuals e. Ours takes each
+    residual from the mean of the other patients, so that a dominant weight cannot hide its error.
     """
+    comparison, y = outcomes.comparison, outcomes.standard
     if not comparison.observed.all():
-        return _augmented(comparison, y, setup)
+        return OutcomeFit(partial(_augmented, outcomes))
 
     def means(weights: Floats) -> ArmMeans:
-        shares = arm_shares(comparison, weights)
+        shares, surface = comparison.arm_shares(weights), None
         means = y @ shares
         residuals = y - means[comparison.treated.astype(int)]
-        if setup.as_published:
-            return from_influence(means, shares, residuals * np.sqrt(len(y) / (len(y) - 1)), None)
-        predictions = fit_by_arm(comparison, y, setup.kind, weights)[1]
-        surface = projector(comparison.x, weights)(predictions)
-        return from_influence(means, shares, held_out(residuals, shares), surface)
+        if setup.conventions.held_out_residuals:
+            residuals = held_out(residuals, shares)
+        else:
+            residuals = residuals * np.sqrt(len(y) / (len(y) - 1))
+        if setup.conventions.target_error:
+            predictions = fit_by_arm(comparison, y, setup.outcome.family, weights)[1]
+            surface = projector(comparison.x, weights)(predictions)
+        return linear_estimate(means, shares, residuals, comparison.observed, surface)
 
     return OutcomeFit(means)
 
 
-def _predictions_for_everyone(comparison: Comparison, y: Floats, kind: OutcomeType) -> Predictions:
-    x = comparison.x
-    to_everyone = replace(comparison.once(completers), target=x, target_weights=np.ones(len(x)))
-    return outcome_model(to_everyone, y, Setup(kind)).q
-
-
-def _augmented(comparison: Comparison, y: Floats, setup: Setup) -> OutcomeFit:
+def _augmented(outcomes: Outcomes, weights: Floats) -> ArmMeans:
     """Σwy/Σw had nobody dropped out: TMLE from each arm's completers to that whole weighted arm.
 
-    It is consistent if either the dropout model or the outcome model is (Bang and Robins, 2005).
+    It is consistent if either the dropout model or the outcome model is (Bang and Robins,
+    Biometrics 2005;61:962). Every patient has an influence through their prediction, and a
+    completer through their outcome too.
     """
-    q = comparison.once(_predictions_for_everyone, y, setup.kind)
-
-    def means(weights: Floats) -> ArmMeans:
-        shares = arm_shares(comparison, weights)
-        predictions, influence, residuals = targeted(comparison, y, setup.kind, q, weights, shares)
-        means = np.sum(shares * predictions, axis=0)
-        surface = projector(comparison.x, weights)(predictions)
-        parts = shares * (predictions - means)
-        parts[comparison.observed] += influence * residuals[:, None]
-        return ArmMeans(means, parts.T @ parts, satterthwaite(influence, residuals), surface)
-
-    return OutcomeFit(means)
+    comparison, q = outcomes.comparison, outcomes.predictions_for_everyone
+    shares = comparison.arm_shares(weights)
+    predictions, pull, residuals = targeted(outcomes, q, weights, shares)
+    means = np.sum(shares * predictions, axis=0)
+    influence = shares * (predictions - means)
+    influence[comparison.observed] += pull * residuals[:, None]
+    surface = projector(comparison.x, weights)(predictions)
+    return ArmMeans(means, influence, satterthwaite(pull, residuals), surface)

@@ -6,14 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats, Ints
+from trialbridge.core.arrays import Floats
 from trialbridge.core.errors import FitError
-from trialbridge.core.outcomes import OutcomeType
 from trialbridge.effects import designs
 from trialbridge.effects.comparison import Comparison, Setup
-from trialbridge.effects.estimators.regression import ArmDesign, arm_design
+from trialbridge.effects.designs import ArmDesign, arm_design
 from trialbridge.effects.features import moments
-from trialbridge.effects.weights.selection import unbalanced_products
+from trialbridge.learners.glm import Family
 from trialbridge.learners.smoother import backward_selection, learnt_penalty, smoother
 from trialbridge.learners.superlearner import cross_fit, stack, stratified_folds
 
@@ -32,7 +31,7 @@ class Predictions:
     held_out: Floats
     target: Floats
     """Target rows by arms."""
-    influence: Callable[[Floats, Floats], Floats | float]
+    pull: Callable[[Floats, Floats], Floats | float]
     """∂/∂y of Σ u·target − Σ w·fitted in each arm, given u and w as rows by arms."""
 
 
@@ -51,13 +50,14 @@ def _design(comparison: Comparison, f: Floats, modifiers: int) -> ArmDesign:
 def _along_the_gap(comparison: Comparison, gap: Gap) -> Floats:
     """The intercept and, if there is a gap d, the column fᵀΣ⁻¹d. Both modify the effect, unshrunk.
 
-    Modification γ by the columns f biases TMLE by (γ − γ̂)ᵀd, and this one column estimates γᵀd.
-    Without it, a learner that finds little modification would pass off extrapolation as precise.
+    Here f is `lines_and_products`, and Σ its covariance in the trial. Modification γ by f biases
+    TMLE by (γ − γ̂)ᵀd, and this one column estimates γᵀd. Without it, a learner that finds little
+    modification would pass off extrapolation as precise.
     """
-    intercept, n = comparison.once(designs.main_terms)[:, :1], len(comparison.x)
+    intercept, n = comparison.main_terms[:, :1], len(comparison.x)
     if gap is None:
         return intercept
-    f = comparison.once(lines_and_products)
+    f = comparison.lines_and_products
     covariance = moments(f[:n], np.ones(n))[1]
     ridge = np.diag(PRODUCT_RIDGE * (np.arange(len(gap)) >= comparison.x.shape[1]))
     direction = np.linalg.pinv(covariance + ridge, rcond=1e-9, hermitian=True) @ gap
@@ -66,84 +66,62 @@ def _along_the_gap(comparison: Comparison, gap: Gap) -> Floats:
     return np.column_stack([intercept, (f - f[:n].mean(axis=0)) @ direction / distance])
 
 
-def lines_and_products(comparison: Comparison) -> Floats:
-    products = designs.products(comparison, comparison.once(unbalanced_products))
-    return np.hstack([comparison.once(designs.main_terms)[:, 1:], products])
+def _predictions(design: ArmDesign, y: Floats, family: Family, penalty: Floats) -> Predictions:
+    fit = smoother(design.z, y, family, penalty)
+    target = family.mean(design.predict(fit.coefficients))
+
+    def pull(u: Floats, w: Floats) -> Floats:
+        in_trial = (design.z.T * family.variance(fit.fitted)) @ w
+        return fit.pull(design.gradient(u * family.variance(target)) - in_trial)
+
+    return Predictions(fit.fitted, fit.held_out, target, pull)
 
 
-def _mean(comparison: Comparison, gap: Gap) -> ArmDesign:
-    first = comparison.once(_along_the_gap, gap)
-    return _design(comparison, first, first.shape[1])
-
-
-def _main(comparison: Comparison, gap: Gap) -> ArmDesign:
-    first = comparison.once(_along_the_gap, gap)
-    f = np.hstack([first, comparison.once(designs.main_terms)[:, 1:]])
-    return _design(comparison, f, first.shape[1])
-
-
-def _interactions(comparison: Comparison, gap: Gap) -> ArmDesign:
-    f = designs.two_way(comparison, len(comparison.x) / PATIENTS_PER_TERM)
-    return _design(comparison, f, comparison.x.shape[1] + 1)
-
-
-def _spline(comparison: Comparison, gap: Gap) -> tuple[ArmDesign, Ints]:
-    """With each column's group of penalties. The intercept and the arm are in group 0."""
-    f, group = comparison.once(designs.flexible, comparison.once(unbalanced_products))
-    first = comparison.once(_along_the_gap, gap)
-    f, group = np.hstack([first, f[:, 1:]]), np.pad(group, (first.shape[1] - 1, 0))
-    by_arm = np.where(group > 0, group + group.max(), 0)
-    return _design(comparison, f, f.shape[1]), np.append(group, by_arm)
-
-
-def _predictions(design: ArmDesign, y: Floats, kind: OutcomeType, penalty: Floats) -> Predictions:
-    fit = smoother(design.z, y, kind, penalty)
-    target = kind.mean(design.predict(fit.coefficients))
-
-    def influence(u: Floats, w: Floats) -> Floats:
-        in_trial = (design.z.T * kind.variance(fit.fitted)) @ w
-        return fit.influence(design.gradient(u * kind.variance(target)) - in_trial)
-
-    return Predictions(fit.fitted, fit.held_out, target, influence)
-
-
-def _glm(
-    columns: Callable[[Comparison, Gap], ArmDesign],
-    comparison: Comparison,
-    y: Floats,
-    kind: OutcomeType,
-    gap: Gap,
-) -> Predictions:
-    design = comparison.once(columns, gap)
+def _glm(design: ArmDesign, y: Floats, family: Family) -> Predictions:
     if design.z.shape[1] > max(len(y) / PATIENTS_PER_TERM, 2):
         raise FitError("it has too many terms")
-    return _predictions(design, y, kind, design.penalty(kind, RIDGE))
+    return _predictions(design, y, family, design.penalty(family, RIDGE))
 
 
-def _stepwise(comparison: Comparison, y: Floats, kind: OutcomeType, gap: Gap) -> Predictions:
-    design = comparison.once(_main, None)
+def _mean(comparison: Comparison, y: Floats, family: Family, unshrunk: Floats) -> Predictions:
+    return _glm(_design(comparison, unshrunk, unshrunk.shape[1]), y, family)
+
+
+def main_terms(comparison: Comparison, y: Floats, family: Family, unshrunk: Floats) -> Predictions:
+    f = np.hstack([unshrunk, comparison.main_terms[:, 1:]])
+    return _glm(_design(comparison, f, unshrunk.shape[1]), y, family)
+
+
+def _interactions(comparison: Comparison, y: Floats, family: Family, _: Floats) -> Predictions:
+    f = designs.two_way(comparison.main_terms, comparison.owner, len(y) / PATIENTS_PER_TERM)
+    return _glm(_design(comparison, f, comparison.x.shape[1] + 1), y, family)
+
+
+def _spline(comparison: Comparison, y: Floats, family: Family, unshrunk: Floats) -> Predictions:
+    """Slopes, curves, products and their interactions with the arm, each under its own penalty."""
+    f, group = comparison.flexible(comparison.unbalanced_pairs)
+    f, group = np.hstack([unshrunk, f[:, 1:]]), np.pad(group, (unshrunk.shape[1] - 1, 0))
+    design = _design(comparison, f, f.shape[1])
+    groups = np.append(group, np.where(group > 0, group + group.max(), 0))
+    penalty = learnt_penalty(design.z, y, family, design.penalty(family, RIDGE), groups)
+    return _predictions(design, y, family, penalty)
+
+
+def _stepwise(comparison: Comparison, y: Floats, family: Family, _: Floats) -> Predictions:
+    design = _design(comparison, comparison.main_terms, 1)
     if design.z.shape[1] > len(y) / PATIENTS_PER_TERM:
         raise FitError("it has too many terms")
     group = np.concatenate([[0], comparison.owner + 1, [0]])
     df = np.bincount(group)
     df[np.unique(comparison.owner[comparison.discrete]) + 1] -= 1
-    full = smoother(design.z, y, kind, design.penalty(kind, RIDGE))
-    kept = backward_selection(full, y, kind, group, np.maximum(df, 1))[:-1]
-    design = _design(comparison, comparison.once(designs.main_terms)[:, kept], 1)
-    return _predictions(design, y, kind, design.penalty(kind, RIDGE))
-
-
-def _penalised_spline(
-    comparison: Comparison, y: Floats, kind: OutcomeType, gap: Gap
-) -> Predictions:
-    """Slopes, curves, products and their interactions with the arm, each set under its penalty."""
-    design, group = comparison.once(_spline, gap)
-    penalty = learnt_penalty(design.z, y, kind, design.penalty(kind, RIDGE), group)
-    return _predictions(design, y, kind, penalty)
+    full = smoother(design.z, y, family, design.penalty(family, RIDGE))
+    kept = backward_selection(full, y, family, group, np.maximum(df, 1))[:-1]
+    design = _design(comparison, comparison.main_terms[:, kept], 1)
+    return _predictions(design, y, family, design.penalty(family, RIDGE))
 
 
 def _users(
-    learner: object, comparison: Comparison, y: Floats, kind: OutcomeType, gap: Gap
+    learner: object, comparison: Comparison, y: Floats, family: Family, _: Floats
 ) -> Predictions:
     """Such a learner may interpolate, so only its held-out predictions meet the outcomes."""
     rng = comparison.stream("outcome learner")
@@ -152,31 +130,34 @@ def _users(
     rows = len(comparison.target)
     new = np.column_stack([np.tile(comparison.target, (2, 1)), np.repeat([0, 1], rows)])
     fits = cross_fit(learner, x, y, np.ones(len(y)), folds, new, int(rng.integers(2**31)))
-    held_out, target = map(kind.inside, fits)
+    held_out, target = map(family.inside, fits)
     return Predictions(held_out, held_out, target.reshape(2, rows).T, lambda u, w: 0.0)
 
 
-Learner = Callable[[Comparison, Floats, OutcomeType, Gap], Predictions]
-_BOTH: dict[str, Learner] = {
-    "main terms": partial(_glm, _main),
-    "interactions": partial(_glm, _interactions),
+Learner = Callable[[Comparison, Floats, Family, Floats], Predictions]
+"""Its last argument is `_along_the_gap`."""
+PUBLISHED_LIBRARY: dict[str, Learner] = {
+    "main terms": main_terms,
+    "interactions": _interactions,
+    "stepwise": _stepwise,
 }
-PUBLISHED_LIBRARY: dict[str, Learner] = {**_BOTH, "stepwise": _stepwise}
 # Stepwise is no linear smoother: its held-out residuals would ignore its own selection.
 OUR_LIBRARY: dict[str, Learner] = {
-    "mean": partial(_glm, _mean),
-    **_BOTH,
-    "penalised spline": _penalised_spline,
+    "mean": _mean,
+    "main terms": main_terms,
+    "interactions": _interactions,
+    "penalised spline": _spline,
 }
 
 
 def outcome_model(comparison: Comparison, y: Floats, setup: Setup, gap: Gap = None) -> OutcomeModel:
-    library = dict(PUBLISHED_LIBRARY if setup.as_published else OUR_LIBRARY)
+    library = dict(OUR_LIBRARY if setup.conventions.flexible_models else PUBLISHED_LIBRARY)
     library |= {name: partial(_users, given) for name, given in setup.outcome_learners.items()}
+    family, unshrunk = setup.outcome.family, _along_the_gap(comparison, gap)
     fits, failures = {}, {}
     for name, learner in library.items():
         try:
-            fits[name] = learner(comparison, y, setup.kind, gap)
+            fits[name] = learner(comparison, y, family, unshrunk)
         except FitError as error:
             failures[name] = str(error)
     if not fits:
@@ -188,9 +169,9 @@ def outcome_model(comparison: Comparison, y: Floats, setup: Setup, gap: Gap = No
         return np.asarray(sum(share * part(fit) for share, fit in used))
 
     q = Predictions(
-        setup.kind.inside(mixed(lambda fit: fit.fitted)),
-        setup.kind.inside(mixed(lambda fit: fit.held_out)),
-        setup.kind.inside(mixed(lambda fit: fit.target)),
-        lambda u, w: mixed(lambda fit: fit.influence(u, w)),
+        family.inside(mixed(lambda fit: fit.fitted)),
+        family.inside(mixed(lambda fit: fit.held_out)),
+        family.inside(mixed(lambda fit: fit.target)),
+        lambda u, w: mixed(lambda fit: fit.pull(u, w)),
     )
     return OutcomeModel(q, dict(zip(fits, shares.tolist(), strict=True)), failures)

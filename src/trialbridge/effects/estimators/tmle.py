@@ -1,102 +1,81 @@
-"""Targeted maximum likelihood: an outcome model Q, one targeting step an arm, a target mean."""
+"""Targeted maximum likelihood (Rudolph and van der Laan, J R Stat Soc B 2017;79:1509).
 
-from collections.abc import Callable
+An outcome model Q predicts each person's outcome under each arm a. One step εₐ for each arm then
+moves it to Q*, under which the arm's weighted residuals sum to zero. The estimate is the mean of Q*
+over the target. It is consistent if either Q or the weights are right.
+"""
+
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from trialbridge.core.arrays import Floats
-from trialbridge.core.outcomes import CONTINUOUS, OutcomeType
-from trialbridge.effects.comparison import Comparison, Setup, completers, with_dropout
-from trialbridge.effects.estimators.arm_means import (
-    ArmMeans,
-    OutcomeFit,
-    Surface,
-    arm_shares,
-    from_influence,
-    held_out,
-    projector,
-)
-from trialbridge.effects.estimators.outcome_model import (
-    Predictions,
-    lines_and_products,
-    outcome_model,
-)
-from trialbridge.effects.weights.selection import by_penalised_logistic, selection_scores
-from trialbridge.learners.glm import logistic
+from trialbridge.effects.comparison import Comparison, Setup
+from trialbridge.effects.estimators.arm_means import ArmMeans, OutcomeFit, held_out, linear_estimate
+from trialbridge.effects.estimators.outcome_model import Predictions, outcome_model
+from trialbridge.effects.estimators.outcomes import Outcomes
+from trialbridge.pooling.sandwich import sandwich
 
 
-def tmle(comparison: Comparison, y: Floats, setup: Setup) -> OutcomeFit:
-    gap = None if setup.as_published else comparison.once(_gap_after_weighting, setup)
-    model = outcome_model(comparison.once(completers), y, setup, gap)
-    step = _clever_covariate_step if setup.as_published else _weighted_step
-    means = partial(step, comparison, y, setup.kind, model.q)
-    return OutcomeFit(means, model.ensemble, model.failures)
+def tmle(outcomes: Outcomes, weights: Floats, setup: Setup) -> OutcomeFit:
+    comparison, conventions = outcomes.comparison, setup.conventions
+    gap = _gap_after_weighting(comparison, weights) if conventions.flexible_models else None
+    model = outcome_model(comparison.completers, outcomes.standard, setup, gap)
+    step = _weighted_step if conventions.weighted_targeting else _clever_covariate_step
+    return OutcomeFit(partial(step, outcomes, model.q), model.ensemble, model.failures)
 
 
-def _gap_after_weighting(comparison: Comparison, setup: Setup) -> Floats:
-    weights = with_dropout(comparison, comparison.once(by_penalised_logistic, setup).values)
-    f, n = comparison.once(completers).once(lines_and_products), len(weights)
-    return np.average(f[n:], 0, comparison.target_weights) - np.average(f[:n], 0, weights)
-
-
-def _fluctuation(h: Floats, y: Floats, q: Floats, weights: Floats, kind: OutcomeType) -> Floats:
-    """Each arm's ε, from the regression of y on its column of `h`, with offset link(Q)."""
-    if kind is CONTINUOUS:
-        return (weights * (y - q)) @ h / (weights @ h**2)
-    return logistic(h, y, weights, offset=kind.link(q), penalty=1e-6, tolerance=1e-14).coefficients
-
-
-def _over_target(comparison: Comparison) -> Callable[[Floats], Surface]:
-    return projector(comparison.target, comparison.target_weights)
+def _gap_after_weighting(comparison: Comparison, weights: Floats) -> Floats:
+    weights = comparison.with_dropout(weights)
+    trial, target = np.split(comparison.completers.lines_and_products, [len(weights)])
+    return np.average(target, 0, comparison.target_weights) - np.average(trial, 0, weights)
 
 
 def targeted(
-    comparison: Comparison, y: Floats, kind: OutcomeType, q: Predictions, weights: Floats, u: Floats
+    outcomes: Outcomes, q: Predictions, weights: Floats, u: Floats
 ) -> tuple[Floats, Floats, Floats]:
-    """Ours: link(Q*) = link(Q) + εₐ, with the weights in the loss, so ε is never multiplied.
+    """link(Q*) = link(Q) + εₐ, with the weights in the loss, so that they never multiply ε.
 
-    Returns Q* on the target's rows, and the completers' influence l and held-out residuals. An
-    arm's estimate Σ u·Q* is linearised as Σ lⱼyⱼ. For a continuous outcome, l is the patient's
-    share of the arm's weight, plus their pull on (Q's target mean − Q's weighted trial mean).
+    Returns Q* on the target's rows, and the completers' pull l and held-out residuals. With `u` the
+    target's shares, an arm's estimate Σ u·Q* is linearised as Σ lⱼyⱼ. For a mean, l is the
+    patient's share of the arm's weight, plus their pull on (Q's target mean − its trial mean).
     """
-    analysed = comparison.once(completers)
-    arms, shares = analysed.arms, arm_shares(analysed, with_dropout(comparison, weights))
-    epsilon = _fluctuation(arms, y, q.fitted, shares.sum(axis=1) * len(y), kind)
-    fitted = kind.mean(kind.link(q.fitted) + arms @ epsilon)
-    target = kind.mean(kind.link(q.target) + epsilon)
+    comparison, y, family = outcomes.comparison, outcomes.standard, outcomes.outcome.family
+    arms = comparison.completers.arms
+    shares = comparison.completers.arm_shares(comparison.with_dropout(weights))
+    epsilon = family.shifts(arms, y, q.fitted, shares.sum(axis=1) * len(y))
+    fitted = family.mean(family.link(q.fitted) + arms @ epsilon)
+    target = family.mean(family.link(q.target) + epsilon)
 
-    slope, target_slopes = kind.variance(kind.inside(fitted)), u * kind.variance(target)
-    direct = shares * target_slopes.sum(axis=0) / (slope @ shares)
-    through_q = q.influence(
-        target_slopes / kind.variance(q.target),
-        direct * (slope / kind.variance(q.fitted))[:, None],
+    slope, target_slopes = family.variance(family.inside(fitted)), u * family.variance(target)
+    through_epsilon = shares * target_slopes.sum(axis=0) / (slope @ shares)
+    through_q = q.pull(
+        target_slopes / family.variance(q.target),
+        through_epsilon * (slope / family.variance(q.fitted))[:, None],
     )
-    residuals = held_out(y - kind.mean(kind.link(q.held_out) + arms @ epsilon), shares)
-    return target, direct + through_q, residuals
+    residuals = held_out(y - family.mean(family.link(q.held_out) + arms @ epsilon), shares)
+    return target, through_epsilon + through_q, residuals
 
 
-def _weighted_step(
-    comparison: Comparison, y: Floats, kind: OutcomeType, q: Predictions, weights: Floats
-) -> ArmMeans:
+def _weighted_step(outcomes: Outcomes, q: Predictions, weights: Floats) -> ArmMeans:
+    comparison = outcomes.comparison
     u = comparison.target_weights / comparison.target_weights.sum()
-    target, influence, residuals = targeted(comparison, y, kind, q, weights, u[:, None])
-    return from_influence(u @ target, influence, residuals, comparison.once(_over_target)(target))
+    target, pull, residuals = targeted(outcomes, q, weights, u[:, None])
+    surface = comparison.surface_over_target(target)
+    return linear_estimate(u @ target, pull, residuals, comparison.observed, surface)
 
 
-def _clever_covariate_step(
-    comparison: Comparison, y: Floats, kind: OutcomeType, q: Predictions, weights: Floats
-) -> ArmMeans:
-    """As published: link(Q*) = link(Q) + εₐHₐ, with Hₐ = 1(A = a)·e/((1 − e)·P(A = a)).
+def _clever_covariate_step(outcomes: Outcomes, q: Predictions, weights: Floats) -> ArmMeans:
+    """Hong et al.'s: link(Q*) = link(Q) + εₐHₐ, with Hₐ = 1(A = a)·e/((1 − e)·P(A = a)).
 
     The variance is that of the efficient influence curve: H·(y − Q*) on trial rows and Q* − ψ on
-    target rows, over the target's size.
+    target rows, over the target's size. Here e is P(target | x), and ψ the estimate.
     """
-    arms = comparison.arms
-    allocation = arms.mean(axis=0)
-    h = arms * weights[:, None] / allocation
-    trial_scores, target_scores = selection_scores(comparison)
+    comparison, y, family = outcomes.comparison, outcomes.standard, outcomes.outcome.family
+    allocation = comparison.arms.mean(axis=0)
+    h = comparison.arms * weights[:, None] / allocation
+    trial_scores, target_scores = comparison.selection_scores
     # In a category that the trial lacks the odds are infinite, and Q is left as it is.
     constant = np.ptp(comparison.x, axis=0) == 0
     seen = (comparison.target[:, constant] == comparison.x[0, constant]).all(axis=1)
@@ -104,11 +83,11 @@ def _clever_covariate_step(
     if weights.max() < np.exp(trial_scores.max()):
         odds = np.minimum(odds, weights.max())  # Capped weights cap the target's odds too.
 
-    epsilon = _fluctuation(h, y, q.fitted, np.ones(len(y)), kind)
-    residuals = y - kind.mean(kind.link(q.fitted) + h @ epsilon)
-    target = kind.mean(kind.link(q.target) + odds[:, None] / allocation * epsilon)
+    epsilon = family.shifts(h, y, q.fitted, np.ones(len(y)))
+    residuals = y - family.mean(family.link(q.fitted) + h @ epsilon)
+    target = family.mean(family.link(q.target) + odds[:, None] / allocation * epsilon)
     total = comparison.target_weights.sum()
     means = comparison.target_weights @ target / total
-    estimate = from_influence(means, h / total, residuals, None)
+    estimate = linear_estimate(means, h / total, residuals, comparison.observed, None)
     on_target = (target - means) * comparison.target_weights[:, None] / total
-    return replace(estimate, covariance=estimate.covariance + on_target.T @ on_target)
+    return replace(estimate, other_covariance=sandwich(on_target))

@@ -1,20 +1,116 @@
-"""Which of a trial's patients, arms and methods go into the first stage."""
+"""Which of a trial's patients, arms and methods are eligible, judged before any model is fitted."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trialbridge.core.arrays import Ints
+from trialbridge.core.arrays import Bools, Floats, Ints, two_valued
 from trialbridge.core.errors import listing
+from trialbridge.core.notes import note
 from trialbridge.data.canonical import in_content_order
-from trialbridge.data.encoding import Encoding
-from trialbridge.data.studies import Study
-from trialbridge.effects.first_stage import support
-from trialbridge.effects.first_stage.task import rows_of
-from trialbridge.effects.methods import METHODS
+from trialbridge.data.labels import label
+from trialbridge.data.studies import Covariate, Encoding, Population, Study
+from trialbridge.effects.methods import BEFORE_TRANSPORT, METHODS
 from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.summary import ComparisonSummary
-from trialbridge.effects.target import PreparedTarget
+from trialbridge.effects.target import PreparedTarget, TargetSummary
+
+FEWEST_IN_CATEGORY = 3
+COMMON_SHARE = 0.1
+SUPPORT_STEP = "In the target's categories"
+
+
+@dataclass(frozen=True)
+class Categories:
+    """A covariate with levels, or with two values at most over the trial and the target."""
+
+    covariate: Covariate
+    column: int
+    values: Floats
+    """The target's."""
+    shares: Floats
+    step: float
+
+    def members(self, x: Floats) -> Bools:
+        """Rows by the target's values. A unit factor may have moved the last digit."""
+        return np.isclose(x[:, [self.column]], self.values, rtol=1e-12, atol=0)
+
+    def outside(self, x: Floats) -> Bools:
+        """The rows known to have a value that the target lacks."""
+        return ~self.members(x).any(axis=1) & ~np.isnan(x[:, self.column])
+
+    def name(self, value: float) -> str:
+        levels = self.covariate.levels
+        return f"{self.covariate.name}={levels[int(value)] if levels else label(value)}"
+
+
+def categories_of(study: Study, encoding: Encoding, target: TargetSummary) -> list[Categories]:
+    categories = []
+    for column, covariate in enumerate(encoding.covariates):
+        if covariate.name not in target.categories:
+            continue
+        values, shares = target.categories[covariate.name]
+        candidate = Categories(covariate, column, values, shares, step=1.0)
+        if covariate.levels is None:
+            both = np.append(values, study.x[candidate.outside(study.x), column])
+            if not two_valued(both):
+                continue
+            candidate = replace(candidate, step=float(np.ptp(both)))
+        categories.append(candidate)
+    return categories
+
+
+def inside(x: Floats, categories: list[Categories]) -> Bools:
+    return ~np.any([np.zeros(len(x), bool), *(one.outside(x) for one in categories)], axis=0)
+
+
+def within_target(study: Study, categories: list[Categories]) -> Study:
+    """Exclude and count the patients seen to be in categories that the target lacks."""
+    kept = inside(study.x, categories)
+    if kept.all():
+        return study
+    lacking = [
+        one.name(value)
+        for one in categories
+        for value in np.unique(study.x[one.outside(study.x), one.column])
+    ]
+    excluded = note(
+        "outside_target",
+        [study.name],
+        excluded=int((~kept).sum()),
+        patients=len(kept),
+        categories=lacking,
+    )
+    return replace(study.after(SUPPORT_STEP, kept), notes=(*study.notes, excluded))
+
+
+def thin_categories(x: Floats, treated: Bools, categories: list[Categories]) -> dict[str, float]:
+    """The target's share in each category of which an arm has under `FEWEST_IN_CATEGORY`."""
+    thin = {}
+    for one in categories:
+        members = one.members(x)
+        fewest = np.minimum(members[treated].sum(axis=0), members[~treated].sum(axis=0))
+        for value, share, n in zip(one.values, one.shares, fewest, strict=True):
+            if n < FEWEST_IN_CATEGORY:
+                thin[one.name(value)] = float(share)
+    return thin
+
+
+def beyond_range(
+    arms: list[Floats], target: Population, encoding: Encoding, categories: list[Categories]
+) -> dict[str, float]:
+    """The target's share beyond the range of either arm, too coarse to reveal that range."""
+    discrete = {one.column for one in categories}
+    shares = {}
+    for j, name in enumerate(encoding.names):
+        seen, known = [x[~np.isnan(x[:, j]), j] for x in arms], ~np.isnan(target.x[:, j])
+        if j not in discrete and all(map(len, seen)) and known.any():
+            low, high = max(map(np.min, seen)), min(map(np.max, seen))
+            values, slack = target.x[known, j], 1e-9 * max(map(np.ptp, seen))
+            outside = (values < low - slack) | (values > high + slack)
+            shares[name] = round(float(np.average(outside, weights=target.weights[known])), 2)
+    return {name: share for name, share in shares.items() if share}
+
 
 _NOBODY = "none of its patients is in the target's categories"
 
@@ -28,7 +124,7 @@ class EligibleTrial:
     analysed: Study
     """Its arms that have outcomes, in content order. Excluded patients stay until it is imputed:
     without them, every missing category would be filled as one of the target's."""
-    categories: list[support.Categories]
+    categories: list[Categories]
     comparisons: list[ComparisonSummary]
     """So far, only what is known without a model."""
 
@@ -37,32 +133,32 @@ def apply_eligibility(
     study: Study, encoding: Encoding, target: PreparedTarget, options: TransportOptions
 ) -> EligibleTrial:
     methods = options.methods_for(target_rows=target.has_rows)
-    categories = support.categories_of(study, encoding, target.summary)
-    included = support.within_target(study, categories)
-    observed, before = _with_outcomes(included), _with_outcomes(study)
-    usable = observed >= max(METHODS["unweighted"].least_per_arm, options.min_cell)
+    categories = categories_of(study, encoding, target.summary)
+    included = within_target(study, categories)
+    observed, before = included.with_outcome, study.with_outcome
+    usable = observed >= max(METHODS[BEFORE_TRANSPORT].least_per_arm, options.min_cell)
 
     comparisons = []
     for arm in range(1, len(study.arms)) if study.arms[0] == options.control else ():
         rows = rows_of(included, study.arms[arm])
         completers = rows[~np.isnan(included.y[rows])]
         x, treated = included.x[completers], included.arm[completers] > 0
-        thin = support.thin_categories(x, treated, categories)
+        thin = thin_categories(x, treated, categories)
         failures = {}
-        for name in ("unweighted", *methods):
+        for name in (BEFORE_TRANSPORT, *methods):
             least = max(METHODS[name].least_per_arm, options.min_cell)
             if observed[[0, arm]].min() < least:
                 excluded = before[[0, arm]].min() >= least
                 whom = "in the target's categories" if excluded else "with an outcome"
                 failures[name] = f"an arm has fewer than {least} patients {whom}"
-        if "unweighted" in failures:
-            failures = dict.fromkeys(failures, failures["unweighted"])
+        if BEFORE_TRANSPORT in failures:
+            failures = dict.fromkeys(failures, failures[BEFORE_TRANSPORT])
         elif reason := unsupported(thin):
-            failures |= {name: reason for name in methods if name != "unweighted"}
+            failures |= {name: reason for name in methods if METHODS[name].transports}
         if unknown := np.compress(np.isnan(included.x[rows]).all(axis=0), encoding.names).tolist():
             reason = f"none of its patients in the target's categories has {listing(unknown)}"
-            failures = dict.fromkeys(("unweighted", *methods), reason if len(rows) else _NOBODY)
-        beyond = target.observed and support.beyond_range(
+            failures = dict.fromkeys((BEFORE_TRANSPORT, *methods), reason if len(rows) else _NOBODY)
+        beyond = target.observed and beyond_range(
             [x[treated], x[~treated]], target.observed, encoding, categories
         )
         comparisons.append(
@@ -71,7 +167,7 @@ def apply_eligibility(
                 n=len(rows),
                 failures=failures,
                 thin=thin,
-                beyond={} if "unweighted" in failures else beyond or {},
+                beyond={} if BEFORE_TRANSPORT in failures else beyond or {},
             )
         )
     analysed = study.take(usable[study.arm])
@@ -80,15 +176,15 @@ def apply_eligibility(
     return EligibleTrial(included, in_content_order(analysed, encoding), categories, comparisons)
 
 
-def _with_outcomes(study: Study) -> Ints:
-    return np.bincount(study.arm[~np.isnan(study.y)], minlength=len(study.arms))
-
-
 def unsupported(thin: dict[str, float]) -> str:
     common = [
         f"'{name}' ({share:.0%} of the target)"
         for name, share in thin.items()
-        if share > support.COMMON_SHARE
+        if share > COMMON_SHARE
     ]
-    fewest = support.FEWEST_IN_CATEGORY
+    fewest = FEWEST_IN_CATEGORY
     return f"an arm has under {fewest} patients with {' or '.join(common)}" if common else ""
+
+
+def rows_of(study: Study, treatment: str) -> Ints:
+    return np.flatnonzero((study.arm == 0) | (study.arm == study.arms.index(treatment)))

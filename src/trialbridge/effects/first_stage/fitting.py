@@ -1,133 +1,92 @@
 """From a method and a trial's outcomes to that trial's `ArmEstimates`."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 
 from trialbridge.core.arrays import Floats
 from trialbridge.core.errors import FitError
-from trialbridge.core.outcomes import OutcomeType
-from trialbridge.data.canonical import standardised
-from trialbridge.effects.comparison import Comparison, Setup, completers, with_dropout
-from trialbridge.effects.estimates import ArmEstimates, Estimate
-from trialbridge.effects.estimators.arm_means import ArmMeans, OutcomeFit, arm_shares
-from trialbridge.effects.methods import METHODS, WEIGHTS
+from trialbridge.effects.comparison import Comparison, Setup
+from trialbridge.effects.estimators.arm_means import ArmMeans, OutcomeFit
+from trialbridge.effects.estimators.outcomes import Outcomes
+from trialbridge.effects.methods import WEIGHTS, Method
 from trialbridge.effects.weights.selection import Weights
-from trialbridge.pooling.scales import SCALES, Scale
-
-
-@dataclass(frozen=True)
-class Outcomes:
-    """The completers'. Methods see `standard`, which is (y − centre)/unit."""
-
-    y: Floats
-    standard: Floats
-    centre: float
-    unit: float
-    sd: float
-    """Within the arms."""
-
-
-def _outcomes(comparison: Comparison, y: Floats, kind: OutcomeType) -> Outcomes:
-    y, analysed = y[comparison.observed], comparison.once(completers)
-    centre, unit = 0.0, 1.0
-    if kind.has_dispersion:
-        if np.ptp(y[analysed.treated]) == 0 and np.ptp(y[~analysed.treated]) == 0:
-            raise FitError("the outcome does not vary within its arms")
-        centre, unit = float(y.mean()), float(y.std())
-    arms = analysed.arms
-    residuals = y - arms @ (y @ arms / arms.sum(axis=0))
-    sd = float(np.sqrt(residuals @ residuals / (len(y) - 2)))
-    return Outcomes(y, standardised(y, centre, unit), centre, unit, sd)
+from trialbridge.pooling.estimates import ArmEstimates, Estimate
+from trialbridge.pooling.scales import DIFFERENCE, Scale
 
 
 @dataclass(frozen=True)
 class MethodFit:
-    comparison: Comparison
+    method: Method
     outcomes: Outcomes
     setup: Setup
     weights: Weights
     """For the whole trial, before any allowance for dropout."""
-    outcome: OutcomeFit
-    reach: float
-    """1 + D² where the method extrapolates, else 1: the least cost in variance of its distance."""
+    fitted: OutcomeFit
 
     def shares(self, weights: Floats) -> Floats:
         """Completers by arms: each one's share of the arm's weight."""
-        return arm_shares(self.comparison.once(completers), with_dropout(self.comparison, weights))
+        comparison = self.outcomes.comparison
+        return comparison.completers.arm_shares(comparison.with_dropout(weights))
+
+    @cached_property
+    def arms(self) -> ArmMeans:
+        """Of the standardised outcome, under the method's own weights."""
+        return self.fitted.means(self.weights.values)
 
     def estimate(self, scale: Scale, weights: Floats | None = None) -> ArmEstimates:
-        """`scale` matters only as published, where each trial's ratio is by the delta method."""
-        weights = self.weights.values if weights is None else weights
-        sizes = self.comparison.once(completers).arms.sum(axis=0)
-        inverse_sizes = np.maximum(np.sum(self.shares(weights) ** 2, axis=0), self.reach / sizes)
-        arms = self.outcome.means(weights)
-        if not self.setup.as_published:
-            scale = SCALES["difference"]
-        elif not self.setup.kind.has_dispersion:
-            arms = _with_half_events(arms, self, inverse_sizes, scale)
-        unit = self.outcomes.unit
-        means = self.outcomes.centre + unit * arms.means
-        contrast = float(scale.g(means) @ [-1, 1])
-        gradients = np.vstack([scale.slope(means) * [-1, 1], np.eye(2)])
-        effect, control, treated = (
-            self._linearised(estimate, gradient * unit, arms, inverse_sizes @ (gradient != 0))
-            for estimate, gradient in zip([contrast, *means], gradients, strict=True)
-        )
-        sd = self.outcomes.sd
-        return ArmEstimates(effect=effect, control=control, treated=treated, outcome_sd=sd)
+        """`scale` is that of the trial's own contrast, unless arms are pooled first."""
+        outcomes, comparison = self.outcomes, self.outcomes.comparison
+        arms = self.arms if weights is None else self.fitted.means(weights)
+        shares = self.shares(self.weights.values if weights is None else weights)
+        sizes = comparison.completers.arms.sum(axis=0)
+        least = (1 + comparison.squared_distance if self.method.extrapolates else 1) / sizes
+        inverse_sizes = np.maximum(np.sum(shares**2, axis=0), least)
+        means = outcomes.centre + outcomes.unit * arms.means
+        covariance = outcomes.unit**2 * arms.covariance
+        if self.setup.conventions.pool_arms:
+            scale = DIFFERENCE
+        else:
+            plain = outcomes.y @ comparison.completers.arms / sizes
+            means, covariance[[0, 1], [0, 1]] = outcomes.outcome.continuity_correction(
+                means, np.diag(covariance), plain, inverse_sizes, scale
+            )
 
-    def _linearised(self, estimate: float, gradient: Floats, arms: ArmMeans, c: float) -> Estimate:
-        variance = gradient @ arms.covariance @ gradient
-        if not np.isfinite(estimate + variance):
-            raise FitError("its estimate is not finite")
-        surface = None if self.setup.as_published else arms.surface
-        return Estimate(
-            estimate=float(estimate),
-            variance=max(float(variance), 0.0),
-            df=arms.df,
-            inverse_size=float(c),
-            slopes=None if surface is None else surface.slopes @ gradient @ self.comparison.unit,
-            unexplained=0.0
-            if surface is None
-            else abs(float(gradient @ surface.unexplained @ gradient)),
-        )
+        def by_delta_method(value: Any, gradient: Floats) -> Estimate:
+            variance = float(gradient @ covariance @ gradient)
+            if not np.isfinite(value + variance):
+                raise FitError("its estimate is not finite")
+            slopes, unexplained, in_units = None, 0.0, gradient * outcomes.unit
+            if arms.surface and self.setup.conventions.target_error:
+                slopes = arms.surface.slopes @ in_units @ comparison.unit
+                unexplained = abs(float(in_units @ arms.surface.unexplained @ in_units))
+            return Estimate(
+                estimate=float(value),
+                variance=max(variance, 0.0),
+                df=arms.df,
+                inverse_size=float(inverse_sizes @ (gradient != 0)),
+                slopes=slopes,
+                unexplained=unexplained,
+            )
 
-
-def _with_half_events(
-    arms: ArmMeans, fit: MethodFit, inverse_sizes: Floats, scale: Scale
-) -> ArmMeans:
-    """As published: where an arm has no events, each gains half an event and half a non-event."""
-    events, n = fit.outcomes.y @ fit.comparison.arms, fit.comparison.arms.sum(axis=0)
-    uniform = (events == 0) | (events == n)
-    if not uniform.any():
-        return arms
-    if scale.is_ratio and (events.sum() == 0 or (events == n).all()):
-        raise FitError("with no events, or only events, a trial says nothing of a ratio")
-    sizes = 1 / inverse_sizes + 1
-    risks = (arms.means / inverse_sizes + 0.5) / sizes
-    shortfall = np.maximum(risks * (1 - risks) / sizes - np.diag(arms.covariance), 0)
-    means = risks if scale.is_ratio else arms.means
-    return replace(arms, means=means, covariance=arms.covariance + np.diag(shortfall))
+        effect = by_delta_method(scale.g(means) @ [-1, 1], scale.slope(means) * [-1, 1])
+        control, treated = map(by_delta_method, means, np.eye(2))
+        return ArmEstimates(effect=effect, control=control, treated=treated, outcome_sd=outcomes.sd)
 
 
-def fit_method(comparison: Comparison, y: Floats, name: str, setup: Setup) -> MethodFit:
+def weights_of(comparison: Comparison, setup: Setup) -> Callable[[str], Weights]:
+    """Each kind is fitted once, for all the methods and imputed outcomes that use it."""
+    return cache(lambda name: WEIGHTS[name](comparison, setup))
+
+
+def fit_method(
+    method: Method, outcomes: Outcomes, weights: Callable[[str], Weights], setup: Setup
+) -> MethodFit:
     """Raises `FitError` where the method can give no number for this trial."""
-    method = METHODS[name]
-    if comparison.once(completers).arms.sum(axis=0).min() < method.least_per_arm:
+    if outcomes.comparison.completers.arms.sum(axis=0).min() < method.least_per_arm:
         raise FitError(f"an arm has fewer than {method.least_per_arm} patients")
-    outcomes = comparison.once(_outcomes, y, setup.kind)
-    weights = comparison.once(WEIGHTS[method.weights], setup)
-    outcome = method.fit(comparison, outcomes.standard, setup)
-    reach = 1 + comparison.once(_squared_distance) if method.extrapolates else 1.0
-    return MethodFit(comparison, outcomes, setup, weights, outcome, reach)
-
-
-def _squared_distance(comparison: Comparison) -> float:
-    """Mahalanobis' D², from the trial to the target's means.
-
-    Weights that reach those means have 1/ESS ≥ (1 + D²)/n. Weights that fall short can have a large
-    ESS, which would let a far extrapolation pass for a precise trial.
-    """
-    x, means = comparison.x, comparison.means
-    return float(means @ np.linalg.pinv(x.T @ x / len(x), rcond=1e-9, hermitian=True) @ means)
+    own = weights(method.weights)
+    return MethodFit(method, outcomes, setup, own, method.fit(outcomes, own.values, setup))

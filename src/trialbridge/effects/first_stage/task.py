@@ -1,5 +1,6 @@
 """The unit of parallel work: some methods, on one trial, under some imputations."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -7,22 +8,23 @@ from scipy.linalg import block_diag
 
 from trialbridge.core.arrays import Floats, Ints
 from trialbridge.core.errors import FitError
-from trialbridge.core.outcomes import CONTINUOUS
-from trialbridge.data.encoding import Encoding
 from trialbridge.data.impute.chained_equations import impute_study
 from trialbridge.data.labels import fold
-from trialbridge.data.studies import Study
-from trialbridge.effects.comparison import Comparison, TargetView, compare, completers, with_dropout
-from trialbridge.effects.estimators.means import weighted
-from trialbridge.effects.estimators.regression import ARM_CODES, enough_for_regression, fit_by_arm
+from trialbridge.data.studies import Encoding, Study
+from trialbridge.effects.comparison import TargetView, compare
+from trialbridge.effects.designs import ARM_CODES
+from trialbridge.effects.estimators.outcomes import outcomes_of
+from trialbridge.effects.estimators.regression import enough_for_regression, fit_by_arm
 from trialbridge.effects.features import effective_size, feature_owners, features, moments
-from trialbridge.effects.first_stage.fitting import MethodFit, fit_method
-from trialbridge.effects.first_stage.support import Categories, inside
+from trialbridge.effects.first_stage.eligibility import Categories, inside, rows_of
+from trialbridge.effects.first_stage.fitting import MethodFit, fit_method, weights_of
 from trialbridge.effects.methods import METHODS
 from trialbridge.effects.options import TransportOptions
-from trialbridge.effects.summary import Chain, Line, MethodSummary
-from trialbridge.effects.weights.selection import capped, overlap
+from trialbridge.effects.summary import Chain, JointArms, Line, MethodSummary
+from trialbridge.effects.weights.selection import capped
 from trialbridge.learners.convergence import effective_draws, split_rhat
+from trialbridge.learners.glm import GAUSSIAN
+from trialbridge.pooling.sandwich import sandwich
 from trialbridge.pooling.scales import SCALES, Scale
 
 CAPS = (99, 95)
@@ -42,7 +44,7 @@ class Task:
     """By treatment."""
     imputations: range
     target: TargetView
-    """If there are several imputations, only outcomes are missing, and imputed as published."""
+    """If there are several imputations, only outcomes are missing."""
 
 
 @dataclass
@@ -58,11 +60,14 @@ class ComparisonFits:
     lines: list[list[Line]] = field(default_factory=list)
 
 
-def rows_of(study: Study, treatment: str) -> Ints:
-    return np.flatnonzero((study.arm == 0) | (study.arm == study.arms.index(treatment)))
+@dataclass(frozen=True)
+class TaskFits:
+    comparisons: dict[str, ComparisonFits]
+    joint_arms: list[dict[str, JointArms | None]]
+    """For each imputation, by method."""
 
 
-def run_task(task: Task) -> dict[str, ComparisonFits]:
+def run_task(task: Task) -> TaskFits:
     options, encoding = task.options, task.encoding
     setup, scale = options.setup, SCALES[options.scale]
     # By name, so that the order of the covariates cannot change a random method.
@@ -70,60 +75,78 @@ def run_task(task: Task) -> dict[str, ComparisonFits]:
     steps = np.zeros(len(encoding.covariates))
     steps[[one.column for one in task.categories]] = [one.step for one in task.categories]
     steps = steps[feature_owners(encoding)]
-    results = {treatment: ComparisonFits() for treatment in task.methods}
-    comparisons: dict[str, Comparison] = {}
+    results = TaskFits({treatment: ComparisonFits() for treatment in task.methods}, [])
+    prepared = {}
     for imputation in task.imputations:
-        study = impute_study(
-            task.study, encoding, options.seed, imputation, outcomes=options.as_published
-        )
-        for treatment, found in results.items():
+        outcomes_too = not options.conventions.model_dropout
+        study = impute_study(task.study, encoding, options.seed, imputation, outcomes=outcomes_too)
+        by_method: dict[str, dict[str, tuple[Ints, MethodFit]]] = {}
+        for treatment, fits in results.comparisons.items():
             rows = rows_of(study, treatment)
             rows = rows[inside(study.x[rows], task.categories)]
             x, y = features(study.x[rows], encoding), study.y[rows]
-            if treatment not in comparisons:
+            if treatment not in prepared:
                 key = (options.seed, study.name, fold(treatment), imputation)
                 treated, seen = study.arm[rows] > 0, ~np.isnan(y)
-                comparisons[treatment] = compare(x, treated, task.target, owner, steps, key, seen)
-            comparison = comparisons[treatment]
+                comparison = compare(x, treated, task.target, owner, steps, key, seen)
+                prepared[treatment] = comparison, weights_of(comparison, setup)
+            comparison, weights = prepared[treatment]
             means, covariance = moments(x, np.ones(len(x)))
             sds = np.where(task.target.sds > 0, task.target.sds, np.sqrt(np.diag(covariance)))
             gaps = (x - task.target.means) / np.where(sds > 0, sds, np.inf)
-            for name in task.methods[treatment]:
-                if name in found.failures:
-                    continue
+            outcomes = None
+            for name in [name for name in task.methods[treatment] if name not in fits.failures]:
                 try:
-                    fit = fit_method(comparison, y, name, setup)
-                    summary = _summarised(fit, name, scale, gaps, options.min_cell)
+                    outcomes = outcomes or outcomes_of(comparison, y, setup.outcome)
+                    fit = fit_method(METHODS[name], outcomes, weights, setup)
+                    summary = _summarised(fit, scale, gaps, options.min_cell)
                 except FitError as error:
-                    found.failures[name] = str(error)
+                    fits.failures[name] = str(error)
                     continue
-                found.methods.setdefault(name, []).append(summary)
+                fits.methods.setdefault(name, []).append(summary)
+                by_method.setdefault(name, {})[treatment] = rows, fit
                 if imputation == task.imputations[0]:
-                    found.weights[name] = [np.full(len(study.y), np.nan)]
-                    weights = with_dropout(comparison, fit.weights.values)
-                    found.weights[name][0][rows[comparison.observed]] = weights / weights.mean()
-                if name == "unweighted":
-                    found.moments.append((means, covariance))
-                    found.lines += _lines(fit)
-                elif METHODS[name].needs_rows:
-                    found.overlap.append(comparison.once(overlap))
+                    fits.weights[name] = [np.full(len(study.y), np.nan)]
+                    analysed = comparison.with_dropout(fit.weights.values)
+                    fits.weights[name][0][rows[comparison.observed]] = analysed / analysed.mean()
+                if not fit.method.transports:
+                    fits.moments.append((means, covariance))
+                    fits.lines += _lines(fit)
+                elif fit.method.needs_rows:
+                    fits.overlap.append(comparison.overlap)
+        results.joint_arms.append({k: _joint_arms(v, len(study.y)) for k, v in by_method.items()})
     return results
 
 
-def _summarised(
-    fit: MethodFit, name: str, scale: Scale, gaps: Floats, min_cell: int
-) -> MethodSummary:
+def _joint_arms(fits: Mapping[str, tuple[Ints, MethodFit]], patients: int) -> JointArms | None:
+    """Comparisons covary through the influence of the control's patients, whom they share."""
+    influence, means, others = np.zeros((patients, len(fits), 2)), [], []
+    for t, (rows, fit) in enumerate(fits.values()):
+        arms, unit = fit.arms, fit.outcomes.unit
+        if arms.influence is not None:
+            influence[rows, t] = unit * arms.influence
+        elif len(fits) > 1:
+            return None
+        means.append(fit.outcomes.centre + unit * arms.means)
+        others.append(np.zeros((2, 2)) + unit**2 * arms.other_covariance)
+    covariance = sandwich(influence.reshape(patients, -1))
+    for t, block in enumerate(others):
+        covariance[2 * t : 2 * t + 2, 2 * t : 2 * t + 2] += block
+    return JointArms(treatments=list(fits), means=np.ravel(means), covariance=covariance)
+
+
+def _summarised(fit: MethodFit, scale: Scale, gaps: Floats, min_cell: int) -> MethodSummary:
     weights, estimate = fit.weights.values, fit.estimate(scale)
-    if estimate.effect.variance <= 0 and fit.setup.kind.has_dispersion:
+    if not fit.setup.outcome.can_pool(estimate.effect.variance):
         raise FitError("its variance is zero")
     heaviest = float(fit.shares(weights).max())
-    if METHODS[name].fit is weighted and heaviest >= GIVES_AWAY and min_cell > 1:
+    if fit.method.weighted_mean and heaviest >= GIVES_AWAY and min_cell > 1:
         raise FitError("one patient holds nearly all of an arm's weight")
-    caps = CAPS if METHODS[name].uses_weights else ()
-    analysed = with_dropout(fit.comparison, weights)
+    caps = CAPS if fit.method.uses_weights else ()
+    analysed = fit.outcomes.comparison.with_dropout(weights)
     ess = effective_size(analysed)
-    if METHODS[name].uses_weights:
-        weights, gaps = analysed, gaps[fit.comparison.observed]
+    if fit.method.uses_weights:
+        weights, gaps = analysed, gaps[fit.outcomes.comparison.observed]
     smd = weights @ gaps / weights.sum()
     return MethodSummary(
         **dict(estimate),
@@ -132,9 +155,9 @@ def _summarised(
         smd=smd.round(1) if weights.max() > weights.sum() / 2 else smd,
         ess=ess,
         heaviest=heaviest,
-        ensemble=fit.weights.ensemble | fit.outcome.ensemble,
-        failed_learners=fit.weights.failures | fit.outcome.failures,
-        chain=None if fit.outcome.trace is None else _chain(fit.outcome.trace * fit.outcomes.unit),
+        ensemble=fit.weights.ensemble | fit.fitted.ensemble,
+        failed_learners=fit.weights.failures | fit.fitted.failures,
+        chain=None if fit.fitted.trace is None else _chain(fit.fitted.trace * fit.outcomes.unit),
     )
 
 
@@ -150,16 +173,16 @@ def _chain(trace: Floats) -> Chain:
 
 def _lines(fit: MethodFit) -> list[list[Line]]:
     """The control's line and the treatment's, if the trial is large enough for them."""
-    comparison, y = fit.comparison.once(completers), fit.outcomes.y
+    comparison, y = fit.outcomes.comparison.completers, fit.outcomes.y
     if not enough_for_regression(comparison):
         return []
-    weights = with_dropout(fit.comparison, fit.weights.values)
-    both = fit_by_arm(comparison, y - y.mean(), CONTINUOUS, weights)[0]
+    weights = fit.outcomes.comparison.with_dropout(fit.weights.values)
+    both = fit_by_arm(comparison, y - y.mean(), GAUSSIAN, weights)[0]
     to_units, lines = block_diag(1, comparison.unit), []
     for code in ARM_CODES:
         gradient = np.vstack([to_units, code * to_units])
         coefficients = both.coefficients @ gradient
         coefficients[0] += y.mean()
-        parts = both.influence(gradient) * (y - y.mean() - both.held_out)[:, None]
-        lines.append(Line(coefficients=coefficients, covariance=parts.T @ parts))
+        influence = both.pull(gradient) * (y - y.mean() - both.held_out)[:, None]
+        lines.append(Line(coefficients=coefficients, covariance=sandwich(influence)))
     return [lines]

@@ -1,23 +1,29 @@
-"""The first stage: from each trial's rows, and the target, to that trial's summary."""
+"""From each trial's tasks, one for each imputation or method, to that trial's summary."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
 from trialbridge.core.arrays import Floats
 from trialbridge.core.parallel import parallel_map
 from trialbridge.data.describe import describe
-from trialbridge.data.encoding import Encoding
-from trialbridge.data.studies import Study
-from trialbridge.effects.first_stage.combining import merged, over_imputations
-from trialbridge.effects.first_stage.eligibility import EligibleTrial
-from trialbridge.effects.first_stage.task import Task, run_task
-from trialbridge.effects.methods import METHODS
+from trialbridge.data.studies import Encoding, Study
+from trialbridge.effects.first_stage.eligibility import EligibleTrial, unsupported
+from trialbridge.effects.first_stage.task import ComparisonFits, Task, TaskFits, run_task
+from trialbridge.effects.methods import BEFORE_TRANSPORT, METHODS
 from trialbridge.effects.options import TransportOptions
-from trialbridge.effects.summary import TrialSummary
+from trialbridge.effects.summary import (
+    ComparisonSummary,
+    JointArms,
+    Line,
+    MethodSummary,
+    TrialSummary,
+)
 from trialbridge.effects.target import PreparedTarget
+from trialbridge.pooling.estimates import ArmEstimates, between_imputations, by_rubins_rules
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,7 @@ def _tasks(
     if target.imputed or np.isnan(study.x).any():
         splits = [(range(m, m + 1), methods) for m in range(options.imputations)]
     else:
-        imputed = options.as_published and np.isnan(study.y).any()
+        imputed = not options.conventions.model_dropout and np.isnan(study.y).any()
         imputations = range(options.imputations if imputed else 1)
         slow = [name for name in methods if METHODS[name].compiled]
         groups = [[name for name in methods if name not in slow], *([name] for name in slow)]
@@ -60,8 +66,9 @@ def summarise_trials(
     target: PreparedTarget,
     options: TransportOptions,
 ) -> tuple[list[TrialSummary], list[PatientWeights]]:
-    # The unweighted estimate is always made: heterogeneity and the check of transport need it.
-    methods = [*dict.fromkeys(["unweighted", *options.methods_for(target_rows=target.has_rows)])]
+    methods = [
+        *dict.fromkeys([BEFORE_TRANSPORT, *options.methods_for(target_rows=target.has_rows)])
+    ]
     tasks = [_tasks(trial, methods, encoding, target, options) for trial in trials]
     results = parallel_map(
         run_task,
@@ -76,14 +83,15 @@ def summarise_trials(
         done = list(islice(results, len(own)))
         comparisons, covariances = [], []
         for comparison in trial.comparisons:
-            found = merged([d[comparison.treatment] for d in done if comparison.treatment in d])
-            comparisons.append(over_imputations(comparison, found, target.imputed))
-            covariances += [covariance for _, covariance in found.moments]
+            parts = (one.comparisons.get(comparison.treatment) for one in done)
+            fits = merged([part for part in parts if part])
+            comparisons.append(over_imputations(comparison, fits, target.imputed))
+            covariances += [covariance for _, covariance in fits.moments]
             for name in comparisons[-1].methods:
                 if not METHODS[name].uses_weights:
                     continue
-                mean = np.nan_to_num(found.weights[name]).mean(axis=0)
-                used = np.flatnonzero(~np.isnan(found.weights[name]).all(axis=0))
+                mean = np.nan_to_num(fits.weights[name]).mean(axis=0)
+                used = np.flatnonzero(~np.isnan(fits.weights[name]).all(axis=0))
                 patients, mean = trial.analysed.take(used), mean[used] / mean[used].mean()
                 weights.append(PatientWeights(patients, comparison.treatment, name, mean))
         borrowed = covariances and target.summary.covariance_of_means is None
@@ -97,7 +105,93 @@ def summarise_trials(
                 target_means=target.summary.means.mean(axis=0),
                 covariance=np.mean(covariances, axis=0) if borrowed else None,
                 comparisons=comparisons,
+                joint_arms=_joint_arms(done, comparisons),
             )
         )
     next(results, None)  # Lets the progress bar and the workers finish.
     return summaries, weights
+
+
+def _joint_arms(done: list[TaskFits], comparisons: list[ComparisonSummary]) -> dict[str, JointArms]:
+    joint = {}
+    for name in METHODS:
+        imputed: list[Any] = [arms[name] for one in done for arms in one.joint_arms if name in arms]
+        treatments = [c.treatment for c in comparisons if name in c.methods]
+        if treatments and all(imputed):
+            joint[name] = joint_over_imputations(imputed, treatments)
+    return joint
+
+
+def merged(parts: list[ComparisonFits]) -> ComparisonFits:
+    fits = ComparisonFits()
+    for part in parts:
+        for name, summaries in part.methods.items():
+            fits.methods.setdefault(name, []).extend(summaries)
+            fits.weights.setdefault(name, []).extend(part.weights[name])
+        fits.failures = part.failures | fits.failures
+        fits.overlap += part.overlap
+        fits.moments += part.moments
+        fits.lines += part.lines
+    return fits
+
+
+def over_imputations(
+    comparison: ComparisonSummary, fits: ComparisonFits, target_imputed: bool
+) -> ComparisonSummary:
+    """A method that fails under any imputation fails: keeping the rest would select on the data."""
+    failures = comparison.failures | fits.failures
+    update: dict[str, object] = {"failures": failures}
+    if fits.methods:
+        update["methods"] = {
+            name: _method_over_imputations(fits.methods[name], target_imputed)
+            for name in METHODS
+            if name in fits.methods and name not in failures
+        }
+    if fits.overlap:
+        update["overlap"] = round(float(np.mean(fits.overlap)), 2)
+    if fits.moments:
+        update["means"] = np.mean([means for means, _ in fits.moments], axis=0)
+    if fits.lines and BEFORE_TRANSPORT not in failures and not unsupported(comparison.thin):
+        update["lines"] = [_line_over_imputations(arm) for arm in zip(*fits.lines, strict=True)]
+    return comparison.model_copy(update=update)
+
+
+def _line_over_imputations(lines: Sequence[Line]) -> Line:
+    coefficients = np.array([line.coefficients for line in lines])
+    within = np.mean([line.covariance for line in lines], axis=0)
+    covariance = within + between_imputations(coefficients)
+    return Line(coefficients=coefficients.mean(axis=0), covariance=covariance)
+
+
+def _method_over_imputations(parts: list[MethodSummary], target_imputed: bool) -> MethodSummary:
+    def combined(estimates: Sequence[ArmEstimates]) -> ArmEstimates:
+        by_part = {
+            name: by_rubins_rules([getattr(e, name) for e in estimates], keep_each=target_imputed)
+            for name in ("effect", "control", "treated")
+        }
+        return ArmEstimates(**by_part, outcome_sd=float(np.mean([e.outcome_sd for e in estimates])))
+
+    learners = dict.fromkeys(name for part in parts for name in part.ensemble)
+    chains = [part.chain for part in parts if part.chain]
+    chain = None
+    if chains:
+        rhat, draws = np.median([[c.rhat, c.effective_draws] for c in chains], axis=0).tolist()
+        chain = chains[0].model_copy(update={"rhat": rhat, "effective_draws": draws})
+    return MethodSummary(
+        **dict(combined(parts)),
+        capped={cap: combined([part.capped[cap] for part in parts]) for cap in parts[0].capped},
+        smd=np.mean([part.smd for part in parts], axis=0),
+        ess=float(np.mean([part.ess for part in parts])),
+        heaviest=round(float(np.mean([part.heaviest for part in parts])), 2),
+        ensemble={n: float(np.mean([part.ensemble.get(n, 0) for part in parts])) for n in learners},
+        failed_learners={n: why for part in parts for n, why in part.failed_learners.items()},
+        chain=chain,
+    )
+
+
+def joint_over_imputations(imputed: Sequence[JointArms], treatments: list[str]) -> JointArms:
+    """For the `treatments` that the method could fit under every imputation."""
+    parts = [one.of(treatments) for one in imputed]
+    means = np.array([part.means for part in parts])
+    covariance = np.mean([part.covariance for part in parts], axis=0) + between_imputations(means)
+    return JointArms(treatments=treatments, means=means.mean(axis=0), covariance=covariance)

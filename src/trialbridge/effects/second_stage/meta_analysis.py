@@ -8,15 +8,16 @@ import numpy as np
 
 from trialbridge.core.arrays import Floats
 from trialbridge.data.describe import Description
-from trialbridge.effects.estimates import ArmEstimates, TrialArms
-from trialbridge.effects.first_stage.support import SUPPORT_STEP
+from trialbridge.effects.first_stage.eligibility import SUPPORT_STEP
+from trialbridge.effects.methods import BEFORE_TRANSPORT
 from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.second_stage.pool import PooledEffect, Pooling, Rule, pool_effect
 from trialbridge.effects.summary import ComparisonSummary, MethodSummary
 from trialbridge.effects.target import TargetSummary
 from trialbridge.pooling.effect import Pooled
+from trialbridge.pooling.estimates import ArmEstimates, TrialArms
 from trialbridge.pooling.posterior import Posterior
-from trialbridge.pooling.scales import SCALES
+from trialbridge.pooling.scales import DIFFERENCE
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class MetaAnalysis:
         """By treatment and method."""
         return {
             (treatment, method): pool_effect(TrialArms.of(trials.values()), self.pooling)
-            for treatment, method, trials in self.each(["unweighted", *self.methods])
+            for treatment, method, trials in self.each([BEFORE_TRANSPORT, *self.methods])
         }
 
     @cached_property
@@ -69,10 +70,10 @@ class MetaAnalysis:
 
     def arm_weights(self, treatment: str, method: str) -> Floats:
         """Those that pool the difference: a ratio's own favour the trials with more events."""
-        if self.pooling.as_published or not self.pooling.scale.is_ratio:
+        if not (self.pooling.pool_arms and self.pooling.scale.is_ratio):
             return self.effects[treatment, method].pooled.weights
         trials = TrialArms.of(self.estimates(treatment, method).values())
-        return pool_effect(trials, replace(self.pooling, scale=SCALES["difference"])).pooled.weights
+        return pool_effect(trials, replace(self.pooling, scale=DIFFERENCE)).pooled.weights
 
     def pool(self, trials: Iterable[ArmEstimates], rule: Rule | None = None) -> Pooled | Posterior:
         pooling = replace(self.pooling, rule=rule) if rule else self.pooling
@@ -93,7 +94,7 @@ class MetaAnalysis:
     def possible(self, values: Sequence[float]) -> list[float]:
         """Effects as they are reported: a ratio as a ratio, a difference within its range."""
         scale = self.pooling.scale
-        widest = np.inf if scale.is_ratio else np.ptp(self.options.outcome_range)
+        widest = np.inf if scale.is_ratio else np.ptp(self.options.outcome_type.limits)
         return [scale.shown(value) for value in np.clip(values, -widest, widest)]
 
     def shown(self, pooled: Pooled | Posterior) -> dict[str, float]:

@@ -1,15 +1,68 @@
 """How far the primary method's answer rests on one trial, on a few weights, or on assumptions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from trialbridge.effects.estimates import TrialArms
+from trialbridge.core.arrays import Floats
+from trialbridge.effects.methods import BEFORE_TRANSPORT
 from trialbridge.effects.second_stage.meta_analysis import MetaAnalysis
 from trialbridge.effects.second_stage.pool import pool_effect
 from trialbridge.effects.second_stage.tables import EFFECT, frame
-from trialbridge.effects.second_stage.transport_check import Check
+from trialbridge.pooling.effect import Pooled, p_of_difference
+from trialbridge.pooling.estimates import TrialArms
+from trialbridge.pooling.posterior import Posterior
+
+
+@dataclass(frozen=True)
+class TransportCheck:
+    study: str
+    treatment: str
+    observed: Pooled | Posterior
+    predicted: Pooled | Posterior
+    p_value: float
+    """From the two intervals, so it allows for no heterogeneity in the trial itself."""
+
+
+def check_transport(meta: MetaAnalysis) -> Iterator[TransportCheck]:
+    """Each trial's own effect, beside the other trials' lines pooled at its case mix."""
+    pooling = meta.pooling
+    if not pooling.pool_arms:  # The paper has no such check.
+        pooling = replace(pooling, pool_arms=True, rule="hartung_knapp")
+    for treatment, _, own in meta.each([BEFORE_TRANSPORT]):
+        trials = meta.comparisons[treatment]
+        lines = {study: trial.lines for study, trial in trials.items() if trial.lines}
+        if not lines:
+            continue
+        sources = TrialArms.of(own[study] for study in lines)
+        names, means = np.array(list(lines)), np.array([trials[study].means for study in lines])
+        coefficients = np.array([[line.coefficients for line in both] for both in lines.values()])
+        covariances = np.array([[line.covariance for line in both] for both in lines.values()])
+        for study in own:
+            if (others := names != study).any():
+                carried = _carried(sources, coefficients, covariances, trials[study].means - means)
+                predicted = pool_effect(carried.take(others), pooling).pooled
+                observed = meta.pool([own[study]])
+                p_value = p_of_difference(observed, predicted, pooling.level)
+                yield TransportCheck(study, treatment, observed, predicted, p_value)
+
+
+def _carried(own: TrialArms, coefficients: Floats, covariances: Floats, gaps: Floats) -> TrialArms:
+    """Each trial's lines, at `gaps` from its means. Their error lowers its effective size."""
+    at = np.column_stack([np.ones(len(gaps)), gaps])
+    means, least = np.einsum("taf,tf->ta", coefficients, at), 1e-12 * own.outcome_sds**2
+    variances = np.maximum(np.einsum("tf,tafg,tg->ta", at, covariances, at), least[:, None])
+    at_home = covariances[:, :, 0, 0].sum(axis=1)
+    varies = at_home > least
+    cost = np.maximum(variances.sum(axis=1) * varies / np.where(varies, at_home, 1), 1)
+    return replace(
+        own,
+        values=np.column_stack([means, means @ [-1, 1]]),
+        variances=np.column_stack([variances, variances.sum(axis=1)]),
+        inverse_sizes=own.inverse_sizes * cost[:, None],
+    )
 
 
 def leave_one_out(meta: MetaAnalysis) -> pd.DataFrame:
@@ -56,7 +109,9 @@ def hidden_modifier(meta: MetaAnalysis) -> tuple[pd.DataFrame, pd.DataFrame]:
         if lines:
             by_arm = [[line.coefficients[1:] for line in both] for _, both in lines]
             slopes = effect.gradient @ np.average(by_arm, 0, [share for share, _ in lines])
-            gaps = -pooled.weights @ np.array([c.methods["unweighted"].smd for c in comparisons])
+            gaps = -pooled.weights @ np.array(
+                [c.methods[BEFORE_TRANSPORT].smd for c in comparisons]
+            )
             sizes = slopes * meta.target.sds
             measured += [
                 names | {"term": term, "modification": size, "imbalance": gap, "shift": size * gap}
@@ -68,11 +123,11 @@ def hidden_modifier(meta: MetaAnalysis) -> tuple[pd.DataFrame, pd.DataFrame]:
     )
 
 
-def transport_check(meta: MetaAnalysis, checks: Sequence[Check]) -> pd.DataFrame:
+def transport_check(meta: MetaAnalysis, checks: Sequence[TransportCheck]) -> pd.DataFrame:
     rows = []
     for check in checks:
         row = {"study": check.study, "treatment": check.treatment, "p_value": check.p_value}
-        for side, pooled in (("found", check.found), ("predicted", check.predicted)):
+        for side, pooled in (("found", check.observed), ("predicted", check.predicted)):
             estimate, _, low, high = meta.shown(pooled).values()
             row |= {side: estimate, f"{side}_low": low, f"{side}_high": high}
         rows.append(row)

@@ -9,9 +9,10 @@ import pandas as pd
 
 from trialbridge.data.describe import Description
 from trialbridge.data.studies import PRIMARY_STEP, Step
-from trialbridge.effects.estimates import TrialArms
+from trialbridge.effects.methods import BEFORE_TRANSPORT
 from trialbridge.effects.second_stage.meta_analysis import MetaAnalysis
 from trialbridge.effects.second_stage.pool import Rule, pool_arm
+from trialbridge.pooling.estimates import TrialArms
 from trialbridge.pooling.heterogeneity import q_profile
 
 EFFECT = "estimate se ci_low ci_high"
@@ -26,7 +27,9 @@ def frame(rows: Iterable[dict[str, Any]], columns: str) -> pd.DataFrame:
 def pooled(meta: MetaAnalysis) -> pd.DataFrame:
     """For every method, and the unweighted one. τ² and I² are the data's own, without the prior."""
     options, rows = meta.options, []
-    largest_tau2 = np.inf if meta.pooling.scale.is_ratio else np.ptp(options.outcome_range) ** 2
+    largest_tau2 = (
+        np.inf if meta.pooling.scale.is_ratio else np.ptp(options.outcome_type.limits) ** 2
+    )
     for (treatment, method), effect in meta.effects.items():
         result, k = effect.pooled, len(effect.theta)
         row = {"treatment": treatment, "method": method, "scale": options.scale, "trials": k}
@@ -55,8 +58,8 @@ def common_effect(meta: MetaAnalysis) -> pd.DataFrame:
 
 
 def hartung_knapp(meta: MetaAnalysis) -> pd.DataFrame:
-    """It has no rows as published, where the trials' variances are the paper's."""
-    methods = [] if meta.options.as_published else meta.methods
+    """It has no rows where the trials' variances are the paper's."""
+    methods = meta.methods if meta.pooling.pool_arms else []
     return _by_rule(meta, "hartung_knapp", methods)
 
 
@@ -64,10 +67,10 @@ def before_transport(meta: MetaAnalysis) -> pd.DataFrame:
     """The unweighted estimate from just the trials that each method could use."""
     rows = []
     for treatment, method, trials in meta.each():
-        own = meta.estimates(treatment, "unweighted")
+        own = meta.estimates(treatment, BEFORE_TRANSPORT)
         if not trials.keys() <= own.keys():
             continue
-        result = meta.effects[treatment, "unweighted"].pooled
+        result = meta.effects[treatment, BEFORE_TRANSPORT].pooled
         if len(trials) < len(own):
             result = meta.pool(own[study] for study in trials)
         excluded = sum(meta.excluded(treatment, study) for study in trials)
@@ -99,14 +102,14 @@ def arms(meta: MetaAnalysis) -> pd.DataFrame:
             rows.append({"treatment": treatment, "method": method, "arm": arm} | asdict(mean))
     table = frame(rows, "treatment method arm estimate se pi_low pi_high")
     bounded = ["estimate", "pi_low", "pi_high"]
-    table[bounded] = np.clip(table[bounded].to_numpy(), *meta.options.outcome_range)
+    table[bounded] = np.clip(table[bounded].to_numpy(), *meta.options.outcome_type.limits)
     return table
 
 
 def balance(meta: MetaAnalysis) -> pd.DataFrame:
     rows = (
         {"study": study, "treatment": treatment, "method": method, "term": term, "smd": smd}
-        for treatment, method, trials in meta.each(["unweighted", *meta.methods])
+        for treatment, method, trials in meta.each([BEFORE_TRANSPORT, *meta.methods])
         for study, trial in trials.items()
         for term, smd in zip(meta.target.features, trial.smd.tolist(), strict=True)
     )
@@ -162,8 +165,8 @@ def chains(meta: MetaAnalysis) -> tuple[pd.DataFrame, pd.DataFrame]:
         for study, trial in trials.items():
             if chain := trial.chain:
                 names = {"study": study, "treatment": treatment}
-                found = {"rhat": chain.rhat, "effective_draws": chain.effective_draws}
-                convergence.append(names | found)
+                mixing = {"rhat": chain.rhat, "effective_draws": chain.effective_draws}
+                convergence.append(names | mixing)
                 sigmas = np.full(len(chain.effect), np.nan) if chain.sigma is None else chain.sigma
                 for draw, (effect, sigma) in enumerate(zip(chain.effect, sigmas, strict=True), 1):
                     traces.append(names | {"draw": draw, "difference": effect, "sigma": sigma})

@@ -7,18 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from trialbridge.core.errors import FitError
+from trialbridge.core.notes import Note, note
 from trialbridge.core.parallel import parallel_map
 from trialbridge.core.seeds import stream
-from trialbridge.data.encoding import Encoding
-from trialbridge.data.studies import Study
+from trialbridge.data.studies import Encoding, Study
 from trialbridge.network.first_stage import FirstStage
 from trialbridge.network.fit_studies import fit_briefly
-from trialbridge.network.studies import Network
-from trialbridge.prediction.options import DevelopOptions
+from trialbridge.prediction.options import DevelopNetwork, DevelopOptions
 from trialbridge.prediction.second_stage import as_models, fit_models
 from trialbridge.prediction.validation.evaluate import ValidationSet, scorable, score
-from trialbridge.prediction.validation.performance import measures
-from trialbridge.prediction.validation.tables import Optimism
+from trialbridge.prediction.validation.performance import Optimism, measures
 
 _Key = tuple[str, str, str | None, str]
 
@@ -32,7 +30,7 @@ class _Sample:
     options: DevelopOptions
 
 
-def optimism(studies: Sequence[Study], network: Network) -> tuple[Optimism, list[str]]:
+def optimism(studies: Sequence[Study], network: DevelopNetwork) -> tuple[Optimism, list[Note]]:
     """The mean of (performance on a resample - performance on the original), and notes."""
     options = network.options
     samples = [
@@ -41,7 +39,7 @@ def optimism(studies: Sequence[Study], network: Network) -> tuple[Optimism, list
         if study.name in (network.registries or network.trials)
         for number in range(options.bootstrap)
     ]
-    found: dict[_Key, list[float]] = defaultdict(list)
+    excesses: dict[_Key, list[float]] = defaultdict(list)
     failed: dict[str, int] = defaultdict(int)
     results = parallel_map(
         _excess, samples, jobs=options.jobs, scheduler=options.scheduler, label="Bootstrap"
@@ -49,13 +47,13 @@ def optimism(studies: Sequence[Study], network: Network) -> tuple[Optimism, list
     for sample, result in zip(samples, results, strict=True):
         failed[sample.study.name] += not result
         for key, value in result.items():
-            found[key].append(value)
+            excesses[key].append(value)
     notes = [
-        f"Study '{name}': {lost} of {options.bootstrap} bootstrap samples could not be fitted."
+        note("bootstrap_failures", [name], failed=lost, samples=options.bootstrap)
         for name, lost in failed.items()
         if lost
     ]
-    return {key: float(np.mean(values)) for key, values in found.items()}, notes
+    return {key: float(np.mean(values)) for key, values in excesses.items()}, notes
 
 
 def _excess(sample: _Sample) -> dict[_Key, float]:
@@ -70,7 +68,7 @@ def _excess(sample: _Sample) -> dict[_Key, float]:
         refitted = {study.name: fit_briefly(resample, encoding, options)}
     except FitError:
         return {}
-    network = Network({**sample.stages, **refitted}, encoding, options)
+    network = DevelopNetwork({**sample.stages, **refitted}, encoding, options)
     fitted = fit_models(network, [study.name])[study.name]
     models = list(as_models(network, study.name, fitted).values())
 
@@ -79,9 +77,9 @@ def _excess(sample: _Sample) -> dict[_Key, float]:
         if not len(patients.y):
             return {}
         return {
-            (study.name, one.model, found.treatment, found.metric): found.value
+            (study.name, one.model, measure.treatment, measure.metric): measure.value
             for one in score(ValidationSet("internal", patients, models), options).models
-            for found in measures([one], options)
+            for measure in measures([one], options)
         }
 
     apparent, tested = (performance(resample), performance(study)) if models else ({}, {})

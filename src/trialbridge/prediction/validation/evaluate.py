@@ -6,19 +6,13 @@ from typing import Literal
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats, Ints
+from trialbridge.core.arrays import Floats
 from trialbridge.core.errors import InputError, listing
-from trialbridge.core.outcomes import BINARY
-from trialbridge.core.seeds import stream
 from trialbridge.data.describe import PERCENTS
-from trialbridge.data.encoding import Encoding
 from trialbridge.data.labels import fold
-from trialbridge.data.studies import Study
-from trialbridge.outcomes.risk_measures import c_for_benefit, risk_measures
-from trialbridge.prediction.model import Model
+from trialbridge.data.studies import Encoding, Study
+from trialbridge.prediction.model import Model, by_treatment, filled
 from trialbridge.prediction.options import DevelopOptions
-from trialbridge.prediction.predict import by_treatment, expected, filled
-from trialbridge.prediction.small_cells import arm_sizes
 from trialbridge.prediction.summary import in_parts, parts_of
 from trialbridge.prediction.validation.scores import (
     ArmScore,
@@ -60,7 +54,7 @@ def validation_sets(
         seen = name in map(fold, next(iter(final.values())).studies)
         sets["internal" if seen else "external",] = final
 
-    found = []
+    scored = []
     for (validation, *parts), group in sorted(sets.items()):
         chosen = [group[approach] for approach in order if approach in group]
         if not chosen or (parts and not parts_of(study, options)):
@@ -68,18 +62,18 @@ def validation_sets(
         rows = study.take(in_parts(study, parts, options)) if parts else study
         patients = scorable(rows, encoding, chosen[0], options)
         if len(patients.y):
-            found.append(
+            scored.append(
                 ValidationSet(
                     "internal" if validation == "internal" else "external", patients, chosen
                 )
             )
-    return found
+    return scored
 
 
 def scorable(study: Study, encoding: Encoding, model: Model, options: DevelopOptions) -> Study:
     """The patients with an outcome and one of the model's treatments, in the model's columns.
 
-    As published, only those who have every covariate that their study measured.
+    Unless `score_incomplete`, only those who have every covariate that their study measured.
     """
     ours = {covariate.name: covariate for covariate in encoding.covariates}
     if other := [c.name for c in model.encoding.covariates if ours.get(c.name) != c]:
@@ -91,7 +85,7 @@ def scorable(study: Study, encoding: Encoding, model: Model, options: DevelopOpt
     position = {fold(name): t for t, name in enumerate(model.treatments)}
     arm = np.array([position.get(fold(name), -1) for name in study.arms])[study.arm]
     kept = (arm >= 0) & ~np.isnan(study.y)
-    if options.as_published:
+    if not options.conventions.score_incomplete:
         kept &= ~(np.isnan(x) & ~np.isnan(x).all(axis=0)).any(axis=1)
     return replace(study, arms=tuple(model.treatments), arm=arm, x=x).take(kept)
 
@@ -102,20 +96,20 @@ def without_small_arms(
     """An arm can be small here and not in the fit, if only complete cases are scored."""
     kept = []
     for one in validation_sets:
-        if (rows := (arm_sizes(one.study) >= min_cell)[one.study.arm]).any():
+        if (rows := (one.study.with_outcome >= min_cell)[one.study.arm]).any():
             kept.append(one if rows.all() else replace(one, study=one.study.take(rows)))
     return kept
 
 
 def score_studies(
-    by_study: Sequence[Sequence[ValidationSet]], options: DevelopOptions, min_cell: int
+    by_study: Sequence[Sequence[ValidationSet]], options: DevelopOptions
 ) -> list[StudyScores]:
     return [
         StudyScores(
             study=group[0].study.name,
             settings=options.settings(),
             evidence=group[0].models[0].evidence,
-            validations=[score(one, options, min_cell) for one in group],
+            validations=[score(one, options, options.min_cell) for one in group],
         )
         for group in by_study
         if group
@@ -127,26 +121,25 @@ def score(
 ) -> Validation:
     """Without `min_cell`, neither bins nor the spread of benefit are given."""
     fewest = None if min_cell is None else max(min_cell, FEWEST_IN_BIN)
-    study, kind = validation_set.study, options.outcome_type
+    study, outcome = validation_set.study, validation_set.models[0].typed_outcome
     z = filled(validation_set.models[0], study.x)
     arms = {int(t): np.flatnonzero(study.arm == t) for t in np.unique(study.arm)}
     first = min(arms)
     used: dict[int, set[int]] = {t: set() for t in arms}
-    low, high = expected(validation_set.models[0], np.array([-np.inf, np.inf]))
+    low, high = outcome.limits
     scores, losses = [], np.empty((len(validation_set.models), len(z)))
     for model, loss in zip(validation_set.models, losses, strict=True):
         eta = by_treatment(model) @ z.T
-        predicted, own = expected(model, eta), eta[study.arm, np.arange(len(z))]
-        columns = np.array([study.y, expected(model, own), predicted[first]])
+        predicted, own = outcome.expected(eta), eta[study.arm, np.arange(len(z))]
+        columns = np.array([study.y, outcome.expected(own), predicted[first]])
         loss[:] = (columns[1] - study.y) ** 2
         by_arm = []
         for t, rows in arms.items():
             loss[rows] -= loss[rows].mean()
-            measures = risk_measures(own[rows], study.y[rows]) if kind is BINARY else {}
-            if kind is BINARY and t != first and not options.is_registry(study.name):
-                measures |= _benefit_concordance(
-                    predicted[t] - predicted[first], study, (arms[first], rows), options
-                )
+            measures = outcome.row_measures(own[rows], study.y[rows])
+            if t != first and not options.is_registry(study.name):
+                effect, key = predicted[t] - predicted[first], (options.seed, study.name)
+                measures |= outcome.benefit_measures(effect, study.y, (arms[first], rows), key)
             own_columns, bins = columns[:, rows], []
             if fewest is not None and min_cell is not None:
                 bins = _bins(own_columns[1], own_columns[0], fewest, used[t], min_cell)
@@ -157,7 +150,7 @@ def score(
             ModelScore(
                 model=model.approach,
                 arms=by_arm,
-                measures=risk_measures(own, study.y) if kind is BINARY else {},
+                measures=outcome.row_measures(own, study.y),
                 benefit=[_benefit(*pair, high - low) for pair in effects] if spread else [],
             )
         )
@@ -167,14 +160,6 @@ def score(
         models=scores,
         loss_covariance=losses @ losses.T / max(len(z) - len(arms), 1),
     )
-
-
-def _benefit_concordance(
-    effect: Floats, study: Study, arms: tuple[Ints, Ints], options: DevelopOptions
-) -> dict[str, float]:
-    control, treated = ((effect[rows], study.y[rows]) for rows in arms)
-    found = c_for_benefit(control, treated, stream(options.seed, study.name, "pairs"))
-    return {} if found is None else {"c_for_benefit": found}
 
 
 def _arm_score(

@@ -1,17 +1,22 @@
-"""The measures of Seo et al. (equations 11 to 14), from one study's scores or from several."""
+"""From the studies' scores to the measures of Seo et al. (equations 11 to 14), and their tables."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from statistics import NormalDist
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from trialbridge.core.arrays import Floats
-from trialbridge.core.outcomes import BINARY
+from trialbridge.data.describe import PERCENTS
 from trialbridge.learners.glm import independent_columns, solve
-from trialbridge.prediction.options import DevelopOptions
-from trialbridge.prediction.validation.scores import ArmScore, ModelScore
+from trialbridge.prediction.options import DevelopNetwork, DevelopOptions
+from trialbridge.prediction.validation.scores import ArmScore, ModelScore, StudyScores, Validation
 
+LOSSES = {"mse": "mean squared error", "brier": "Brier score"}
 BENEFIT_METRICS = {"effect_bias", "benefit_slope", "c_for_benefit"}
 # Each arm's moments are those of these columns.
 ONE, OUTCOME, PREDICTED, BASE = np.eye(4)
@@ -22,10 +27,6 @@ class Measure(NamedTuple):
     metric: str
     value: float
     n: int
-
-
-def loss_name(options: DevelopOptions) -> str:
-    return "brier" if options.outcome_type is BINARY else "mse"
 
 
 def squared_error(arms: Sequence[ArmScore]) -> float:
@@ -52,16 +53,16 @@ def measures(scores: Sequence[ModelScore], options: DevelopOptions) -> Iterator[
     totals = {treatment: _total_squares(arms) for treatment, arms in by_arm.items()}
     for treatment, arms in by_arm.items():
         n, loss = sizes[treatment], squared_error(arms)
-        yield Measure(treatment, loss_name(options), loss, n)
+        yield Measure(treatment, options.outcome_type.loss, loss, n)
         yield Measure(treatment, "bias", sum(arm.n * _bias(arm) for arm in arms) / n, n)
         if totals[treatment]:
             yield Measure(treatment, "r2", 1 - n * loss / totals[treatment], n)
     within = sum(total for treatment, total in totals.items() if treatment is not None)
-    if within and not options.as_published:
+    if within and options.conventions.within_arms:
         n = sizes[None]
         yield Measure(None, "r2_within_arms", 1 - n * squared_error(everyone) / within, n)
-    lines = _benefit_line(scores, options.as_published)
-    if options.outcome_type is not BINARY:
+    lines = _benefit_line(scores, options.conventions.within_arms)
+    if options.outcome_type.calibration_line:
         lines = _outcome_line(everyone) | lines
     for (treatment, metric), value in lines.items():
         yield Measure(treatment, metric, value, sizes[treatment])
@@ -90,18 +91,18 @@ def _outcome_line(arms: Sequence[ArmScore]) -> dict[tuple[str | None, str], floa
 
 
 def _benefit_line(
-    scores: Sequence[ModelScore], as_published: bool
+    scores: Sequence[ModelScore], within_arms: bool
 ) -> dict[tuple[str | None, str], float]:
     """Equation 14: y on an intercept, ŷ₀ and (ŷₜ - ŷ₀)·1(arm = t).
 
     Over several studies each has its own intercept, so that arms are compared within studies.
-    Unless `as_published`, so has each arm: else the right average effect alone gives slope 1.
+    With `within_arms` so has each arm, or else the right average effect alone gives slope 1.
     """
     arms, designs = [], []
     for j, study in enumerate(scores):
         for a, arm in enumerate(study.arms if len(study.arms) > 1 else ()):
             intercept = "benefit_intercept" if len(scores) == 1 else f"_{j}"
-            if a and not as_published:
+            if a and within_arms:
                 intercept = f"_{j} {a}"
             design: Line = {(None, intercept): ONE, (None, "baseline_slope"): BASE}
             if a:
@@ -147,17 +148,135 @@ def _within_arms(study: ModelScore) -> dict[str, float]:
 
 def _averaged(scores: Sequence[ModelScore], options: DevelopOptions) -> Iterator[Measure]:
     """Measures that belong to one study; over several, their mean weighted by patients."""
-    found: dict[tuple[str | None, str], list[tuple[float, int]]] = defaultdict(list)
+    by_metric: dict[tuple[str | None, str], list[tuple[float, int]]] = defaultdict(list)
     for study in scores:
         first = study.arms[0]
-        overall = study.measures if options.as_published else _within_arms(study)
+        overall = _within_arms(study) if options.conventions.within_arms else study.measures
         for metric, value in overall.items():
-            found[None, metric].append((value, sum(arm.n for arm in study.arms)))
+            by_metric[None, metric].append((value, sum(arm.n for arm in study.arms)))
         for arm in study.arms:
             for metric, value in arm.measures.items():
-                found[arm.treatment, metric].append((value, arm.n))
+                by_metric[arm.treatment, metric].append((value, arm.n))
             if arm is not first and first.treatment == options.control:
-                found[arm.treatment, "effect_bias"].append((_bias(arm) - _bias(first), arm.n))
-    for (treatment, metric), pairs in found.items():
+                by_metric[arm.treatment, "effect_bias"].append((_bias(arm) - _bias(first), arm.n))
+    for (treatment, metric), pairs in by_metric.items():
         n = sum(size for _, size in pairs)
         yield Measure(treatment, metric, sum(value * size for value, size in pairs) / n, n)
+
+
+Optimism = Mapping[tuple[str, str, str | None, str], float]
+"""By study, model, treatment and metric."""
+
+_KEYS = ["validation", "model", "study", "design"]
+_COLUMNS = {
+    "performance": [*_KEYS, "treatment", "metric", "value", "n"],
+    "differences": [*_KEYS, "versus", "metric", "difference", "se", "ci_low", "ci_high", "n"],
+    "calibration": [*_KEYS, "treatment", "bin", "n", "predicted", "observed", "se"],
+    "benefit": [
+        *("model", "study", "treatment", "n", "mean", "sd"),
+        *(f"q{percent:02}" for percent in PERCENTS),
+        "share_negative",
+    ],
+}
+
+
+@dataclass(frozen=True)
+class _Group:
+    """One study or part; or, without a name, all the held-out ones of a design."""
+
+    validation: str
+    study: str | None
+    design: str
+    members: list[Validation]
+
+    @property
+    def models(self) -> list[str]:
+        """Those that every member scored."""
+        names = [[score.model for score in member.models] for member in self.members]
+        return [name for name in names[0] if all(name in others for others in names)]
+
+    def positions(self, model: str) -> Iterator[tuple[Validation, int]]:
+        for member in self.members:
+            yield member, [score.model for score in member.models].index(model)
+
+
+def score_tables(
+    scores: Sequence[StudyScores], network: DevelopNetwork, optimism: Optimism
+) -> dict[str, pd.DataFrame]:
+    rows: dict[str, list[tuple[Any, ...]]] = {name: [] for name in _COLUMNS}
+    options, corrected = network.options, []
+    for group in _groups(scores, network):
+        # A model for real-world patients does not try to predict a trial's level, only its effects.
+        only_benefit = group.design == "trial" and bool(network.registries)
+        for model in group.models:
+            keys = (model, group.study, group.design)
+            for measure in measures([v.models[m] for v, m in group.positions(model)], options):
+                if only_benefit and measure.metric not in BENEFIT_METRICS:
+                    continue
+                rows["performance"].append((group.validation, *keys, *measure))
+                excess = optimism.get((group.study or "", model, measure.treatment, measure.metric))
+                if group.validation == "internal" and excess is not None:
+                    corrected.append(
+                        ("corrected", *keys, *measure._replace(value=measure.value - excess))
+                    )
+        if not only_benefit:
+            rows["differences"] += _differences(group, options)
+        if not only_benefit and group.study is not None:
+            rows["calibration"] += _calibration(group)
+            rows["benefit"] += _benefit(group)
+    rows["performance"] += corrected
+    return {name: pd.DataFrame(rows[name], columns=columns) for name, columns in _COLUMNS.items()}
+
+
+def _groups(scores: Sequence[StudyScores], network: DevelopNetwork) -> list[_Group]:
+    groups, totals = [], defaultdict(list)
+    for study in sorted(scores, key=lambda study: study.study):
+        design = network.design(study.study)
+        for one in study.validations:
+            name = f"{study.study}: {', '.join(one.parts)}" if one.parts else study.study
+            groups.append(_Group(one.validation, name, design, [one]))
+            if one.validation == "external":
+                totals[design].append(one)
+    groups += [_Group("external", None, design, members) for design, members in totals.items()]
+    return sorted(groups, key=lambda group: (group.validation != "internal", group.design))
+
+
+def _differences(group: _Group, options: DevelopOptions) -> Iterator[tuple[Any, ...]]:
+    """Paired by patient, with the fitted models taken as given."""
+    z, n = NormalDist().inv_cdf((1 + options.level) / 2), sum(v.n for v in group.members)
+    bound = np.ptp(options.outcome_type.limits) ** 2
+    places = {model: list(group.positions(model)) for model in group.models}
+    loss = {
+        model: squared_error([arm for v, m in place for arm in v.models[m].arms])
+        for model, place in places.items()
+    }
+    for model, versus in combinations(places, 2):
+        variance = sum(
+            v.n * (v.loss_covariance[a, a] - 2 * v.loss_covariance[a, b] + v.loss_covariance[b, b])
+            for (v, a), (_, b) in zip(places[model], places[versus], strict=True)
+        )
+        gap, se = loss[model] - loss[versus], float(np.sqrt(max(variance, 0))) / n
+        keys = (
+            group.validation,
+            model,
+            group.study,
+            group.design,
+            versus,
+            options.outcome_type.loss,
+        )
+        yield (*keys, gap, se, max(gap - z * se, -bound), min(gap + z * se, bound), n)
+
+
+def _calibration(group: _Group) -> Iterator[tuple[Any, ...]]:
+    for score in group.members[0].models:
+        keys = (group.validation, score.model, group.study, group.design)
+        for arm in score.arms:
+            for k, one in enumerate(arm.bins, 1):
+                yield (*keys, arm.treatment, k, one.n, one.predicted, one.observed, one.se)
+
+
+def _benefit(group: _Group) -> Iterator[tuple[Any, ...]]:
+    for score in group.members[0].models:
+        for one in score.benefit:
+            keys = (score.model, group.study, one.treatment, group.members[0].n)
+            yield (*keys, one.mean, one.sd, *one.quantiles, one.share_negative)

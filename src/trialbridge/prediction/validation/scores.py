@@ -25,7 +25,7 @@ class ArmScore(Record):
     covariance: Array
     """Of the same three, with divisor n."""
     measures: dict[str, float] = {}
-    """Those that do not follow from the moments, for a binary outcome."""
+    """Those that do not follow from the moments."""
     bins: list[Bin] = []
 
     @model_validator(mode="after")
@@ -75,7 +75,7 @@ class Validation(Record):
 
 
 class Quadratic(Record):
-    """A study's logistic likelihood at the pooled fit, as an estimate and its covariance."""
+    """A study's likelihood at the pooled fit, as an estimate and its covariance."""
 
     fit: StudyFit
     expansion: Expansion
@@ -85,6 +85,7 @@ class Quadratic(Record):
 class StudyScores(Stored):
     KIND = "develop-scores"
     FORMAT = 2
+    MIGRATIONS = {1: lambda fields: fields | {"format_1": True}}
 
     study: str
     settings: dict[str, Any]
@@ -94,7 +95,3 @@ class StudyScores(Stored):
     quadratic: Quadratic | None = None
     format_1: Literal[True] | None = None
     """The models that were scored then differ a little from those that the summaries give now."""
-
-    @classmethod
-    def migrated(cls, fields: dict[str, Any], version: int) -> dict[str, Any]:
-        return fields | {"format_1": True} if version == 1 else fields

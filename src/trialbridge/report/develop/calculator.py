@@ -5,16 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from trialbridge.core.text import decimals
-from trialbridge.data.encoding import Covariate
-from trialbridge.outcomes import risk_difference
+from trialbridge.core.text import decimals, level_label
+from trialbridge.data.studies import Covariate
 from trialbridge.prediction.model import Model
-from trialbridge.report.numbers import level_label, number
+from trialbridge.report.numbers import number
 from trialbridge.report.page import templates
 
 # What the page's script reads, under the names of the model's file.
 FIELDS = (
-    "outcome_type", "critical_value", "encoding", "treatments", "centre", "precision",
+    "critical_value", "encoding", "treatments", "centre", "precision",
     "estimates", "covariance", "setting_covariance", "residual_variance", "support",
     "residual_ratios", "outcome", "ranges",
 )  # fmt: skip
@@ -22,13 +21,7 @@ FIELDS = (
 
 def calculator(model: Model, title: str | None = None, about: str | None = None) -> str:
     stored = json.loads(model.to_json())
-    quantiles = {
-        "steps": risk_difference.STEPS,
-        "points": risk_difference.POINTS,
-        "rank": risk_difference.tail_rank(model.critical_value),
-        "most_bend": risk_difference.MOST_BEND,
-        "most_turn": risk_difference.MOST_TURN,
-    }
+    constants = model.typed_outcome.script_constants(model.critical_value)
     return (
         templates()
         .get_template("calculator.html")
@@ -39,7 +32,7 @@ def calculator(model: Model, title: str | None = None, about: str | None = None)
             level=level_label(model.level),
             places=decimals([np.sqrt(model.residual_variance)], 3),
             fields=[_field(model, covariate) for covariate in model.encoding.covariates],
-            numbers={name: stored.get(name) for name in FIELDS} | {"quantiles": quantiles},
+            numbers={name: stored.get(name) for name in FIELDS} | {"constants": constants},
         )
     )
 

@@ -9,19 +9,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from trialbridge.core.errors import InputError, count, suggest
+from trialbridge.core.text import capital, interval_decimals, level_label
+from trialbridge.prediction.approaches import HIERARCHICAL
 from trialbridge.prediction.fit import Fit
 from trialbridge.report.figures import style
 from trialbridge.report.figures.charts import Row, boxes, interval_chart, need
 from trialbridge.report.figures.style import BLUE, GREY, INK, ORANGE, ROW, SKY, WIDTH, Sheet, styled
-from trialbridge.report.numbers import (
-    EFFECT,
-    interval,
-    interval_decimals,
-    level_label,
-    number,
-    percent,
-)
-from trialbridge.report.prose import capital
+from trialbridge.report.numbers import EFFECT, interval, number, percent
 
 SOURCES = {
     "trials": "Trials alone",
@@ -43,28 +37,26 @@ def chosen(fit: Fit, model: str | None) -> str:
 def named(fit: Fit) -> str:
     """The default model, within a sentence."""
     name = fit.model.name
-    return "the hierarchical model" if name == "hierarchical" else f"model {name}"
+    return "the hierarchical model" if name == HIERARCHICAL else f"model {name}"
 
 
-def is_binary(fit: Fit) -> bool:
-    return not fit.options.outcome_type.has_dispersion
+def axis_name(fit: Fit) -> str:
+    return fit.options.outcome_type.say(fit.options.outcome_type.words.axis)
 
 
 def effect_name(fit: Fit) -> str:
-    return "odds ratio" if is_binary(fit) else "mean difference"
+    return fit.options.outcome_type.scales[fit.options.outcome_type.model_scale]
 
 
 def shown_effects(fit: Fit) -> pd.DataFrame:
-    """`effects`, with log odds ratios as odds ratios."""
-    frame = fit.tables["effects"]
-    if not is_binary(fit):
-        return frame
-    return frame.assign(**{name: np.exp(frame[name].clip(upper=700)) for name in EFFECT})
+    """`effects`, with a ratio in place of its logarithm."""
+    shown = fit.options.outcome_type.model_scale.shown
+    return fit.effects.assign(**{name: fit.effects[name].map(shown) for name in EFFECT})
 
 
 def effect_decimals(fit: Fit) -> int:
     frame = shown_effects(fit)
-    return interval_decimals(frame.loc[frame.source == fit.model.name, list(EFFECT)])
+    return interval_decimals(frame.loc[frame.source == fit.model.name, list(EFFECT)].to_numpy())
 
 
 @styled
@@ -90,9 +82,8 @@ def effects(fit: Fit) -> Figure:
     return interval_chart(
         rows,
         ["Evidence or model", f"Estimate ({level_label(model.level)} interval)"],
-        capital(effect_name(fit)) + " (log scale)" * is_binary(fit),
-        ratio=is_binary(fit),
-        null=float(is_binary(fit)),
+        capital(effect_name(fit)),
+        ratio=fit.options.outcome_type.model_scale.is_ratio,
         sides={"lower": favours, "higher": favours[::-1], None: None}[model.better],
     )
 
@@ -124,7 +115,7 @@ def benefit(fit: Fit, model: str | None = None) -> Figure:
             sheet.text(WIDTH - 70, y, number(row.n), ha="right")
             sheet.text(WIDTH - 2, y, percent(row.share_negative), ha="right")
         at += len(rows) + 1
-    axis = f"Predicted difference in {'risk' if is_binary(fit) else fit.model.outcome}"
+    axis = f"Predicted difference in {axis_name(fit)}"
     sheet.text((WIDTH + left - right) / 2, sheet.height - 10, axis, 380, ha="center")
     return sheet.figure
 
@@ -168,7 +159,6 @@ def network(fit: Fit) -> Figure:
         sheet.text(x, y - 5.5, name, room, ha=align, weight="bold")
         sheet.text(x, y + 5.5, count(patients[name], "patient"), ha=align, color=GREY)
     key = {"trial": "Trials", "registry": "Registries"}
-    sheet.key(
-        2, sheet.height - 9, {key[d]: DESIGNS[d] for d in DESIGNS if any(d == e[2] for e in edges)}
-    )
+    designs = {design for *_, design in edges}
+    sheet.key(sheet.height - ROW - 2, {key[d]: DESIGNS[d] for d in DESIGNS if d in designs})
     return sheet.figure

@@ -1,17 +1,16 @@
 """The methods paragraphs of a develop report, true to the options and the data."""
 
+import math
 from collections.abc import Iterator
 
 import pandas as pd
 
 from trialbridge import __version__
 from trialbridge.core.errors import count, series
-from trialbridge.core.outcomes import LOGISTIC_SD
-from trialbridge.network.hierarchical import CATEGORY_SD
-from trialbridge.prediction.approaches import FIRST_STAGES, Approach
+from trialbridge.core.text import level_label
+from trialbridge.prediction.approaches import FIRST_STAGES, HIERARCHICAL, Approach
 from trialbridge.prediction.fit import Fit
-from trialbridge.report.develop.figures import is_binary
-from trialbridge.report.numbers import level_label
+from trialbridge.report.develop.validation import discrimination
 from trialbridge.report.page import Block, Table
 from trialbridge.report.prose import Citations, covariate_list
 
@@ -56,7 +55,7 @@ def studies_in_words(arms: pd.DataFrame) -> str:
 def used_arms(fit: Fit) -> pd.DataFrame:
     """The rows of `network` that the default model rests on: for approach I, not all."""
     arms, model = fit.tables["network"], fit.model
-    if model.approach != "I":
+    if _approaches(fit)[model.approach].pooling != "registry":
         return arms
     return arms[arms.study == model.target] if model.target else arms[arms.design == "registry"]
 
@@ -67,9 +66,8 @@ def _approaches(fit: Fit) -> dict[str, Approach]:
 
 def _first_stage(fit: Fit, cite: Citations) -> Iterator[str]:
     options, model = fit.options, fit.model
-    quantity = (
-        f"the risk that {model.outcome} is {model.event}" if is_binary(fit) else model.outcome
-    )
+    words = options.outcome_type.words
+    quantity = options.outcome_type.say(words.expected, subject=model.outcome)
     arms, conduct = fit.tables["network"], fit.conduct
     several = arms.study.nunique() > 1
     how = f"by a meta-analysis of individual participant data {cite('seo')} " if several else ""
@@ -82,7 +80,7 @@ def _first_stage(fit: Fit, cite: Citations) -> Iterator[str]:
     yield f"The covariates were {covariate_list(model.encoding.names, options)}."
     yield (
         f"{'In each study, a' if several else 'A'} Bayesian "
-        f"{'logistic' if is_binary(fit) else 'linear'} regression on the covariates, the "
+        f"{words.regression} regression on the covariates, the "
         "treatments and their interactions was fitted, as far as the study could estimate them."
     )
     gaps = fit.tables["missingness"].query("variable == 'outcome' and missing > 0")
@@ -117,7 +115,7 @@ def _first_stage(fit: Fit, cite: Citations) -> Iterator[str]:
 
 def _second_stage(fit: Fit, cite: Citations) -> Iterator[str]:
     options, approaches = fit.options, _approaches(fit)
-    if "hierarchical" in approaches:
+    if HIERARCHICAL in approaches:
         yield from _hierarchical(fit)
     if refitted := len(fit.conduct.at_pooled_fit):
         ending = "until the estimates settled" if fit.conduct.settled else "but had not yet settled"
@@ -129,7 +127,7 @@ def _second_stage(fit: Fit, cite: Citations) -> Iterator[str]:
         )
     if options.one_stage:
         yield "Average effects weight patients by p(1 − p), as an adjusted odds ratio does."
-    if published := [name for name in approaches if name != "hierarchical"]:
+    if published := [name for name in approaches if name != HIERARCHICAL]:
         noun = "Model {} follows" if len(published) == 1 else "Models {} follow"
         yield f"{noun.format(series(published))} Seo et al. {cite('seo')}."
     if any(approach.takes_heterogeneity for approach in approaches.values()):
@@ -159,19 +157,17 @@ def _hierarchical(fit: Fit) -> Iterator[str]:
             "settings came from the priors alone."
         )
     yield _priors(fit, "Its", names)
-    if fit.options.as_published:
-        return
-    if is_binary(fit):
-        yield f"The log odds ratio of any 0/1 term had a normal prior with SD {CATEGORY_SD:g}."
-    elif fit.models["hierarchical"].residual_ratios is not None:
+    outcome = fit.options.outcome_type
+    sd = outcome.category_sd
+    if fit.options.conventions.category_prior and math.isfinite(sd):
+        effect = outcome.pooling_scale(outcome.model_scale)
+        yield f"The {effect} of any 0/1 term had a normal prior with SD {sd:g}."
+    if fit.models[HIERARCHICAL].residual_ratios is not None:
         yield "The residual variance differed by treatment."
 
 
 def _priors(fit: Fit, whose: str, names: list[str]) -> str:
-    """The options are in SDs of the outcome, which for log odds is that of the logistic."""
-    unit, factor = "in SDs of the outcome", 1.0
-    if is_binary(fit):
-        unit, factor = "on the log odds scale", LOGISTIC_SD
+    unit, factor = fit.options.outcome_type.words.prior_unit, fit.options.outcome_type.link_sd(1)
     scales = (f"{factor * getattr(fit.options.priors, name):.3g} ({name})" for name in names)
     return (
         f"{whose} standard deviations had half-normal priors, whose scales were, {unit}, "
@@ -200,14 +196,14 @@ def _validation(fit: Fit) -> Iterator[str]:
         )
     if len(others := external.drop(held_out.index)):
         yield f"The final models were scored on {studies_in_words(others)}."
-    if len(scores) and not options.as_published:
+    if len(scores) and options.conventions.within_arms:
         yield (
-            f"{'The AUC was' if is_binary(fit) else 'R² was also'} measured within arms, and the "
+            f"{discrimination(fit)} was measured within arms, and the "
             "slope for benefit with an intercept for each arm."
         )
     if (scores.validation == "corrected").any():
         yield f"Optimism was estimated from {count(options.bootstrap, 'bootstrap sample')}."
-    if len(scores) and options.as_published:
+    if len(scores) and not options.conventions.score_incomplete:
         yield "Only patients with complete covariates were scored."
     elif len(scores):
         yield "For scoring, any missing covariate was filled in from the others, never the outcome."

@@ -6,21 +6,22 @@ from dataclasses import replace
 import pandas as pd
 
 from trialbridge.core.errors import count, listing
-from trialbridge.core.text import decimals
+from trialbridge.core.result import verdict
+from trialbridge.core.text import capital, decimals, level_label
+from trialbridge.learners.convergence import FEWEST_DRAWS, HIGH_RHAT
 from trialbridge.prediction.approaches import FIRST_STAGES
-from trialbridge.prediction.doubts import FEWEST_DRAWS, WORST_RHAT
 from trialbridge.prediction.fit import Fit
-from trialbridge.prediction.validation.performance import loss_name
+from trialbridge.prediction.validation.performance import LOSSES
 from trialbridge.report import studies
 from trialbridge.report.develop import figures
-from trialbridge.report.develop.figures import is_binary, named
+from trialbridge.report.develop.calculator import calculator
+from trialbridge.report.develop.figures import named
 from trialbridge.report.develop.methods import methods, studies_in_words, used_arms
-from trialbridge.report.develop.performance import LOSSES, one_total
-from trialbridge.report.develop.validation import validation
+from trialbridge.report.develop.performance import one_total
+from trialbridge.report.develop.validation import discrimination, validation
 from trialbridge.report.figures.distributions import covariates_plot
-from trialbridge.report.numbers import interval, level_label, number, significant, span, with_spread
+from trialbridge.report.numbers import interval, number, significant, span, with_spread
 from trialbridge.report.page import Block, Plot, Report, Table, other_notes, sections
-from trialbridge.report.prose import capital
 from trialbridge.report.studies import crossed
 
 COMPONENTS = {
@@ -44,7 +45,10 @@ def develop_report(fit: Fit) -> Report:
         "Methods": methods(fit),
     }
     title = "Predicted outcomes under each treatment"
-    return Report(title, fit.options, list(_answers(fit)), fit.doubts, sections(parts))
+    page = {"calculator.html": calculator(fit.model, fit.options.title, fit.options.about)}
+    return Report(
+        title, fit.options, list(_answers(fit)), fit.doubts, sections(parts), attachments=page
+    )
 
 
 def _average_patient(fit: Fit) -> str:
@@ -54,9 +58,8 @@ def _average_patient(fit: Fit) -> str:
 
 def _answers(fit: Fit) -> Iterator[str]:
     model, places = fit.model, figures.effect_decimals(fit)
-    quantity = f"a patient's {model.outcome}"
-    if is_binary(fit):
-        quantity = f"the risk that {quantity} is {model.event}"
+    outcome = fit.options.outcome_type
+    quantity = outcome.say(outcome.words.expected, subject=f"a patient's {model.outcome}")
     place = f"patients like those of {model.target}" if model.target else "a new setting"
     arms = used_arms(fit)
     yield (
@@ -64,41 +67,39 @@ def _answers(fit: Fit) -> Iterator[str]:
         f"treatments, for {place}. It rests on the outcomes of {count(arms.n.sum(), 'patient')} in "
         f"{studies_in_words(arms)}."
     )
-    effects, null = figures.shown_effects(fit), float(is_binary(fit))
+    effects, null = figures.shown_effects(fit), outcome.model_scale.shown(0)
     for row in effects[effects.source == model.name].itertuples():
         text = (
             f"For {_average_patient(fit)}, the {figures.effect_name(fit)} for {row.treatment} "
             f"against {model.treatments[0]} is {number(row.estimate, places)} "
             f"({level_label(model.level)} interval {span(row.ci_low, row.ci_high, places)})."
         )
-        if row.ci_low <= null <= row.ci_high:
-            text += " The data are compatible with no effect."
-        elif model.better:
-            helps = (row.estimate > null) == (model.better == "higher")
-            text += f" This favours {row.treatment if helps else model.treatments[0]}."
-        yield text
-    scores, loss = fit.tables["performance"], loss_name(fit.options)
+        yield f"{text} {verdict(row, null, model.treatments[0], model.better)}".strip()
+    scores, loss = fit.tables["performance"], fit.options.outcome_type.loss
     total = scores[scores.study.isna() & scores.treatment.isna() & (scores.model == model.name)]
     total = one_total(total[total.design.isin(total.design[total.metric == loss])])
-    found = {row.metric: row for row in total.itertuples()}
-    if loss in found:
-        within = "" if fit.options.as_published else " within arms"
-        second = "auc" if is_binary(fit) else "r2_within_arms" if within else "r2"
-        name = ("AUC" if is_binary(fit) else "R²") + within
-        also = f" and its {name} {number(found[second].value, 2)}" if second in found else ""
+    totals = {row.metric: row for row in total.itertuples()}
+    if loss in totals:
+        within = fit.options.conventions.within_arms
+        second = outcome.discrimination[1 if within else 0]
+        name = discrimination(fit) + (" within arms" if within else "")
+        also = f" and its {name} {number(totals[second].value, 2)}" if second in totals else ""
         yield (
-            f"In {count(found[loss].n, 'patient')} held out from the fit, its {LOSSES[loss]} is "
-            f"{significant(found[loss].value)}{also}."
+            f"In {count(totals[loss].n, 'patient')} held out from the fit, its {LOSSES[loss]} is "
+            f"{significant(totals[loss].value)}{also}."
         )
 
 
 def _effects(fit: Fit) -> Iterator[Block]:
+    grey = (
+        "In grey, the trials and the registries are pooled apart. A gap between them suggests "
+        "confounding in the registries. "
+    )
     apart = {"trials", "registries"} <= set(fit.tables["effects"].source)
     yield Plot(
         figures.effects,
         f"Each treatment's effect for {_average_patient(fit)}",
-        "In grey, the trials and the registries are pooled apart. A gap between them suggests "
-        "confounding in the registries. " * apart + "The methods describe each model.",
+        f"{grey if apart else ''}The methods describe each model.",
     )
     if (fit.tables["benefit"].model == fit.model.name).any():
         yield Plot(
@@ -159,7 +160,7 @@ def _model(fit: Fit) -> Iterator[Block]:
         [_block(name, None if name == control else control) for name in frame.treatment],
         frame.index,
     )
-    scale = "log odds" if is_binary(fit) else "outcome"
+    scale = fit.options.outcome_type.words.linear_predictor
     own = frame[frame.model == fit.model.name]
     keys = (((term,), block) for term, block in zip(own.term, blocks[own.index], strict=True))
     splines = any(covariate.knots for covariate in fit.model.encoding.covariates)
@@ -169,7 +170,7 @@ def _model(fit: Fit) -> Iterator[Block]:
         dict(zip(keys, _estimates(own), strict=True)),
         f"In the covariates' own units, so intercepts are at zero. The first column gives the "
         f"{scale} with the control; add another column for that treatment. "
-        + "Primes mark the terms of a restricted cubic spline. " * splines
+        + ("Primes mark the terms of a restricted cubic spline. " if splines else "")
         + "To predict, use calculator.html or model.json, which keep every digit.",
     )
     taus = fit.tables["heterogeneity"]
@@ -214,7 +215,7 @@ def _first_stages(fit: Fit) -> Iterator[Block]:
             ]
             for row in fit.tables["convergence"].itertuples()
         ],
-        f"The worst over the interactions and b. R-hat should be under {WORST_RHAT}, with at least "
+        f"The worst over the interactions and b. R-hat should be under {HIGH_RHAT}, with at least "
         f"{FEWEST_DRAWS} effective draws.",
         stubs=2,
     )

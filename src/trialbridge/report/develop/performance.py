@@ -8,17 +8,16 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from trialbridge.core.text import capital, interval_decimals, level_label
 from trialbridge.prediction.fit import Fit
-from trialbridge.prediction.validation.performance import loss_name
-from trialbridge.report.develop.figures import chosen, is_binary
+from trialbridge.prediction.validation.performance import LOSSES
+from trialbridge.report.develop.figures import axis_name, chosen
 from trialbridge.report.figures import style
 from trialbridge.report.figures.charts import Panel, Row, dot_chart, grid, interval_chart, need
-from trialbridge.report.figures.style import GREY, HOLLOW, ROW, WIDTH, Sheet, styled
-from trialbridge.report.numbers import interval, interval_decimals, level_label
-from trialbridge.report.prose import capital
+from trialbridge.report.figures.style import GREY, HOLLOW, WIDTH, Sheet, styled
+from trialbridge.report.numbers import interval
 
 VALIDATIONS = {"internal": "Internal", "external": "Held out", "corrected": "Corrected"}
-LOSSES = {"mse": "mean squared error", "brier": "Brier score"}
 TOTAL = "All held out"
 MOST_STUDIES = 4
 
@@ -41,7 +40,7 @@ def largest(frame: pd.DataFrame) -> pd.DataFrame:
 @styled
 def performance(fit: Fit) -> Figure:
     """Each model's error and bias in each study, by each kind of validation."""
-    frame, loss = fit.tables["performance"], loss_name(fit.options)
+    frame, loss = fit.tables["performance"], fit.options.outcome_type.loss
     frame = frame[frame.treatment.isna() & frame.metric.isin([loss, "bias"])]
     frame = largest(need(one_total(frame), "no study was scored")).fillna({"study": TOTAL})
     looks = {
@@ -93,7 +92,7 @@ def differences(fit: Fit, model: str | None = None) -> Figure:
     }
     frame = frame.fillna({"study": frame.design.map(totals)})
     columns = ["difference", "ci_low", "ci_high"]
-    places, rows = interval_decimals(frame[columns]), []
+    places, rows = interval_decimals(frame[columns].to_numpy()), []
     for (validation, study), own in frame.groupby(["validation", "study"], sort=False):
         rows.append(Row(f"{VALIDATIONS[validation]}: {study}", kind="heading"))
         for name, (gap, low, high) in zip(own.model, own[columns].to_numpy(), strict=True):
@@ -101,7 +100,7 @@ def differences(fit: Fit, model: str | None = None) -> Figure:
     return interval_chart(
         rows,
         ["Model", f"Difference ({level_label(fit.options.level)} CI)"],
-        f"{capital(LOSSES[loss_name(fit.options)])}, minus that of {model}",
+        f"{capital(LOSSES[fit.options.outcome_type.loss])}, minus that of {model}",
         sides=("predicts better", "predicts worse"),
     )
 
@@ -143,7 +142,7 @@ def _calibration_sheet(
     ]
     top = style.key_height(looks) + 4
     sheet = Sheet(top + sum(heights) + 18)
-    sheet.key(2, ROW / 2, looks)
+    sheet.key(0, looks)
     scores = fit.tables["performance"].fillna({"treatment": ""})
     lines = scores.set_index(
         ["validation", "model", "study", "treatment", "metric"]
@@ -168,9 +167,15 @@ def _calibration_sheet(
                 key = own.validation.iloc[0], own.model.iloc[0], own.study.iloc[0]
                 line = [lines.get((*key, "", "calibration_intercept"), np.nan)]
                 line.append(lines.get((*key, name, "calibration_slope"), np.nan))
-                _bins(axes, own, None if is_binary(fit) else line, looks[name], small=shared)
+                _bins(
+                    axes,
+                    own,
+                    line if fit.options.outcome_type.calibration_line else None,
+                    looks[name],
+                    small=shared,
+                )
         top += height
-    quantity = "risk" if is_binary(fit) else fit.model.outcome
+    quantity = axis_name(fit)
     middle = left + (across * (side + gap) - gap) / 2
     sheet.text(middle, sheet.height - 9, f"Predicted {quantity}", 260, ha="center")
     upright = {"rotation": 90, "ha": "center", "va": "center"}

@@ -6,9 +6,9 @@ import pandas as pd
 
 from trialbridge.core.text import decimals
 from trialbridge.prediction.fit import Fit
-from trialbridge.prediction.validation.performance import loss_name
+from trialbridge.prediction.validation.performance import LOSSES
 from trialbridge.report.develop import performance as figures
-from trialbridge.report.develop.figures import is_binary, named
+from trialbridge.report.develop.figures import named
 from trialbridge.report.numbers import number
 from trialbridge.report.page import Block, Heading, Plot, Table
 from trialbridge.report.studies import crossed
@@ -44,6 +44,10 @@ KINDS = {
 }
 
 
+def discrimination(fit: Fit) -> str:
+    return CALIBRATION[fit.options.outcome_type.discrimination[0]]
+
+
 def validation(fit: Fit) -> Iterator[Block]:
     scores, bins = fit.tables["performance"], fit.tables["calibration"]
     if scores.empty:
@@ -52,7 +56,7 @@ def validation(fit: Fit) -> Iterator[Block]:
             "pool again with the scores that it writes."
         )
         return
-    loss = figures.LOSSES[loss_name(fit.options)]
+    loss = LOSSES[fit.options.outcome_type.loss]
     for_benefit = (scores.design == "trial") & bool(fit.options.registries)
     outcomes = figures.one_total(scores[~for_benefit])
     many = outcomes.groupby("validation").study.nunique().max() > figures.MOST_STUDIES
@@ -69,7 +73,11 @@ def validation(fit: Fit) -> Iterator[Block]:
             f"Paired by patient. The intervals take the fitted models as given.{copying}",
         )
     groups = "Each mark is a group of patients with similar predictions, so that nobody shows"
-    lines = "" if is_binary(fit) else " Coloured lines are the calibration lines of the tables."
+    outcome, lines = (
+        fit.options.outcome_type,
+        " Coloured lines are the calibration lines of the tables.",
+    )
+    lines = lines if outcome.calibration_line else ""
     if (bins.model == fit.model.name).any():
         note = f"{groups}; bars are ±1 standard error. The diagonal is perfect.{lines}{few}"
         yield Plot(figures.calibration, f"Calibration of {named(fit)}", note)
@@ -78,9 +86,9 @@ def validation(fit: Fit) -> Iterator[Block]:
         yield Plot(figures.calibration_by_model, caption, f"{groups}.{few}")
 
     within = " Each arm has its own intercept, so the average effect earns no credit."
-    if is_binary(fit):
+    if (scores.metric == "auc").any():
         within += " The AUC of all arms compares patients within their own arm."
-    within = "" if fit.options.as_published else within
+    within = within if fit.options.conventions.within_arms else ""
     for kind, rows in outcomes.groupby("validation", sort=False):
         title, meaning = KINDS[kind]
         yield Heading(title)
@@ -89,10 +97,10 @@ def validation(fit: Fit) -> Iterator[Block]:
         yield _table(fit, f"{title}: {loss} and bias", rows[errors])
         yield _table(
             fit,
-            f"{title}: calibration and {'AUC' if is_binary(fit) else 'R²'}",
+            f"{title}: calibration and {discrimination(fit)}",
             rows[~errors],
             "Intercepts should be near 0 and slopes near 1. Outcome: the observed outcome "
-            f"regressed on {'the predicted log odds' if is_binary(fit) else 'its prediction'}. "
+            f"regressed on the predicted {outcome.words.linear_predictor}. "
             "Benefit: regressed on the prediction under the control (control slope) and on the "
             "predicted effect, whose slope is unstable where predicted effects hardly differ."
             + within,
@@ -111,11 +119,11 @@ def validation(fit: Fit) -> Iterator[Block]:
 def _table(fit: Fit, caption: str, rows: pd.DataFrame, note: str = "") -> Table:
     """Measures by models, for each study."""
     scores, names = fit.tables["performance"], ERRORS | CALIBRATION
-    losses = scores.value[scores.metric == loss_name(fit.options)]
+    losses = scores.value[scores.metric == fit.options.outcome_type.loss]
     units = decimals(losses**0.5 if len(losses) else fit.tables["effects"].se, 3)
     places = dict.fromkeys(IN_OUTCOME_UNITS, units)
-    places |= dict.fromkeys(figures.LOSSES, decimals(losses, 3))
-    if is_binary(fit):
+    places |= dict.fromkeys(LOSSES, decimals(losses, 3))
+    if not fit.options.outcome_type.calibration_line:
         places["calibration_intercept"] = 2
     order = {name: k for k, name in enumerate(names)}
     arms = {name: t for t, name in enumerate(fit.model.treatments)}

@@ -51,16 +51,16 @@ def interval_chart(
     axis: str,
     *,
     ratio: bool = False,
-    null: float | None = 0.0,
     key: tuple[str, str] | None = None,
     sides: tuple[str, str] | None = None,
 ) -> Figure:
     """A forest plot. `headers` go over the labels and the cells; `key` names grey, then blue."""
-    row = ROW + 7 * any(one.beside and one.limits for one in rows)
+    row = ROW + 7 if any(one.beside and one.limits for one in rows) else ROW
+    null, axis = (1.0, f"{axis} (log scale)") if ratio else (0.0, axis)
     looks = dict(zip(key or (), (HOLLOW, SOLID), strict=False))
     top = ROW + 4
     bottom = top + row * len(rows)
-    below = bottom + 34 + ROW * bool(sides)
+    below = bottom + 34 + (ROW if sides else 0)
     sheet = Sheet(below + style.key_height(looks) + 2)
     labels = widest([headers[0], *(r.label for r in rows if r.kind != "heading")], 140)
     columns = [
@@ -88,17 +88,18 @@ def interval_chart(
     _draw_intervals(axes, rows, ratio, null)
     sheet.text(left + width / 2, bottom + 24, axis, 2 * min(left + width / 2, 170), ha="center")
     if sides:
-        at_null = axes.transAxes.inverted().transform(axes.transData.transform((null or 0, 0)))[0]
+        at_null = axes.transAxes.inverted().transform(axes.transData.transform((null, 0)))[0]
         middle = max(left + width * at_null, widest(sides[:1], 200) + 22)
         sheet.text(middle - 8, bottom + 38, f"← {sides[0]}", middle - 10, ha="right", color=GREY)
         sheet.text(middle + 8, bottom + 38, f"{sides[1]} →", WIDTH - middle - 10, color=GREY)
-    sheet.key(2, below + ROW / 2, looks)
+    if looks:
+        sheet.key(below, looks)
     return sheet.figure
 
 
-def _window(sets: Sequence[Floats], null: float | None) -> tuple[float, float]:
+def _window(sets: Sequence[Floats], null: float) -> tuple[float, float]:
     """Every estimate and the null, and the intervals unless they would squeeze out the rest."""
-    limits = np.vstack([*sets, np.full(3, np.nan if null is None else null)])
+    limits = np.vstack([*sets, np.full(3, null)])
     points, ends = limits[np.isfinite(limits[:, 0]), 0], limits[np.isfinite(limits)]
     if not len(points):
         return -1.0, 1.0
@@ -109,7 +110,7 @@ def _window(sets: Sequence[Floats], null: float | None) -> tuple[float, float]:
     return low - margin, high + margin
 
 
-def _draw_intervals(axes: Axes, rows: Sequence[Row], ratio: bool, null: float | None) -> None:
+def _draw_intervals(axes: Axes, rows: Sequence[Row], ratio: bool, null: float) -> None:
     main = [r.limits for r in rows if r.limits and r.kind != "range"]
     both = main, [r.beside for r in rows if r.beside]
     sets = [np.array(part, dtype=float) for part in both if part]
@@ -121,12 +122,9 @@ def _draw_intervals(axes: Axes, rows: Sequence[Row], ratio: bool, null: float | 
     else:
         low, high = _window(sets, null)
         axes.set_xlim(low, high)
-    if null is not None:
-        # In pieces, so that it does not strike through the headings.
-        ys = [
-            [np.nan] * 2 if r.kind == "heading" else [i - 0.5, i + 0.5] for i, r in enumerate(rows)
-        ]
-        axes.plot(np.full(2 * len(rows), null), np.ravel(ys), color=GREY, linewidth=0.6)
+    # In pieces, so that it does not strike through the headings.
+    ys = [[np.nan] * 2 if r.kind == "heading" else [i - 0.5, i + 0.5] for i, r in enumerate(rows)]
+    axes.plot(np.full(2 * len(rows), null), np.ravel(ys), color=GREY, linewidth=0.6)
 
     def bars(marks: list[tuple[float, Limits]], colour: str, thickness: float) -> None:
         y = np.array([y for y, _ in marks])
@@ -193,13 +191,13 @@ class Panel:
 
 
 def dot_chart(
-    blocks: Sequence[tuple[Sequence[str], Sequence[Panel]]], looks: Mapping[str, Mapping[str, Any]]
+    blocks: Sequence[tuple[Sequence[str], Sequence[Panel]]], looks: style.Looks
 ) -> Figure:
     """Each block is rows' labels and the panels beside them. `looks` has each series' marker."""
     row = ROW if len(looks) < 4 else ROW + 3
     top = style.key_height(looks) + 4
     sheet = Sheet(top + sum(row * len(labels) + 44 for labels, _ in blocks))
-    sheet.key(2, ROW / 2, looks)
+    sheet.key(0, looks)
     left = widest((label for labels, _ in blocks for label in labels), 160) + GAP
     offsets = np.linspace(-1, 1, len(looks)) * min(0.09 * (len(looks) - 1), 0.3)
     dodge = dict(zip(looks, offsets, strict=True))

@@ -1,13 +1,12 @@
 """Each covariate in each study, from coarse quantiles and shares."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from trialbridge.core.result import Result
 from trialbridge.data.describe import TARGET
 from trialbridge.report.figures.charts import boxes, grid, need, segments
 from trialbridge.report.figures.style import (
@@ -32,11 +31,11 @@ LINE = 10.5
 
 
 @styled
-def covariates(result: Any) -> Figure:
+def covariates(result: Result) -> Figure:
     """Each covariate's distribution in each study and, for `transport`, in the target."""
     frame = need(result.tables["baseline"], "no study describes its patients")
     studies = list(frame.study.unique())
-    target = hasattr(result, "target_kind")
+    target = result.has_target
     if target:
         studies = [TARGET, *(study for study in studies if study != TARGET)]
     row = 12.0 if len(studies) < 15 else 9.5

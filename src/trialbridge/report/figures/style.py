@@ -4,21 +4,22 @@ import io
 import math
 import re
 import threading
-import unicodedata
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, wraps
 from typing import Any, ParamSpec
 
 import matplotlib as mpl
 import numpy as np
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import Formatter, MaxNLocator, NullLocator
 
 from trialbridge.core.errors import InputError
+from trialbridge.core.result import Result
 from trialbridge.core.text import printable
 
 P = ParamSpec("P")
@@ -32,6 +33,9 @@ COLOURS = (BLUE, ORANGE, GREEN, PINK, AMBER, SKY, INK)
 MARKERS = "os^DvPX<"
 WIDTH, ROW, SIZE = 540.0, 15.0, 8.5
 """In points: a page's width, a row's height and the type's size."""
+KEY_ROOM = 230.0
+Looks = Mapping[str, dict[str, Any]]
+"""Each series' colour and shape, by its label."""
 
 _SETTINGS = {
     "font.size": SIZE,
@@ -44,6 +48,11 @@ _SETTINGS = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.titley": 1.0,  # Spares a search for each title's place.
+    "legend.frameon": False,
+    "legend.borderaxespad": 0,
+    "legend.columnspacing": 1.2,
+    "legend.handlelength": 1.4,
+    "legend.handletextpad": 0.4,
     "lines.linewidth": 1.2,
     "lines.markersize": 4.5,
     "lines.solid_capstyle": "butt",
@@ -68,20 +77,16 @@ def house_style() -> Iterator[None]:
         yield
 
 
-_JOBS = {"TransportResult": "transport", "Fit": "develop"}
-
-
 def styled(draw: Callable[P, Figure]) -> Callable[P, Figure]:
-    """Draws in the house style, and only from the result that `draw`'s first parameter names."""
+    """Draws in the house style, and only from the type of result that `draw` takes first."""
     first, wanted = next(iter(draw.__annotations__.items()))
-    job = _JOBS.get(getattr(wanted, "__name__", str(wanted)))
 
     @wraps(draw)
     def in_style(*args: P.args, **kwargs: P.kwargs) -> Figure:
-        given = _JOBS.get(type(args[0] if args else kwargs.get(first)).__name__)
-        if job and given != job:
-            other = f", but this is a result of {given}" if given else ""
-            raise InputError(f"The figure '{draw.__name__}' takes a result of {job}{other}.")
+        given = args[0] if args else kwargs.get(first)
+        if issubclass(wanted, Result) and not isinstance(given, wanted):
+            other = f", but this is a result of {given.job}" if isinstance(given, Result) else ""
+            raise InputError(f"The figure '{draw.__name__}' takes a result of {wanted.job}{other}.")
         with house_style():
             return draw(*args, **kwargs)
 
@@ -110,17 +115,17 @@ HOLLOW: dict[str, Any] = {"color": GREY, "marker": "o", "markerfacecolor": "whit
 
 
 def text_width(text: str) -> float:
-    """In points, roughly and on the wide side: the reader's font is not known."""
-    return SIZE * sum(map(_ems, text))
+    """In points, in matplotlib's own font, which is wider than a reader's is likely to be."""
+    return sum(map(_advance, text))
 
 
 @cache
-def _ems(character: str) -> float:
-    if unicodedata.east_asian_width(character) in "WF" or character in "MWmw@%":
-        return 1.0
-    if character in " .,:;'|!()[]/-fijlrtI":
-        return 0.36
-    return 0.72 if character.isupper() or character in "<=>+−" else 0.61
+def _advance(character: str) -> float:
+    font = font_manager.get_font(font_manager.findfont("DejaVu Sans"))
+    if not font.get_char_index(ord(character)):
+        return SIZE  # The scripts that it lacks have square characters.
+    font.set_size(SIZE, 72)
+    return font.load_char(ord(character)).linearHoriAdvance / 2**16
 
 
 def fitted(label: object, room: float = math.inf) -> str:
@@ -145,7 +150,7 @@ class _Figure(Figure):
 
 
 class Sheet:
-    """A figure laid out by hand, in points from its top left: layout engines are slow."""
+    """A figure in points from its top left, so that rows of text line up with rows of a plot."""
 
     def __init__(self, height: float, width: float = WIDTH) -> None:
         self.width, self.height = width, height
@@ -180,33 +185,21 @@ class Sheet:
         axes.spines["left"].set_visible(False)
         return axes
 
-    def key(self, left: float, y: float, looks: Mapping[str, Mapping[str, Any]]) -> None:
-        """A legend, in lines across the sheet; `key_height` says how tall."""
-        for (x, line), (label, look) in zip(_flow(looks, left), looks.items(), strict=True):
-            at = y + line * ROW
-            if "marker" in look:
-                self.line([x + 6], [at], **look)
-            else:
-                self.line([x, x + 12], [at, at], **look)
-            self.text(x + 16, at, label, _KEY_ROOM)
+    def key(self, top: float, looks: Looks) -> None:
+        """A legend across the sheet; `key_height` says how tall."""
+        unjoined: dict[str, Any] = {"linestyle": ""}
+        marks = [Line2D([], [], **unjoined | look) for look in looks.values()]
+        labels = [fitted(label, KEY_ROOM) for label in looks]
+        place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": self._at(2, top)}
+        self.figure.legend(marks, labels, ncols=_key_columns(looks), **place)
 
 
-_KEY_ROOM = 230.0
+def _key_columns(labels: Collection[str]) -> int:
+    return int(WIDTH // (widest(labels, KEY_ROOM) + 3 * SIZE))
 
 
-def _flow(labels: Iterable[str], left: float) -> list[tuple[float, int]]:
-    places, x, line = [], left, 0
-    for label in labels:
-        needed = widest([label], _KEY_ROOM) + 24
-        if x > left and x + needed > WIDTH + 8:
-            x, line = left, line + 1
-        places.append((x, line))
-        x += needed
-    return places
-
-
-def key_height(labels: Iterable[str], left: float = 0.0) -> float:
-    return ROW * max((line + 1 for _, line in _flow(labels, left)), default=0)
+def key_height(labels: Collection[str]) -> float:
+    return ROW * math.ceil(len(labels) / _key_columns(labels))
 
 
 def round_ticks(about: float) -> MaxNLocator:

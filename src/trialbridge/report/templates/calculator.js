@@ -5,7 +5,6 @@ const patient = document.getElementById("patient");
 const results = document.getElementById("results");
 const message = document.getElementById("message");
 const { covariates } = model.encoding;
-const isRisk = model.outcome_type === "binary";
 
 // A comma may be the decimal mark, except in 1,234, which could be either.
 function parse(text) {
@@ -20,7 +19,7 @@ function parse(text) {
 }
 
 function possible(entry, name) {
-  const { min = -Infinity, max = Infinity } = new Map(Object.entries(model.ranges)).get(name) ?? {};
+  const { min, max } = declared(model, name);
   if (entry.value < min) return { error: `It cannot be under ${min}.` };
   if (entry.value > max) return { error: `It cannot be over ${max}.` };
   return { ...entry, number: entry.value };
@@ -38,37 +37,31 @@ function read({ name, levels, bands }, j) {
   return entry;
 }
 
-// A rare event needs more places, or its limits would read as zero.
-function riskPlaces(predictions) {
-  const least = Math.min(...predictions.map((p) => Math.min(p.outcome, 1 - p.outcome)));
-  return least < 0.005 ? 3 : least < 0.05 ? 2 : 1;
-}
-
 function written(value, name, places) {
   const digits = { minimumFractionDigits: places, maximumFractionDigits: places };
-  const size = Math.abs(isRisk ? 100 * value : value).toLocaleString("en", digits);
+  const size = Math.abs(outcomeType.factor * value).toLocaleString("en", digits);
   const isEffect = name.startsWith("effect");
   const sign = !/[1-9]/.test(size) ? "" : value < 0 ? "−" : isEffect ? "+" : "";
-  return sign + size + (isRisk && !isEffect ? "%" : "");
+  return sign + size + (isEffect ? "" : outcomeType.unit);
 }
 
 function show(predictions) {
-  const low = isRisk ? 0 : Math.min(...predictions.map((p) => p.outcome_low));
+  const low = outcomeType.lowest(predictions);
   const high = Math.max(...predictions.map((p) => p.outcome_high));
-  const places = isRisk ? riskPlaces(predictions) : Number(results.dataset.places);
+  const places = outcomeType.places(predictions, Number(results.dataset.places));
   const along = (value) => `${(100 * (value - low)) / (high - low || 1)}%`;
   results.querySelectorAll(".treatment").forEach((card, t) => {
-    const found = predictions[t];
+    const predicted = predictions[t];
     for (const slot of card.querySelectorAll("data")) {
-      slot.value = found[slot.dataset.name];
-      slot.textContent = written(found[slot.dataset.name], slot.dataset.name, places);
+      slot.value = predicted[slot.dataset.name];
+      slot.textContent = written(predicted[slot.dataset.name], slot.dataset.name, places);
     }
-    card.style.setProperty("--low", along(found.outcome_low));
-    card.style.setProperty("--high", along(found.outcome_high));
-    card.style.setProperty("--at", along(found.outcome));
+    card.style.setProperty("--low", along(predicted.outcome_low));
+    card.style.setProperty("--high", along(predicted.outcome_high));
+    card.style.setProperty("--at", along(predicted.outcome));
     const warning = card.querySelector(".warning");
-    warning.hidden = !found.beyond.length;
-    warning.querySelector("span").textContent = found.beyond.join(", ");
+    warning.hidden = !predicted.beyond.length;
+    warning.querySelector("span").textContent = predicted.beyond.join(", ");
   });
 }
 
@@ -86,7 +79,7 @@ function update() {
   let text = "Every value is entered.";
   if (blank.length === covariates.length) text = "Nothing is entered yet, so this is for an average patient.";
   else if (blank.length) text = `Left blank, and estimated from the rest: ${blank.join(", ")}. The intervals allow for that.`;
-  if (predictions.some((found) => found.beyond.length)) text += " Some values are beyond those studied.";
+  if (predictions.some((predicted) => predicted.beyond.length)) text += " Some values are beyond those studied.";
   if (message.textContent !== text) message.textContent = text;
 }
 

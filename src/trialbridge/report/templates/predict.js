@@ -1,4 +1,4 @@
-// The arithmetic of prediction/predict.py, for one patient. A test holds the two together.
+// The arithmetic of prediction/model.py, for one patient. A test holds the two together.
 // `x` has a number or a level's position for each covariate, and NaN where it is missing.
 // `numbers` has the numbers as they were typed, before any was put in a band.
 
@@ -41,43 +41,7 @@ function beyond(model, t, x, numbers) {
   return model.encoding.covariates.filter(outside).map(({ name }) => name);
 }
 
-const expit = (eta) => 1 / (1 + Math.exp(-Math.max(eta, -700)));
-const clip = (value, low, high) => Math.min(Math.max(value, low), high);
-
-// As prediction/risk_difference.py, whose constants come in `model.quantiles`.
-function riskDifferenceLimits(model, [m0, m1], variances, covariance) {
-  const { steps, points, rank, most_bend, most_turn } = model.quantiles;
-  const a = Math.sqrt(Math.max(variances[0], 1e-30));
-  const b = covariance / a;
-  const c = Math.sqrt(Math.max(variances[1] - b * b, 1e-30));
-  const risks = (u, v) => [expit(m0 + a * u), expit(m1 + b * u + c * v)];
-  const difference = (u, v) => risks(u, v).reduce((control, treated) => treated - control);
-  const steepest = (u, v) => {
-    const [control, treated] = risks(u, v).map((p) => p * (1 - p));
-    const [along, across] = [b * treated - a * control, c * treated];
-    const slope = Math.sqrt(along * along + across * across) + 1e-300;
-    return [along / slope, across / slope, slope];
-  };
-  const limits = [-model.critical_value, model.critical_value].map((radius) => {
-    let [u, v, slope] = steepest(0, 0);
-    let turn = 0;
-    for (let step = 0; step < steps; step++) {
-      const next = steepest(radius * u, radius * v);
-      turn += Math.hypot(next[0] - u, next[1] - v);
-      [u, v, slope] = next;
-    }
-    const [left, right] = [-1, 1].map((s) => difference(radius * u - s * v, radius * v + s * u));
-    const limit = (left + right) / 2;
-    const bend = Math.abs(limit - difference(radius * u, radius * v));
-    return bend < most_bend * slope && turn < most_turn ? limit : NaN;
-  });
-  if (!limits.some(Number.isNaN)) return limits;
-  const values = Float64Array.from({ length: points }, (_, i) => {
-    const [radius, angle] = [Math.sqrt(-2 * Math.log((i + 0.5) / points)), Math.PI * (3 - Math.sqrt(5)) * i];
-    return difference(radius * Math.cos(angle), radius * Math.sin(angle));
-  }).sort();
-  return [values[rank], values[points - 1 - rank]];
-}
+const declared = (model, name) => ({ min: -Infinity, max: Infinity, ...new Map(Object.entries(model.ranges)).get(name) });
 
 function predict(model, x, numbers) {
   const terms = model.encoding.covariates.flatMap((covariate, j) => termsOf(covariate, x[j]));
@@ -107,17 +71,11 @@ function predict(model, x, numbers) {
     }, 0);
   const covariance = (t, s) => form(model.covariance, t, s) + dot(slopes[t], solve(block, slopes[s]));
 
-  const binary = model.outcome_type === "binary";
-  const { min = -Infinity, max = Infinity } = new Map(Object.entries(model.ranges)).get(model.outcome) ?? {};
-  const mean = (eta) => (binary ? expit(eta) : clip(eta, min, max));
+  const mean = (eta) => outcomeType.mean(model, eta);
   const halfWidth = (variance) => model.critical_value * Math.sqrt(Math.max(variance, 0));
   const etas = design.map((row) => dot(row, model.estimates.flat()));
   const own = arms.map((t) => covariance(t, t));
-  const effectLimits = (t) => {
-    if (binary) return riskDifferenceLimits(model, [etas[0], etas[t]], [own[0], own[t]], covariance(t, 0));
-    const margin = halfWidth(own[t] + own[0] - 2 * covariance(t, 0));
-    return [-margin, margin].map((side) => clip(etas[t] - etas[0] + side, min - max, max - min));
-  };
+  const effectLimits = (t) => outcomeType.effectLimits(model, [etas[0], etas[t]], [own[0], own[t]], covariance(t, 0));
   return arms.map((t) => {
     const residual = model.residual_variance * (model.residual_ratios?.[t] ?? 1);
     const reach = halfWidth(own[t] + form(model.setting_covariance, t, t) + residual);

@@ -7,21 +7,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from trialbridge.effects.features import GOOD_BALANCE
-from trialbridge.effects.methods import METHODS, WEIGHTS
+from trialbridge.effects.methods import BEFORE_TRANSPORT, METHODS, WEIGHTS
 from trialbridge.effects.result import TransportResult
 from trialbridge.report.figures import style
 from trialbridge.report.figures.charts import Panel, dot_chart, need
-from trialbridge.report.figures.style import (
-    BLUE,
-    GREY,
-    HOLLOW,
-    INK,
-    ORANGE,
-    ROW,
-    WIDTH,
-    Sheet,
-    styled,
-)
+from trialbridge.report.figures.style import BLUE, GREY, HOLLOW, INK, ORANGE, WIDTH, Sheet, styled
 from trialbridge.report.numbers import number
 from trialbridge.report.transport.figures import pooling_scale
 
@@ -71,7 +61,7 @@ def balance(result: TransportResult) -> Figure:
     """Absolute standardised mean differences from the target, by covariate and by trial."""
     frame = by_weights(result, result.balance, "term")
     frame = frame.assign(smd=frame.smd.abs())
-    weighted = frame.trial.isin(frame.trial[frame.weights != "unweighted"])
+    weighted = frame.trial.isin(frame.trial[frame.weights != BEFORE_TRANSPORT])
     blocks = []
     for rows, by, titles in (
         (frame[weighted] if weighted.any() else frame, "term", ("Mean over trials", "Worst trial")),
@@ -90,7 +80,7 @@ def balance(result: TransportResult) -> Figure:
 def effective_sizes(result: TransportResult) -> Figure:
     """Each trial's effective sample size under each kind of weights."""
     frame = by_weights(result, result.per_trial)
-    frame = need(frame[frame.weights != "unweighted"], "no method used weights")
+    frame = need(frame[frame.weights != BEFORE_TRANSPORT], "no method used weights")
     labels, indexed = list(frame.trial.unique()), frame.set_index(["trial", "weights"])
     enrolled = {"Patients": frame.groupby("trial").n.first()[labels]}
     panels = [
@@ -106,7 +96,7 @@ def traces(result: TransportResult) -> Figure:
     chains = need(result.convergence, "BART was not run")
     chains = chains.sort_values("rhat", ascending=False, kind="stable")[:MOST_TRACES].sort_index()
     draws = result.traces.groupby(["study", "treatment"])
-    titles = {"difference": f"Difference in {result.options.outcome_type.measure}s"}
+    titles = {"difference": f"Difference in {result.options.outcome_type.words.measure}s"}
     titles |= {"sigma": "Residual SD"} if result.traces.sigma.notna().any() else {}
     labels = trial_labels(result, chains)
     left, height = max(style.widest(labels, 120), 52) + 44, 50
@@ -153,14 +143,11 @@ def hidden_modifier(result: TransportResult) -> Figure:
             curves = {"The interval reaches no effect": (tip.shift, ORANGE, "-")} | curves
             edge = np.minimum(tip.shift / imbalance, y_most)
             axes.fill_between(imbalance, edge, y_most, color=ORANGE, alpha=0.1, linewidth=0)
-        for k, (label, (shift, colour, dashes)) in enumerate(curves.items()):
-            axes.plot(imbalance, shift / imbalance, color=colour, linestyle=dashes)
-            sheet.line([key, key + 14], [top + 6 + ROW * k] * 2, color=colour, linestyle=dashes)
-            sheet.text(key + 19, top + 6 + ROW * k, label)
-        axes.plot(x, y, "o", color=BLUE, clip_on=False, zorder=3)
+        for label, (shift, colour, dashes) in curves.items():
+            axes.plot(imbalance, shift / imbalance, color=colour, linestyle=dashes, label=label)
         if len(measured):
-            sheet.line([key + 7], [top + 44], color=BLUE, marker="o")
-            sheet.text(key + 19, top + 44, "Measured covariates")
+            axes.plot(x, y, "o", color=BLUE, clip_on=False, zorder=3, label="Measured covariates")
+        axes.legend(loc="upper left", bbox_to_anchor=(1 + 14 / width, 1))
         taken: list[Any] = []
         for k, term in enumerate(measured.term[:MOST_NAMED]):
             spot = np.array([x[k] / x_most * width, y[k] / y_most * tall])

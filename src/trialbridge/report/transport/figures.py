@@ -9,39 +9,31 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from trialbridge.core.errors import InputError, suggest
-from trialbridge.effects.methods import METHODS
+from trialbridge.core.text import capital, interval_decimals, level_label
+from trialbridge.effects.methods import BEFORE_TRANSPORT, METHODS
 from trialbridge.effects.result import TransportResult
 from trialbridge.pooling.scales import SCALES
 from trialbridge.report.figures.charts import Limits, Row, interval_chart, need
 from trialbridge.report.figures.style import styled
-from trialbridge.report.numbers import (
-    EFFECT,
-    interval,
-    interval_decimals,
-    level_label,
-    number,
-    p_value,
-    percent,
-    span,
-)
-from trialbridge.report.prose import capital
+from trialbridge.report.numbers import EFFECT, interval, number, p_value, percent, span
 
 
 def effect_decimals(result: TransportResult) -> int:
     """The same throughout a report: enough for the primary method's trials and for its answer."""
     frames = (frame[frame.method == result.primary] for frame in (result.per_trial, result.pooled))
-    return max(interval_decimals(frame[list(EFFECT)]) for frame in frames)
+    return max(interval_decimals(frame[list(EFFECT)].to_numpy()) for frame in frames)
 
 
 def effect_name(result: TransportResult) -> str:
     """`mean difference in pain`, unless the outcome has no name of its own."""
     options = result.options
-    link = "in" if options.outcome_type.has_dispersion else "of"
-    return options.effect_label + f" {link} {options.outcome}" * (options.outcome != "outcome")
+    if options.outcome == "outcome":
+        return options.effect_label
+    return f"{options.effect_label} {options.outcome_type.words.preposition} {options.outcome}"
 
 
 def pooling_scale(result: TransportResult) -> str:
-    return "log " * SCALES[result.options.scale].is_ratio + result.options.effect_label
+    return result.options.outcome_type.pooling_scale(SCALES[result.options.scale])
 
 
 def _limits(row: Any) -> Limits:
@@ -78,9 +70,8 @@ def _chart(
     return interval_chart(
         [written(row) for row in rows],
         [headers[0], f"{column} ({level_label(options.level)} CI)", *headers[1:]],
-        capital(effect_name(result)) + " (log scale)" * ratio,
+        capital(effect_name(result)),
         ratio=ratio,
-        null=float(ratio),
         key=key,
         sides={"lower": favours, "higher": favours[::-1], None: None}[options.better],
     )
@@ -92,7 +83,7 @@ def forest(result: TransportResult, method: str | None = None) -> Figure:
     method = method or result.primary
     if method not in (run := list(result.pooled.method.unique())):
         raise InputError(f"'{method}' has no estimates in this result. {suggest(method, run)}")
-    compare = method != "unweighted" and "unweighted" in run
+    compare = METHODS[method].transports and BEFORE_TRANSPORT in run
     trials = {(r.treatment, r.method, r.study): r for r in result.per_trial.itertuples()}
     before = result.before_transport.set_index(["treatment", "method"])
     common = result.common_effect.set_index(["treatment", "method"])
@@ -102,7 +93,7 @@ def forest(result: TransportResult, method: str | None = None) -> Figure:
         treatment = pooled.treatment
         rows += heading
         for study in sorted({study for t, _, study in trials if t == treatment}):
-            plain = trials.get((treatment, "unweighted", study)) if compare else None
+            plain = trials.get((treatment, BEFORE_TRANSPORT, study)) if compare else None
             beside = _limits(plain) if plain else None
             if trial := trials.get((treatment, method, study)):
                 cells = [percent(trial.pooling_weight), number(trial.n), number(trial.ess)]
@@ -132,7 +123,7 @@ def methods(result: TransportResult) -> Figure:
         rows += heading
         for row in own.itertuples():
             primary = row.method == result.primary
-            label = METHODS[row.method].label + " (primary)" * primary
+            label = METHODS[row.method].label + (" (primary)" if primary else "")
             cells = [p_value(row.p_value), number(row.trials)]
             kind: Any = "pooled" if primary else "point"
             rows.append(Row(label, _limits(row), cells, kind=kind, bold=primary))
@@ -160,9 +151,9 @@ def transport_check(result: TransportResult) -> Figure:
     for heading, own in _by_treatment(result, frame):
         rows += heading
         for row in own.itertuples():
-            found = row.found, row.found_low, row.found_high
+            observed = row.found, row.found_low, row.found_high
             predicted = row.predicted, row.predicted_low, row.predicted_high
-            cells = [interval(*found, places), p_value(row.p_value)]
-            rows.append(Row(row.study, predicted, cells, found))
+            cells = [interval(*observed, places), p_value(row.p_value)]
+            rows.append(Row(row.study, predicted, cells, observed))
     key = "Found in the trial", "Predicted from the other trials"
     return _chart(result, rows, ["Trial", "Found", "p"], key, "Predicted")

@@ -1,21 +1,27 @@
 """The methods paragraphs of a transport report, true to the options and the data."""
 
 from collections.abc import Iterator
+from functools import partial
+from typing import Any
 
 from trialbridge import __version__
 from trialbridge.core.errors import count, series
-from trialbridge.core.outcomes import LOGISTIC_SD
+from trialbridge.core.text import level_label
 from trialbridge.data.describe import TARGET
-from trialbridge.effects.first_stage.support import COMMON_SHARE, FEWEST_IN_CATEGORY, SUPPORT_STEP
+from trialbridge.data.options import PUBLISHED
+from trialbridge.effects.first_stage.eligibility import (
+    COMMON_SHARE,
+    FEWEST_IN_CATEGORY,
+    SUPPORT_STEP,
+)
 from trialbridge.effects.methods import METHODS
 from trialbridge.effects.result import TransportResult
 from trialbridge.pooling.effect import LIGHT_TOGETHER, LIGHT_WEIGHT
 from trialbridge.pooling.posterior import PRIOR_DF
-from trialbridge.pooling.risks import FEW_EVENTS
-from trialbridge.report.numbers import level_label
+from trialbridge.pooling.scales import SCALES
 from trialbridge.report.page import Block, Heading, Items
 from trialbridge.report.prose import Citations, covariate_list
-from trialbridge.report.transport.figures import effect_name, pooling_scale
+from trialbridge.report.transport.figures import effect_name
 
 ASSUMPTIONS = (
     (
@@ -71,21 +77,21 @@ def methods(result: TransportResult) -> Iterator[Block]:
         sentences.append("The others were as follows.")
         sentences += [f"{METHODS[name].label}: {_estimator(name, result, cite)}" for name in others]
     yield " ".join(sentences)
-    yield " ".join([*_variances(result), *_pooling(result, cite), *_closing(result)])
-    if _any_transported(result):
+    yield " ".join([*_variances(result, cite), *_pooling(result, cite), *_closing(result)])
+    if any_transported(result):
         yield Heading("Assumptions")
         yield f"A transported estimate needs these six to hold for each trial {cite('hong')}."
         yield Items(ASSUMPTIONS, numbered=True)
     yield from cite.blocks()
 
 
-def _any_transported(result: TransportResult) -> bool:
-    return set(result.pooled.method) != {"unweighted"}
+def any_transported(result: TransportResult) -> bool:
+    return any(METHODS[name].transports for name in result.pooled.method)
 
 
 def _design(result: TransportResult, cite: Citations) -> Iterator[str]:
     options, answers = result.options, result.pooled[result.pooled.method == result.primary]
-    event = f" (event: {options.event})" if options.event is not None else ""
+    event = f" (event: {options.event})" if options.event else ""
     place = "a target population" if result.transported else "the trials' own patients"
     design = "a two-stage meta-analysis" if answers.trials.max() > 1 else "an analysis"
     yield (
@@ -96,7 +102,7 @@ def _design(result: TransportResult, cite: Citations) -> Iterator[str]:
     used = set(result.per_trial.study[result.per_trial.method == result.primary])
     if others := set(result.left_out.study) - used:
         yield f"Another {count(len(others), 'trial')} could not be used for it."
-    if _any_transported(result):
+    if any_transported(result):
         size = int(result.baseline.n[result.baseline.study == TARGET].max())
         steps = result.flow[result.flow.study == TARGET]
         people = count(int(steps.n.iloc[-1]) if len(steps) else size, "person", "people")
@@ -127,7 +133,7 @@ def _missing_values(result: TransportResult, cite: Citations) -> Iterator[str]:
     in_trials = gaps[gaps.arm.notna() & gaps.study.isin(result.per_trial.study)]
     outcomes = in_trials.variable == "outcome"
     modelled = outcomes & ~in_trials.study.isin(result.earlier_summaries)
-    if options.as_published:
+    if not options.conventions.model_dropout:
         modelled[:] = False
     if modelled.any():
         yield (
@@ -143,7 +149,7 @@ def _missing_values(result: TransportResult, cite: Citations) -> Iterator[str]:
             "in the trials, within each trial and allowing for arm, from the covariates and the "
             "outcome"
         )
-    if _any_transported(result) and (gaps.study == TARGET).any():
+    if any_transported(result) and (gaps.study == TARGET).any():
         sources.append("in the target from its own covariates")
     if sources:
         what = "values" if (imputed.variable == "outcome").any() else "covariates"
@@ -152,70 +158,39 @@ def _missing_values(result: TransportResult, cite: Citations) -> Iterator[str]:
             f"predictive mean matching {cite('mice')}: {'; and '.join(sources)}. Rubin's rules "
             f"{cite('rubin')} were applied within each trial."
         )
-    if result.earlier_summaries and not options.as_published:
+    if result.earlier_summaries and options.conventions != PUBLISHED:
         yield (
             f"The first stage of {series(result.earlier_summaries)} was that of trialbridge 0.1.0, "
             "whose TMLE had logistic weights and no products of covariates as modifiers."
         )
 
 
+def _blanks(result: TransportResult, cite: Citations) -> dict[str, Any]:
+    """Those of the methods' descriptions."""
+    outcome, conventions = result.options.outcome_type, result.options.conventions
+    held_out = conventions.held_out_residuals
+    return {
+        "cite": cite,
+        "regression": outcome.words.regression,
+        "bart_link": "" if outcome.bart_link == "identity" else f"{outcome.bart_link} ",
+        "leverage": ", corrected for leverage" if held_out else "",
+        "residuals": "held-out residuals" if held_out else "the efficient influence curve",
+        "targeting": "odds of belonging to the target as weights (from a logistic regression with "
+        "penalised curves and products)"
+        if conventions.weighted_targeting
+        else "logistic odds of belonging to the target in a clever covariate",
+    }
+
+
 def _estimator(name: str, result: TransportResult, cite: Citations) -> str:
-    options = result.options
-    binary = not options.outcome_type.has_dispersion
-    odds = "patients were weighted by their odds of belonging to the target, from"
-    shares = result.ensembles[result.ensembles.method == name]
-    learners = ", ".join(shares.learner.unique())
-    match name:
-        case "unweighted":
-            return "each trial's arms were compared as they stand, without transport."
-        case "logistic":
-            return f"{odds} a logistic regression on main terms."
-        case "gbm":
-            return f"{odds} boosted trees, stopped at the best mean balance {cite('boosting')}."
-        case "superlearner":
-            return f"{odds} a cross-validated ensemble {cite('superlearner')} ({learners})."
-        case "bart":
-            return (
-                f"{'probit ' * binary}Bayesian additive regression trees {cite('bart')} were "
-                "fitted to the outcome, and each posterior draw's predictions under both arms were "
-                "averaged over the target."
-            )
-        case "tmle":
-            step = "logistic odds of belonging to the target in a clever covariate"
-            if not options.as_published:
-                step = (
-                    "odds of belonging to the target as weights (from a logistic regression with "
-                    "penalised curves and products)"
-                )
-            return (
-                f"by targeted maximum likelihood {cite('tmle')}, a Super Learner of the outcome "
-                f"{cite('superlearner')} ({learners}) was updated in each arm, with the {step}, "
-                "and averaged over the target."
-            )
-        case "entropy":
-            return (
-                "patients were given the weights nearest to uniform that match the target's means "
-                f"{cite('entropy')}."
-            )
-        case "regression":
-            return (
-                f"a {'logistic' if binary else 'linear'} regression with arm-by-covariate "
-                f"interactions was fitted under entropy-balancing weights {cite('entropy')}, and "
-                "its predictions were averaged with those weights. It included the shrunk square "
-                "of any covariate whose spread the weights left unlike the target's."
-            )
-    raise NotImplementedError(f"The methods paragraph does not describe '{name}'.")
+    learners = ", ".join(result.ensembles.learner[result.ensembles.method == name].unique())
+    return METHODS[name].description.format(learners=learners, **_blanks(result, cite))
 
 
-def _variances(result: TransportResult) -> Iterator[str]:
-    options, run = result.options, set(result.pooled.method)
-    if run & {"logistic", "gbm", "superlearner", "entropy"}:
-        correction = "" if options.as_published else ", corrected for leverage"
-        yield f"Weighted means had sandwich variances{correction}."
-    if "tmle" in run:
-        source = "the efficient influence curve" if options.as_published else "held-out residuals"
-        yield f"TMLE's variance came from {source}."
-    if not options.as_published and _any_transported(result):
+def _variances(result: TransportResult, cite: Citations) -> Iterator[str]:
+    sentences = dict.fromkeys(METHODS[name].variance for name in result.pooled.method)
+    yield from (words.format(**_blanks(result, cite)) for words in sentences if words)
+    if result.options.conventions.target_error and any_transported(result):
         source = {
             "survey": " (design-based)",
             "baseline table": " (with the trials' correlations between covariates)",
@@ -228,29 +203,18 @@ def _variances(result: TransportResult) -> Iterator[str]:
 
 def _pooling(result: TransportResult, cite: Citations) -> Iterator[str]:
     options, most = result.options, result.heterogeneity.trials.max()
-    binary = not options.outcome_type.has_dispersion
-    if binary:
-        logs = ", on the log scale" if options.scale != "difference" else ""
-        risks = "the two risks"
-        if most > 1 and not options.as_published:
-            risks = f"the arms' risks, pooled with common weights {cite('mantel')},"
-        yield f"The {options.effect_label} came from {risks} by the delta method{logs}."
-        if options.as_published:
-            yield "A trial with no events, or only events, in an arm gained half of each in both."
-        else:
-            yield (
-                f"Where an arm had under {FEW_EVENTS} effective events or non-events in all, the "
-                "two arms shared a continuity correction of at most one."
-            )
+    scale, pool_arms = SCALES[options.scale], options.conventions.pool_arms
+    pooled = partial(cite, "mantel") if most > 1 and pool_arms else None
+    yield from options.outcome_type.contrast_methods(scale, pooled, per_trial=not pool_arms)
     if most == 1:
         yield "No comparison had more than one trial, so nothing was pooled."
         return
     yield _pooling_rule(result, cite)
-    if not options.as_published:
+    if pool_arms:
         yield (
             "So that a trial's weight would not follow its own error, its variance was "
             "smoothed to a common multiple of its arms' inverse effective sizes"
-            + (", allowing for its overall risk." if options.scale != "difference" else ".")
+            + (", allowing for its overall risk." if scale.is_ratio else ".")
         )
         run = set(result.pooled.method)
         if far := [m.label for name, m in METHODS.items() if name in run and m.extrapolates]:
@@ -258,7 +222,7 @@ def _pooling(result: TransportResult, cite: Citations) -> Iterator[str]:
                 f"For {series(far)}, those sizes were at most n/(1 + D²), where D is the trial's "
                 "Mahalanobis distance from the target's means."
             )
-    estimator = "" if options.as_published else "by restricted maximum likelihood, "
+    estimator = "by restricted maximum likelihood, " if pool_arms else ""
     measures = [
         f"I² {cite('i2')}",
         f"τ² ({estimator}with its Q-profile interval {cite('profile')})",
@@ -272,7 +236,7 @@ def _pooling_rule(result: TransportResult, cite: Citations) -> str:
     options = result.options
     if options.pooling == "common":
         return "The trials were pooled under a common effect."
-    if options.as_published:
+    if not options.conventions.pool_arms:
         return (
             "The trials were pooled by DerSimonian and Laird's random-effects method "
             f"{cite('dersimonian')}, with normal intervals."
@@ -282,11 +246,7 @@ def _pooling_rule(result: TransportResult, cite: Citations) -> str:
             "The trials were pooled with random effects, by restricted maximum likelihood. Each "
             f"interval is the wider of the normal and the Hartung-Knapp one {cite('knapp')}."
         )
-    scale = f"{options.prior:g} within-arm standard deviations"
-    if not options.outcome_type.has_dispersion:
-        scale = f"{options.prior * LOGISTIC_SD:.3g} on the log odds ratio"
-        if options.scale != "odds_ratio":
-            scale += f", converted to the {pooling_scale(result)} at the pooled risks"
+    scale = options.outcome_type.prior_methods(options.prior, SCALES[options.scale])
     return (
         "The trials were pooled with random effects, integrating over the between-trial standard "
         f"deviation τ under a half-t prior {cite('rover')} with {PRIOR_DF} degrees of freedom and "

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 import pandas as pd
 
 from trialbridge.core.errors import series
-from trialbridge.core.text import decimals
+from trialbridge.core.text import capital, decimals, level_label
 from trialbridge.effects.features import GOOD_BALANCE
-from trialbridge.effects.methods import METHODS
+from trialbridge.effects.methods import BEFORE_TRANSPORT, METHODS
 from trialbridge.effects.result import TransportResult
-from trialbridge.effects.second_stage.doubts import HIGH_RHAT
+from trialbridge.learners.convergence import HIGH_RHAT
 from trialbridge.pooling.scales import SCALES
 from trialbridge.report import studies
 from trialbridge.report.figures.distributions import covariates_plot
@@ -17,16 +17,14 @@ from trialbridge.report.numbers import (
     ABSENT,
     interval,
     intervals,
-    level_label,
     number,
     percent,
     significant,
     span,
 )
 from trialbridge.report.page import Block, Heading, Plot, Report, other_notes, sections
-from trialbridge.report.prose import capital
 from trialbridge.report.transport import diagnostics, figures
-from trialbridge.report.transport.methods import methods, patients_used
+from trialbridge.report.transport.methods import any_transported, methods, patients_used
 from trialbridge.report.transport.tables import listed, method_labels, spread
 
 
@@ -58,7 +56,8 @@ def _premise(result: TransportResult) -> str:
         return ""
     tips = result.tipping_point[result.tipping_point["shift"] > 0]
     several = result.pooled.treatment.nunique() > 1
-    shifts = [significant(t.shift, 2) + f" for {t.treatment}" * several for t in tips.itertuples()]
+    form = "{} for {}" if several else "{}"
+    shifts = [form.format(significant(tip.shift, 2), tip.treatment) for tip in tips.itertuples()]
     text = (
         "For the target, this assumes that no unmeasured effect modifier differs between it and "
         "the trials, which data cannot confirm."
@@ -118,7 +117,7 @@ def _arms(result: TransportResult, effect: str) -> Block:
     means = intervals(arms, digits, ("estimate", "pi_low", "pi_high"))
     treatments = result.pooled.treatment.unique()
     treated = treatments[0] if len(treatments) == 1 else "the treatment"
-    measure = options.outcome_type.measure
+    measure = options.outcome_type.words.measure
     columns = {
         f"With {options.control}": means[::2],
         f"With {treated}": means[1::2],
@@ -131,7 +130,7 @@ def _arms(result: TransportResult, effect: str) -> Block:
     )
     if SCALES[options.scale].is_ratio:
         note += " Ratios compare arms within trials, so they need not follow from these two risks."
-    if result.transported and "unweighted" in set(arms.method):
+    if result.transported and BEFORE_TRANSPORT in set(arms.method):
         note += " Unweighted rows describe the trials' patients."
     place = "the target" if result.transported else "the trials"
     return listed(
@@ -163,13 +162,13 @@ def _balance(result: TransportResult) -> Iterator[Block]:
     yield Plot(
         diagnostics.balance,
         "Absolute standardised mean differences (SMD) from the target"
-        + (", before and after weighting" if set(result.pooled.method) != {"unweighted"} else ""),
+        + (", before and after weighting" if any_transported(result) else ""),
         f"The gap between a trial's mean and the target's, in the target's SDs. Under "
         f"{GOOD_BALANCE} (dashed) is good. The upper panels count only trials that were weighted. "
-        + "The axes are on a square-root scale. " * diagnostics.needs_root(result)
+        + ("The axes are on a square-root scale. " if diagnostics.needs_root(result) else "")
         + " ".join(borrowed),
     )
-    if set(result.pooled.method) != {"unweighted"}:
+    if any_transported(result):
         yield Plot(
             diagnostics.effective_sizes,
             "Effective sample sizes",
@@ -266,26 +265,25 @@ def _tipping_points(result: TransportResult) -> Iterator[str]:
 
 
 def _learners(result: TransportResult) -> Iterator[Block]:
-    models = {"superlearner": "the Super Learner of selection", "tmle": "TMLE's outcome model"}
     for method, rows in result.ensembles.groupby("method", sort=False):
-        caption = f"Each learner's share of {models.get(method, METHODS[method].label)}"
+        caption = f"Each learner's share of {METHODS[method].ensemble}"
         complete = rows.groupby("learner").size().min() == len(rows.groupby(["study", "treatment"]))
         note = "" if complete else f"{ABSENT} marks a learner that could not be fitted."
         shares = [percent(share) for share in rows.weight]
         yield spread(result, caption, rows, "study", rows.learner, shares, note)
     if len(chains := result.convergence):
         gaps = result.missingness[result.missingness.missing > 0]
-        imputed = bool((result.options.as_published | (gaps.variable != "outcome")).any())
+        if result.options.conventions.model_dropout:
+            gaps = gaps[gaps.variable != "outcome"]
         note = "A settled chain looks like a level band."
         if len(chains) > diagnostics.MOST_TRACES:
             note += f" These are the {diagnostics.MOST_TRACES} with the highest R-hat."
-        yield Plot(
-            diagnostics.traces, "BART's traces" + ", in the first imputation" * imputed, note
-        )
+        which = ", in the first imputation" if len(gaps) else ""
+        yield Plot(diagnostics.traces, f"BART's traces{which}", note)
         columns = {
             "Split R-hat": [number(value, 3) for value in chains.rhat],
             "Effective draws": [number(value) for value in chains.effective_draws],
         }
-        note = f"For the effect{', as medians over imputations' * imputed}. "
+        note = f"For the effect{', as medians over imputations' if len(gaps) else ''}. "
         note += f"R-hat should be under {HIGH_RHAT}."
         yield listed(result, "BART's convergence", chains, "study", columns, note)

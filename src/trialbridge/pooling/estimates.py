@@ -1,4 +1,4 @@
-"""One trial's estimates, in the form in which they are stored and pooled."""
+"""One trial's estimates, as they are combined over imputations, stored and pooled."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +9,19 @@ from pydantic import Field
 
 from trialbridge.core.arrays import Bools, Floats
 from trialbridge.core.stored import Array, Record
-from trialbridge.pooling.rubin import between_imputations, degrees_of_freedom
+
+
+def between_imputations(estimates: Floats) -> Floats:
+    """(1 + 1/m)·B, the covariance that imputing adds, from one row of estimates an imputation."""
+    m = len(estimates)
+    centred = estimates - estimates.mean(axis=0)
+    return (1 + 1 / m) * (centred.T @ centred) / max(m - 1, 1)
+
+
+def degrees_of_freedom(complete: float, missing_share: float, m: int) -> float:
+    """Barnard and Rubin (1999), where `missing_share` of the variance comes from imputing."""
+    observed = complete * max(1 - missing_share, 0.01)
+    return max(1 / (1 / observed + missing_share**2 / max(m - 1, 1)), 1.0)
 
 
 class Estimate(Record):
@@ -20,9 +32,9 @@ class Estimate(Record):
     """v, from the trial's own patients."""
     df: float = Field(gt=0)
     inverse_size: float = Field(gt=0)
-    """c = 1/ESS₁ + 1/ESS₀, or one arm's part of it."""
+    """c = 1/ESS₁ + 1/ESS₀, from the arms' effective sample sizes; or one arm's part of it."""
     slopes: Array | None = None
-    """b, on the features, across the target."""
+    """b: how the estimate varies with the features, across the target."""
     unexplained: float = Field(default=0.0, ge=0)
     """The variance across the target that b leaves."""
     by_imputation: Array | None = None
@@ -58,13 +70,17 @@ class TrialArms:
         rows = [(t.outcome_sd, t.control, t.treated, t.effect) for t in trials]
 
         def stacked(field: str) -> Any:
-            values = [[getattr(quantity, field) for quantity in row[1:]] for row in rows]
+            values = [[getattr(one, field) for one in row[1:]] for row in rows]
             return None if any(row[0] is None for row in values) else np.array(values)
 
         fields = "estimate", "variance", "inverse_size", "df", "unexplained"
         values, variances, sizes, df, unexplained = map(stacked, fields)
         sds, slopes = np.array([row[0] for row in rows]), stacked("slopes")
         return cls(values, variances, sizes, df, unexplained, sds, slopes, stacked("by_imputation"))
+
+    def part(self, part: int) -> list[Floats]:
+        """θ, v, c and the df of the control (0), the treated arm (1) or the effect (2)."""
+        return [a[:, part] for a in (self.values, self.variances, self.inverse_sizes, self.df)]
 
     def take(self, trials: Bools) -> Self:
         return replace(
@@ -73,15 +89,17 @@ class TrialArms:
 
 
 def by_rubins_rules(imputed: Sequence[Estimate], *, keep_each: bool) -> Estimate:
+    """The mean over imputations, whose spread joins the variance (Rubin, 1987, section 3.1)."""
+
     def mean(field: str) -> float:
-        return float(np.mean([getattr(quantity, field) for quantity in imputed]))
+        return float(np.mean([getattr(one, field) for one in imputed]))
 
     if len(imputed) == 1:
         return imputed[0]
-    estimates = np.array([quantity.estimate for quantity in imputed])
+    estimates = np.array([one.estimate for one in imputed])
     between = float(between_imputations(estimates))
     variance = mean("variance") + between
-    slopes = [quantity.slopes for quantity in imputed if quantity.slopes is not None]
+    slopes = [one.slopes for one in imputed if one.slopes is not None]
     return Estimate(
         estimate=mean("estimate"),
         variance=variance,
@@ -91,3 +109,13 @@ def by_rubins_rules(imputed: Sequence[Estimate], *, keep_each: bool) -> Estimate
         unexplained=mean("unexplained"),
         by_imputation=estimates if keep_each else None,
     )
+
+
+def variance_of_sum(variances: Floats, gradients: Floats) -> Floats:
+    """Of g₀·control + g₁·treated in each trial, from the variances of (control, treated, effect).
+
+    The arms' covariance is (v₀ + v₁ − the effect's v)/2.
+    """
+    twice_covariance = variances @ [1, 1, -1]
+    own = np.sum(gradients**2 * variances[:, :2], axis=1)
+    return np.maximum(own + gradients.prod(axis=1) * twice_covariance, 0)

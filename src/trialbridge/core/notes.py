@@ -1,0 +1,100 @@
+"""Notes: what was left out, assumed or doubted. `notes.toml` words them."""
+
+import tomllib
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any, Literal
+
+from trialbridge.core.errors import count, listing, series
+from trialbridge.core.stored import Record
+from trialbridge.core.text import decimals, figure, interval
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+LIFT_MIN_CELL = "If only those who may see the rows will see the results, set min_cell = 1."
+
+
+class Note(Record):
+    code: str
+    severity: Literal["doubt", "remark"] = "remark"
+    """A doubt bears on the headline answer."""
+    studies: list[str] = []
+    treatment: str | None = None
+    """The one that it is about, where there are several."""
+    values: dict[str, Any] = {}
+
+    def __str__(self) -> str:
+        subject = f"{'Studies' if len(self.studies) > 1 else 'Study'} {listing(self.studies)}"
+        template = _wording().get_template(self.code)
+        sentence = template.render(self.values, studies=self.studies, Study=subject).strip()
+        return sentence if self.treatment is None else f"For '{self.treatment}': {sentence}"
+
+
+def note(code: str, studies: Iterable[str] = (), *, doubt: bool = False, **values: Any) -> Note:
+    severity: Any = "doubt" if doubt else "remark"
+    return Note(code=code, severity=severity, studies=list(studies), values=values)
+
+
+def distinct(notes: Iterable[Note]) -> tuple[Note, ...]:
+    return tuple({repr(one): one for one in notes}.values())
+
+
+def merge_studies(notes: Iterable[Note]) -> list[Note]:
+    """What several studies say alike is said once."""
+    groups: dict[str, list[Note]] = {}
+    for one in notes:
+        groups.setdefault(repr((one.code, one.values, not one.studies)), []).append(one)
+    return [
+        group[0].model_copy(update={"studies": [name for one in group for name in one.studies]})
+        for group in groups.values()
+    ]
+
+
+def from_sentences(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """A stored file's fields, from a format that held notes as sentences."""
+    study, notes = fields.get("study"), []
+    for sentence in fields.get("notes", []):
+        words = sentence.removeprefix(f"Study '{study}': ")
+        notes.append(
+            note("stored_sentence", [] if words == sentence else [str(study)], sentence=words)
+        )
+    return {**fields, "notes": notes}
+
+
+def _among(details: Mapping[str, Sequence[Any]], form: str) -> str:
+    """`'A' (12%), 'B' (9%) and 3 more`."""
+    return series((f"'{name}' ({form.format(*detail)})" for name, detail in details.items()), 6)
+
+
+def _ranked(values: Mapping[str, float], form: str) -> str:
+    worst_first = sorted(values, key=lambda name: -round(values[name], 6))
+    return _among({name: [format(values[name], form)] for name in worst_first}, "{}")
+
+
+@cache
+def _wording() -> "Environment":
+    from jinja2 import DictLoader, Environment, StrictUndefined
+
+    texts = tomllib.loads(files("trialbridge.core").joinpath("notes.toml").read_text("utf-8"))
+    one_line = {code: " ".join(text.split()) for code, text in texts.items()}
+    environment = Environment(loader=DictLoader(one_line), undefined=StrictUndefined)
+    environment.filters |= {
+        "among": _among,
+        "count": count,
+        "formatted": lambda rows, form: [form.format(*row) for row in rows],
+        "interval": lambda limits: interval(*limits),
+        "listing": listing,
+        "ranked": _ranked,
+        "series": series,
+        "show": format,
+        "significant": lambda value: figure(value, decimals([value], 3)),
+    }
+    environment.globals |= {
+        "ANOTHER_TRIP": "Another trip is needed: run validate at every site on these models, then "
+        "pool again with the",
+        "LIFT_MIN_CELL": LIFT_MIN_CELL,
+        "MOMENTS": "mean {1:.3g} and SD {2:.3g} in {0}",
+    }
+    return environment

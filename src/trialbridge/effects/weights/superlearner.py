@@ -1,0 +1,87 @@
+"""Odds of belonging to the target, from a Super Learner."""
+
+import numpy as np
+from scipy.optimize import brentq
+
+from trialbridge.core.arrays import Floats, Ints
+from trialbridge.core.errors import FitError
+from trialbridge.effects import designs
+from trialbridge.effects.comparison import SELECTION_RIDGE, Comparison, Setup
+from trialbridge.effects.weights.selection import Weights, by_logistic
+from trialbridge.learners.glm import expit, logistic
+from trialbridge.learners.superlearner import FOLDS, cross_fit, stack, stratified_folds
+
+ADDITIVE_KNOTS = (0.01, 0.15, 0.38, 0.62, 0.85, 0.99)
+
+
+def by_superlearner(comparison: Comparison, setup: Setup) -> Weights:
+    """Logistic, logistic with two-way interactions, an additive model and the user's learners."""
+    by_logistic(comparison, setup)
+    comparison = comparison.thinned
+    n = len(comparison.x)
+    member, weights = comparison.membership
+    rng = comparison.stream("superlearner")
+    folds = stratified_folds(member, rng)
+    main = comparison.main_terms
+    fits, failures = {}, {}
+    for name in ["logistic", "interactions", "additive", *setup.selection_learners]:
+        try:
+            if name in setup.selection_learners:
+                learner, x = setup.selection_learners[name], main[:, 1:]
+                seed = int(rng.integers(2**31))
+                fits[name] = cross_fit(learner, x, member, weights, folds, x[:n], seed)
+            else:
+                fits[name] = _cross_fit_logistic(comparison, *_design(comparison, name), folds)
+        except FitError as error:
+            failures[name] = str(error)
+    if not fits:
+        raise FitError("every learner failed")
+    held_out, fitted = (np.column_stack(parts) for parts in zip(*fits.values(), strict=True))
+    shares = stack(np.clip(held_out, 0, 1), member, weights)
+    e = np.clip(np.clip(fitted, 0, 1) @ shares, 1e-12, 1 - 1e-12)
+    return Weights(e / (1 - e), dict(zip(fits, shares.tolist(), strict=True)), failures)
+
+
+def _design(comparison: Comparison, name: str) -> tuple[Floats, Floats | float]:
+    """A built-in learner's columns and their penalties."""
+    main = comparison.main_terms
+    if name == "logistic":
+        return main, SELECTION_RIDGE
+    if name == "interactions":
+        z = designs.two_way(
+            main, comparison.owner, min(len(comparison.x), len(comparison.target)) / 2
+        )
+        # Empty cells separate, and without a slight penalty Newton's method would chase them.
+        return z, np.where(np.arange(z.shape[1]) < main.shape[1], SELECTION_RIDGE, 0.01)
+    e = expit(main @ comparison.selection_model)
+    information = comparison.membership[1] * e * (1 - e)
+    blocks = designs.curves(main[:, 1:][:, comparison.lines], slice(None), ADDITIVE_KNOTS)
+    penalties = [np.full(block.shape[1], _one_df(block, information)) for block in blocks]
+    return np.hstack([main, *blocks]), np.concatenate(
+        [np.full(main.shape[1], SELECTION_RIDGE), *penalties]
+    )
+
+
+def _one_df(curves: Floats, weights: Floats) -> float:
+    """The penalty that leaves one degree of freedom of curvature, as in `gam::s(x, df=2)`."""
+    centred = curves - weights @ curves / weights.sum()
+    sizes = np.maximum(np.linalg.eigvalsh((centred.T * weights) @ centred), 0)
+    if np.sum(sizes / (sizes + 0.01)) <= 1:
+        return 0.01
+    return brentq(lambda penalty: np.sum(sizes / (sizes + penalty)) - 1, 0.01, sizes.sum())
+
+
+def _cross_fit_logistic(
+    comparison: Comparison, z: Floats, penalty: Floats | float, folds: Ints
+) -> tuple[Floats, Floats]:
+    member, weights = comparison.membership
+    start = comparison.selection_model
+    start = np.pad(start, (0, z.shape[1] - len(start)))
+    full = logistic(z, member, weights, penalty=penalty, start=start, tolerance=1e-6).coefficients
+    held_out = np.empty(len(z))
+    for fold in range(FOLDS):
+        inside = folds == fold
+        # The held-out predictions only choose the shares, so two digits are plenty.
+        fit = logistic(z, member, weights * ~inside, penalty=penalty, start=full, tolerance=1e-2)
+        held_out[inside] = expit(z @ fit.coefficients)[inside]
+    return held_out, expit(z[: len(comparison.x)] @ full)

@@ -1,0 +1,45 @@
+"""The options that reach the regression across studies."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+
+from trialbridge.core.stored import Record
+from trialbridge.data.labels import Label, Number, as_list, fold
+from trialbridge.data.options import Options
+from trialbridge.network.first_stage import FitKind
+
+_Scale = Annotated[Number, Field(ge=1e-4, le=100)]
+
+
+class Priors(Record):
+    """Scales of the half-normal priors on standard deviations, in SDs of the outcome."""
+
+    intercept: _Scale = 0.35
+    """Of the studies' intercepts."""
+    slopes: _Scale = 0.07
+    """Of the studies' slopes, per SD of the covariate."""
+    effects: _Scale = 0.15
+    """Of the studies' treatment effects: the τ of a meta-analysis."""
+    offsets: _Scale = 0.5
+    """Of the confounding in a registry's arms."""
+    interactions: _Scale = 0.15
+    """Of the pooled effect modifiers around zero, per SD of the covariate."""
+
+
+class NetworkOptions(Options):
+    registries: Annotated[Sequence[Label], BeforeValidator(as_list)] = []
+    priors: Priors = Priors()
+
+    @property
+    def one_stage(self) -> bool:
+        """Whether the studies' likelihoods are taken again at the pooled fit."""
+        return self.conventions.one_stage and not self.outcome_type.exact_quadratic
+
+    def is_registry(self, study: str) -> bool:
+        return fold(study) in map(fold, self.registries)
+
+    def needed_fits(self, *, brief: bool = False) -> list[FitKind]:
+        """What each study must give. `brief` leaves out any that only a report uses."""
+        return ["plain"]

@@ -1,0 +1,209 @@
+"""What a type of outcome must supply. The defaults suit any generalised linear model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import inf
+from typing import TYPE_CHECKING, ClassVar, Protocol
+
+import numpy as np
+
+from trialbridge.core.arrays import Bools, Floats, Ints
+from trialbridge.learners.glm import Family
+from trialbridge.learners.likelihood import Blocks, Nested
+from trialbridge.pooling.estimates import TrialArms
+from trialbridge.pooling.scales import Scale
+
+if TYPE_CHECKING:
+    from trialbridge.pooling.effect import Pooled
+    from trialbridge.pooling.posterior import Posterior
+
+Pair = tuple[Floats, Floats]
+Spread = tuple[Floats, Floats, Floats]
+Linearised = tuple["Pooled | Posterior", Floats, Floats]
+PoolingRule = Callable[[Floats, Floats, Floats, Floats, Floats], "Pooled | Posterior"]
+"""From the trials' θ, v, c and df, and their outcome's SD on the scale of θ."""
+
+
+class OutcomeColumn(Protocol):
+    """The outcome as it was recorded, in one table or in all of them."""
+
+    def values(self, other_than: str | None = None) -> list[str]:
+        """Its distinct labels, but for those that mean a missing value."""
+
+    def numbers(self, if_two_labels: str) -> Floats:
+        """Checked against the declared range. The argument is the way out of that error."""
+
+    def indicator(self, label: str) -> Floats:
+        """1 where it has this label and 0 elsewhere; NaN where it is missing."""
+
+
+@dataclass(frozen=True)
+class Response:
+    y: Floats
+    exposure: Floats | None = None
+    """Each patient's time at risk, for a type that has one."""
+    non_event: str | None = None
+    """The other label, by which sites can tell that they mean the same event."""
+
+
+@dataclass(frozen=True)
+class Words:
+    """What reports say. `{outcome}` and `{event}` stand for the user's own."""
+
+    measure: str
+    """An arm's expected outcome."""
+    expected: str
+    """The same in a sentence, of some `{subject}`."""
+    axis: str
+    preposition: str
+    """Between an effect and the outcome's name."""
+    regression: str
+    linear_predictor: str
+    prior_unit: str
+    """That of `link_sd`."""
+    predicted: str
+    """This and the next two are the calculator's."""
+    effect_unit: str
+    patient_interval: str
+
+
+@dataclass(frozen=True)
+class OutcomeType(ABC):
+    column: str = "outcome"
+    event: str | None = None
+    declared: tuple[float, float] = (-inf, inf)
+    """The outcome's `min` and `max`."""
+
+    name: ClassVar[str]
+    family: ClassVar[Family]
+    words: ClassVar[Words]
+    scales: ClassVar[dict[Scale, str]]
+    """The effects that it has, with their names."""
+    model_scale: ClassVar[Scale]
+    """The one on which a regression's coefficients are effects."""
+    effect_prior: ClassVar[float]
+    """The default scale of `transport`'s prior on τ, in units of `link_sd`."""
+    is_number: ClassVar[bool] = True
+    """Whether its column is read as numbers, which have units and a range, or as labels."""
+    bart_link: ClassVar[str] = "identity"
+    exact_quadratic: ClassVar[bool] = False
+    """Whether `likelihoods` is exact. If not, it is taken again at the pooled fit."""
+    fewest_df: ClassVar[int] = 0
+    """The patients beyond its coefficients that a study needs."""
+    category_sd: ClassVar[float] = inf
+    """The prior SD of a 0/1 term's coefficient, if that can lack a maximum."""
+    loss: ClassVar[str] = "mse"
+    discrimination: ClassVar[tuple[str, str]] = "r2", "r2_within_arms"
+    """Its measure over all arms, and within them."""
+    calibration_line: ClassVar[bool] = True
+    """Whether calibration is a least-squares line; if not, `row_measures` gives it."""
+
+    # Reading, and disclosure control
+
+    @abstractmethod
+    def read(self, column: OutcomeColumn) -> Response:
+        """One table's outcomes. It raises `InputError` at any that this type cannot have."""
+
+    @abstractmethod
+    def check(self, column: OutcomeColumn, observed: Sequence[Floats], partial: bool) -> None:
+        """Of all tables, and each study's outcomes. With `partial`, other studies are elsewhere."""
+
+    def cells(self, y: Floats) -> dict[str, Bools]:
+        """The sets of patients whose number a mean outcome gives away, by name."""
+        return {}
+
+    def fewer_events(self, n: float, mean: float) -> float:
+        """The size of the smallest of those cells, among `n` patients with this mean."""
+        return inf
+
+    # Fitting
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """Where an expected outcome can lie."""
+        return self.declared
+
+    def units(self, mean: float, sd: float) -> tuple[float, float]:
+        """The centre and unit by which outcomes with these moments are standardised."""
+        return 0.0, 1.0
+
+    @abstractmethod
+    def link_sd(self, sd: float) -> float:
+        """What stands for the outcome's SD on the linear predictor. Priors are in this unit."""
+
+    def can_pool(self, variance: float) -> bool:
+        """Whether a trial whose effect has this variance can be used."""
+        return variance > 0
+
+    @abstractmethod
+    def likelihoods(self, blocks: Blocks, gram: Floats, withheld: Bools, rough: bool) -> Nested:
+        """A study's, with and without interactions. A `rough` one only starts Newton's method."""
+
+    # Pooling arms' means
+
+    def continuity_correction(
+        self, means: Floats, variances: Floats, plain: Floats, inverse_sizes: Floats, scale: Scale
+    ) -> tuple[Floats, Floats]:
+        """Two arms' means and variances, fit for one trial's contrast. `plain` is unweighted."""
+        return means, variances
+
+    def pool(self, trials: TrialArms, scale: Scale, rule: PoolingRule) -> Linearised:
+        """The pooled effect, each trial's θ, and that θ's gradient in the trial's two means."""
+        theta, v, c, df = trials.part(2)
+        return rule(theta, v, c, df, trials.outcome_sds), theta, np.tile([-1.0, 1.0], (len(c), 1))
+
+    def arm_spread(self, trials: TrialArms, arm: int, weights: Floats, corrected: bool) -> Spread:
+        """For one arm's prediction interval: its centre, and each trial's variance and SD.
+
+        `corrected` asks for the variance that a continuity correction adds.
+        """
+        means, v, *_ = trials.part(arm)
+        # An arm whose outcome never varies would otherwise have an infinite weight.
+        v = np.maximum(v, 1e-12 * trials.variances[:, 2].min())
+        return np.array(weights @ means), v, trials.outcome_sds
+
+    # Predicting
+
+    def expected(self, eta: Floats) -> Floats:
+        return np.clip(self.family.mean(eta), *self.limits)
+
+    @abstractmethod
+    def effect_limits(self, eta: Pair, v: Pair, covariance: Floats, z: float) -> Floats:
+        """Two rows of limits for a difference in `expected`, from (control, treated) normal η."""
+
+    def script_constants(self, z: float) -> dict[str, float]:
+        """For `scripts/NAME.js`, which repeats `expected` and `effect_limits` in the calculator."""
+        return {}
+
+    def draw(self, eta: Floats, rng: np.random.Generator, noise: Callable[[], Floats]) -> Floats:
+        """Outcomes for a simulation. `noise` gives residuals, for a type that has them."""
+        return self.expected(eta) + noise()
+
+    def row_measures(self, eta: Floats, y: Floats) -> dict[str, float]:
+        """The measures of performance that do not follow from means and covariances."""
+        return {}
+
+    def benefit_measures(
+        self, effect: Floats, y: Floats, arms: tuple[Ints, Ints], key: tuple[int, str]
+    ) -> dict[str, float]:
+        """Likewise for predicted effects, in two arms' rows. `key` seeds any random choice."""
+        return {}
+
+    # Wording
+
+    def say(self, words: str, **more: str) -> str:
+        """One of `words`, with its blanks filled."""
+        return words.format(outcome=self.column, event=self.event, **more)
+
+    def pooling_scale(self, scale: Scale) -> str:
+        return f"log {self.scales[scale]}" if scale.is_ratio else self.scales[scale]
+
+    def contrast_methods(
+        self, scale: Scale, pooled: Callable[[], str] | None, per_trial: bool
+    ) -> list[str]:
+        """How effects came from arms' means; `pooled` cites the pooling of those, if any."""
+        return []
+
+    def prior_methods(self, prior: float, scale: Scale) -> str:
+        return f"{prior:g} within-arm standard deviations"

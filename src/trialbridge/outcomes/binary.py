@@ -1,0 +1,185 @@
+"""An event that happens or does not, analysed by its risk."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from trialbridge.core.arrays import Bools, Floats, Ints
+from trialbridge.core.errors import FitError, InputError, listing, suggest
+from trialbridge.core.seeds import stream
+from trialbridge.learners.glm import BINOMIAL
+from trialbridge.learners.likelihood import Blocks, Nested
+from trialbridge.learners.logistic_likelihood import logistic_likelihoods
+from trialbridge.outcomes.base import (
+    Linearised,
+    OutcomeColumn,
+    OutcomeType,
+    Pair,
+    PoolingRule,
+    Response,
+    Spread,
+    Words,
+)
+from trialbridge.outcomes.risk_difference import (
+    MOST_BEND,
+    MOST_TURN,
+    POINTS,
+    STEPS,
+    risk_difference_limits,
+    tail_rank,
+)
+from trialbridge.outcomes.risk_measures import c_for_benefit, risk_measures
+from trialbridge.pooling import risks
+from trialbridge.pooling.estimates import TrialArms, variance_of_sum
+from trialbridge.pooling.scales import DIFFERENCE, ODDS_RATIO, RATIO, Scale
+
+LOGISTIC_SD = np.pi / np.sqrt(3)
+ROUNDS = 3
+
+
+class Binary(OutcomeType):
+    name = "binary"
+    family = BINOMIAL
+    words = Words(
+        measure="risk",
+        expected="the risk that {subject} is {event}",
+        axis="risk",
+        preposition="of",
+        regression="logistic",
+        linear_predictor="log odds",
+        prior_unit="on the log odds scale",
+        predicted="Probability that {outcome} is {event}",
+        effect_unit=" percentage points",
+        patient_interval="for this patient's probability",
+    )
+    scales = {DIFFERENCE: "risk difference", RATIO: "risk ratio", ODDS_RATIO: "odds ratio"}
+    model_scale = ODDS_RATIO
+    effect_prior = 0.3 / LOGISTIC_SD
+    is_number = False
+    bart_link = "probit"
+    category_sd = 2.5
+    loss = "brier"
+    discrimination = "auc", "auc"
+    calibration_line = False
+
+    def read(self, column: OutcomeColumn) -> Response:
+        others = column.values(other_than=self.event)
+        return Response(column.indicator(str(self.event)), non_event=next(iter(others), None))
+
+    def check(self, column: OutcomeColumn, observed: Sequence[Floats], partial: bool) -> None:
+        """Anything but the event counts as no event, so only one other value may occur."""
+        name, event = self.column, str(self.event)
+        values, others = column.values(), column.values(other_than=event)
+        if len(others) == len(values) > (1 if partial else 0):
+            hint = suggest(event, values)
+            raise InputError(f"The event '{event}' never occurs in '{name}'. {hint}")
+        if len(others) > 1:
+            raise InputError(
+                f"'{name}' must have two values when event is given, but has {listing(values, 6)}. "
+                "Recode them into two, list some under missing, or remove event."
+            )
+        if values and not others and not partial:
+            raise InputError(f"Every '{name}' is the event '{event}', so none can be compared.")
+
+    def cells(self, y: Floats) -> dict[str, Bools]:
+        return {"the event": y == 1, "no event": y == 0}
+
+    def fewer_events(self, n: float, mean: float) -> float:
+        return n * max(min(mean, 1 - mean), 0)
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        return 0.0, 1.0
+
+    def link_sd(self, sd: float) -> float:
+        return LOGISTIC_SD
+
+    def can_pool(self, variance: float) -> bool:
+        """Risks are pooled before they are compared, so a trial without events stays in."""
+        return True
+
+    def likelihoods(self, blocks: Blocks, gram: Floats, withheld: Bools, rough: bool) -> Nested:
+        return logistic_likelihoods(blocks, gram, withheld, tolerance=0.02 if rough else 1e-5)
+
+    def continuity_correction(
+        self, means: Floats, variances: Floats, plain: Floats, inverse_sizes: Floats, scale: Scale
+    ) -> tuple[Floats, Floats]:
+        """Where an arm has no events or only events, each gains half of one and half of none."""
+        if not np.isin(plain, (0, 1)).any():
+            return means, variances
+        if scale.is_ratio and plain[0] == plain[1]:
+            raise FitError("with no events, or only events, a trial says nothing of a ratio")
+        sizes = 1 / inverse_sizes + 1
+        corrected = (means / inverse_sizes + 0.5) / sizes
+        variances = np.maximum(corrected * (1 - corrected) / sizes, variances)
+        return corrected if scale.is_ratio else means, variances
+
+    def pool(self, trials: TrialArms, scale: Scale, rule: PoolingRule) -> Linearised:
+        """The contrast of the pooled risks, in which `pooling.risks` finds each trial's part."""
+        *_, c, df = trials.part(2)
+        means, sizes = trials.values[:, :2], trials.inverse_sizes[:, :2]
+        linear = risks.contrast(means, sizes, 1 / c / np.sum(1 / c), scale.name)
+        # The weights depend on the linearisation and it on them, so both are renewed.
+        for _ in range(ROUNDS if scale.is_ratio and len(c) > 1 else 1):
+            theta, gradients, m = linear.theta, linear.gradients, linear.information
+            v = variance_of_sum(trials.variances, gradients) + linear.added_variances
+            # If every arm has no events or only events, a fraction of one supplies the spread.
+            least = np.sum((gradients * sizes) ** 2, axis=1) / (8 * len(c))
+            v = least if v.sum() < least.sum() else v
+            per_log_odds = scale.slope(linear.risks) @ BINOMIAL.variance(linear.risks) / 2
+            pooled = rule(theta, v, c / m, df, np.full(len(c), LOGISTIC_SD * per_log_odds))
+            of_risks = pooled.weights / m
+            linear = risks.contrast(means, sizes, of_risks / of_risks.sum(), scale.name)
+        return replace(pooled, estimate=linear.estimate), theta, gradients
+
+    def arm_spread(self, trials: TrialArms, arm: int, weights: Floats, corrected: bool) -> Spread:
+        both = trials.values[:, :2], trials.inverse_sizes[:, :2]
+        off_zero, added = risks.with_half_events(*both, weights, risks.FEW_EVENTS)
+        centre = np.array(weights @ off_zero[:, arm])
+        v = trials.variances[:, arm] + (added[:, arm] if corrected else 0)
+        return (
+            centre,
+            np.maximum(v, 1e-20),
+            np.full(len(v), LOGISTIC_SD * BINOMIAL.variance(centre)),
+        )
+
+    def effect_limits(self, eta: Pair, v: Pair, covariance: Floats, z: float) -> Floats:
+        return risk_difference_limits(eta, v, covariance, z)
+
+    def script_constants(self, z: float) -> dict[str, float]:
+        spiral = {"steps": STEPS, "points": POINTS, "rank": tail_rank(z)}
+        return spiral | {"most_bend": MOST_BEND, "most_turn": MOST_TURN}
+
+    def draw(self, eta: Floats, rng: np.random.Generator, noise: Callable[[], Floats]) -> Floats:
+        return (rng.random(len(eta)) < self.expected(eta)).astype(float)
+
+    def row_measures(self, eta: Floats, y: Floats) -> dict[str, float]:
+        return risk_measures(eta, y)
+
+    def benefit_measures(
+        self, effect: Floats, y: Floats, arms: tuple[Ints, Ints], key: tuple[int, str]
+    ) -> dict[str, float]:
+        control, treated = ((effect[rows], y[rows]) for rows in arms)
+        c = c_for_benefit(control, treated, stream(*key, "pairs"))
+        return {} if c is None else {"c_for_benefit": c}
+
+    def contrast_methods(
+        self, scale: Scale, pooled: Callable[[], str] | None, per_trial: bool
+    ) -> list[str]:
+        logs = ", on the log scale" if scale.is_ratio else ""
+        source = f"the arms' risks, pooled with common weights {pooled()}," if pooled else None
+        return [
+            f"The {self.scales[scale]} came from {source or 'the two risks'} by the delta "
+            f"method{logs}.",
+            "A trial with no events, or only events, in an arm gained half of each in both."
+            if per_trial
+            else f"Where an arm had under {risks.FEW_EVENTS} effective events or non-events in "
+            "all, the two arms shared a continuity correction of at most one.",
+        ]
+
+    def prior_methods(self, prior: float, scale: Scale) -> str:
+        words = f"{prior * LOGISTIC_SD:.3g} on the log odds ratio"
+        if scale == ODDS_RATIO:
+            return words
+        return f"{words}, converted to the {self.pooling_scale(scale)} at the pooled risks"
