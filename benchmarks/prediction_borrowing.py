@@ -9,13 +9,7 @@ from peers import print_rows
 
 from trialbridge.core.seeds import stream
 from trialbridge.data.studies import Encoding
-from trialbridge.simulation.prediction_scenarios import (
-    ENCODING,
-    SETTINGS,
-    draw_studies,
-    errors,
-    fit,
-)
+from trialbridge.simulation.prediction import ENCODING, SETTINGS, draw_studies, errors, fit
 
 
 def row(

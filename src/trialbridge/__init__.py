@@ -20,23 +20,9 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 __all__ = [
-    "Data",
-    "InputError",
-    "Scenario",
-    "Target",
-    "check",
-    "develop",
-    "example",
-    "load_model",
-    "plot",
-    "pool",
-    "run",
-    "save",
-    "simulate",
-    "summarize",
-    "transport",
-    "validate",
-]
+    "Data", "InputError", "Scenario", "Target", "check", "develop", "example", "load_model", "plot",
+    "pool", "run", "save", "simulate", "summarize", "transport", "validate",
+]  # fmt: skip
 
 # Imported on first use, so that the command line starts at once.
 _HOMES = {

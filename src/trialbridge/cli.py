@@ -56,7 +56,7 @@ def _announce(result: object, folder: Path) -> None:
 
 
 def _show_first(dry_run: bool, to_approve: Sequence[str]) -> bool:
-    from trialbridge.api.export import for_approval
+    from trialbridge.api.sites import for_approval
 
     _say(for_approval(to_approve))
     return not dry_run

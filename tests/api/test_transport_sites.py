@@ -276,3 +276,18 @@ def test_a_targets_summary_serves_pool_but_cannot_be_filtered(sites, tmp_path):
     assert_same_tables(tb.pool(plan, summaries(root)[:3]), tb.pool(centre, summaries(root)))
     with pytest.raises(tb.InputError, match="'subgroup' cannot act on it"):
         tb.run(write_plan(tmp_path, trials, exported | {"subgroup": {"sex": "F"}}, **SETTINGS))
+
+
+def test_format_2_opens_and_refuses_only_what_it_lacks(sites, tmp_path):
+    for path in summaries(sites[0]):
+        fields = json.loads(path.read_bytes()) | {"notes": ["It is so."]}
+        older = {k: v for k, v in fields.items() if k != "joint_arms"} | {
+            "format": fields["format"] - 1
+        }
+        (tmp_path / path.name).write_text(json.dumps(older))
+    old, new = tb.pool(sites[3], tmp_path), tb.pool(sites[3], summaries(sites[0]))
+    pd.testing.assert_frame_equal(old.pooled, new.pooled)
+    assert "It is so." in old.notes
+    assert len(new.trial_arms("A")[0]) == 2
+    with pytest.raises(tb.InputError, match="trial_arms needs"):
+        old.trial_arms("A")

@@ -15,7 +15,7 @@ import trialbridge as tb
 from trialbridge.data.options import PUBLISHED
 from trialbridge.effects.comparison import Setup, TargetView, compare
 from trialbridge.effects.estimators import outcome_model, regression, tmle
-from trialbridge.effects.estimators.outcomes import Outcomes
+from trialbridge.effects.estimators.outcome_model import Outcomes
 from trialbridge.effects.methods import METHODS
 from trialbridge.effects.weights.selection import by_logistic
 from trialbridge.outcomes.binary import Binary

@@ -6,8 +6,13 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from trialbridge.pooling.effect import pool_dersimonian_laird, pool_hartung_knapp
-from trialbridge.pooling.heterogeneity import q_profile, reml, typical_variance
+from trialbridge.pooling.effect import (
+    pool_dersimonian_laird,
+    pool_hartung_knapp,
+    q_profile,
+    reml,
+    typical_variance,
+)
 
 CASES = json.loads((Path(__file__).parents[1] / "reference/metafor.json").read_text())["cases"]
 

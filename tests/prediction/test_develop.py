@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from trialbridge.core.errors import InputError
 from trialbridge.network import posteriors
 from trialbridge.simulation.arthritis import COVARIATES, REGISTRIES, arthritis
-from trialbridge.simulation.prediction_scenarios import SETTINGS, score
+from trialbridge.simulation.prediction import SETTINGS, score
 
 TEN = [
     "I",

@@ -11,7 +11,7 @@ from trialbridge.learners.lasso import bayesian_lasso
 from trialbridge.learners.likelihood import Normal, design_squares
 from trialbridge.learners.logistic_likelihood import logistic_likelihoods
 from trialbridge.network.borrowing import Measured, complete, joint_moments
-from trialbridge.outcomes.risk_measures import c_for_benefit, concordance
+from trialbridge.outcomes.binary import c_for_benefit, concordance
 from trialbridge.pooling.multivariate import Heterogeneity, StudyEstimate, pool_network
 from trialbridge.pooling.quadrature import nodes
 

@@ -27,9 +27,9 @@ from numpy.testing import assert_allclose
 from trialbridge.api.develop import JOB
 from trialbridge.core.errors import InputError
 from trialbridge.core.stored import read_stored
-from trialbridge.prediction.approaches import APPROACHES, FIRST_STAGES
 from trialbridge.prediction.external import ExternalCoefficients
 from trialbridge.prediction.model import Model, load_model
+from trialbridge.prediction.options import APPROACHES, FIRST_STAGES
 from trialbridge.prediction.validation.scores import StudyScores
 
 ROOT = Path(__file__).parents[2]

@@ -167,7 +167,11 @@ def test_ratios_have_log_axes_and_two_trials_a_common_effect():
         assert_shows(rows[METHODS[row.method].label][1], row.estimate, row.ci_low, row.ci_high)
 
     endless = result.pooled.assign(ci_low=0.0, ci_high=np.exp(700))
-    low, high = tb.plot.forest(replace(result, pooled=endless)).axes[0].get_xlim()
+    low, high = (
+        tb.plot.forest(replace(result, tables=result.tables | {"pooled": endless}))
+        .axes[0]
+        .get_xlim()
+    )
     assert 1e-3 < low < 1 < high < 1e3
 
 

@@ -1,14 +1,14 @@
 import trialbridge as tb
 from trialbridge.core.errors import FitError
-from trialbridge.simulation import prediction, prediction_scenarios, prediction_stress, stress
+from trialbridge.simulation import prediction, prediction_stress, stress
 
 
 def test_every_model_is_scored_in_every_setting(tmp_path):
     summary = tb.simulate("prediction", tmp_path, replicates=2, jobs=1)
-    setting = prediction_scenarios.SETTINGS["confounded registries"]
-    rows = [row for r in range(2) for row in prediction_scenarios.score(setting, 0, r)]
+    setting = prediction.SETTINGS["confounded registries"]
+    rows = [row for r in range(2) for row in prediction.score(setting, 0, r)]
     assert set(summary.method) == {row["model"] for row in rows}
-    assert len(summary) == 10 * len(prediction_scenarios.SETTINGS)
+    assert len(summary) == 10 * len(prediction.SETTINGS)
     assert not summary.failed.any()
     mse = summary.set_index(["scenario", "method"]).mse[setting.name]
     own = [row["effect_mse"] for row in rows if row["model"] == "hierarchical"]
@@ -21,7 +21,7 @@ def test_a_failed_fit_is_counted(tmp_path, monkeypatch):
     def fail(*arguments):
         raise FitError("on purpose")
 
-    monkeypatch.setattr(prediction.prediction_scenarios, "score", fail)
+    monkeypatch.setattr(prediction, "score", fail)
     summary = tb.simulate("prediction", tmp_path, replicates=2, methods=["IV"], jobs=1)
     assert (summary.failed == 2).all()
     assert (summary.coverage == 0).all()

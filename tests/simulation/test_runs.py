@@ -13,7 +13,7 @@ import trialbridge as tb
 from trialbridge.core import parallel
 from trialbridge.simulation import runner
 from trialbridge.simulation import transport as scoring
-from trialbridge.simulation.store import FILE
+from trialbridge.simulation.runner import FILE
 
 
 def small(name="small", **fields):
@@ -55,7 +55,7 @@ def test_extending_and_workers_change_nothing(tmp_path, monkeypatch):
     pd.testing.assert_frame_equal(in_steps, at_once, check_exact=True)
 
     monkeypatch.setattr(
-        runner, "score_batch", lambda task: pytest.fail("a replicate was run again")
+        runner, "score_replicate", lambda task: pytest.fail("a replicate was run again")
     )
     again = tb.simulate(both, tmp_path / "once", replicates=3, jobs=1)
     pd.testing.assert_frame_equal(again, at_once, check_exact=True)

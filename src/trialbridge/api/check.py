@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from trialbridge.api.plan import PathLike, read_plan
-from trialbridge.core.errors import count, series
-from trialbridge.core.text import bullets, printable
+from trialbridge.core import bullets, count, printable, series
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from trialbridge.core.errors import InputError, checked_path
+from trialbridge.core import InputError, checked_path
 from trialbridge.core.folders import write_files
 
 

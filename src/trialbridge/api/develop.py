@@ -6,8 +6,7 @@ from functools import partial
 from typing import Any
 
 from trialbridge.api.jobs import Job
-from trialbridge.core.errors import InputError, listing
-from trialbridge.core.notes import Note, note
+from trialbridge.core import InputError, Note, listing, note
 from trialbridge.core.parallel import on_one_thread
 from trialbridge.data.canonical import in_content_order
 from trialbridge.data.check.agreement import compare_sites
@@ -20,23 +19,28 @@ from trialbridge.data.studies import Encoding, Study
 from trialbridge.network.first_stage import Coefficient
 from trialbridge.network.imputed import impute_studies
 from trialbridge.network.one_stage import NewtonStep, advance, pooled_at, quadratic, settle
-from trialbridge.prediction.assemble import assemble, check_connected, check_registries, check_size
+from trialbridge.prediction.assemble import (
+    assemble,
+    check_connected,
+    check_registries,
+    check_size,
+    overlap,
+)
 from trialbridge.prediction.development import Development, develop_models, digest
 from trialbridge.prediction.disclosure import check_scores, check_studies, protect, revealing
 from trialbridge.prediction.external import ExternalCoefficients, as_summary
 from trialbridge.prediction.fit import Fit, build_fit
 from trialbridge.prediction.model import Model
 from trialbridge.prediction.options import DevelopNetwork, DevelopOptions
-from trialbridge.prediction.overlap import overlap
 from trialbridge.prediction.summary import StudySummary, parts_of, summarise
 from trialbridge.prediction.validation.bootstrap import optimism
-from trialbridge.prediction.validation.evaluate import (
-    score,
-    score_studies,
+from trialbridge.prediction.validation.scores import (
+    Quadratic,
+    StudyScores,
+    score_study,
     validation_sets,
     without_small_arms,
 )
-from trialbridge.prediction.validation.scores import Quadratic, StudyScores
 
 
 def develop(studies: Any, *, control: Any, covariates: Sequence[str], **options: Any) -> Fit:
@@ -113,8 +117,11 @@ def _all_stages(options: DevelopOptions, loaded: Loaded) -> Fit:
     except InputError as error:  # A study that was left out may be the cause.
         raise InputError("\n".join(map(str, [*said, error]))) from None
     models = list(development.validation_models.values())
-    sets = (validation_sets(study, loaded.encoding, models, options) for study in protected.studies)
-    scores = score_studies([without_small_arms(own, options.min_cell) for own in sets], options)
+    scores = []
+    for study in protected.studies:
+        sets = validation_sets(study, loaded.encoding, models, options)
+        if sets := without_small_arms(sets, options.min_cell):
+            scores.append(score_study(study.name, models[0].evidence, sets, options))
     shown = [study for study in protected.studies if study.name not in protected.concealed]
     excess, remarks = optimism(shown, development.network)
     fit = build_fit(
@@ -164,20 +171,14 @@ def validate_models(
             "pool wrote; its notes say which studies cannot be held out."
         )
     listed = check_studies(scored, loaded.encoding, options)
-    evidence = models[0].evidence
 
     def scores_of(study: Study) -> StudyScores:
-        own = None
-        if (expansion := expansions.get(fold(study.name))) is not None:
-            (imputed,) = impute_studies([study], loaded.encoding, options)
-            own = Quadratic(fit=quadratic((imputed, expansion)), expansion=expansion)
-        return StudyScores(
-            study=study.name,
-            settings=options.settings(),
-            evidence=evidence,
-            validations=[score(one, options, options.min_cell) for one in sets[study.name]],
-            quadratic=own,
-        )
+        own = score_study(study.name, models[0].evidence, sets[study.name], options)
+        if (expansion := expansions.get(fold(study.name))) is None:
+            return own
+        (imputed,) = impute_studies([study], loaded.encoding, options)
+        taken = Quadratic(fit=quadratic((imputed, expansion)), expansion=expansion)
+        return own.model_copy(update={"quadratic": taken})
 
     scores = [on_one_thread(scores_of, study) for study in scored]
     for one, study in zip(scores, scored, strict=True):

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
-from trialbridge.core.notes import Note
+from trialbridge.core import Note, Stored
 from trialbridge.core.result import Result
-from trialbridge.core.stored import Stored
 from trialbridge.data.options import Options
 
 

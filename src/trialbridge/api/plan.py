@@ -9,7 +9,7 @@ from typing import Any
 
 from trialbridge.api.jobs import JOBS, Job, job_named
 from trialbridge.api.save import save
-from trialbridge.core.errors import InputError, checked_path, suggest
+from trialbridge.core import InputError, checked_path, suggest
 from trialbridge.core.result import Result
 from trialbridge.core.stored import check_contents, check_format
 from trialbridge.data.labels import as_list

@@ -10,7 +10,7 @@ from typing import Any
 
 from trialbridge import __version__
 from trialbridge.api.jobs import job_named
-from trialbridge.core.errors import InputError
+from trialbridge.core import InputError
 from trialbridge.core.folders import write_files
 from trialbridge.core.notes import LIFT_MIN_CELL
 from trialbridge.core.result import Result

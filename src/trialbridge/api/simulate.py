@@ -7,14 +7,12 @@ from typing import Annotated
 import pandas as pd
 from pydantic import BeforeValidator, Field
 
-from trialbridge.core.errors import checked_path
+from trialbridge.core import Record, checked_path
 from trialbridge.core.folders import write_files
-from trialbridge.core.stored import Record
 from trialbridge.data.labels import Whole, as_list
 from trialbridge.report.figures.simulations import render
-from trialbridge.simulation.runner import run, summarise
+from trialbridge.simulation.runner import open_store, run, summarise
 from trialbridge.simulation.scenario import Scenario
-from trialbridge.simulation.store import open_store
 from trialbridge.simulation.studies import experiments_of, requested
 
 

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from trialbridge.api.jobs import Job
-from trialbridge.core.errors import InputError, listing
-from trialbridge.core.notes import Note
-from trialbridge.core.stored import Stored, check_settings, read_stored
+from trialbridge.core import InputError, Note, Stored, listing, read_stored
+from trialbridge.core.stored import check_settings
 from trialbridge.data.check.agreement import compare_sites
 from trialbridge.data.disclosure import review
 from trialbridge.data.load import Loaded, load

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from trialbridge.core.arrays import Floats, two_valued
-from trialbridge.core.stored import Record
+from trialbridge.core import Floats, Record, two_valued
 from trialbridge.data.dominance import dominant, heaviest, is_scale
 from trialbridge.data.options import MIN_CELL
 from trialbridge.data.studies import (

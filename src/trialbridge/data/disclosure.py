@@ -5,8 +5,7 @@ from itertools import combinations, pairwise
 
 import numpy as np
 
-from trialbridge.core.arrays import Bools, Floats, two_valued
-from trialbridge.core.errors import InputError, count
+from trialbridge.core import Bools, Floats, InputError, count, two_valued
 from trialbridge.data.dominance import dominant, heaviest, is_scale, stands_apart
 from trialbridge.data.findings import Findings
 from trialbridge.data.labels import label

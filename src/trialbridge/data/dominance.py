@@ -6,7 +6,7 @@ and a covariance with that variable is a multiple of their other values.
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats
+from trialbridge.core import Floats
 
 # At this ratio of squares, an SD gives the furthest patient's distance to within 1%.
 RATIO = 50

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from trialbridge.core.errors import InputError, count, listing
+from trialbridge.core import InputError, count, listing
 from trialbridge.data.findings import Findings
 from trialbridge.data.labels import fold
 from trialbridge.data.profiles import ROLE_NAMES, File, Profile, differences, profile_file

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from trialbridge.core.errors import InputError
-from trialbridge.core.notes import Note
+from trialbridge.core import InputError, Note
 from trialbridge.data.sources import file_path
 
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from trialbridge.core.errors import InputError
+from trialbridge.core import InputError
 
 FILE_BYTES = 2_000_000_000
 EXPANDED_BYTES = 100_000_000

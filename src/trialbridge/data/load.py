@@ -9,13 +9,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from trialbridge.core.arrays import Bools, Floats
-from trialbridge.core.errors import InputError, listing
-from trialbridge.core.notes import Note, distinct, note
+from trialbridge.core import Bools, Floats, InputError, Note, distinct, listing, note
 from trialbridge.data import limits
 from trialbridge.data.check import encoded as checks
-from trialbridge.data.check.redundancy import constants, redundant
-from trialbridge.data.check.repeats import check_unnamed_id
+from trialbridge.data.check.repeats import check_unnamed_id, constants, redundant
 from trialbridge.data.findings import Findings
 from trialbridge.data.harmonise import targets
 from trialbridge.data.harmonise.covariates import (

@@ -9,8 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from trialbridge import outcomes
-from trialbridge.core.errors import listing, suggest
-from trialbridge.core.stored import Record
+from trialbridge.core import Record, listing, suggest
 from trialbridge.data import limits
 from trialbridge.data.labels import Label, Name, Number, Whole, as_list, fold, repeated
 from trialbridge.outcomes.base import OutcomeType

@@ -7,9 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats, Ints
-from trialbridge.core.errors import InputError, count, listing
-from trialbridge.core.notes import Note
+from trialbridge.core import Floats, InputError, Ints, Note, count, listing
 from trialbridge.data import limits
 from trialbridge.data.check.agreement import units_note
 from trialbridge.data.check.encoded import moments_of

@@ -7,8 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from trialbridge.core.errors import InputError, listing
-from trialbridge.core.stored import Record
+from trialbridge.core import InputError, Record, listing
 from trialbridge.data.labels import Cells, Label, Labels, Name, Number, Whole, as_list, label
 
 

@@ -10,9 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trialbridge.core.arrays import Bools, Floats, Ints
-from trialbridge.core.notes import Note
-from trialbridge.core.stored import Record
+from trialbridge.core import Bools, Floats, Ints, Note, Record
 from trialbridge.learners.splines import natural_spline
 
 

@@ -7,8 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from trialbridge.core.errors import InputError, listing
-from trialbridge.core.notes import Note, distinct, note
+from trialbridge.core import InputError, Note, distinct, listing, note
 from trialbridge.data.describe import frames
 from trialbridge.data.disclosure import dominated
 from trialbridge.data.labels import fold, spellings
@@ -20,7 +19,7 @@ from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.result import TransportResult
 from trialbridge.effects.second_stage import doubts, sensitivity, tables
 from trialbridge.effects.second_stage.meta_analysis import MetaAnalysis
-from trialbridge.effects.second_stage.sensitivity import TransportCheck, check_transport
+from trialbridge.effects.second_stage.sensitivity import TransportCheck
 from trialbridge.effects.summary import ComparisonSummary, TrialSummary
 from trialbridge.effects.target import AnyTarget, TargetSummary, prepare_target, sampling_error
 
@@ -51,16 +50,15 @@ def _weights_frame(weights: list[PatientWeights]) -> pd.DataFrame:
     def repeated(labels: list[str]) -> pd.Categorical:
         return pd.Categorical(labels).repeat(sizes)
 
-    return pd.DataFrame(
-        {
-            "study": repeated([one.study.name for one in weights]),
-            "treatment": repeated([one.treatment for one in weights]),
-            "method": repeated([one.method for one in weights]),
-            "patient": np.concatenate([one.study.ids for one in weights]),
-            "arm": np.concatenate([np.array(o.study.arms, object)[o.study.arm] for o in weights]),
-            "weight": np.concatenate([one.values for one in weights]),
-        }
-    )
+    columns = {
+        "study": repeated([one.study.name for one in weights]),
+        "treatment": repeated([one.treatment for one in weights]),
+        "method": repeated([one.method for one in weights]),
+        "patient": np.concatenate([one.study.ids for one in weights]),
+        "arm": np.concatenate([np.array(o.study.arms, object)[o.study.arm] for o in weights]),
+        "weight": np.concatenate([one.values for one in weights]),
+    }
+    return pd.DataFrame(columns)
 
 
 def second_stage(
@@ -74,26 +72,24 @@ def second_stage(
     summaries = sorted(summaries, key=lambda summary: summary.study)
     meta = gather(summaries, target, encoding, options)
     descriptions = [tables.with_last_step(meta, summary.description) for summary in summaries]
-    named = frames([*descriptions, target.description], encoding)
-    every = named["heterogeneity"] = tables.pooled(meta)
-    named["pooled"] = every[every.method.isin(meta.methods)].reset_index(drop=True)
-    for table in (
-        tables.per_trial,
-        tables.arms,
-        tables.balance,
-        tables.common_effect,
-        tables.hartung_knapp,
-        tables.before_transport,
-    ):
-        named[table.__name__] = table(meta)
-    named["left_out"], named["ensembles"] = tables.left_out(meta), tables.ensembles(meta)
+    every, checks = tables.pooled(meta), list(sensitivity.check_transport(meta))
+    named = frames([*descriptions, target.description], encoding) | {
+        "pooled": every[every.method.isin(meta.methods)].reset_index(drop=True),
+        "heterogeneity": every,
+        "per_trial": tables.per_trial(meta),
+        "arms": tables.arms(meta),
+        "balance": tables.balance(meta),
+        "common_effect": tables.by_rule(meta, "common"),
+        "hartung_knapp": tables.by_rule(meta, "hartung_knapp"),
+        "before_transport": tables.before_transport(meta),
+        "left_out": tables.left_out(meta),
+        "ensembles": tables.ensembles(meta),
+        "leave_one_out": sensitivity.leave_one_out(meta),
+        "capped_weights": sensitivity.capped_weights(meta),
+        "transport_check": sensitivity.transport_check(meta, checks),
+    }
     named["convergence"], named["traces"] = tables.chains(meta)
-    named["leave_one_out"] = sensitivity.leave_one_out(meta)
-    named["capped_weights"] = sensitivity.capped_weights(meta)
     named["tipping_point"], named["modifiers"] = sensitivity.hidden_modifier(meta)
-    checks = list(check_transport(meta))
-    named["transport_check"] = sensitivity.transport_check(meta, checks)
-
     carried = [one for summary in summaries for one in summary.notes] + target.notes
     return TransportResult(
         options=options,
@@ -210,10 +206,7 @@ def check_overlap(
                 if trial := comparison.methods.get(name):
                     row[column] = np.abs(trial.smd).max()
             rows.append(row | ({"ess": trial.ess} if trial else {}))
-        own = [
-            *doubts.about_left_out(meta, treatment),
-            *doubts.about_overlap(meta, treatment),
-        ]
+        own = [*doubts.about_left_out(meta, treatment), *doubts.about_overlap(meta, treatment)]
         notes += doubts.on_treatment(meta, treatment, own)
     overlap = tables.frame(rows, "study treatment n ess worst_smd worst_smd_weighted")
     descriptions = [*(summary.description for summary in summaries), meta.target.description]

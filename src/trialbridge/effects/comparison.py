@@ -7,13 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from trialbridge.core.arrays import Bools, Floats, Ints
-from trialbridge.core.seeds import stream
+from trialbridge.core import Bools, Floats, Ints, stream
 from trialbridge.data.canonical import standardised
 from trialbridge.data.options import OURS, Conventions
-from trialbridge.effects import designs
 from trialbridge.effects.estimators.arm_means import Surface, projector
-from trialbridge.effects.features import moments
+from trialbridge.effects.features import ArmDesign, arm_design, moments, spline_columns
 from trialbridge.learners.dropout import chance_observed
 from trialbridge.learners.glm import logistic, with_intercept
 from trialbridge.outcomes.base import OutcomeType
@@ -190,7 +188,7 @@ class Comparison:
     @cached_property
     def curves(self) -> list[Floats]:
         """Stacked, with knots from the trial: each of `lines`' curvature."""
-        return designs.curves(self.main_terms[:, 1:][:, self.lines], slice(len(self.x)))
+        return spline_columns(self.main_terms[:, 1:][:, self.lines], slice(len(self.x)))
 
     def flexible(self, pairs: Ints) -> tuple[Floats, Ints]:
         """Stacked: the intercept, lines, curves and products; and each column's group.
@@ -203,10 +201,10 @@ class Comparison:
         return columns, np.repeat(np.arange(len(sizes)), sizes)
 
     @cached_property
-    def line_by_arm(self) -> designs.ArmDesign:
+    def line_by_arm(self) -> ArmDesign:
         """Predicted at the trial's own rows."""
         f = with_intercept(self.x)
-        return designs.arm_design(f, f, self.treated, f.shape[1])
+        return arm_design(f, f, self.treated, f.shape[1])
 
     @cached_property
     def surface_over_target(self) -> Callable[[Floats], Surface]:

@@ -1,13 +1,18 @@
-"""The columns on which trials and target are compared.
+"""The columns on which trials and target are compared, and those that learners build from them.
 
-They are the encoding's terms, plus the reference level of any covariate with three levels or more.
+Features are the encoding's terms, plus the reference level of a covariate with three or more.
 With every level present, no balance table, tree or penalty depends on how levels are named.
 """
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 import numpy as np
 
-from trialbridge.core.arrays import Floats, Ints
+from trialbridge.core import Bools, FitError, Floats, Ints
 from trialbridge.data.studies import Covariate, Encoding
+from trialbridge.learners.glm import Family
+from trialbridge.learners.splines import KNOT_QUANTILES, curvature_columns
 
 GOOD_BALANCE = 0.1
 """The largest standardised mean difference that passes without remark."""
@@ -63,3 +68,60 @@ def effective_size(weights: Floats) -> float:
     This is the effective sample size, or ESS (Kish, Survey Sampling, 1965, section 11.7).
     """
     return float(weights.sum() ** 2 / (weights @ weights))
+
+
+MOST_INTERACTIONS = 300
+ARM_CODES = np.array([-0.5, 0.5])
+
+
+@dataclass(frozen=True)
+class ArmDesign:
+    """The columns Z = [F, a·F[:, :modifiers]], where a = ∓½ is the arm and F has an intercept."""
+
+    z: Floats
+    rows: Floats
+    """F at the rows over which predictions are averaged."""
+    modifiers: int
+
+    def predict(self, coefficients: Floats) -> Floats:
+        """The linear predictor at `rows`, under each arm."""
+        shared = self.rows.shape[1]
+        by_arm = np.repeat(coefficients[:shared, None], 2, axis=1)
+        by_arm[: self.modifiers] += coefficients[shared:, None] * ARM_CODES
+        return self.rows @ by_arm
+
+    def gradient(self, weights: Floats) -> Floats:
+        """Of each arm's weighted sum of `predict`, in the coefficients."""
+        sums = self.rows.T @ weights
+        return np.vstack([sums, sums[: self.modifiers] * ARM_CODES])
+
+    def penalty(self, family: Family, slight: float) -> Floats:
+        intercepts, *others = family.ridges(slight)
+        penalty = np.repeat(others, [self.rows.shape[1], self.modifiers])
+        penalty[[0, self.rows.shape[1]]] = intercepts
+        return penalty
+
+
+def arm_design(trial: Floats, rows: Floats, treated: Bools, modifiers: int) -> ArmDesign:
+    interactions = trial[:, :modifiers] * (treated - 0.5)[:, None]
+    return ArmDesign(np.hstack([trial, interactions]), rows, modifiers)
+
+
+def two_way(z: Floats, owner: Ints, most: float) -> Floats:
+    """Main terms and their products across covariates, unless that makes over `most` columns."""
+    first, second = np.nonzero(owner[:, None] < owner)
+    if len(first) > MOST_INTERACTIONS or z.shape[1] + len(first) > most:
+        raise FitError("it has too many terms")
+    columns = np.empty((z.shape[1] + len(first), len(z)))
+    columns[: z.shape[1]] = z.T
+    for product, i, j in zip(columns[z.shape[1] :], first + 1, second + 1, strict=True):
+        np.multiply(z[:, i], z[:, j], out=product)
+    return columns.T
+
+
+def spline_columns(
+    x: Floats, knots_from: slice, quantiles: Sequence[float] = KNOT_QUANTILES
+) -> list[Floats]:
+    """What a spline adds to each column that has enough distinct values."""
+    blocks = [curvature_columns(line, line[knots_from], quantiles) for line in x.T]
+    return [block for block in blocks if block.size]

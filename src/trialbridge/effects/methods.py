@@ -4,12 +4,12 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import partial
 
-from trialbridge.core.arrays import Floats
+from trialbridge.core import Floats
 from trialbridge.effects.comparison import Comparison, Setup
 from trialbridge.effects.estimators.arm_means import OutcomeFit
 from trialbridge.effects.estimators.bart import bart
 from trialbridge.effects.estimators.means import unweighted, weighted
-from trialbridge.effects.estimators.outcomes import Outcomes
+from trialbridge.effects.estimators.outcome_model import Outcomes
 from trialbridge.effects.estimators.regression import regression
 from trialbridge.effects.estimators.tmle import tmle
 from trialbridge.effects.weights import selection

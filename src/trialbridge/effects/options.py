@@ -5,8 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, field_serializer, field_validator, model_validator
 
-from trialbridge.core.errors import InputError, listing, suggest
-from trialbridge.core.stored import Record
+from trialbridge.core import InputError, Record, listing, suggest
 from trialbridge.data.labels import Number, as_list
 from trialbridge.data.options import Options
 from trialbridge.effects.comparison import Setup
@@ -87,15 +86,8 @@ class TransportOptions(Options):
         return self.priors.effects or self.outcome_type.effect_prior
 
     def pooling_for(self, target: TargetError) -> Pooling:
-        return Pooling(
-            target=target,
-            outcome=self.outcome_type,
-            scale=SCALES[self.scale],
-            rule=self.pooling,
-            prior=self.prior,
-            pool_arms=self.conventions.pool_arms,
-            level=self.level,
-        )
+        choices = SCALES[self.scale], self.pooling, self.conventions.pool_arms, self.level
+        return Pooling(target, self.outcome_type, self.prior, *choices)
 
     @property
     def setup(self) -> Setup:

@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from trialbridge.core.errors import InputError, count, listing, suggest
+from trialbridge.core import InputError, count, level_label, listing, suggest
 from trialbridge.core.result import Result, verdict
-from trialbridge.core.text import interval, level_label, wrapped
+from trialbridge.core.text import interval, wrapped
 from trialbridge.effects.methods import METHODS
 from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.summary import JointArms

@@ -10,19 +10,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from scipy.special import chdtri
 
-from trialbridge.core.arrays import Bools, Floats
-from trialbridge.core.errors import FitError
-from trialbridge.learners.bart_sampler import (
-    NODE,
-    NODES,
-    WORD,
-    Bins,
-    Forest,
-    Patients,
-    Points,
-    Prior,
-    sample,
-)
+from trialbridge.core import Bools, FitError, Floats
+from trialbridge.learners import bart_sampler
 from trialbridge.learners.glm import independent_columns, solve
 
 CUTS = 100
@@ -58,7 +47,7 @@ def bart(
     """Fit y = f(x, arm) + N(0, σ²) or, for y in {0, 1}, P(y = 1) = Φ(f(x, arm))."""
     if probit:
         centre, scale, variance = 0.0, 1.0, 1.0
-        prior = Prior(True, (3 / K) ** 2 / trees, 0.0)
+        prior = bart_sampler.Prior(True, (3 / K) ** 2 / trees, 0.0)
     else:
         centre, scale = (y.max() + y.min()) / 2, float(np.ptp(y))
         if scale == 0:
@@ -66,14 +55,14 @@ def bart(
         # Rounded, so that a change of units cannot change a draw.
         y = np.round((y - centre) / scale, 9)
         variance = _linear_sigma(x, treated, y) ** 2
-        prior = Prior(False, (0.5 / K) ** 2 / trees, variance * float(chdtri(NU, Q)))
+        prior = bart_sampler.Prior(False, (0.5 / K) ** 2 / trees, variance * float(chdtri(NU, Q)))
 
     forest, trial = stumps(np.vstack([_bins(x, x), CUTS * treated.astype(np.uint8)]), y, trees)
     cells, cell = _distinct(_bins(target, x))
     shares = np.bincount(cell, target_weights) / target_weights.sum()
     row_cells, row_cell = _distinct(_bins(x[:0] if rows is None else rows, x))
     trace, row_sums = np.zeros((burn_in + draws, 3)), np.zeros((row_cells.shape[1], 2))
-    sample(
+    bart_sampler.sample(
         forest,
         trial,
         points(cells, shares),
@@ -95,32 +84,36 @@ def bart(
     )
 
 
-def stumps(bins: Bins, y: Floats, trees: int, cuts: int = CUTS) -> tuple[Forest, Patients]:
+def stumps(
+    bins: bart_sampler.Bins, y: Floats, trees: int, cuts: int = CUTS
+) -> tuple[bart_sampler.Forest, bart_sampler.Patients]:
     """The sampler's start: every tree is one leaf, of value zero."""
     everyone = np.packbits(_padded(np.ones(len(y)), bool), bitorder="little").view("<i8")
-    nodes = np.zeros((NODES, trees), NODE)
+    nodes = np.zeros((bart_sampler.NODES, trees), bart_sampler.NODE)
     nodes["size"][0] = len(y)
     nodes["control_share"][0] = nodes["treated_share"][0] = 1
-    members = np.zeros((NODES, trees, len(everyone)), np.int64)
+    members = np.zeros((bart_sampler.NODES, trees, len(everyone)), np.int64)
     members[0] = everyone
-    forest = Forest(nodes, members, np.ones(trees, np.int64), np.zeros(trees, np.int64))
+    forest = bart_sampler.Forest(
+        nodes, members, np.ones(trees, np.int64), np.zeros(trees, np.int64)
+    )
     latent, residuals = y.astype(np.float32), _padded(y, np.float32)
-    return forest, Patients(
+    return forest, bart_sampler.Patients(
         _padded(bins, np.uint8), cuts, y.astype(float), latent, residuals, everyone
     )
 
 
-def points(bins: Bins, weights: Floats) -> Points:
+def points(bins: bart_sampler.Bins, weights: Floats) -> bart_sampler.Points:
     bins = _padded(bins, np.uint8)
-    selected = np.zeros(bins.shape[1] // WORD, np.int64)
+    selected = np.zeros(bins.shape[1] // bart_sampler.WORD, np.int64)
     fits = _padded(np.zeros((3, len(weights))), np.float32)
-    return Points(bins, _padded(weights, np.float32), selected, fits)
+    return bart_sampler.Points(bins, _padded(weights, np.float32), selected, fits)
 
 
 def _padded(values: NDArray[Any], kind: DTypeLike) -> NDArray[Any]:
     """A copy whose lines are whole words, starting on a cache line so that no vector spans two."""
     *lines, length = values.shape
-    shape = (*lines, -(-length // WORD) * WORD)
+    shape = (*lines, -(-length // bart_sampler.WORD) * bart_sampler.WORD)
     size = int(np.prod(shape)) * np.dtype(kind).itemsize
     memory = np.zeros(size + 64, np.uint8)
     padded = memory[-memory.ctypes.data % 64 :][:size].view(kind).reshape(shape)
@@ -128,7 +121,7 @@ def _padded(values: NDArray[Any], kind: DTypeLike) -> NDArray[Any]:
     return padded
 
 
-def _bins(values: Floats, x: Floats) -> Bins:
+def _bins(values: Floats, x: Floats) -> bart_sampler.Bins:
     """For each column that varies in the trial, how many of its cuts lie below each value.
 
     The cuts are evenly spaced inside the trial's range.
@@ -142,7 +135,7 @@ def _bins(values: Floats, x: Floats) -> Bins:
     return bins
 
 
-def _distinct(bins: Bins) -> tuple[Bins, NDArray[np.intp]]:
+def _distinct(bins: bart_sampler.Bins) -> tuple[bart_sampler.Bins, NDArray[np.intp]]:
     """The rows that trees can tell apart, and which of them each row is."""
     keys = np.zeros((bins.shape[1], len(bins) + 1), np.uint8)  # Never empty, even with no column
     keys[:, 1:] = bins.T

@@ -20,7 +20,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 from scipy.special import ndtr
 
-from trialbridge.core.arrays import Floats
+from trialbridge.core import Floats
 from trialbridge.core.jit import jit
 
 Bins = NDArray[np.uint8]

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from trialbridge.core.arrays import Floats
+from trialbridge.core import Floats
 from trialbridge.core.jit import jit
 
 Bins = NDArray[np.uint16]

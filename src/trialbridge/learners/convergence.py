@@ -6,7 +6,7 @@ chain, and give one value a parameter. One chain will do, since each is split in
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats
+from trialbridge.core import Floats
 
 HIGH_RHAT, FEWEST_DRAWS = 1.05, 100
 """A chain with a higher R-hat, or with fewer effective draws, has not mixed."""

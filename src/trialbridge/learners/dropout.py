@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trialbridge.core.arrays import Bools, Floats, Ints
+from trialbridge.core import Bools, Floats, Ints
 from trialbridge.learners.glm import BINOMIAL, expit, logistic
 from trialbridge.learners.smoother import learnt_penalty
 from trialbridge.learners.splines import curvature_columns

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats
-from trialbridge.core.errors import FitError
+from trialbridge.core import FitError, Floats
 from trialbridge.learners.glm import independent_columns, solve
 
 UNREACHABLE = "no weights can reach the target's means"

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from trialbridge.core.arrays import Floats, Ints
-from trialbridge.core.errors import FitError
+from trialbridge.core import FitError, Floats, Ints
 
 
 def expit(eta: Floats) -> Floats:
@@ -132,20 +131,11 @@ class Family:
 class _LeastSquares(Family):
     """The normal family, whose likelihood is exactly quadratic and always has a maximum."""
 
-    def fit(
-        self,
-        z: Floats,
-        y: Floats,
-        weights: Floats | float = 1.0,
-        *,
-        offset: Floats | float = 0.0,
-        penalty: Floats | float = 0.0,
-        **_: Any,
-    ) -> GlmFit:
+    def fit(self, z: Floats, y: Floats, weights: Floats | float = 1.0, **given: Any) -> GlmFit:
         weighted = z.T * weights
         information = weighted @ z
-        information[np.diag_indices(len(information))] += penalty
-        return GlmFit(solve(information, weighted @ (y - offset)), information)
+        information[np.diag_indices(len(information))] += given.get("penalty", 0)
+        return GlmFit(solve(information, weighted @ (y - given.get("offset", 0))), information)
 
     def dispersion(
         self, z: Floats, y: Floats, beta: Floats, weights: Floats | float, df: float

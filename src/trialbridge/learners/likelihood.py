@@ -9,8 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trialbridge.core.arrays import Bools, Floats, Ints
-from trialbridge.core.errors import FitError
+from trialbridge.core import Bools, FitError, Floats, Ints
 from trialbridge.learners.glm import independent_columns, solve
 
 

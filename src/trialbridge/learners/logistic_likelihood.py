@@ -13,17 +13,9 @@ As the study grows, θ̂ and G become those of maximum likelihood.
 
 import numpy as np
 
-from trialbridge.core.arrays import Bools, Floats, Ints
+from trialbridge.core import Bools, Floats, Ints
+from trialbridge.learners import likelihood
 from trialbridge.learners.glm import expit, logistic, logit, solve
-from trialbridge.learners.likelihood import (
-    FEWEST_DF,
-    Blocks,
-    Likelihood,
-    Nested,
-    design,
-    estimable,
-    is_interaction,
-)
 
 # Prior SDs on the log odds. Those of the slopes and interactions are learnt from the study, with
 # these values counting as `PRIOR_WEIGHT` coefficients.
@@ -33,17 +25,17 @@ _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(5)
 
 
 def logistic_likelihoods(
-    blocks: Blocks,
+    blocks: likelihood.Blocks,
     gram: Floats,
     withheld: Bools | None = None,
     *,
     tolerance: float = 1e-5,
-) -> Nested:
+) -> likelihood.Nested:
     """With and without interactions. `gram` is ZᵀZ."""
     width, y = blocks[0][0].shape[1], np.concatenate([y for _, y in blocks])
-    kept = estimable(gram, width, len(y) - FEWEST_DF, withheld)
-    z = np.concatenate([design(z, a, kept) for a, (z, _) in enumerate(blocks)])
-    main = int((~is_interaction(kept, width)).sum())
+    kept = likelihood.estimable(gram, width, len(y) - likelihood.FEWEST_DF, withheld)
+    z = np.concatenate([likelihood.design(z, a, kept) for a, (z, _) in enumerate(blocks)])
+    main = int((~likelihood.is_interaction(kept, width)).sum())
     without, mean = _averaged(kept[:main], width, z[:, :main], y, np.zeros(main), tolerance)
     start = np.r_[mean, np.zeros(len(kept) - main)]
     return _averaged(kept, width, z, y, start, tolerance)[0], without
@@ -51,9 +43,9 @@ def logistic_likelihoods(
 
 def _averaged(
     columns: Ints, width: int, z: Floats, y: Floats, mean: Floats, tolerance: float
-) -> tuple[Likelihood, Floats]:
+) -> tuple[likelihood.Likelihood, Floats]:
     """The quadratic form, and m. The search starts from `mean`."""
-    interactions = is_interaction(columns, width)
+    interactions = likelihood.is_interaction(columns, width)
     learnt = (((columns % width > 0) & ~interactions, SLOPE_SD), (interactions, INTERACTION_SD))
     prior = np.where(columns == 0, INTERCEPT_SD, EFFECT_SD) ** 2
     for group, sd in learnt:
@@ -76,7 +68,9 @@ def _averaged(
         for group, sd in learnt:
             squares = mean[group] @ mean[group] + PRIOR_WEIGHT * sd**2
             prior[group] = squares / (determined[group].sum() + PRIOR_WEIGHT)
-    return Likelihood(columns, mean + solve(gram, penalty * mean), gram, None, len(y)), mean
+    return likelihood.Likelihood(
+        columns, mean + solve(gram, penalty * mean), gram, None, len(y)
+    ), mean
 
 
 def _expected(eta: Floats, spread: Floats) -> tuple[Floats, Floats]:

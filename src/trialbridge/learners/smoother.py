@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack
 
-from trialbridge.core.arrays import Floats, Ints
-from trialbridge.core.errors import FitError
+from trialbridge.core import FitError, Floats, Ints
 from trialbridge.learners.glm import Family, solve
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats
+from trialbridge.core import Floats
 
 KNOT_QUANTILES = (0, 0.05, 0.25, 0.5, 0.75, 0.95, 1)
 """They reach into the tails, where steep prognosis and dropout meet."""

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import nnls
 
-from trialbridge.core.arrays import Floats, Ints
-from trialbridge.core.errors import FitError
+from trialbridge.core import FitError, Floats, Ints
 
 FOLDS = 5
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats, Ints
+from trialbridge.core import Floats, Ints
 from trialbridge.learners.likelihood import Normal
 
 
@@ -44,10 +44,8 @@ def joint_moments(studies: Sequence[Measured], size: int) -> Normal:
         shared = slopes @ joint.covariance[np.ix_(known, known)]
         residual = covariance[np.ix_(new, new)] - slopes @ covariance[np.ix_(known, new)]
         joint.mean[new] = mean[new] + slopes @ (joint.mean[known] - mean[known])
-        joint.covariance[np.ix_(new, known)], joint.covariance[np.ix_(known, new)] = (
-            shared,
-            shared.T,
-        )
+        joint.covariance[np.ix_(new, known)] = shared
+        joint.covariance[np.ix_(known, new)] = shared.T
         joint.covariance[np.ix_(new, new)] = residual + shared @ slopes.T
         known += new
     return joint

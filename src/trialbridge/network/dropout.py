@@ -17,7 +17,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats, Ints
+from trialbridge.core import Floats, Ints
 from trialbridge.learners.dropout import chance_observed, flexible_columns
 from trialbridge.learners.glm import Family, solve
 from trialbridge.learners.likelihood import Likelihood, Nested, design, is_interaction

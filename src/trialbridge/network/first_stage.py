@@ -5,9 +5,7 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, WithJsonSchema, model_validator
 
-from trialbridge.core.arrays import Floats, Ints, check_covariance
-from trialbridge.core.errors import listing, suggest
-from trialbridge.core.stored import Array, Record
+from trialbridge.core import Array, Floats, Ints, Record, check_covariance, listing, suggest
 from trialbridge.data.labels import repeated
 
 INTERCEPT = "intercept"

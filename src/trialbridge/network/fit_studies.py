@@ -7,9 +7,7 @@ from itertools import islice
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats
-from trialbridge.core.errors import FitError
-from trialbridge.core.parallel import parallel_map
+from trialbridge.core import FitError, Floats, parallel_map
 from trialbridge.data.studies import Encoding, Study
 from trialbridge.learners.likelihood import Nested, design, design_squares
 from trialbridge.network.dropout import Dropout, corrected, correction
@@ -73,11 +71,9 @@ def _complete(copy: tuple[Standardised, Floats]) -> _Completed | FitError:
 
 def _combine(group: tuple[Imputed, list[_Completed | FitError], bool]) -> FirstStage | FitError:
     imputed, results, brief = group
-    completed = []
-    for result in results:
-        if isinstance(result, FitError):
-            return result
-        completed.append(result)
+    completed = [result for result in results if isinstance(result, _Completed)]
+    if failures := [result for result in results if isinstance(result, FitError)]:
+        return failures[0]
     rows, dropout = imputed.rows, imputed.dropout
     study, units, options = rows.study, rows.units, rows.options
     likelihoods, width = [copy.likelihoods for copy in completed], len(units.terms) + 1

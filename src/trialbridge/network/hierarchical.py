@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats
+from trialbridge.core import Floats
 from trialbridge.learners.likelihood import Normal
 from trialbridge.network import random_effects as random
 from trialbridge.network.random_effects import SecondStage

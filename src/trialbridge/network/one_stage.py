@@ -15,9 +15,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats, Ints
-from trialbridge.core.errors import FitError, InputError
-from trialbridge.core.parallel import parallel_map
+from trialbridge.core import FitError, Floats, InputError, Ints, parallel_map
 from trialbridge.data.labels import fold
 from trialbridge.learners.glm import Family, solve
 from trialbridge.learners.likelihood import Blocks, Likelihood, Normal, design, is_interaction
@@ -142,9 +140,8 @@ def _standardised(expansion: Expansion, imputed: Imputed) -> tuple[Ints, Floats]
         )
     arms, named = list(expansion.sizes), expansion.coefficients
     columns = np.array([arms.index(c.treatment) * len(terms) + terms.index(c.term) for c in named])
-    return columns, np.array([c.estimate for c in named]) * np.r_[1, units.scale][
-        columns % len(terms)
-    ]
+    factors = np.r_[1, units.scale][columns % len(terms)]
+    return columns, np.array([c.estimate for c in named]) * factors
 
 
 def _newton_step(
@@ -179,10 +176,8 @@ def for_every_approach(network: N) -> N:
 
 
 def _as_likelihood(stage: FirstStage) -> tuple[Likelihood, Units]:
-    fit, variances = (
-        stage.pooled_fits["plain"],
-        np.diag(stage.moments(np.ones(len(stage.terms)))[1]),
-    )
+    fit = stage.pooled_fits["plain"]
+    variances = np.diag(stage.moments(np.ones(len(stage.terms)))[1])
     scale = np.sqrt(np.where(variances > 0, variances * stage.n / (stage.n - 1), 1))
     columns = stage.columns(fit)
     factor = np.r_[1, scale][columns % (len(scale) + 1)]

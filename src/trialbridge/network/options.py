@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from trialbridge.core.stored import Record
+from trialbridge.core import Record
 from trialbridge.data.labels import Label, Number, as_list, fold
 from trialbridge.data.options import Options
 from trialbridge.network.first_stage import FitKind

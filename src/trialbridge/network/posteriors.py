@@ -6,9 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats, check_covariance
-from trialbridge.core.errors import FitError
-from trialbridge.core.seeds import stream
+from trialbridge.core import FitError, Floats, check_covariance, stream
 from trialbridge.learners.convergence import effective_draws, split_rhat
 from trialbridge.learners.glm import solve
 from trialbridge.learners.lasso import GAMMA, UNIFORM, Hyperprior, bayesian_lasso

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from trialbridge.core.arrays import Bools, Floats
+from trialbridge.core import Bools, Floats
 from trialbridge.learners.likelihood import Normal
 from trialbridge.network.studies import Network
 from trialbridge.pooling.multivariate import Heterogeneity, PooledNetwork

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats
+from trialbridge.core import Floats
 from trialbridge.learners.glm import solve
 from trialbridge.learners.likelihood import design
 from trialbridge.network.first_stage import FirstStage

@@ -10,8 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from trialbridge.core.arrays import Bools, Floats
-from trialbridge.core.errors import FitError
+from trialbridge.core import Bools, FitError, Floats
 from trialbridge.data.studies import Encoding
 from trialbridge.learners.glm import solve
 from trialbridge.learners.likelihood import Normal, design_squares, is_interaction, mixture

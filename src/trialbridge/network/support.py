@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats
+from trialbridge.core import Floats
 from trialbridge.data.canonical import standardised
 from trialbridge.data.studies import Covariate, Encoding, Study
 from trialbridge.network.first_stage import Arm, FirstStage, Support

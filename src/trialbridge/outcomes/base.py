@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, Protocol
 
 import numpy as np
 
-from trialbridge.core.arrays import Bools, Floats, Ints
+from trialbridge.core import Bools, Floats, Ints
 from trialbridge.learners.glm import Family
 from trialbridge.learners.likelihood import Blocks, Nested
 from trialbridge.pooling.estimates import TrialArms

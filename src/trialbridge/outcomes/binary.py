@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from statistics import NormalDist
 
 import numpy as np
 
-from trialbridge.core.arrays import Bools, Floats, Ints
-from trialbridge.core.errors import FitError, InputError, listing, suggest
-from trialbridge.core.seeds import stream
-from trialbridge.learners.glm import BINOMIAL
+from trialbridge.core import Bools, FitError, Floats, InputError, Ints, listing, stream, suggest
+from trialbridge.learners.glm import BINOMIAL, expit, logistic, with_intercept
 from trialbridge.learners.likelihood import Blocks, Nested
 from trialbridge.learners.logistic_likelihood import logistic_likelihoods
 from trialbridge.outcomes.base import (
@@ -21,15 +20,6 @@ from trialbridge.outcomes.base import (
     Spread,
     Words,
 )
-from trialbridge.outcomes.risk_difference import (
-    MOST_BEND,
-    MOST_TURN,
-    POINTS,
-    STEPS,
-    risk_difference_limits,
-    tail_rank,
-)
-from trialbridge.outcomes.risk_measures import c_for_benefit, risk_measures
 from trialbridge.pooling import risks
 from trialbridge.pooling.estimates import TrialArms, variance_of_sum
 from trialbridge.pooling.scales import DIFFERENCE, ODDS_RATIO, RATIO, Scale
@@ -155,7 +145,21 @@ class Binary(OutcomeType):
         return (rng.random(len(eta)) < self.expected(eta)).astype(float)
 
     def row_measures(self, eta: Floats, y: Floats) -> dict[str, float]:
-        return risk_measures(eta, y)
+        """The AUC; the intercept with the predicted log odds as an offset; and their slope."""
+        auc = concordance(eta, y)
+        if auc is None:
+            return {}
+        measures, z = {"auc": auc}, with_intercept(eta)
+        for name, columns in (("calibration_intercept", 1), ("calibration_slope", 2)):
+            if columns == 2 and np.ptp(eta) < 1e-6:
+                continue
+            try:
+                fit = logistic(z[:, :columns], y, offset=eta)
+            except FitError:
+                continue
+            if fit.converged:  # Under separation there is no such number.
+                measures[name] = float(fit.coefficients[-1]) + columns - 1
+        return measures
 
     def benefit_measures(
         self, effect: Floats, y: Floats, arms: tuple[Ints, Ints], key: tuple[int, str]
@@ -183,3 +187,93 @@ class Binary(OutcomeType):
         if scale == ODDS_RATIO:
             return words
         return f"{words}, converted to the {self.pooling_scale(scale)} at the pooled risks"
+
+
+STEPS, POINTS, BATCH = 4, 987, 256
+# In standard deviations: the largest allowance for a bend, and turn on the way to the extreme.
+MOST_BEND, MOST_TURN = 0.2, 0.8
+_SHARES = (np.arange(POINTS) + 0.5) / POINTS
+_SPIRAL = np.sqrt(-2 * np.log(_SHARES)) * np.exp(1j * np.pi * (3 - 5**0.5) * np.arange(POINTS))
+
+
+def tail_rank(z: float) -> int:
+    return int(NormalDist().cdf(-z) * POINTS)
+
+
+def risk_difference_limits(
+    means: tuple[Floats, Floats], variances: tuple[Floats, Floats], covariance: Floats, z: float
+) -> Floats:
+    """The quantiles at ∓z of D = expit(η₁) − expit(η₀), for jointly normal log odds.
+
+    Write η₀ = m₀ + a·u and η₁ = m₁ + b·u, for u standard normal in the plane. Were D's contours
+    straight, its quantile at z would be its extreme on the circle |u| = |z|. If they are nearly so,
+    the mean of D one step to each side of that point allows for their bend. Otherwise, D is worked
+    out on a spiral of equally likely points. `scripts/binary.js` repeats this.
+    """
+    (m0, m1), a = means, np.sqrt(np.maximum(variances[0], 1e-30))
+    b = covariance / a
+    c = np.sqrt(np.maximum(variances[1] - b * b, 1e-30))
+
+    def risks(u: Floats, v: Floats) -> tuple[Floats, Floats]:
+        return expit(m0 + a * u), expit(m1 + b * u + c * v)
+
+    def difference(u: Floats, v: Floats) -> Floats:
+        control, treated = risks(u, v)
+        return treated - control
+
+    def steepest(u: Floats, v: Floats) -> tuple[Floats, Floats, Floats]:
+        control, treated = (p * (1 - p) for p in risks(u, v))
+        along, across = b * treated - a * control, c * treated
+        slope = np.sqrt(along * along + across * across) + 1e-300
+        return along / slope, across / slope, slope
+
+    radius, origin = np.array([[-z], [z]]), np.zeros_like(m0)
+    u, v, slope = steepest(origin, origin)
+    turn = np.zeros((2, len(m0)))
+    for _ in range(STEPS):
+        before, (u, v, slope) = (u, v), steepest(radius * u, radius * v)
+        turn += np.sqrt((u - before[0]) ** 2 + (v - before[1]) ** 2)
+    extreme = difference(radius * u, radius * v)
+    left, right = (difference(radius * u - s * v, radius * v + s * u) for s in (-1, 1))
+    limits = (left + right) / 2
+    straight = (np.abs(limits - extreme) < MOST_BEND * slope) & (turn < MOST_TURN)
+
+    bent = np.flatnonzero(~(straight[0] & straight[1]))
+    rank = tail_rank(z)
+    for start in range(0, len(bent), BATCH):
+        rows = bent[start : start + BATCH, None]
+        control = expit(m0[rows] + a[rows] * _SPIRAL.real)
+        treated = expit(m1[rows] + b[rows] * _SPIRAL.real + c[rows] * _SPIRAL.imag)
+        limits[:, rows[:, 0]] = np.sort(treated - control)[:, [rank, -1 - rank]].T
+    return limits
+
+
+def concordance(score: Floats, observed: Floats) -> float | None:
+    """Of the pairs that differ in `observed`, the share that `score` puts in the same order.
+
+    Ties in the score count a half. For an outcome of 0 or 1 this is the AUC.
+    """
+    groups = [np.sort(np.round(score[observed == value], 9)) for value in np.unique(observed)]
+    agree = pairs = 0.0
+    for k, lower in enumerate(groups):
+        for higher in groups[k + 1 :]:
+            below = np.searchsorted(lower, higher, "left") + np.searchsorted(lower, higher, "right")
+            agree, pairs = agree + below.sum() / 2, pairs + len(lower) * len(higher)
+    return float(agree / pairs) if pairs else None
+
+
+def c_for_benefit(
+    control: tuple[Floats, Floats], treated: tuple[Floats, Floats], rng: np.random.Generator
+) -> float | None:
+    """Van Klaveren et al.'s statistic, from each arm's predicted effects and outcomes.
+
+    Patients are paired across the arms by the rank of their predicted effect; the larger arm gives
+    evenly spaced ranks. `rng` breaks ties, which the order of rows must not do.
+    """
+    pairs = min(len(control[0]), len(treated[0]))
+    chosen = []
+    for effect, y in (control, treated):
+        order = np.lexsort([rng.random(len(y)), np.round(effect, 9)])
+        rows = order[((np.arange(pairs) + 0.5) * len(y) / pairs).astype(int)]
+        chosen.append((effect[rows], y[rows]))
+    return concordance((chosen[0][0] + chosen[1][0]) / 2, chosen[1][1] - chosen[0][1])

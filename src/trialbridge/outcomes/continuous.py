@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trialbridge.core.arrays import Bools, Floats, two_valued
-from trialbridge.core.errors import InputError, listing
+from trialbridge.core import Bools, Floats, InputError, listing, two_valued
 from trialbridge.learners.glm import GAUSSIAN
 from trialbridge.learners.likelihood import FEWEST_DF, Blocks, Nested, least_squares
 from trialbridge.outcomes.base import OutcomeColumn, OutcomeType, Pair, Response, Words

@@ -7,8 +7,7 @@ from typing import Any, Self
 import numpy as np
 from pydantic import Field
 
-from trialbridge.core.arrays import Bools, Floats
-from trialbridge.core.stored import Array, Record
+from trialbridge.core import Array, Bools, Floats, Record
 
 
 def between_imputations(estimates: Floats) -> Floats:

@@ -11,8 +11,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from trialbridge.core.arrays import Bools, Floats, Ints
-from trialbridge.core.errors import FitError
+from trialbridge.core import Bools, FitError, Floats, Ints
 from trialbridge.core.jit import jit
 from trialbridge.learners.glm import solve
 from trialbridge.learners.likelihood import Normal, mixed, mixture

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import gammaln, stdtr, stdtrit
 
-from trialbridge.core.arrays import Bools, Floats
+from trialbridge.core import Bools, Floats
 
 PRIOR_DF = 3
 NODES = 32

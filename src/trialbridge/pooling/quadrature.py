@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats
+from trialbridge.core import Floats
 
 # A Korobov lattice, chosen for its evenness in up to five dimensions.
 NODES, GENERATOR = 251, 20

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from trialbridge.core.arrays import Floats
+from trialbridge.core import Floats
 
 FEW_EVENTS = 10
 

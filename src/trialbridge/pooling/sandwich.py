@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats, Ints
+from trialbridge.core import Floats, Ints
 
 
 def sandwich(influence: Floats, cluster: Ints | None = None, stratum: Ints | None = None) -> Floats:

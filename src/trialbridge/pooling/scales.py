@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats
+from trialbridge.core import Floats
 from trialbridge.learners.glm import expit, logit
 
 

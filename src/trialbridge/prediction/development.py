@@ -5,19 +5,16 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from trialbridge.core.errors import FitError, InputError
-from trialbridge.core.notes import Note, note
-from trialbridge.core.parallel import parallel_map
+from trialbridge.core import FitError, InputError, Note, note, parallel_map
 from trialbridge.data.labels import fold
 from trialbridge.data.studies import Encoding
 from trialbridge.network.first_stage import FirstStage
 from trialbridge.network.hierarchical import hierarchical
 from trialbridge.network.one_stage import NewtonStep, for_every_approach
 from trialbridge.network.studies import connected
-from trialbridge.prediction.approaches import HIERARCHICAL
 from trialbridge.prediction.assemble import respelt
 from trialbridge.prediction.model import Model
-from trialbridge.prediction.options import DevelopNetwork, DevelopOptions
+from trialbridge.prediction.options import HIERARCHICAL, DevelopNetwork, DevelopOptions
 from trialbridge.prediction.second_stage import Fitted, as_models, fit_models
 from trialbridge.prediction.summary import StudySummary, folds
 

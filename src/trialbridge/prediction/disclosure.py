@@ -10,14 +10,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats
-from trialbridge.core.errors import InputError, count, listing
-from trialbridge.core.notes import Note, note
+from trialbridge.core import Floats, InputError, Note, count, listing, note
 from trialbridge.data.disclosure import dominated, review
 from trialbridge.data.dominance import dominant
 from trialbridge.data.labels import fold
 from trialbridge.data.studies import Encoding, Study
-from trialbridge.network.small_cells import is_small
+from trialbridge.network.imputed import is_small
 from trialbridge.prediction.options import DevelopOptions
 from trialbridge.prediction.summary import in_parts, parts_of, with_outcomes
 from trialbridge.prediction.validation.scores import StudyScores

@@ -6,22 +6,12 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
-from trialbridge.core.errors import InputError, listing, suggest
-from trialbridge.core.notes import Note, note
-from trialbridge.core.stored import Stored
+from trialbridge.core import InputError, Note, Stored, listing, note, suggest
 from trialbridge.data.labels import fold
 from trialbridge.data.studies import Encoding
 from trialbridge.learners.glm import independent_columns, solve
 from trialbridge.learners.likelihood import FEWEST_DF, Likelihood, design_squares, is_interaction
-from trialbridge.network.first_stage import (
-    INTERCEPT,
-    Arm,
-    Coefficient,
-    FirstStage,
-    Matrix,
-    StudyFit,
-    Vector,
-)
+from trialbridge.network import first_stage
 from trialbridge.network.posteriors import Units, study_fits
 from trialbridge.network.support import SUPPORT_SDS
 from trialbridge.prediction.options import DevelopOptions
@@ -38,15 +28,19 @@ class ExternalCoefficients(Stored):
     study: str
     outcome_type: Literal["continuous", "binary"]
     terms: list[str] = Field(description="Those that the study measured: age, sex=M.")
-    centre: Vector | None = Field(
+    centre: first_stage.Vector | None = Field(
         None, description="What was subtracted from each term before fitting; zero by default."
     )
-    arms: list[Arm] = Field(min_length=1, description="The regression's reference arm first.")
+    arms: list[first_stage.Arm] = Field(
+        min_length=1, description="The regression's reference arm first."
+    )
     outcome_mean: float
     outcome_sd: float = Field(ge=0)
     residual_sd: float | None = Field(None, gt=0, description="For a continuous outcome.")
-    coefficients: list[Coefficient] = Field(description="Leave out any that were not estimable.")
-    covariance: Matrix = Field(description="Of the coefficients, in their order.")
+    coefficients: list[first_stage.Coefficient] = Field(
+        description="Leave out any that were not estimable."
+    )
+    covariance: first_stage.Matrix = Field(description="Of the coefficients, in their order.")
     settings: dict[str, Any] | None = Field(None, description="Leave it out.")
 
     @classmethod
@@ -77,14 +71,14 @@ def as_summary(
         raise InputError(f"{where} needs residual_sd and outcome_sd for a {outcome.name} outcome.")
     _check_terms(given.terms, encoding, where)
     fit = {"coefficients": given.coefficients, "covariance": given.covariance}
-    stage = FirstStage.parse(
+    stage = first_stage.FirstStage.parse(
         {
             "terms": given.terms,
             "centre": np.zeros(len(given.terms)) if given.centre is None else given.centre,
             "arms": given.arms,
             "outcome_mean": given.outcome_mean,
             "outcome_variance": 0.0,
-            "fits": {"plain": StudyFit.parse(fit, where)},
+            "fits": {"plain": first_stage.StudyFit.parse(fit, where)},
             "support": {},
         },
         where,
@@ -142,12 +136,12 @@ def _check_terms(terms: list[str], encoding: Encoding, where: str) -> None:
 
 
 def _likelihood(
-    stage: FirstStage, units: Units, residual_sd: float | None, where: str
+    stage: first_stage.FirstStage, units: Units, residual_sd: float | None, where: str
 ) -> Likelihood:
     fit, width = stage.fits["plain"], len(stage.terms) + 1
     columns = stage.columns(fit)
     # Unpenalised coefficients first; then by name, so that their order in the file changes nothing.
-    names = [(c.term != INTERCEPT, fold(c.treatment), c.term) for c in fit.coefficients]
+    names = [(c.term != first_stage.INTERCEPT, fold(c.treatment), c.term) for c in fit.coefficients]
     penalised = is_interaction(columns, width)
     order = np.array(sorted(range(len(columns)), key=lambda k: (penalised[k], names[k])))
     columns = columns[order]

@@ -8,14 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from trialbridge.core.arrays import Floats
-from trialbridge.core.errors import FitError
+from trialbridge.core import FitError, Floats
 from trialbridge.network.hierarchical import hierarchical
 from trialbridge.network.posteriors import HYPERPRIORS
 from trialbridge.network.random_effects import SecondStage
-from trialbridge.prediction.approaches import HIERARCHICAL
 from trialbridge.prediction.development import Development
-from trialbridge.prediction.options import DevelopNetwork
+from trialbridge.prediction.options import HIERARCHICAL, DevelopNetwork
 from trialbridge.prediction.second_stage import as_models, fit_models
 
 _Rows = Iterator[tuple[Any, ...]]

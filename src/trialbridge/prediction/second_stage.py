@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from trialbridge.core.arrays import Bools, Floats
-from trialbridge.core.errors import FitError
+from trialbridge.core import Bools, FitError, Floats
 from trialbridge.data.labels import fold
 from trialbridge.data.options import Variable
 from trialbridge.learners.likelihood import Normal

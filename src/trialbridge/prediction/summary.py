@@ -15,8 +15,7 @@ from trialbridge.data.describe import Description, describe
 from trialbridge.data.studies import Encoding, Study
 from trialbridge.network.first_stage import INTERCEPT, FirstStage
 from trialbridge.network.fit_studies import fit_studies
-from trialbridge.network.imputed import Imputed, impute_studies
-from trialbridge.network.small_cells import is_small
+from trialbridge.network.imputed import Imputed, impute_studies, is_small
 from trialbridge.prediction.options import DevelopOptions
 
 # More registries, trials or parts than this are held out in this many groups, not one by one.

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from trialbridge.core.errors import count
-from trialbridge.core.stored import Stored
-from trialbridge.core.text import bullets, wrapped
+from trialbridge.core import Stored, bullets, count
+from trialbridge.core.text import wrapped
 
 PURPOSE = {
     "transport-summary": "what one trial says of a treatment's effect in a target population",

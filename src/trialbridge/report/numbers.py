@@ -5,8 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from trialbridge.core import text
-from trialbridge.core.text import decimals, figure
+from trialbridge.core import decimals, text
+from trialbridge.core.text import figure
 
 ABSENT = "–"
 EFFECT = ("estimate", "ci_low", "ci_high")

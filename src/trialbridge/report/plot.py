@@ -1,7 +1,7 @@
 """`tb.plot`: every figure of the reports, as a function of the result that returns a Figure."""
 
 from trialbridge.report.develop.figures import benefit, effects, network
-from trialbridge.report.develop.performance import (
+from trialbridge.report.develop.validation import (
     calibration,
     calibration_by_model,
     differences,

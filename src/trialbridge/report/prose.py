@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from trialbridge.core.errors import series
+from trialbridge.core import series
 from trialbridge.data.options import Options
 from trialbridge.report.page import Block, Heading, Items
 

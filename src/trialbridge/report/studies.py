@@ -5,8 +5,8 @@ from typing import Any
 
 import pandas as pd
 
+from trialbridge.core import decimals
 from trialbridge.core.result import Result
-from trialbridge.core.text import decimals
 from trialbridge.data.studies import PRIMARY_STEP
 from trialbridge.report.numbers import ABSENT, number, percent, with_spread
 from trialbridge.report.page import Block, Table
@@ -78,10 +78,8 @@ def baseline(result: Result, note: str = "") -> Table:
                 cells[f"{name}: {row['level']}", study] = (
                     share if pd.isna(n) else f"{number(n)} ({share})"
                 )
-    caption, note = (
-        "Baseline characteristics",
-        f"Observed values, before imputation. {note}".strip(),
-    )
+    caption = "Baseline characteristics"
+    note = f"Observed values, before imputation. {note}".strip()
     if frame.study.nunique() > max(MOST_STUDIES_ACROSS, len({name for name, _ in cells})):
         return crossed(caption, ["Study"], {((s,), n): v for (n, s), v in cells.items()}, note)
     return crossed(caption, [""], {((n,), s): v for (n, s), v in cells.items()}, note)

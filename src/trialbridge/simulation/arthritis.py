@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from trialbridge.core.arrays import Floats
-from trialbridge.core.seeds import stream
+from trialbridge.core import Floats, stream
 
 TREATMENTS = ("DMARDs", "RTX", "TCZ")
 COVARIATES = ("sex", "age", "duration", "bmi", "rf", "previous_drugs", "haq", "esr", "das28_0")

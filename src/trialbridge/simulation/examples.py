@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from trialbridge.core.errors import InputError, suggest
+from trialbridge.core import InputError, suggest
 from trialbridge.core.folders import write_files
 
 BUNDLED = Path(__file__).parent / "bundled"

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats
+from trialbridge.core import Floats
 
 
 @dataclass(frozen=True)

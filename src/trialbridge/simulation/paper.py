@@ -13,12 +13,10 @@ from itertools import product
 import numpy as np
 from scipy.optimize import brentq
 
-from trialbridge.core.arrays import Bools, Floats
-from trialbridge.core.errors import FitError
-from trialbridge.core.seeds import stream
+from trialbridge.core import Bools, FitError, Floats, stream
 from trialbridge.data.options import PUBLISHED
 from trialbridge.effects.comparison import Setup, TargetView, compare
-from trialbridge.effects.estimators.outcomes import Outcomes, outcomes_of
+from trialbridge.effects.estimators.outcome_model import Outcomes, outcomes_of
 from trialbridge.effects.first_stage.fitting import MethodFit, fit_method, weights_of
 from trialbridge.effects.methods import METHODS, Method
 from trialbridge.effects.second_stage.pool import Pooling, TargetError, pool_effect

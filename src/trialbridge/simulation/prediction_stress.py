@@ -7,21 +7,14 @@ from statistics import NormalDist
 
 import numpy as np
 
-from trialbridge.core.arrays import Bools, Floats
-from trialbridge.core.errors import FitError, InputError
-from trialbridge.core.seeds import stream
+from trialbridge.core import Bools, FitError, Floats, InputError, stream
 from trialbridge.data.studies import Covariate, Encoding, Study
 from trialbridge.learners.glm import expit
 from trialbridge.network.hierarchical import hierarchical
 from trialbridge.prediction.model_tables import average_effects
 from trialbridge.prediction.options import DevelopOptions
-from trialbridge.simulation.experiment import (
-    EFFECT_MEASURES,
-    Experiment,
-    effect_scores,
-    failure_scores,
-)
-from trialbridge.simulation.prediction_scenarios import pooled_network
+from trialbridge.simulation import experiment
+from trialbridge.simulation.prediction import pooled_network
 
 ARMS, METHOD, REPLICATES = ("control", "treated"), "hierarchical", 1000
 IMPUTATIONS = 3
@@ -184,18 +177,20 @@ def score(strain: Strain, seed: int, replicate: int, methods: Sequence[str]) -> 
         network = pooled_network(studies, encoding, options)
         ((_, estimate, se),) = average_effects(network, hierarchical(network)[None], network)
     except (FitError, InputError):
-        return {METHOD: np.array([failure_scores(len(studies))])}
+        return {METHOD: np.array([experiment.failure_scores(len(studies))])}
     reach, lost = NormalDist().inv_cdf(0.975) * se, len(studies) - len(network.stages)
-    scores = effect_scores(truth, estimate, estimate - reach, estimate + reach, se, np.nan, lost)
+    scores = experiment.effect_scores(
+        truth, estimate, estimate - reach, estimate + reach, se, np.nan, lost
+    )
     return {METHOD: np.array([scores])}
 
 
-def experiments() -> list[Experiment]:
+def experiments() -> list[experiment.Experiment]:
     return [
-        Experiment(
+        experiment.Experiment(
             name=f"develop: {strain.name}",
             cells=[{"scenario": f"develop: {strain.name}"}],
-            measures=EFFECT_MEASURES,
+            measures=experiment.EFFECT_MEASURES,
             score=partial(score, strain),
             methods=[METHOD],
             replicates={METHOD: REPLICATES},

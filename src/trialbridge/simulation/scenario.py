@@ -8,9 +8,8 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field, ValidationError
 
-from trialbridge.core.arrays import Bools, Floats
-from trialbridge.core.errors import InputError
-from trialbridge.core.stored import Record, explain
+from trialbridge.core import Bools, Floats, InputError, Record
+from trialbridge.core.stored import explain
 from trialbridge.data.labels import Number, Whole
 from trialbridge.data.studies import (
     BaselineTable,

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from trialbridge.core.seeds import stream
+from trialbridge.core import stream
 
 # Active and placebo patients, then the share of men, the shares of races, mean kg and mean PANSS.
 TRIALS = {

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from trialbridge.core.arrays import Bools, Floats
+from trialbridge.core import Bools, Floats
 from trialbridge.learners.glm import expit, logit
 from trialbridge.simulation.scenario import Scenario, normal_and_binary
 
@@ -107,6 +107,9 @@ _PRODUCT: dict[str, Any] = {
 }
 _UNIT_SD: dict[str, Any] = {"baseline": _zero, "effect": lambda x: 0.5, "patients": 400}
 """The outcome's SD is 1, and each trial's standard error about 0.1."""
+_TABLE: dict[str, Any] = {"target": "table", "target_size": 500}
+_CURVED: dict[str, Any] = {"effect": _curved, "selection": _narrow}
+_NULL: dict[str, Any] = {"baseline": _zero, "effect": _zero}
 _SCALES = {"difference": "risk difference", "ratio": "risk ratio", "odds_ratio": "odds ratio"}
 
 SCENARIOS = [
@@ -119,7 +122,7 @@ SCENARIOS = [
     ),
     Scenario("curved outcome", baseline=lambda x: np.exp(x[:, 0] / 2) + x[:, 1], effect=_curved),
     Scenario("curved selection", selection=_narrow),
-    Scenario("curved outcome and selection", effect=_curved, selection=_narrow),
+    Scenario("curved outcome and selection", **_CURVED),
     Scenario("curved outcome, poor overlap", effect=_curved, selection=_poor_overlap),
     Scenario("modifiers that interact", effect=lambda x: 2 + x[:, 1] + 2 * x[:, 0] * x[:, 1]),
     Scenario("product in effect and selection", **_PRODUCT),
@@ -158,14 +161,7 @@ SCENARIOS = [
         allocation=0.75,
         **_DROPOUT,
     ),
-    Scenario(
-        "bounded outcome, 4 trials of 30",
-        noise=_bounded,
-        trials=4,
-        patients=30,
-        baseline=_zero,
-        effect=_zero,
-    ),
+    Scenario("bounded outcome, 4 trials of 30", noise=_bounded, trials=4, patients=30, **_NULL),
     Scenario("1 trial of 40", trials=1, patients=40),
     Scenario("missing outcomes", missing_outcome=_by_x1_and_arm),
     Scenario(
@@ -177,7 +173,7 @@ SCENARIOS = [
         target_size=1000,
         **_DROPOUT,
     ),
-    Scenario("dropout, curved effect and selection", effect=_curved, selection=_narrow, **_DROPOUT),
+    Scenario("dropout, curved effect and selection", **_CURVED, **_DROPOUT),
     Scenario("dropout, 15 trials of 30", effect=_zero, trials=15, patients=30, **_DROPOUT),
     Scenario(
         "dropout by a missing covariate",
@@ -212,17 +208,11 @@ SCENARIOS = [
         Scenario(f"strong modifier, {n} clusters", target="survey", clusters=n, effect=_strong)
         for n in (30, 8)
     ),
-    Scenario("baseline table", target="table", target_size=500),
-    Scenario("baseline table, common event", target="table", target_size=500, **_COMMON),
-    Scenario(
-        "baseline table, curved outcome and selection",
-        target="table",
-        target_size=500,
-        effect=_curved,
-        selection=_narrow,
-    ),
+    Scenario("baseline table", **_TABLE),
+    Scenario("baseline table, common event", **_TABLE, **_COMMON),
+    Scenario("baseline table, curved outcome and selection", **_TABLE, **_CURVED),
     # No method can be right in these: the data do not hold what the truth depends on.
-    Scenario("baseline table, product", target="table", target_size=500, **_PRODUCT),
+    Scenario("baseline table, product", **_TABLE, **_PRODUCT),
     Scenario("hidden modifier", hidden=1, effect=lambda x: 2 + x[:, 0] + 2 * x[:, 1]),
     Scenario(
         "unseen turn, excluded patients",

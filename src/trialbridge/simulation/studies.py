@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from trialbridge.core.errors import InputError, listing, suggest
+from trialbridge.core import InputError, listing, suggest
 from trialbridge.data.labels import as_list, repeated
 from trialbridge.simulation import paper, prediction, prediction_stress, stress
 from trialbridge.simulation import transport as scoring

@@ -6,9 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats
-from trialbridge.core.errors import InputError
-from trialbridge.core.seeds import stream
+from trialbridge.core import Floats, InputError, stream
 from trialbridge.data.studies import Population
 from trialbridge.effects.analysis import assess, meta_analysis
 from trialbridge.effects.methods import BEFORE_TRANSPORT, METHODS

@@ -5,8 +5,7 @@ from itertools import combinations, permutations
 
 import numpy as np
 
-from trialbridge.core.errors import InputError, listing
-from trialbridge.core.notes import Note, note
+from trialbridge.core import InputError, Note, listing, note
 from trialbridge.data.describe import Description, Distribution
 from trialbridge.data.findings import Findings
 from trialbridge.data.labels import fold, label

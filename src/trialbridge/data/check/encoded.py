@@ -7,9 +7,7 @@ from itertools import permutations
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats, two_valued
-from trialbridge.core.errors import InputError, listing, suggest
-from trialbridge.core.notes import Note, note
+from trialbridge.core import Floats, InputError, Note, listing, note, suggest, two_valued
 from trialbridge.data import limits
 from trialbridge.data.check.agreement import FEWEST_TO_COMPARE, check_coding, units_note
 from trialbridge.data.check.plausibility import check_absurd, code_note

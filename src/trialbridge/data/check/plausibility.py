@@ -11,13 +11,11 @@ from itertools import pairwise, takewhile
 
 import numpy as np
 
-from trialbridge.core.arrays import Bools, Floats
-from trialbridge.core.errors import InputError, count, listing, series
-from trialbridge.core.notes import Note, note
+from trialbridge.core import Bools, Floats, InputError, Note, count, listing, note, series
 from trialbridge.data.harmonise.keys import HarmonisedTable
 from trialbridge.data.options import Variable
+from trialbridge.data.read.columns import margin
 from trialbridge.data.read.numerals import is_usual_code
-from trialbridge.data.read.precision import margin
 
 TAIL = 30
 """The most values, m, from which a tail is judged."""

@@ -1,19 +1,20 @@
-"""Patients who are there more than once: in one study, or in two that are the same study.
+"""What is there more than once: a patient, a study, or a covariate under another name.
 
-Patients may also be alike by chance, so each check weighs what it sees against that.
+Patients may also be alike by chance, so each check of them weighs what it sees against that.
 """
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import combinations
 
 import numpy as np
 from numpy.typing import NDArray
 
-from trialbridge.core.arrays import Floats, Ints
-from trialbridge.core.errors import InputError, count
+from trialbridge.core import Floats, InputError, Ints, Note, count, note, two_valued
+from trialbridge.data import limits
 from trialbridge.data.check.agreement import FEWEST_TO_COMPARE
-from trialbridge.data.studies import Study
+from trialbridge.data.studies import BaselineTable, Constant, Encoding, Population, Study
 
 Hashes = NDArray[np.uint64]
 ENOUGH_ROWS = 250
@@ -197,3 +198,64 @@ def _hashes(x: Floats, *more: Floats | Ints) -> Hashes:
     bits *= np.arange(1, 2 * len(bits), 2, dtype=np.uint64)[:, None] * np.uint64(0x9E3779B97F4A7C15)
     bits ^= bits >> np.uint64(29)
     return bits.sum(axis=0)
+
+
+def redundant(
+    encoding: Encoding, studies: Sequence[Floats], target: Population | BaselineTable | None
+) -> dict[int, Note]:
+    """By position, the covariates that are constant or repeat an earlier one, with a note each."""
+    names = encoding.names
+    blocks = [*studies, *([target.x] if isinstance(target, Population) else [])]
+    dropped = {}
+    # A few rows rule out nearly every candidate, so the full columns are seldom needed.
+    sample = np.vstack([block[:: max(len(block) * len(blocks) // 200, 1)] for block in blocks])
+
+    def whole(j: int) -> Floats:
+        return np.concatenate([block[:, j] for block in blocks])
+
+    for j, name in enumerate(names):
+        if _constant(sample[:, j]) and _constant(whole(j)):
+            if isinstance(target, BaselineTable):
+                value = encoding.covariates[j].columns(np.fmax.reduce(whole(j), keepdims=True))
+                if not np.allclose(value[0], target.means[encoding.owner == j]):
+                    continue
+            dropped[j] = note("constant_covariate", column=name)
+    for i, j in combinations(range(len(names)), 2):
+        pair = encoding.covariates[i], encoding.covariates[j]
+        if i in dropped or j in dropped or pair[0].knots != pair[1].knots:
+            continue
+        categories = [covariate.levels is not None for covariate in pair]
+        if _same(sample[:, i], sample[:, j], categories) and _same(whole(i), whole(j), categories):
+            dropped[j] = note("repeated_covariate", column=names[j], first=names[i])
+    return dropped
+
+
+def constants(
+    encoding: Encoding, studies: Sequence[Floats], among: Iterable[int]
+) -> list[Constant]:
+    columns = {j: np.concatenate([x[:, j] for x in studies]) for j in among}
+    return [
+        Constant(covariate=encoding.covariates[j], value=float(np.nanmax(values)))
+        for j, values in columns.items()
+        if _constant(values)
+    ]
+
+
+def _constant(values: Floats) -> bool:
+    return not np.fmax.reduce(values) > np.fmin.reduce(values)
+
+
+def _same(a: Floats, b: Floats, categories: list[bool]) -> bool:
+    """Whether b is a in other units or under other labels."""
+    seen = ~np.isnan(a)
+    if (seen == np.isnan(b)).any():
+        return False
+    a, b = a[seen], b[seen]
+    if not len(a) or _constant(a) or _constant(b):
+        return not len(a) or _constant(a) == _constant(b)
+    if all(categories):
+        return len(np.unique(a * limits.LEVELS * 2 + b)) == len(np.unique(a)) == len(np.unique(b))
+    if any(categories) and not two_valued(a):
+        return False
+    a, b = a - a.mean(), b - b.mean()
+    return bool(abs(a @ b) > (1 - 1e-12) * np.linalg.norm(a) * np.linalg.norm(b))

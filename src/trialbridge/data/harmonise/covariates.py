@@ -7,15 +7,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats
-from trialbridge.core.errors import InputError, count, listing, suggest
-from trialbridge.core.notes import Note, note
+from trialbridge.core import Floats, InputError, Note, count, listing, note, suggest
 from trialbridge.data import limits
 from trialbridge.data.check.plausibility import check_absurd, check_codes, check_range
 from trialbridge.data.harmonise.keys import HarmonisedTable
 from trialbridge.data.labels import fold, label, spellings
 from trialbridge.data.options import Variable
-from trialbridge.data.read.columns import Text, as_text
+from trialbridge.data.read.columns import Text, as_text, margin
 from trialbridge.data.read.numerals import (
     as_numbers,
     is_number,
@@ -23,7 +21,6 @@ from trialbridge.data.read.numerals import (
     means_missing,
     read_number,
 )
-from trialbridge.data.read.precision import margin
 from trialbridge.data.studies import Covariate
 
 # With more levels than this, values such as `71 kg` or dates are measurements, not categories.

@@ -6,14 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from trialbridge.core.arrays import Bools
-from trialbridge.core.errors import InputError, listing, suggest
-from trialbridge.core.notes import note
+from trialbridge.core import Bools, InputError, listing, note, suggest
 from trialbridge.data.findings import Findings
-from trialbridge.data.read.columns import Text, as_text
+from trialbridge.data.read.columns import Text, as_text, margin
 from trialbridge.data.read.identifiers import Privacy, unnamed
 from trialbridge.data.read.numerals import as_numbers, empty_cells
-from trialbridge.data.read.precision import margin
 from trialbridge.data.read.tables import InputTable
 from trialbridge.data.sources import Condition, FileKeys
 

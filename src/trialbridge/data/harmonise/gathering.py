@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from trialbridge.core.errors import InputError
-from trialbridge.core.notes import note
+from trialbridge.core import InputError, note
 from trialbridge.data.findings import Findings
 from trialbridge.data.harmonise.keys import HarmonisedTable, harmonise
 from trialbridge.data.labels import fold

@@ -4,9 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from trialbridge.core.arrays import Ints
-from trialbridge.core.errors import InputError, count, listing
-from trialbridge.core.notes import note
+from trialbridge.core import InputError, Ints, count, listing, note
 from trialbridge.data.findings import Findings
 from trialbridge.data.harmonise.filters import conditions, filter_rows
 from trialbridge.data.labels import fold

@@ -7,19 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trialbridge.core.arrays import Bools, Floats
-from trialbridge.core.errors import InputError, count, listing, suggest
-from trialbridge.core.notes import note
+from trialbridge.core import Bools, Floats, InputError, count, listing, note, suggest
 from trialbridge.data.findings import Findings
+from trialbridge.data.harmonise import recoding
 from trialbridge.data.harmonise.filters import Filtered, conditions, filter_rows
 from trialbridge.data.harmonise.joins import joined
-from trialbridge.data.harmonise.recoding import (
-    missing_words,
-    recode_words,
-    recoded,
-    uncovered,
-    without,
-)
 from trialbridge.data.labels import fold, label
 from trialbridge.data.options import MIN_CELL
 from trialbridge.data.read.columns import Column, as_text
@@ -150,8 +142,8 @@ def harmonise(
 
     unblanked = {name: as_text(columns[name]).codes >= 0 for name in keys.recode}
     for name, codes in keys.missing.items():
-        blanked, sizes = without(columns[name], codes)
-        words, unused = missing_words(name, columns[name], sizes, privacy)
+        blanked, sizes = recoding.without(columns[name], codes)
+        words, unused = recoding.missing_words(name, columns[name], sizes, privacy)
         columns[name] = blanked
         changes.append(Change(column=name, change=words))
         if unused:
@@ -161,9 +153,11 @@ def harmonise(
     originals = {name: as_text(columns[name]) for name in keys.recode}
     for name, recode in keys.recode.items():
         before = originals[name]
-        columns[name] = after = recoded(before, recode, unblanked[name] & (before.codes < 0))
+        columns[name] = after = recoding.recoded(
+            before, recode, unblanked[name] & (before.codes < 0)
+        )
         changes.append(
-            Change(column=name, change=recode_words(name, before, after, recode, privacy))
+            Change(column=name, change=recoding.recode_words(name, before, after, recode, privacy))
         )
 
     filtered = filter_rows(table, filters, findings, privacy, originals, keys.multiply)
@@ -171,7 +165,7 @@ def harmonise(
     kept = {name: column[rows] for name, column in columns.items() if name not in failed}
     part = HarmonisedTable(table, kept, table.ids[rows], filtered, changes, failed, keys.multiply)
     for name, recode in keys.recode.items():
-        if left := uncovered(originals[name][rows], recode):
+        if left := recoding.uncovered(originals[name][rows], recode):
             findings.problems.append(
                 f"{part.subject(name)} has {listing(left, 6)} "
                 f"({count(sum(left.values()), 'row')}), which its recode does not cover. "

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats
-from trialbridge.core.errors import InputError, listing
+from trialbridge.core import Floats, InputError, listing
 from trialbridge.data.check.plausibility import check_codes, check_range
 from trialbridge.data.findings import Findings
 from trialbridge.data.harmonise.keys import HarmonisedTable

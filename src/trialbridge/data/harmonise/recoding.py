@@ -5,10 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from trialbridge.core.arrays import Bools
-from trialbridge.core.errors import listing
+from trialbridge.core import Bools, listing
 from trialbridge.data.labels import fold
-from trialbridge.data.read.columns import Column, Text
+from trialbridge.data.read.columns import Column, Text, margin
 from trialbridge.data.read.identifiers import Privacy, unnamed
 from trialbridge.data.read.numerals import (
     empty_cells,
@@ -18,7 +17,6 @@ from trialbridge.data.read.numerals import (
     means_missing,
     read_number,
 )
-from trialbridge.data.read.precision import margin
 
 Recode = Mapping[str, Sequence[str]]
 """Each new value's old ones."""

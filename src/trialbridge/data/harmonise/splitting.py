@@ -6,9 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from trialbridge.core.arrays import Bools, Floats, Ints
-from trialbridge.core.errors import InputError, count, listing
-from trialbridge.core.notes import note
+from trialbridge.core import Bools, Floats, InputError, Ints, count, listing, note
 from trialbridge.data import limits
 from trialbridge.data.check.repeats import check_repeated_rows, check_unnamed_id
 from trialbridge.data.findings import Findings

@@ -4,9 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from trialbridge.core.arrays import Bools, Floats, Ints
-from trialbridge.core.errors import InputError, count, listing, suggest
-from trialbridge.core.notes import note
+from trialbridge.core import Bools, Floats, InputError, Ints, count, listing, note, suggest
 from trialbridge.data.findings import Findings
 from trialbridge.data.harmonise.keys import HarmonisedTable
 from trialbridge.data.labels import fold

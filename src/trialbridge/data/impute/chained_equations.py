@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trialbridge.core.arrays import Bools, Floats, Ints, two_valued
-from trialbridge.core.seeds import stream
+from trialbridge.core import Bools, Floats, Ints, stream, two_valued
 from trialbridge.data.canonical import standardised
 from trialbridge.data.studies import Covariate, Encoding, Population, Study
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trialbridge.core.arrays import Bools, Floats, Ints
+from trialbridge.core import Bools, Floats, Ints
 from trialbridge.core.jit import jit
 
 DONORS = 5

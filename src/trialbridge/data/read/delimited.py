@@ -15,8 +15,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from trialbridge.core.arrays import Bools
-from trialbridge.core.errors import InputError, count
+from trialbridge.core import Bools, InputError, count
 from trialbridge.data import limits
 from trialbridge.data.labels import label
 from trialbridge.data.read.columns import Column, Notation, column_from

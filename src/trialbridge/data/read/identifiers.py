@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trialbridge.core.errors import count
+from trialbridge.core import count
 from trialbridge.data import limits
 from trialbridge.data.labels import fold
 from trialbridge.data.read.columns import Column, Text

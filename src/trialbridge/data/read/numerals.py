@@ -6,8 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from trialbridge.core.arrays import Bools, Floats
-from trialbridge.core.errors import InputError, count, listing
+from trialbridge.core import Bools, Floats, InputError, count, listing
 from trialbridge.data.read.columns import Column, Text
 
 MISSING = ("", ".", "NA", "N/A", "#N/A", "NaN", "NULL")

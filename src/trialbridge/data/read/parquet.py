@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from trialbridge.core.errors import InputError
+from trialbridge.core import InputError
 from trialbridge.data.labels import label
 from trialbridge.data.read.columns import Column, column_from
 from trialbridge.data.read.tables import InputTable, Request, build_table

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from rdata.parser import DEFAULT_ALTREP_MAP, CharFlags, RObjectType, parse_data
 
-from trialbridge.core.errors import InputError
+from trialbridge.core import InputError
 from trialbridge.data import limits
 from trialbridge.data.labels import label
 from trialbridge.data.read.columns import Column, column_from, with_value_labels

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from trialbridge.core.errors import InputError, listing, suggest
+from trialbridge.core import InputError, listing, suggest
 from trialbridge.data import limits
 from trialbridge.data.labels import label
 from trialbridge.data.read.columns import Column, column_from

@@ -9,8 +9,7 @@ import pandas as pd
 import pyreadstat
 
 from trialbridge.data.labels import label
-from trialbridge.data.read.columns import Column, column_from, with_value_labels
-from trialbridge.data.read.precision import shortened
+from trialbridge.data.read.columns import Column, column_from, shortened, with_value_labels
 from trialbridge.data.read.tables import InputTable, Request, build_table
 
 FUNCTIONS = {

@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trialbridge.core.arrays import Floats
-from trialbridge.core.errors import InputError, listing, suggest
-from trialbridge.core.notes import Note, note
+from trialbridge.core import Floats, InputError, Note, listing, note, suggest
 from trialbridge.data import limits
 from trialbridge.data.labels import fold, label
 from trialbridge.data.read.columns import Column, Notation, Text, as_text

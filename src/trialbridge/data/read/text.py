@@ -4,7 +4,7 @@ from pathlib import Path
 
 from charset_normalizer import from_bytes
 
-from trialbridge.core.errors import InputError
+from trialbridge.core import InputError
 
 UTF8 = "utf_8"
 

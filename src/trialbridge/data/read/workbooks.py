@@ -14,7 +14,7 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
-from trialbridge.core.errors import InputError, count, listing
+from trialbridge.core import InputError, count, listing
 from trialbridge.data import limits
 from trialbridge.data.labels import label
 from trialbridge.data.read.columns import Column, Notation, column_from

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from trialbridge.core.arrays import Bools, Floats
+from trialbridge.core import Bools, Floats
 from trialbridge.effects.features import moments
 from trialbridge.pooling.sandwich import sandwich
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats
+from trialbridge.core import Floats
 from trialbridge.effects.comparison import Setup
 from trialbridge.effects.estimators.arm_means import ArmMeans, OutcomeFit, projector
-from trialbridge.effects.estimators.outcomes import Outcomes
+from trialbridge.effects.estimators.outcome_model import Outcomes
 
 
 def bart(outcomes: Outcomes, _: Floats, setup: Setup) -> OutcomeFit:

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats
+from trialbridge.core import Floats
 from trialbridge.effects.comparison import Setup
 from trialbridge.effects.estimators.arm_means import (
     ArmMeans,
@@ -15,7 +15,7 @@ from trialbridge.effects.estimators.arm_means import (
     projector,
     satterthwaite,
 )
-from trialbridge.effects.estimators.outcomes import Outcomes
+from trialbridge.effects.estimators.outcome_model import Outcomes
 from trialbridge.effects.estimators.regression import fit_by_arm
 from trialbridge.effects.estimators.tmle import targeted
 

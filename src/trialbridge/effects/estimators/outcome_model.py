@@ -1,20 +1,19 @@
-"""TMLE's outcome model Q: a Super Learner whose built-in learners are linear smoothers."""
+"""A comparison's outcomes, and the model Q of them: a Super Learner of linear smoothers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats
-from trialbridge.core.errors import FitError
-from trialbridge.effects import designs
+from trialbridge.core import FitError, Floats
+from trialbridge.data.canonical import standardised
 from trialbridge.effects.comparison import Comparison, Setup
-from trialbridge.effects.designs import ArmDesign, arm_design
-from trialbridge.effects.features import moments
+from trialbridge.effects.features import ArmDesign, arm_design, moments, two_way
 from trialbridge.learners.glm import Family
 from trialbridge.learners.smoother import backward_selection, learnt_penalty, smoother
 from trialbridge.learners.superlearner import cross_fit, stack, stratified_folds
+from trialbridge.outcomes.base import OutcomeType
 
 RIDGE = 0.01
 PATIENTS_PER_TERM = 3
@@ -93,7 +92,7 @@ def main_terms(comparison: Comparison, y: Floats, family: Family, unshrunk: Floa
 
 
 def _interactions(comparison: Comparison, y: Floats, family: Family, _: Floats) -> Predictions:
-    f = designs.two_way(comparison.main_terms, comparison.owner, len(y) / PATIENTS_PER_TERM)
+    f = two_way(comparison.main_terms, comparison.owner, len(y) / PATIENTS_PER_TERM)
     return _glm(_design(comparison, f, comparison.x.shape[1] + 1), y, family)
 
 
@@ -175,3 +174,38 @@ def outcome_model(comparison: Comparison, y: Floats, setup: Setup, gap: Gap = No
         lambda u, w: mixed(lambda fit: fit.pull(u, w)),
     )
     return OutcomeModel(q, dict(zip(fits, shares.tolist(), strict=True)), failures)
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    comparison: Comparison
+    outcome: OutcomeType
+    y: Floats
+    """The completers'."""
+    standard: Floats
+    """(y − centre)/unit, which is what estimators fit."""
+    centre: float
+    unit: float
+    sd: float
+    """Within the arms."""
+
+    @cached_property
+    def predictions_for_everyone(self) -> Predictions:
+        """The outcome model, fitted to the completers, with the whole trial as its target."""
+        x = self.comparison.x
+        to_everyone = replace(self.comparison.completers, target=x, target_weights=np.ones(len(x)))
+        return outcome_model(to_everyone, self.standard, Setup(self.outcome)).q
+
+
+def outcomes_of(comparison: Comparison, y: Floats, outcome: OutcomeType) -> Outcomes:
+    y, arms, treated = (
+        y[comparison.observed],
+        comparison.completers.arms,
+        comparison.completers.treated,
+    )
+    if not outcome.can_pool(np.ptp(y[treated]) + np.ptp(y[~treated])):
+        raise FitError("the outcome does not vary within its arms")
+    centre, unit = outcome.units(float(y.mean()), float(y.std()))
+    residuals = y - arms @ (y @ arms / arms.sum(axis=0))
+    sd = float(np.sqrt(residuals @ residuals / (len(y) - 2)))
+    return Outcomes(comparison, outcome, y, standardised(y, centre, unit), centre, unit, sd)

@@ -2,18 +2,16 @@
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats
-from trialbridge.core.errors import FitError
+from trialbridge.core import FitError, Floats
 from trialbridge.effects.comparison import Comparison, Setup
-from trialbridge.effects.designs import ArmDesign, arm_design
 from trialbridge.effects.estimators.arm_means import (
     ArmMeans,
     OutcomeFit,
     linear_estimate,
     projector,
 )
-from trialbridge.effects.estimators.outcomes import Outcomes
-from trialbridge.effects.features import GOOD_BALANCE
+from trialbridge.effects.estimators.outcome_model import Outcomes
+from trialbridge.effects.features import GOOD_BALANCE, ArmDesign, arm_design
 from trialbridge.learners.glm import Family, independent_columns, with_intercept
 from trialbridge.learners.smoother import Smoother, learnt_penalty, smoother
 

@@ -10,11 +10,10 @@ from functools import partial
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats
+from trialbridge.core import Floats
 from trialbridge.effects.comparison import Comparison, Setup
 from trialbridge.effects.estimators.arm_means import ArmMeans, OutcomeFit, held_out, linear_estimate
-from trialbridge.effects.estimators.outcome_model import Predictions, outcome_model
-from trialbridge.effects.estimators.outcomes import Outcomes
+from trialbridge.effects.estimators.outcome_model import Outcomes, Predictions, outcome_model
 from trialbridge.pooling.sandwich import sandwich
 
 

@@ -4,9 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trialbridge.core.arrays import Bools, Floats, Ints, two_valued
-from trialbridge.core.errors import listing
-from trialbridge.core.notes import note
+from trialbridge.core import Bools, Floats, Ints, listing, note, two_valued
 from trialbridge.data.canonical import in_content_order
 from trialbridge.data.labels import label
 from trialbridge.data.studies import Covariate, Encoding, Population, Study

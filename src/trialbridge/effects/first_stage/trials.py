@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats
-from trialbridge.core.parallel import parallel_map
+from trialbridge.core import Floats, parallel_map
 from trialbridge.data.describe import describe
 from trialbridge.data.studies import Encoding, Study
 from trialbridge.effects.first_stage.eligibility import EligibleTrial, unsupported
-from trialbridge.effects.first_stage.task import ComparisonFits, Task, TaskFits, run_task
+from trialbridge.effects.first_stage.fitting import ComparisonFits, Task, TaskFits, run_task
 from trialbridge.effects.methods import BEFORE_TRANSPORT, METHODS
 from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.summary import (

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from trialbridge.core.notes import Note, note
+from trialbridge.core import Note, note
 from trialbridge.core.text import figure
 from trialbridge.data.describe import Description
 from trialbridge.data.labels import fold

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats
+from trialbridge.core import Floats
 from trialbridge.data.describe import Description
 from trialbridge.effects.first_stage.eligibility import SUPPORT_STEP
 from trialbridge.effects.methods import BEFORE_TRANSPORT

@@ -7,12 +7,11 @@ from typing import Literal
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats
+from trialbridge.core import Floats
 from trialbridge.outcomes.base import OutcomeType
 from trialbridge.pooling import effect as rules
-from trialbridge.pooling.effect import Pooled
+from trialbridge.pooling.effect import Pooled, dersimonian_laird, reml, typical_variance
 from trialbridge.pooling.estimates import TrialArms, between_imputations, variance_of_sum
-from trialbridge.pooling.heterogeneity import dersimonian_laird, reml, typical_variance
 from trialbridge.pooling.posterior import Posterior
 from trialbridge.pooling.scales import DIFFERENCE, Scale
 

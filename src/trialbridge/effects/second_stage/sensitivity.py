@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from trialbridge.core.arrays import Floats
+from trialbridge.core import Floats
 from trialbridge.effects.methods import BEFORE_TRANSPORT
 from trialbridge.effects.second_stage.meta_analysis import MetaAnalysis
 from trialbridge.effects.second_stage.pool import pool_effect

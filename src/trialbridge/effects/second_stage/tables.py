@@ -1,6 +1,6 @@
 """The second stage's frames: pooled effects, each trial's part, arms, balance and diagnostics."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
@@ -12,8 +12,8 @@ from trialbridge.data.studies import PRIMARY_STEP, Step
 from trialbridge.effects.methods import BEFORE_TRANSPORT
 from trialbridge.effects.second_stage.meta_analysis import MetaAnalysis
 from trialbridge.effects.second_stage.pool import Rule, pool_arm
+from trialbridge.pooling.effect import q_profile
 from trialbridge.pooling.estimates import TrialArms
-from trialbridge.pooling.heterogeneity import q_profile
 
 EFFECT = "estimate se ci_low ci_high"
 ONLY_A_SUMMARY = "its site had only the target's summary"
@@ -44,23 +44,14 @@ def pooled(meta: MetaAnalysis) -> pd.DataFrame:
     return frame(rows, f"treatment method scale {EFFECT} p_value {heterogeneity}")
 
 
-def _by_rule(meta: MetaAnalysis, rule: Rule, methods: Sequence[str]) -> pd.DataFrame:
-    rows = []
+def by_rule(meta: MetaAnalysis, rule: Rule) -> pd.DataFrame:
+    """Hartung and Knapp's has no rows where the trials' variances are the paper's."""
+    rows, methods = [], meta.methods if meta.pooling.pool_arms or rule == "common" else []
     for treatment, method, trials in meta.each(methods):
         result = meta.pool(trials.values(), rule)
         names = {"treatment": treatment, "method": method, "trials": len(trials)}
         rows.append(names | meta.shown(result) | {"p_value": result.p_value()})
     return frame(rows, f"treatment method {EFFECT} p_value trials")
-
-
-def common_effect(meta: MetaAnalysis) -> pd.DataFrame:
-    return _by_rule(meta, "common", meta.methods)
-
-
-def hartung_knapp(meta: MetaAnalysis) -> pd.DataFrame:
-    """It has no rows where the trials' variances are the paper's."""
-    methods = meta.methods if meta.pooling.pool_arms else []
-    return _by_rule(meta, "hartung_knapp", methods)
 
 
 def before_transport(meta: MetaAnalysis) -> pd.DataFrame:

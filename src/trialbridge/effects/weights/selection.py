@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from trialbridge.core.arrays import Floats
-from trialbridge.core.errors import FitError
+from trialbridge.core import FitError, Floats
 from trialbridge.effects.comparison import SELECTION_RIDGE, Comparison, Setup
 from trialbridge.learners.entropy import entropy_weights
 from trialbridge.learners.glm import BINOMIAL, logistic

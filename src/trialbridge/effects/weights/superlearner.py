@@ -3,10 +3,9 @@
 import numpy as np
 from scipy.optimize import brentq
 
-from trialbridge.core.arrays import Floats, Ints
-from trialbridge.core.errors import FitError
-from trialbridge.effects import designs
+from trialbridge.core import FitError, Floats, Ints
 from trialbridge.effects.comparison import SELECTION_RIDGE, Comparison, Setup
+from trialbridge.effects.features import spline_columns, two_way
 from trialbridge.effects.weights.selection import Weights, by_logistic
 from trialbridge.learners.glm import expit, logistic
 from trialbridge.learners.superlearner import FOLDS, cross_fit, stack, stratified_folds
@@ -48,14 +47,12 @@ def _design(comparison: Comparison, name: str) -> tuple[Floats, Floats | float]:
     if name == "logistic":
         return main, SELECTION_RIDGE
     if name == "interactions":
-        z = designs.two_way(
-            main, comparison.owner, min(len(comparison.x), len(comparison.target)) / 2
-        )
+        z = two_way(main, comparison.owner, min(len(comparison.x), len(comparison.target)) / 2)
         # Empty cells separate, and without a slight penalty Newton's method would chase them.
         return z, np.where(np.arange(z.shape[1]) < main.shape[1], SELECTION_RIDGE, 0.01)
     e = expit(main @ comparison.selection_model)
     information = comparison.membership[1] * e * (1 - e)
-    blocks = designs.curves(main[:, 1:][:, comparison.lines], slice(None), ADDITIVE_KNOTS)
+    blocks = spline_columns(main[:, 1:][:, comparison.lines], slice(None), ADDITIVE_KNOTS)
     penalties = [np.full(block.shape[1], _one_df(block, information)) for block in blocks]
     return np.hstack([main, *blocks]), np.concatenate(
         [np.full(main.shape[1], SELECTION_RIDGE), *penalties]

@@ -2,7 +2,7 @@
 
 const expit = (eta) => 1 / (1 + Math.exp(-Math.max(eta, -700)));
 
-// As risk_difference.py, whose constants come in `model.constants`.
+// As in binary.py, whose constants come in `model.constants`.
 function riskDifferenceLimits(model, [m0, m1], variances, covariance) {
   const { steps, points, rank, most_bend, most_turn } = model.constants;
   const a = Math.sqrt(Math.max(variances[0], 1e-30));

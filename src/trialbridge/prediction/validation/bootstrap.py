@@ -6,17 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trialbridge.core.errors import FitError
-from trialbridge.core.notes import Note, note
-from trialbridge.core.parallel import parallel_map
-from trialbridge.core.seeds import stream
+from trialbridge.core import FitError, Note, note, parallel_map, stream
 from trialbridge.data.studies import Encoding, Study
 from trialbridge.network.first_stage import FirstStage
 from trialbridge.network.fit_studies import fit_briefly
 from trialbridge.prediction.options import DevelopNetwork, DevelopOptions
 from trialbridge.prediction.second_stage import as_models, fit_models
-from trialbridge.prediction.validation.evaluate import ValidationSet, scorable, score
 from trialbridge.prediction.validation.performance import Optimism, measures
+from trialbridge.prediction.validation.scores import ValidationSet, scorable, score
 
 _Key = tuple[str, str, str | None, str]
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from trialbridge.core.arrays import Floats
+from trialbridge.core import Floats
 from trialbridge.data.describe import PERCENTS
 from trialbridge.learners.glm import independent_columns, solve
 from trialbridge.prediction.options import DevelopNetwork, DevelopOptions

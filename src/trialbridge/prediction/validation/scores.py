@@ -1,11 +1,20 @@
-"""How models fare in one study, as aggregates from which every measure and total follows."""
+"""How models fare in one study: aggregates from which every measure follows, made at its site."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
-from trialbridge.core.stored import Array, Record, Stored
+from trialbridge.core import Array, Floats, InputError, Record, Stored, listing
+from trialbridge.data.describe import PERCENTS
+from trialbridge.data.labels import fold
+from trialbridge.data.studies import Encoding, Study
 from trialbridge.network.first_stage import Expansion, StudyFit
+from trialbridge.prediction.model import Model, by_treatment, filled
+from trialbridge.prediction.options import DevelopOptions
+from trialbridge.prediction.summary import in_parts, parts_of
 
 
 class Bin(Record):
@@ -95,3 +104,194 @@ class StudyScores(Stored):
     quadratic: Quadratic | None = None
     format_1: Literal[True] | None = None
     """The models that were scored then differ a little from those that the summaries give now."""
+
+
+BINS, FEWEST_IN_BIN = 10, 20
+
+
+@dataclass(frozen=True)
+class ValidationSet:
+    """Patients, and the models to score on them, which share their treatments and population."""
+
+    validation: Literal["internal", "external"]
+    study: Study
+    models: Sequence[Model]
+
+
+def validation_sets(
+    study: Study, encoding: Encoding, models: Sequence[Model], options: DevelopOptions
+) -> list[ValidationSet]:
+    """The models that were made to be scored on this study or, failing those, the final ones."""
+    name = fold(study.name)
+    sets: dict[tuple[str, ...], dict[str, Model]] = {}
+    order = [variant.name for variant in options.variants()]
+    # Beside registries, a trial's own model only carries its expansion.
+    as_target = options.is_registry(study.name) or not options.registries
+    for model in (model for model in models if model.approach in order):
+        if name in map(fold, model.held_out):
+            sets.setdefault(("external", *model.held_out_parts), {})[model.approach] = model
+        elif as_target and model.target is not None and fold(model.target) == name:
+            sets.setdefault(("internal",), {})[model.approach] = model
+    final = {model.approach: model for model in models if model.name == model.approach}
+    if not sets and final:
+        seen = name in map(fold, next(iter(final.values())).studies)
+        sets["internal" if seen else "external",] = final
+
+    scored = []
+    for (validation, *parts), group in sorted(sets.items()):
+        chosen = [group[approach] for approach in order if approach in group]
+        if not chosen or (parts and not parts_of(study, options)):
+            continue
+        rows = study.take(in_parts(study, parts, options)) if parts else study
+        patients = scorable(rows, encoding, chosen[0], options)
+        if len(patients.y):
+            scored.append(
+                ValidationSet(
+                    "internal" if validation == "internal" else "external", patients, chosen
+                )
+            )
+    return scored
+
+
+def scorable(study: Study, encoding: Encoding, model: Model, options: DevelopOptions) -> Study:
+    """The patients with an outcome and one of the model's treatments, in the model's columns.
+
+    Unless `score_incomplete`, only those who have every covariate that their study measured.
+    """
+    ours = {covariate.name: covariate for covariate in encoding.covariates}
+    if other := [c.name for c in model.encoding.covariates if ours.get(c.name) != c]:
+        raise InputError(
+            f"Study '{study.name}' does not define {listing(other)} as the model does. Declare the "
+            "same levels, bands and knots in every site's plan."
+        )
+    x = study.x[:, [encoding.names.index(name) for name in model.encoding.names]]
+    position = {fold(name): t for t, name in enumerate(model.treatments)}
+    arm = np.array([position.get(fold(name), -1) for name in study.arms])[study.arm]
+    kept = (arm >= 0) & ~np.isnan(study.y)
+    if not options.conventions.score_incomplete:
+        kept &= ~(np.isnan(x) & ~np.isnan(x).all(axis=0)).any(axis=1)
+    return replace(study, arms=tuple(model.treatments), arm=arm, x=x).take(kept)
+
+
+def without_small_arms(
+    validation_sets: Sequence[ValidationSet], min_cell: int
+) -> list[ValidationSet]:
+    """An arm can be small here and not in the fit, if only complete cases are scored."""
+    kept = []
+    for one in validation_sets:
+        if (rows := (one.study.with_outcome >= min_cell)[one.study.arm]).any():
+            kept.append(one if rows.all() else replace(one, study=one.study.take(rows)))
+    return kept
+
+
+def score_study(
+    study: str, evidence: str, sets: Sequence[ValidationSet], options: DevelopOptions
+) -> StudyScores:
+    scored = [score(one, options, options.min_cell) for one in sets]
+    return StudyScores(
+        study=study, settings=options.settings(), evidence=evidence, validations=scored
+    )
+
+
+def score(
+    validation_set: ValidationSet, options: DevelopOptions, min_cell: int | None = None
+) -> Validation:
+    """Without `min_cell`, neither bins nor the spread of benefit are given."""
+    fewest = None if min_cell is None else max(min_cell, FEWEST_IN_BIN)
+    study, outcome = validation_set.study, validation_set.models[0].typed_outcome
+    z = filled(validation_set.models[0], study.x)
+    arms = {int(t): np.flatnonzero(study.arm == t) for t in np.unique(study.arm)}
+    first = min(arms)
+    used: dict[int, set[int]] = {t: set() for t in arms}
+    low, high = outcome.limits
+    scores, losses = [], np.empty((len(validation_set.models), len(z)))
+    for model, loss in zip(validation_set.models, losses, strict=True):
+        eta = by_treatment(model) @ z.T
+        predicted, own = outcome.expected(eta), eta[study.arm, np.arange(len(z))]
+        columns = np.array([study.y, outcome.expected(own), predicted[first]])
+        loss[:] = (columns[1] - study.y) ** 2
+        by_arm = []
+        for t, rows in arms.items():
+            loss[rows] -= loss[rows].mean()
+            measures = outcome.row_measures(own[rows], study.y[rows])
+            if t != first and not options.is_registry(study.name):
+                effect, key = predicted[t] - predicted[first], (options.seed, study.name)
+                measures |= outcome.benefit_measures(effect, study.y, (arms[first], rows), key)
+            own_columns, bins = columns[:, rows], []
+            if fewest is not None and min_cell is not None:
+                bins = _bins(own_columns[1], own_columns[0], fewest, used[t], min_cell)
+            by_arm.append(_arm_score(study.arms[t], own_columns, measures, bins))
+        spread = fewest is not None and validation_set.validation == "internal" and len(z) > fewest
+        effects = zip(study.arms[1:], predicted[1:] - predicted[0], strict=True)
+        scores.append(
+            ModelScore(
+                model=model.approach,
+                arms=by_arm,
+                measures=outcome.row_measures(own, study.y),
+                benefit=[_benefit(*pair, high - low) for pair in effects] if spread else [],
+            )
+        )
+    return Validation(
+        validation=validation_set.validation,
+        parts=validation_set.models[0].held_out_parts,
+        models=scores,
+        loss_covariance=losses @ losses.T / max(len(z) - len(arms), 1),
+    )
+
+
+def _arm_score(
+    treatment: str, columns: Floats, measures: dict[str, float], bins: list[Bin]
+) -> ArmScore:
+    means, n = columns.mean(axis=1), columns.shape[1]
+    centred = columns - means[:, None]
+    return ArmScore(
+        treatment=treatment,
+        n=n,
+        means=means,
+        covariance=centred @ centred.T / n,
+        measures=measures,
+        bins=bins,
+    )
+
+
+def _bins(predicted: Floats, y: Floats, fewest: int, used: set[int], min_cell: int) -> list[Bin]:
+    """Up to `BINS` groups by prediction, of at least `fewest` each. Ties stay together.
+
+    `used` gathers where the arm has been cut, for any model. Two cuts a few patients apart would
+    give those patients' outcomes as a difference.
+    """
+    n, groups = len(y), min(BINS, len(y) // fewest)
+    if not groups:
+        return []
+    order = np.argsort(predicted)
+    predicted, y = predicted[order], y[order]
+    tolerance = 1e-9 * (predicted[-1] - predicted[0]) + 1e-13 * np.abs(predicted).max()
+    steps = np.r_[np.flatnonzero(np.diff(predicted) > tolerance) + 1, n]
+    cuts = [0]
+    for cut in steps[np.searchsorted(steps, np.arange(1, groups) * n // groups)]:
+        close = any(0 < abs(cut - other) < min_cell for other in used)
+        if cuts[-1] + fewest <= cut <= n - fewest and not close:
+            cuts.append(cut)
+    used.update(cuts[1:])
+    sizes = np.diff([*cuts, n])
+    means, observed = (np.add.reduceat(values, cuts) / sizes for values in (predicted, y))
+    squares = np.add.reduceat((y - np.repeat(observed, sizes)) ** 2, cuts)
+    columns = sizes, means, observed, np.sqrt(squares / (sizes - 1) / sizes)
+    return [
+        Bin(n=size, predicted=mean, observed=seen, se=se)
+        for size, mean, seen, se in zip(*(column.tolist() for column in columns), strict=True)
+    ]
+
+
+def _benefit(treatment: str, effect: Floats, bound: float) -> Benefit:
+    """No effect can lie beyond ±`bound`."""
+    mean, sd = float(effect.mean()), float(effect.std())
+    sd = sd if sd > 1e-9 * abs(mean) else 0.0  # Approach IV varies only by rounding.
+    tenths = np.round(10 * (np.percentile(effect, PERCENTS) - mean) / (sd or np.inf))
+    return Benefit(
+        treatment=treatment,
+        mean=mean,
+        sd=sd,
+        quantiles=np.clip(mean + sd * tenths / 10, -bound, bound).tolist(),
+        share_negative=round(float(np.mean(effect < 0)), 2),
+    )

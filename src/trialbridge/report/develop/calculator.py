@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from trialbridge.core.text import decimals, level_label
+from trialbridge.core import decimals, level_label
 from trialbridge.data.studies import Covariate
 from trialbridge.prediction.model import Model
 from trialbridge.report.numbers import number

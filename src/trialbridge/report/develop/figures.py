@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from trialbridge.core.errors import InputError, count, suggest
-from trialbridge.core.text import capital, interval_decimals, level_label
-from trialbridge.prediction.approaches import HIERARCHICAL
+from trialbridge.core import InputError, capital, count, interval_decimals, level_label, suggest
 from trialbridge.prediction.fit import Fit
+from trialbridge.prediction.options import HIERARCHICAL
 from trialbridge.report.figures import style
 from trialbridge.report.figures.charts import Row, boxes, interval_chart, need
 from trialbridge.report.figures.style import BLUE, GREY, INK, ORANGE, ROW, SKY, WIDTH, Sheet, styled

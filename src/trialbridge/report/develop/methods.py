@@ -6,10 +6,9 @@ from collections.abc import Iterator
 import pandas as pd
 
 from trialbridge import __version__
-from trialbridge.core.errors import count, series
-from trialbridge.core.text import level_label
-from trialbridge.prediction.approaches import FIRST_STAGES, HIERARCHICAL, Approach
+from trialbridge.core import count, level_label, series
 from trialbridge.prediction.fit import Fit
+from trialbridge.prediction.options import FIRST_STAGES, HIERARCHICAL, Approach
 from trialbridge.report.develop.validation import discrimination
 from trialbridge.report.page import Block, Table
 from trialbridge.report.prose import Citations, covariate_list

@@ -5,20 +5,18 @@ from dataclasses import replace
 
 import pandas as pd
 
-from trialbridge.core.errors import count, listing
+from trialbridge.core import capital, count, decimals, level_label, listing
 from trialbridge.core.result import verdict
-from trialbridge.core.text import capital, decimals, level_label
 from trialbridge.learners.convergence import FEWEST_DRAWS, HIGH_RHAT
-from trialbridge.prediction.approaches import FIRST_STAGES
 from trialbridge.prediction.fit import Fit
+from trialbridge.prediction.options import FIRST_STAGES
 from trialbridge.prediction.validation.performance import LOSSES
 from trialbridge.report import studies
 from trialbridge.report.develop import figures
 from trialbridge.report.develop.calculator import calculator
 from trialbridge.report.develop.figures import named
 from trialbridge.report.develop.methods import methods, studies_in_words, used_arms
-from trialbridge.report.develop.performance import one_total
-from trialbridge.report.develop.validation import discrimination, validation
+from trialbridge.report.develop.validation import discrimination, one_total, validation
 from trialbridge.report.figures.distributions import covariates_plot
 from trialbridge.report.numbers import interval, number, significant, span, with_spread
 from trialbridge.report.page import Block, Plot, Report, Table, other_notes, sections
@@ -227,10 +225,7 @@ def _first_stages(fit: Fit) -> Iterator[Block]:
         [
             [
                 *(row.model, f"{row.treatment}: {row.term}"),
-                *(
-                    number(value, decimals([row.se]))
-                    for value in (row.estimate, row.estimate_second)
-                ),
+                *(number(b, decimals([row.se])) for b in (row.estimate, row.estimate_second)),
                 number(row.shift, 2),
             ]
             for row in moves.itertuples()

@@ -10,8 +10,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from trialbridge.core.arrays import Floats
-from trialbridge.core.errors import InputError
+from trialbridge.core import Floats, InputError
 from trialbridge.report.figures import style
 from trialbridge.report.figures.style import (
     BLUE,

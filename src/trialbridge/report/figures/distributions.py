@@ -8,29 +8,16 @@ from matplotlib.ticker import PercentFormatter
 
 from trialbridge.core.result import Result
 from trialbridge.data.describe import TARGET
+from trialbridge.report.figures import style
 from trialbridge.report.figures.charts import boxes, grid, need, segments
-from trialbridge.report.figures.style import (
-    AMBER,
-    BLUE,
-    GREEN,
-    INK,
-    ORANGE,
-    PINK,
-    RULE,
-    SKY,
-    WIDTH,
-    Sheet,
-    styled,
-    widest,
-)
 from trialbridge.report.page import Plot
 
 # Light and dark alternate, so that neighbours differ in grey print too.
-SHADES = (RULE, BLUE, AMBER, GREEN, SKY, INK, PINK)
+SHADES = (style.RULE, style.BLUE, style.AMBER, style.GREEN, style.SKY, style.INK, style.PINK)
 LINE = 10.5
 
 
-@styled
+@style.styled
 def covariates(result: Result) -> Figure:
     """Each covariate's distribution in each study and, for `transport`, in the target."""
     frame = need(result.tables["baseline"], "no study describes its patients")
@@ -44,9 +31,9 @@ def covariates(result: Result) -> Figure:
     bands = [panels[start : start + across] for start in range(0, len(panels), across)]
     keys = [min(max(rows.level.nunique() for rows in band), len(SHADES)) for band in bands]
     heights = [row * len(studies) + 42 + LINE * lines for lines in keys]
-    sheet = Sheet(sum(heights))
-    left = widest(studies, 110) + 12
-    step = (WIDTH - left + 6) / across
+    sheet = style.Sheet(sum(heights))
+    left = style.widest(studies, 110) + 12
+    step = (style.WIDTH - left + 6) / across
     for band, top in zip(bands, np.cumsum([18, *heights]), strict=False):
         for i, study in enumerate(studies):
             weight = "bold" if target and i == 0 else "normal"
@@ -67,9 +54,9 @@ def covariates(result: Result) -> Figure:
 
 def _numbers(axes: Axes, rows: pd.DataFrame, row: float, target: bool) -> None:
     mean, y, first = rows["mean"].to_numpy(), np.arange(len(rows)), int(target)
-    boxes(axes, rows[first:], y[first:], SKY, row)
+    boxes(axes, rows[first:], y[first:], style.SKY, row)
     if target:
-        boxes(axes, rows[:1], y[:1], AMBER, row)
+        boxes(axes, rows[:1], y[:1], style.AMBER, row)
     if rows.q50.isna().all():
         # Means alone would fill the axis however little they differ.
         ends = np.concatenate([mean - rows.sd, mean + rows.sd])
@@ -78,7 +65,7 @@ def _numbers(axes: Axes, rows: pd.DataFrame, row: float, target: bool) -> None:
             ends = ends.clip(0, 1)
         axes.update_datalim(np.column_stack([ends, 0 * ends]))
     if target and np.isfinite(mean[0]):
-        axes.axvline(mean[0], color=ORANGE, linewidth=0.7, linestyle="--", zorder=1)
+        axes.axvline(mean[0], color=style.ORANGE, linewidth=0.7, linestyle="--", zorder=1)
 
 
 def _shares(

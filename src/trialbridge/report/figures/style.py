@@ -18,9 +18,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import Formatter, MaxNLocator, NullLocator
 
-from trialbridge.core.errors import InputError
+from trialbridge.core import InputError, printable
 from trialbridge.core.result import Result
-from trialbridge.core.text import printable
 
 P = ParamSpec("P")
 

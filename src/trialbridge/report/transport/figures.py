@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from trialbridge.core.errors import InputError, suggest
-from trialbridge.core.text import capital, interval_decimals, level_label
+from trialbridge.core import InputError, capital, interval_decimals, level_label, suggest
 from trialbridge.effects.methods import BEFORE_TRANSPORT, METHODS
 from trialbridge.effects.result import TransportResult
 from trialbridge.pooling.scales import SCALES

@@ -5,8 +5,7 @@ from functools import partial
 from typing import Any
 
 from trialbridge import __version__
-from trialbridge.core.errors import count, series
-from trialbridge.core.text import level_label
+from trialbridge.core import count, level_label, series
 from trialbridge.data.describe import TARGET
 from trialbridge.data.options import PUBLISHED
 from trialbridge.effects.first_stage.eligibility import (

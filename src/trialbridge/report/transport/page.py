@@ -1,11 +1,10 @@
 """What a transport report says, and in which order."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import pandas as pd
 
-from trialbridge.core.errors import series
-from trialbridge.core.text import capital, decimals, level_label
+from trialbridge.core import capital, decimals, level_label, series
 from trialbridge.effects.features import GOOD_BALANCE
 from trialbridge.effects.methods import BEFORE_TRANSPORT, METHODS
 from trialbridge.effects.result import TransportResult
@@ -22,10 +21,58 @@ from trialbridge.report.numbers import (
     significant,
     span,
 )
-from trialbridge.report.page import Block, Heading, Plot, Report, other_notes, sections
+from trialbridge.report.page import Block, Heading, Plot, Report, Table, other_notes, sections
+from trialbridge.report.studies import crossed
 from trialbridge.report.transport import diagnostics, figures
 from trialbridge.report.transport.methods import any_transported, methods, patients_used
-from trialbridge.report.transport.tables import listed, method_labels, spread
+
+
+def _names(result: TransportResult, frame: pd.DataFrame, by: str) -> list[tuple[str, ...]]:
+    """Each row's stubs: its method or study, after its treatment if there are several."""
+    names = method_labels(frame.method) if by == "method" else frame[by]
+    if result.pooled.treatment.nunique() == 1:
+        return [(name,) for name in names]
+    return list(zip(frame.treatment, names, strict=True))
+
+
+def _stubs(result: TransportResult, by: str) -> list[str]:
+    last = "Method" if by == "method" else "Trial"
+    return ["Treatment", last] if result.pooled.treatment.nunique() > 1 else [last]
+
+
+def listed(
+    result: TransportResult,
+    caption: str,
+    frame: pd.DataFrame,
+    by: str,
+    columns: Mapping[str, Sequence[str]],
+    note: str = "",
+    words: int = 0,
+) -> Table:
+    """`columns` has each header's cells, one for each row of `frame`."""
+    stubs = _stubs(result, by)
+    rows = zip(_names(result, frame, by), *columns.values(), strict=True)
+    body = [[*names, *cells] for names, *cells in rows]
+    return Table(caption, [*stubs, *columns], body, note, len(stubs), words, len(stubs) > 1)
+
+
+def spread(
+    result: TransportResult,
+    caption: str,
+    frame: pd.DataFrame,
+    by: str,
+    columns: Sequence[str],
+    cells: Sequence[str],
+    note: str = "",
+) -> Table:
+    """Each row of `frame` gives one of `cells`, under the header that `columns` has for it."""
+    keys = zip(_names(result, frame, by), columns, strict=True)
+    stubs = _stubs(result, by)
+    return crossed(caption, stubs, dict(zip(keys, cells, strict=True)), note, len(stubs) > 1)
+
+
+def method_labels(names: pd.Series) -> list[str]:
+    return [METHODS[name].label for name in names]
 
 
 def transport_report(result: TransportResult) -> Report:
