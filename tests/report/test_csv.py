@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from trialbridge.report.files import to_csv
+from trialbridge.report.tables import to_csv
 
 
 def cells(frame):

@@ -22,7 +22,7 @@ def init(files: Sequence[Path], output: Path | None) -> str:
 def predict(model: Path, patients: Path, output: Path | None) -> tuple[str, Sequence[str]]:
     """The predictions as CSV, and any notes on them. Only earlier predictions are overwritten."""
     from trialbridge.prediction.model import load_model
-    from trialbridge.report.files import to_csv
+    from trialbridge.report.tables import to_csv
 
     inputs = [checked_path(given).resolve() for given in (model, patients)]
     if output and checked_path(output).resolve() in inputs:

@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from trialbridge.report.figures.style import GREY, INK, WASH, fitted, series, styled, to_svg
-from trialbridge.report.files import to_csv
+from trialbridge.report.tables import to_csv
 
 _MEASURES = {
     "bias": ("Bias", 0.0),

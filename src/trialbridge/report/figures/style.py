@@ -194,7 +194,8 @@ class Sheet:
 
 
 def _key_columns(labels: Collection[str]) -> int:
-    return int(WIDTH // (widest(labels, KEY_ROOM) + 3 * SIZE))
+    widths = [widest([label], KEY_ROOM) + 3 * SIZE for label in labels] or [0]
+    return len(widths) if sum(widths) <= WIDTH else int(WIDTH // max(widths))
 
 
 def key_height(labels: Collection[str]) -> float:
