@@ -31,7 +31,15 @@ from trialbridge.data.options import Options, Variable
 from trialbridge.data.read.columns import as_text
 from trialbridge.data.read.numerals import kind_of
 from trialbridge.data.sources import Data
-from trialbridge.data.studies import BaselineTable, Constant, Covariate, Encoding, Population, Study
+from trialbridge.data.studies import (
+    BaselineTable,
+    Constant,
+    Covariate,
+    Encoding,
+    Population,
+    PublishedStudy,
+    Study,
+)
 
 
 @dataclass(frozen=True)
@@ -45,6 +53,8 @@ class Loaded:
     inputs: dict[str, str]
     """Each file's SHA-256, by its name."""
     constants: Sequence[Constant] = ()
+    published: tuple[PublishedStudy, ...] = ()
+    """Sorted by name."""
 
 
 @dataclass(frozen=True)

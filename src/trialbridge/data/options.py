@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from trialbridge import outcomes
 from trialbridge.core import Record, listing, suggest
 from trialbridge.data import limits
-from trialbridge.data.labels import Label, Name, Number, Whole, as_list, fold, repeated
+from trialbridge.data.labels import Label, Labels, Name, Number, Whole, as_list, fold, repeated
 from trialbridge.outcomes.base import OutcomeType
 
 
@@ -105,6 +105,10 @@ class Options(Record):
     better: Literal["lower", "higher"] | None = None
     id: Name | None = None
     variables: dict[str, Variable] = {}
+    modifiers: Annotated[Sequence[Name], _LIST] | None = None
+    """The covariates that may modify effects; by default all."""
+    classes: dict[str, Labels] = {}
+    """Treatments that share their modifiers, by the name of their class."""
     min_cell: Whole = Field(MIN_CELL, ge=1)
     """No saved file tells the outcomes of fewer patients than this."""
     imputations: Whole = Field(20, ge=2, le=1000)
@@ -146,7 +150,7 @@ class Options(Record):
     def settings(self) -> dict[str, Any]:
         """What every site must share. Columns' names, wording and the machinery may differ."""
         local = {"study", "arm", "outcome", "id", "jobs", "scheduler", "title", "about"}
-        local |= {"min_cell", "better", "level"}
+        local |= {"min_cell", "better", "level", "modifiers", "classes"}
         shared = self.model_dump(mode="json", exclude=local, exclude_none=True)
         # A range only checks a site's values, and bounds the centre's limits.
         forms = {

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from trialbridge.core import Bools, Floats, Ints, Note, Record
 from trialbridge.learners.splines import natural_spline
+from trialbridge.pooling.scales import Scale
 
 
 class Covariate(Record):
@@ -154,6 +155,31 @@ class Population:
     steps: tuple[Step, ...] = ()
     changes: tuple[Change, ...] = ()
     notes: tuple[Note, ...] = ()
+    from_study: str | None = None
+    """The study whose patients they are."""
+
+
+@dataclass(frozen=True)
+class PublishedStudy:
+    """A trial known only from print. Each array has a row for each arm."""
+
+    name: str
+    arms: tuple[str, ...]
+    """The control first, if it has one, then by name."""
+    n: Ints
+    means: Floats
+    """By term of the `Encoding`: a number's mean, or a level's share. NaN if not reported."""
+    sds: Floats
+    """Likewise; √(p(1 − p)) for a share."""
+    medians: Floats
+    """Where one was printed. `means` and `sds` may then have been estimated from the quartiles."""
+    outcomes: Floats
+    """Each arm's mean outcome or share of events. With a `scale`, they are instead contrasts with
+    the one arm that has NaN, as logarithms if they are ratios."""
+    ses: Floats
+    """Of `outcomes`; NaN where the outcome's family gives it, as for a share of events."""
+    scale: Scale | None = None
+    notes: tuple[Note, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -165,3 +191,5 @@ class BaselineTable:
     sds: Floats
     """√(p(1-p)) for an indicator."""
     notes: tuple[Note, ...] = ()
+    from_study: PublishedStudy | None = None
+    """The published trial whose patients it describes."""

@@ -25,6 +25,8 @@ class TransportOptions(Options):
     scale: str = "difference"
     pooling: Rule = "random"
     priors: PoolingPriors = PoolingPriors()
+    unanchored: bool = False
+    """Allows a comparison that no chain of randomised ones supports."""
     learners: dict[str, Any] = {}
     """Scikit-learn-style classifiers, by name, for the Super Learner of selection."""
     outcome_learners: dict[str, Any] = {}
@@ -77,7 +79,11 @@ class TransportOptions(Options):
 
     def settings(self) -> dict[str, Any]:
         """The pooling is the centre's own choice."""
-        shared = {k: v for k, v in super().settings().items() if k not in ("pooling", "priors")}
+        shared = {
+            k: v
+            for k, v in super().settings().items()
+            if k not in ("pooling", "priors", "unanchored")
+        }
         return shared | ({"methods": sorted({*self.methods})} if self.methods else {})
 
     @property
