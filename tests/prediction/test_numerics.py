@@ -12,7 +12,8 @@ from trialbridge.learners.likelihood import Normal, design_squares
 from trialbridge.learners.logistic_likelihood import logistic_likelihoods
 from trialbridge.network.borrowing import Measured, complete, joint_moments
 from trialbridge.outcomes.binary import c_for_benefit, concordance
-from trialbridge.pooling.multivariate import Heterogeneity, StudyEstimate, pool_network
+from trialbridge.pooling.estimates import StudyEstimate
+from trialbridge.pooling.multivariate import Heterogeneity, pool_network
 from trialbridge.pooling.quadrature import nodes
 
 

@@ -12,7 +12,8 @@ from scipy.special import expit
 
 import trialbridge as tb
 from trialbridge.core.errors import FitError
-from trialbridge.pooling.multivariate import Heterogeneity, StudyEstimate, pool_network
+from trialbridge.pooling.estimates import StudyEstimate
+from trialbridge.pooling.multivariate import Heterogeneity, pool_network
 from trialbridge.simulation import prediction_stress as stress
 
 KEYS = {"control": "c", "covariates": ["x", "z"], "approaches": ["hierarchical"], "jobs": 1}

@@ -21,7 +21,8 @@ from trialbridge.network import random_effects as random
 from trialbridge.network.random_effects import SecondStage
 from trialbridge.network.residual_variances import moderate
 from trialbridge.network.studies import Network
-from trialbridge.pooling.multivariate import PooledNetwork, StudyEstimate, pool_network
+from trialbridge.pooling.estimates import StudyEstimate
+from trialbridge.pooling.multivariate import PooledNetwork, pool_network
 
 BASELINE = ("intercept", "slopes")
 

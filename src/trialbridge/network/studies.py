@@ -17,7 +17,7 @@ from trialbridge.learners.likelihood import Normal, design_squares, is_interacti
 from trialbridge.network.borrowing import Measured, complete, joint_moments
 from trialbridge.network.first_stage import FirstStage, FitKind, StudyFit
 from trialbridge.network.options import NetworkOptions
-from trialbridge.pooling.multivariate import StudyEstimate
+from trialbridge.pooling.estimates import StudyEstimate
 
 # Prior SDs of a slope and of an interaction, in the directions of which the studies say nothing.
 SILENT_SLOPE, SILENT_INTERACTION = 0.5, 0.15

@@ -118,3 +118,12 @@ def variance_of_sum(variances: Floats, gradients: Floats) -> Floats:
     twice_covariance = variances @ [1, 1, -1]
     own = np.sum(gradients**2 * variances[:, :2], axis=1)
     return np.maximum(own + gradients.prod(axis=1) * twice_covariance, 0)
+
+
+@dataclass(frozen=True)
+class StudyEstimate:
+    """One study's θ̂ and its covariance S, and the M for which θ̂ estimates Mθ."""
+
+    estimate: Floats
+    covariance: Floats
+    mapping: Floats

@@ -15,6 +15,7 @@ from trialbridge.core import Bools, FitError, Floats, Ints
 from trialbridge.core.jit import jit
 from trialbridge.learners.glm import solve
 from trialbridge.learners.likelihood import Normal, mixed, mixture
+from trialbridge.pooling.estimates import StudyEstimate
 from trialbridge.pooling.quadrature import nodes
 
 # Nodes are taken in batches of about this many numbers, to bound the memory.
@@ -23,15 +24,6 @@ UNLIKE = (
     "the studies differ too much in precision to be pooled; check that they give the outcome and "
     "the covariates in the same units"
 )
-
-
-@dataclass(frozen=True)
-class StudyEstimate:
-    """One study's θ̂, S and M."""
-
-    estimate: Floats
-    covariance: Floats
-    mapping: Floats
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,8 @@ from trialbridge.network.first_stage import FitKind
 from trialbridge.network.hierarchical import hierarchical
 from trialbridge.network.random_effects import SecondStage
 from trialbridge.network.support import treatment_support
-from trialbridge.pooling.multivariate import StudyEstimate, pool_network
+from trialbridge.pooling.estimates import StudyEstimate
+from trialbridge.pooling.multivariate import pool_network
 from trialbridge.prediction.model import Model
 from trialbridge.prediction.options import DevelopNetwork, Variant
 
