@@ -178,6 +178,12 @@ def pool_trials(
             f"{listing(others)} had a different target from this one. Summarize every trial "
             "against the same target."
         )
+    modifiers = target.confined_to(options.modifiers)
+    if others := [summary.study for summary in aligned if summary.modifiers != modifiers]:
+        raise InputError(
+            f"{listing(others)} matched the published study on other modifiers than this plan's. "
+            "Give every site the same modifiers, and summarize again."
+        )
     descriptions = [
         *sorted((s.description for s in aligned), key=lambda d: d.name),
         target.description,

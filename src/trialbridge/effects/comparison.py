@@ -23,6 +23,15 @@ SELECTION_RIDGE = 1e-7
 
 
 @dataclass(frozen=True)
+class Matching:
+    """What is matched where the target is a published study."""
+
+    columns: Bools
+    medians: Floats
+    """NaN where none was printed."""
+
+
+@dataclass(frozen=True)
 class TargetView:
     """The target under one imputation, by feature."""
 
@@ -30,6 +39,7 @@ class TargetView:
     sds: Floats
     rows: Floats | None = None
     weights: Floats | None = None
+    matching: Matching | None = None
 
 
 @dataclass(frozen=True)
@@ -67,6 +77,7 @@ class Comparison:
     """Columns by features: takes slopes here to slopes in the features' own units."""
     key: tuple[Any, ...]
     """The seed, and whatever else names this comparison's random streams."""
+    matching: Matching | None = None
 
     def stream(self, *purpose: str | int) -> np.random.Generator:
         return stream(*self.key, *purpose)
@@ -234,6 +245,9 @@ def compare(
     kept = by_owner[spread[by_owner] > 0]
     scale = np.where(steps > 0, steps / 2, spread)[kept]
     rows = np.empty((0, len(centre))) if target.rows is None else target.rows
+    matching = target.matching and Matching(
+        target.matching.columns[kept], (target.matching.medians - centre)[kept] / scale
+    )
     return Comparison(
         x=standardised(x[:, kept], centre[kept], scale),
         treated=treated,
@@ -246,4 +260,5 @@ def compare(
         discrete=steps[kept] > 0,
         unit=np.eye(len(centre))[kept] / scale[:, None],
         key=key,
+        matching=matching,
     )

@@ -11,9 +11,12 @@ from trialbridge.effects.estimators.bart import bart
 from trialbridge.effects.estimators.means import unweighted, weighted
 from trialbridge.effects.estimators.outcome_model import Outcomes
 from trialbridge.effects.estimators.regression import regression
+from trialbridge.effects.estimators.single_arm import ArmMean, regressed_arm, weighted_arm
 from trialbridge.effects.estimators.tmle import tmle
 from trialbridge.effects.weights import selection
+from trialbridge.effects.weights.matching import by_entropy
 from trialbridge.effects.weights.superlearner import by_superlearner
+from trialbridge.learners.glm import Family
 from trialbridge.outcomes import OUTCOME_TYPES
 
 
@@ -46,6 +49,10 @@ class Method:
     """What its Super Learner is of."""
     caveat: str | None = None
     """The code of a note that goes wherever it does."""
+    comparison: str = ""
+    """Its name as an indirect comparison, if it gives one when the target is a published study."""
+    single_arm: Callable[[Floats, Floats, Floats, Family], ArmMean] | None = None
+    """Its estimate for an unanchored one, from an arm's covariates, outcomes and weights."""
 
 
 _ODDS = "patients were weighted by their odds of belonging to the target, from "
@@ -116,6 +123,8 @@ METHODS = {
         description="patients were given the weights nearest to uniform that match the target's "
         "means {cite[entropy]}.",
         needs_rows=False,
+        comparison="Matching-adjusted",
+        single_arm=weighted_arm,
     ),
     "regression": Method(
         "Weighted regression",
@@ -126,6 +135,8 @@ METHODS = {
         "weights. It included the shrunk square of any covariate whose spread the weights left "
         "unlike the target's.",
         needs_rows=False,
+        comparison="Simulated",
+        single_arm=regressed_arm,
     ),
 }
 WEIGHTS: dict[str, Callable[[Comparison, Setup], selection.Weights]] = {
@@ -133,7 +144,7 @@ WEIGHTS: dict[str, Callable[[Comparison, Setup], selection.Weights]] = {
     "logistic": selection.by_logistic,
     "gbm": selection.by_boosting,
     "superlearner": by_superlearner,
-    "entropy": selection.by_entropy,
+    "entropy": by_entropy,
     "tmle": selection.by_penalised_logistic,
 }
 # The first of these that was run heads the report, unless `primary` names another.

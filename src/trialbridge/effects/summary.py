@@ -10,7 +10,7 @@ from trialbridge.core.notes import Note, from_sentences
 from trialbridge.core.stored import Array, Record, Stored
 from trialbridge.data.describe import Description
 from trialbridge.effects.migration import from_format_1
-from trialbridge.pooling.estimates import ArmEstimates
+from trialbridge.pooling.estimates import ArmEstimates, Estimate
 
 
 class Chain(Record):
@@ -38,6 +38,21 @@ class MethodSummary(ArmEstimates):
     ensemble: dict[str, float] = {}
     failed_learners: dict[str, str] = {}
     chain: Chain | None = None
+    means_only: bool | None = None
+    """True if a published study's SDs or medians were out of reach."""
+
+
+class SingleArm(Record):
+    """One arm's mean among patients like those of a published arm, the `comparator`."""
+
+    treatment: str
+    comparator: str
+    method: str
+    n: int
+    mean: Estimate | None = None
+    failure: str | None = None
+    """Why there is no mean."""
+    means_only: bool = False
 
 
 class Line(Record):
@@ -108,6 +123,10 @@ class TrialSummary(Stored):
     comparisons: list[ComparisonSummary]
     joint_arms: dict[str, JointArms] | None = None
     """By method. Summaries before format 3 lack it."""
+    modifiers: list[str] | None = None
+    """Those to which matching was confined, where the target is a published study."""
+    single_arms: list[SingleArm] | None = None
+    """For an unanchored comparison, if one was asked for."""
     release: str | None = None
     """The earlier release that made it, whose first stage differed."""
 
@@ -147,7 +166,7 @@ def check_array(array: Floats | None, shape: tuple[int, ...], name: str) -> None
 
 
 def _reordered(value: Any, order: Ints, key: str = "") -> Any:
-    if key in ("settings", "description", "notes", "joint_arms"):
+    if key in ("settings", "description", "notes", "joint_arms", "single_arms"):
         return value
     if isinstance(value, dict):
         return {name: _reordered(part, order, name) for name, part in value.items()}

@@ -13,12 +13,12 @@ from trialbridge.core.arrays import Floats, Ints, two_valued
 from trialbridge.core.notes import Note, from_sentences, note
 from trialbridge.core.parallel import parallel_map
 from trialbridge.core.seeds import stream
-from trialbridge.core.stored import Array, Stored
+from trialbridge.core.stored import Array, Record, Stored
 from trialbridge.data.canonical import content_order
 from trialbridge.data.describe import Description, describe_target
 from trialbridge.data.impute.chained_equations import impute_target
-from trialbridge.data.studies import BaselineTable, Covariate, Encoding, Population
-from trialbridge.effects.comparison import TargetView
+from trialbridge.data.studies import BaselineTable, Covariate, Encoding, Population, PublishedStudy
+from trialbridge.effects.comparison import Matching, TargetView
 from trialbridge.effects.features import (
     effective_size,
     feature_names,
@@ -33,6 +33,15 @@ from trialbridge.effects.summary import check_array
 from trialbridge.pooling.sandwich import sandwich
 
 MOST_ROWS = 50_000
+
+
+class PrintedArm(Record):
+    """What a published arm's table gives, by feature."""
+
+    n: int = Field(ge=1)
+    means: dict[str, float]
+    sds: dict[str, float]
+    medians: dict[str, float]
 
 
 class TargetSummary(Stored):
@@ -56,6 +65,8 @@ class TargetSummary(Stored):
     categories: dict[str, Array]
     """For each covariate that has categories or two values: a row of values, and one of shares."""
     notes: list[Note] = []
+    arms: dict[str, PrintedArm] | None = None
+    """Those of the published study that is the target."""
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
@@ -83,6 +94,23 @@ class TargetSummary(Stored):
             update["covariance_of_means"] = self.covariance_of_means[np.ix_(order, order)]
         return self.model_copy(update=update)
 
+    def confined_to(self, modifiers: Sequence[str] | None) -> list[str] | None:
+        """The covariates that are matched, if not all are."""
+        if not self.arms or modifiers is None or set(self.encoding.names) <= set(modifiers):
+            return None
+        return sorted(modifiers)
+
+    def matching(self, modifiers: Sequence[str] | None) -> Matching | None:
+        """For an anchored comparison. A median counts if every arm has one."""
+        if not self.arms:
+            return None
+        names, arms = self.encoding.names, self.arms.values()
+        owners = dict(zip(feature_names(self.encoding), feature_owners(self.encoding), strict=True))
+        wanted = names if modifiers is None else modifiers
+        columns = np.array([names[owners[name]] in wanted for name in self.features], bool)
+        medians = [[arm.medians.get(name, np.nan) for name in self.features] for arm in arms]
+        return Matching(columns, np.average(medians, 0, [arm.n for arm in arms]))
+
 
 AnyTarget = Population | BaselineTable | TargetSummary
 
@@ -103,10 +131,13 @@ class PreparedTarget:
     def imputed(self) -> bool:
         return len(self.summary.means) > 1
 
-    def view(self, imputation: int) -> TargetView:
+    def view(self, imputation: int, modifiers: Sequence[str] | None = None) -> TargetView:
         m = imputation if self.imputed else 0
-        rows = (self.completed[m], self.observed.weights) if self.observed else (None, None)
-        return TargetView(self.summary.means[m], self.summary.sds, *rows)
+        rows, weights = (
+            (self.completed[m], self.observed.weights) if self.observed else (None, None)
+        )
+        matching = self.summary.matching(modifiers)
+        return TargetView(self.summary.means[m], self.summary.sds, rows, weights, matching)
 
 
 def prepare_target(
@@ -213,6 +244,23 @@ def _published(table: BaselineTable, encoding: Encoding) -> dict[str, Any]:
         "df": table.n - 1,
         "categories": categories,
         "notes": list(table.notes),
+        "arms": table.from_study and _printed_arms(table.from_study, encoding),
+    }
+
+
+def _printed_arms(study: PublishedStudy, encoding: Encoding) -> dict[str, PrintedArm]:
+    def known(names: list[str], values: Floats) -> dict[str, float]:
+        return {k: v for k, v in zip(names, values.tolist(), strict=True) if np.isfinite(v)}
+
+    means = from_terms(study.means, encoding)
+    return {
+        arm: PrintedArm(
+            n=int(study.n[a]),
+            means=known(feature_names(encoding), means[a]),
+            sds=known(encoding.terms, study.sds[a]),
+            medians=known(encoding.terms, study.medians[a]),
+        )
+        for a, arm in enumerate(study.arms)
     }
 
 

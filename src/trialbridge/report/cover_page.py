@@ -30,6 +30,10 @@ MEANING = {
     "matched the target; rounded shares of the target outside the trial's range; and, for BART, "
     "simulated values of the average effect and of the residual SD.",
     "joint_arms": "For each method: all the arms' mean outcomes, and their covariance.",
+    "modifiers": "The covariates on which the trial was matched to a published study.",
+    "single_arms": "Each arm's mean outcome, weighted or regressed to each arm of a published "
+    "study, with its variance and effective sample size.",
+    "arms": "The sizes and baseline table of the published study's arms, as printed.",
     "means": "The covariates' means, once for each imputation of missing values.",
     "sds": "The covariates' standard deviations.",
     "covariance_of_means": "The sampling error of those means.",

@@ -45,6 +45,8 @@ def _with_squares(comparison: Comparison, shares: Floats) -> ArmDesign:
     Where predictions are made, a square is shifted to the target's mean of it, the variance.
     """
     columns = comparison.lines & (comparison.sds > 0)
+    if matching := comparison.matching:
+        columns &= matching.columns & np.isnan(matching.medians)
     squares = ((comparison.x - comparison.means)[:, columns] / comparison.sds[columns]) ** 2
     gaps = 1 - shares @ squares
     # A standard normal's square has an SD of √2.

@@ -149,14 +149,19 @@ class TaskFits:
     """For each imputation, by method."""
 
 
+def feature_steps(encoding: Encoding, categories: list[Categories]) -> Floats:
+    """The distance between each feature's two values, or 0 for a continuous one."""
+    steps = np.zeros(len(encoding.covariates))
+    steps[[one.column for one in categories]] = [one.step for one in categories]
+    return steps[feature_owners(encoding)]
+
+
 def run_task(task: Task) -> TaskFits:
     options, encoding = task.options, task.encoding
     setup, scale = options.setup, SCALES[options.scale]
     # By name, so that the order of the covariates cannot change a random method.
     owner = np.argsort(np.argsort(encoding.names))[feature_owners(encoding)]
-    steps = np.zeros(len(encoding.covariates))
-    steps[[one.column for one in task.categories]] = [one.step for one in task.categories]
-    steps = steps[feature_owners(encoding)]
+    steps = feature_steps(encoding, task.categories)
     results = TaskFits({treatment: ComparisonFits() for treatment in task.methods}, [])
     prepared = {}
     for imputation in task.imputations:
@@ -237,6 +242,7 @@ def _summarised(fit: MethodFit, scale: Scale, gaps: Floats, min_cell: int) -> Me
         smd=smd.round(1) if weights.max() > weights.sum() / 2 else smd,
         ess=ess,
         heaviest=heaviest,
+        means_only=fit.weights.means_only or None,
         ensemble=fit.weights.ensemble | fit.fitted.ensemble,
         failed_learners=fit.weights.failures | fit.fitted.failures,
         chain=None if fit.fitted.trace is None else _chain(fit.fitted.trace * fit.outcomes.unit),

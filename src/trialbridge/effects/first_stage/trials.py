@@ -12,6 +12,7 @@ from trialbridge.data.describe import describe
 from trialbridge.data.studies import Encoding, Study
 from trialbridge.effects.first_stage.eligibility import EligibleTrial, unsupported
 from trialbridge.effects.first_stage.fitting import ComparisonFits, Task, TaskFits, run_task
+from trialbridge.effects.first_stage.single_arms import single_arms
 from trialbridge.effects.methods import BEFORE_TRANSPORT, METHODS
 from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.summary import (
@@ -54,7 +55,7 @@ def _tasks(
     for imputations, group in splits:
         todo = {c.treatment: [m for m in group if m not in c.failures] for c in trial.comparisons}
         if todo := {treatment: names for treatment, names in todo.items() if names}:
-            view = target.view(imputations[0])
+            view = target.view(imputations[0], options.modifiers)
             tasks.append(Task(study, encoding, options, trial.categories, todo, imputations, view))
     return tasks
 
@@ -105,6 +106,8 @@ def summarise_trials(
                 covariance=np.mean(covariances, axis=0) if borrowed else None,
                 comparisons=comparisons,
                 joint_arms=_joint_arms(done, comparisons),
+                modifiers=target.summary.confined_to(options.modifiers),
+                single_arms=single_arms(trial, encoding, target.summary, options),
             )
         )
     next(results, None)  # Lets the progress bar and the workers finish.
@@ -185,6 +188,7 @@ def _method_over_imputations(parts: list[MethodSummary], target_imputed: bool) -
         ensemble={n: float(np.mean([part.ensemble.get(n, 0) for part in parts])) for n in learners},
         failed_learners={n: why for part in parts for n, why in part.failed_learners.items()},
         chain=chain,
+        means_only=any(part.means_only for part in parts) or None,
     )
 
 

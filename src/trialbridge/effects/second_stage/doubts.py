@@ -76,13 +76,16 @@ def _about_support(meta: MetaAnalysis, treatment: str) -> Iterator[Note]:
 def _about_weights(meta: MetaAnalysis, treatment: str) -> Iterator[Note]:
     """One set of notes for each kind of weights, the primary method's first."""
     by_weights: dict[str, str] = {}
+    matching = meta.target.matching(meta.options.modifiers)
+    # A published study's mean is not aimed at if it is no modifier's, or comes from quartiles.
+    aimed_at = matching.columns & np.isnan(matching.medians) if matching else True
     for method in (meta.primary, *meta.methods):
         if METHODS[method].transports:
             by_weights.setdefault(METHODS[method].weights, method)
     for weights, method in by_weights.items():
         trials = meta.estimates(treatment, method)
         shares = meta.shares(treatment, method) if method == meta.primary else {}
-        smds = {study: np.abs(trial.smd).round(6) for study, trial in trials.items()}
+        smds = {study: np.abs(trial.smd * aimed_at).round(6) for study, trial in trials.items()}
         if worst := {
             study: [figure(smd.max(), 2, unlike=[GOOD_BALANCE]), meta.target.features[smd.argmax()]]
             for study, smd in sorted(smds.items(), key=lambda item: -item[1].max())

@@ -1,7 +1,6 @@
 """Weights from a model of selection: the odds e/(1 − e), where e(x) = P(target | x).
 
-These are inverse odds of sampling (Westreich et al., Am J Epidemiol 2017;186:1010). Entropy
-balancing fits the logistic model by matching means, and so needs none of the target's rows.
+These are inverse odds of sampling (Westreich et al., Am J Epidemiol 2017;186:1010).
 """
 
 from dataclasses import dataclass, field
@@ -10,7 +9,6 @@ import numpy as np
 
 from trialbridge.core import FitError, Floats
 from trialbridge.effects.comparison import SELECTION_RIDGE, Comparison, Setup
-from trialbridge.learners.entropy import entropy_weights
 from trialbridge.learners.glm import BINOMIAL, logistic
 from trialbridge.learners.smoother import learnt_penalty
 
@@ -23,6 +21,8 @@ class Weights:
     ensemble: dict[str, float] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
     """Why learners were left out of the ensemble."""
+    means_only: bool = False
+    """Whether a published study's SDs or medians were out of reach."""
 
 
 def uniform(comparison: Comparison, setup: Setup) -> Weights:
@@ -67,18 +67,3 @@ def by_boosting(comparison: Comparison, setup: Setup) -> Weights:
 
 def capped(weights: Floats, percentile: int) -> Floats:
     return np.minimum(weights, np.percentile(weights, percentile))
-
-
-def by_entropy(comparison: Comparison, setup: Setup) -> Weights:
-    """A rare category that the trial lacks cannot be matched; its share goes to the others."""
-    x, means = comparison.x, comparison.means.copy()
-    low = x.min(axis=0)
-    lacking = comparison.discrete & (low == x.max(axis=0))
-    for covariate in np.unique(comparison.owner[lacking]):
-        columns = comparison.owner == covariate
-        present = columns & ~lacking
-        shares = means[present] - low[present]
-        if shares.sum() > 0:
-            means[present] = low[present] + 2 * shares / shares.sum()
-    means[lacking] = low[lacking]
-    return Weights(entropy_weights(x, means))
