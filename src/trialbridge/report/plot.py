@@ -1,6 +1,6 @@
 """`tb.plot`: every figure of the reports, as a function of the result that returns a Figure."""
 
-from trialbridge.report.develop.figures import benefit, effects, network
+from trialbridge.report.develop.figures import benefit, effects
 from trialbridge.report.develop.validation import (
     calibration,
     calibration_by_model,
@@ -8,6 +8,7 @@ from trialbridge.report.develop.validation import (
     performance,
 )
 from trialbridge.report.figures.distributions import covariates
+from trialbridge.report.figures.graph import network
 from trialbridge.report.transport.diagnostics import (
     balance,
     effective_sizes,

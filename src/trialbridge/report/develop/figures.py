@@ -1,29 +1,21 @@
 """The figures of a develop report that show the evidence and the effects."""
 
-from collections import Counter
-from itertools import combinations
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from trialbridge.core import InputError, capital, count, interval_decimals, level_label, suggest
+from trialbridge.core import InputError, capital, interval_decimals, level_label, suggest
 from trialbridge.prediction.fit import Fit
 from trialbridge.prediction.options import HIERARCHICAL
 from trialbridge.report.figures import style
 from trialbridge.report.figures.charts import Row, boxes, interval_chart, need
-from trialbridge.report.figures.style import BLUE, GREY, INK, ORANGE, ROW, SKY, WIDTH, Sheet, styled
+from trialbridge.report.figures.style import GREY, ROW, SKY, WIDTH, Sheet, styled
 from trialbridge.report.numbers import EFFECT, interval, number, percent
 
 SOURCES = {
     "trials": "Trials alone",
     "registries": "Registries alone",
     "hierarchical, tau = 0": "hierarchical, at τ = 0",
-}
-DESIGNS: dict[str, dict[str, Any]] = {
-    "trial": {"color": BLUE, "linestyle": "-"},
-    "registry": {"color": ORANGE, "linestyle": (0, (3, 1.5))},
 }
 
 
@@ -116,48 +108,4 @@ def benefit(fit: Fit, model: str | None = None) -> Figure:
         at += len(rows) + 1
     axis = f"Predicted difference in {axis_name(fit)}"
     sheet.text((WIDTH + left - right) / 2, sheet.height - 10, axis, 380, ha="center")
-    return sheet.figure
-
-
-@styled
-def network(fit: Fit) -> Figure:
-    """Which treatments are compared within trials, and which within registries."""
-    arms, names = fit.tables["network"], fit.model.treatments
-    edges = Counter(
-        (*pair, design)
-        for (_, design), own in arms.groupby(["study", "design"], sort=False).treatment
-        for pair in combinations(sorted(map(names.index, own)), 2)
-    )
-    radius = min(max(16 * len(names), 85), 130)
-    # The control is at the top or, of two treatments, on the left.
-    angles = 2 * np.pi * np.arange(len(names)) / len(names) - np.pi / 2 * (len(names) == 2)
-    outward = np.column_stack([np.sin(angles), -np.cos(angles)]).round(9)
-    spots = radius * outward + [WIDTH / 2, 48 - radius * outward[:, 1].min()]
-    sheet = Sheet(spots[:, 1].max() + 66)
-    for (a, b, design), studies in edges.items():
-        along = spots[b] - spots[a]
-        both = all((a, b, kind) in edges for kind in DESIGNS)
-        side = (1 if design == "trial" else -1) * both
-        normal = np.array([-along[1], along[0]]) / np.hypot(*along)
-        t = np.linspace(0, 1, 21)[:, None]
-        curve = spots[a] + t * along + side * 44 * t * (1 - t) * normal
-        sheet.line(*curve.T, linewidth=min(1.3 * studies**0.5, 5), **DESIGNS[design])
-        # Off the middle, where a network's diagonals cross.
-        x, y = curve[10 if len(names) < 4 else 8]
-        box = {"boxstyle": "round,pad=0.2", "facecolor": "white", "linewidth": 0}
-        sheet.text(
-            x, y, studies, ha="center", weight="bold", color=DESIGNS[design]["color"], bbox=box
-        )
-    patients = arms.groupby("treatment").n.sum()
-    for name, (x, y), (dx, dy) in zip(names, spots, outward, strict=True):
-        size = 8 + 16 * np.sqrt(patients[name] / patients.max())
-        sheet.line([x], [y], marker="o", markersize=size, color=INK, markeredgecolor="white")
-        align = "center" if dx == 0 else "left" if dx > 0 else "right"
-        x, y = x + 17 * np.sign(dx), y + (28 * dy if dx == 0 else 8 * dy)
-        room = 300 if dx == 0 else min(x, WIDTH - x) - 10
-        sheet.text(x, y - 5.5, name, room, ha=align, weight="bold")
-        sheet.text(x, y + 5.5, count(patients[name], "patient"), ha=align, color=GREY)
-    key = {"trial": "Trials", "registry": "Registries"}
-    designs = {design for *_, design in edges}
-    sheet.key(sheet.height - ROW - 2, {key[d]: DESIGNS[d] for d in DESIGNS if d in designs})
     return sheet.figure

@@ -18,6 +18,7 @@ from trialbridge.report.develop.figures import named
 from trialbridge.report.develop.methods import methods, studies_in_words, used_arms
 from trialbridge.report.develop.validation import discrimination, one_total, validation
 from trialbridge.report.figures.distributions import covariates_plot
+from trialbridge.report.figures.graph import network
 from trialbridge.report.numbers import interval, number, significant, span, with_spread
 from trialbridge.report.page import Block, Plot, Report, Table, other_notes, sections
 from trialbridge.report.studies import crossed
@@ -111,7 +112,7 @@ def _effects(fit: Fit) -> Iterator[Block]:
 
 def _studies(fit: Fit) -> Iterator[Block]:
     yield Plot(
-        figures.network,
+        network,
         "The network of comparisons",
         "Each number counts the studies that have both treatments.",
     )
