@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from trialbridge.api.sites import pool, summarize, validate
     from trialbridge.api.transport import transport
     from trialbridge.core.errors import InputError
-    from trialbridge.data.sources import Data, Target
+    from trialbridge.data.sources import Data, Published, Target
     from trialbridge.prediction.model import load_model
     from trialbridge.report import plot
     from trialbridge.simulation.examples import example
@@ -20,14 +20,15 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 __all__ = [
-    "Data", "InputError", "Scenario", "Target", "check", "develop", "example", "load_model", "plot",
-    "pool", "run", "save", "simulate", "summarize", "transport", "validate",
+    "Data", "InputError", "Published", "Scenario", "Target", "check", "develop", "example",
+    "load_model", "plot", "pool", "run", "save", "simulate", "summarize", "transport", "validate",
 ]  # fmt: skip
 
 # Imported on first use, so that the command line starts at once.
 _HOMES = {
     "Data": "data.sources",
     "InputError": "core.errors",
+    "Published": "data.sources",
     "Scenario": "simulation.scenario",
     "Target": "data.sources",
     "check": "api.check",

@@ -20,6 +20,7 @@ class Job:
     summarize: Callable[[Any, Any, Any], tuple[Sequence[Stored], list[str]]]
     """It gives a site's summaries, and what its custodian should approve."""
     pool: Callable[[Any, Any, Any], Result]
+    """The plan's `Published` tables follow the opened files."""
     pooled_files: Sequence[type[Stored]]
     report: str
     """The name of a function from the result to its `Report`. Matplotlib is slow to import."""

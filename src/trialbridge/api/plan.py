@@ -14,7 +14,14 @@ from trialbridge.core.result import Result
 from trialbridge.core.stored import check_contents, check_format
 from trialbridge.data.labels import as_list
 from trialbridge.data.options import Options
-from trialbridge.data.sources import Data, Target, data_from_plan, target_from_plan
+from trialbridge.data.sources import (
+    Data,
+    Published,
+    Target,
+    data_from_plan,
+    published_from_plan,
+    target_from_plan,
+)
 
 FORMAT = 1
 PathLike = str | os.PathLike[str]
@@ -25,7 +32,7 @@ class Plan:
     path: Path
     job: Job
     options: Options
-    data: list[Data]
+    data: list[Data | Published]
     target: Target | None
     keys: dict[str, Any]
     """As written, less files' folders and the values that keys list, which may name patients."""
@@ -38,7 +45,7 @@ def read_plan(path: PathLike, **overrides: Any) -> Plan:
     check_contents(keys, path.name, sys.float_info.max)  # A filter may name any number.
     written = _for_the_record(keys)
     check_format(keys.pop("format", FORMAT), FORMAT, path.name)
-    known = [*Options.model_fields, *JOBS, "data", "target"]
+    known = [*Options.model_fields, *JOBS, "data", "published", "target"]
     jobs = [job for job in JOBS if job in keys]
     own = job_named(jobs[0]).options.model_fields if jobs else {}
     for key in keys:
@@ -52,7 +59,10 @@ def read_plan(path: PathLike, **overrides: Any) -> Plan:
         raise InputError(f"{path.name} sets '{min(twice)}' twice: also under [{jobs[0]}].")
     keys |= job_keys | {key: value for key, value in overrides.items() if value is not None}
 
-    data = [data_from_plan(entry, path.parent) for entry in as_list(keys.pop("data", []))]
+    data: list[Data | Published] = [
+        *(data_from_plan(entry, path.parent) for entry in as_list(keys.pop("data", []))),
+        *(published_from_plan(entry, path.parent) for entry in as_list(keys.pop("published", []))),
+    ]
     target = target_from_plan(keys.pop("target"), path.parent) if "target" in keys else None
     job = job_named(jobs[0])
     if target and not job.takes_target:
@@ -98,7 +108,7 @@ def run(
     """Run a plan's job and return its result, which is also saved if `output` names a folder."""
     read = read_plan(plan, jobs=jobs, scheduler=scheduler)
     if not read.data:
-        raise InputError(f"{read.path.name} lists no [[data]].")
+        raise InputError(f"{read.path.name} lists no [[data]] or [[published]].")
     return finish(read.job.run(read.data, read.target, read.options), read, output)
 
 

@@ -16,6 +16,7 @@ from trialbridge.core.stored import Stored, check_settings, read_stored
 from trialbridge.core.text import bullets, file_stem, printable
 from trialbridge.data.findings import Findings
 from trialbridge.data.labels import fold
+from trialbridge.data.sources import Published
 from trialbridge.prediction.model import Model
 from trialbridge.report.cover_page import cover_page
 
@@ -145,8 +146,12 @@ def pool(plan: PathLike, files: Paths, output: PathLike | None = None) -> Result
     opened, findings = _opened(paths, read.job.pooled_files, read), Findings()
     for path in paths:
         findings.record_input(path)
+    published = [table for table in read.data if isinstance(table, Published)]
+    for table in published:
+        if os.path.isfile(table.table):  # Otherwise loading says so.
+            findings.record_input(table.table)
     try:
-        result = read.job.pool(opened, read.target, read.options)
+        result = read.job.pool([*opened, *published], read.target, read.options)
         return finish(replace(result, inputs=findings.inputs()), read, output)
     except InputError:
         raise

@@ -15,6 +15,8 @@ def content_order(x: Floats, encoding: Encoding, *last: Floats | Ints) -> Ints:
     """Rows by their covariates (taken by name), with ties broken by `last`."""
     by_name = np.argsort(encoding.names)
     keys = [*(x[:, j] for j in by_name), *last[::-1]]
+    if not keys:
+        return np.arange(len(x))
     if len(x) < 2000:
         return np.lexsort(keys[::-1])
     # The same order, faster: pack the leading keys' ranks into one number, then settle its ties.

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from trialbridge.core import Bools, Floats, InputError, Note, distinct, listing, note
+from trialbridge.core import Bools, Floats, InputError, Note, distinct, listing, note, suggest
 from trialbridge.data import limits
 from trialbridge.data.check import encoded as checks
 from trialbridge.data.check.repeats import check_unnamed_id, constants, redundant
@@ -28,6 +28,8 @@ from trialbridge.data.harmonise.outcome import RecordedOutcome, read_response
 from trialbridge.data.harmonise.splitting import split
 from trialbridge.data.labels import fold
 from trialbridge.data.options import Options, Variable
+from trialbridge.data.published.baseline import levels_named
+from trialbridge.data.published.studies import as_target, published_studies
 from trialbridge.data.read.columns import as_text
 from trialbridge.data.read.numerals import kind_of
 from trialbridge.data.sources import Data
@@ -84,12 +86,19 @@ def load(
     """
     findings = Findings()
     sources = read_sources(tables, target, options, extra, findings)
-    if sources.complete and not sources.studies and (target is None or not partial):
+    nothing = sources.complete and not sources.studies and not sources.published
+    if nothing and (target is None or not partial):
         raise InputError("There are no studies. Give at least one table.")
     findings.problems += checks.garbled_labels(sources.parts, [options.arm, *sources.covariates])
     encoding = _encoding(sources, options, partial, findings)
-    studies = _studies(sources, encoding, options, extra, partial, findings)
+    spelt = _arms(sources, options, partial, findings)
+    studies = _studies(sources, encoding, spelt, options, extra, partial, findings)
     population = _target(sources, encoding, studies, options, findings)
+    blocks = [study.x for study in studies]
+    blocks += [population.x] if isinstance(population, Population) else []
+    indicators = _indicators(encoding, blocks) if sources.published else []
+    published = published_studies(sources.published, encoding, indicators, spelt, options, findings)
+    target_study = sources.target_study
     del sources  # The studies hold their own copies.
     studies = checks.check_covariates(
         studies,
@@ -99,11 +108,16 @@ def load(
         findings,
         may_lack=lacking == "allow",
         all_may_lack=partial,
+        published=published,
     )
     findings.stop_if_any()
+    if target_study is not None:
+        population = _study_as_target(target_study, [*studies, *published], encoding, partial)
     notes = distinct(findings.notes)
-    loaded = Loaded(encoding, tuple(studies), population, notes, findings.inputs())
-    return loaded if partial else _without_redundant(loaded)
+    loaded = Loaded(
+        encoding, tuple(studies), population, notes, findings.inputs(), published=tuple(published)
+    )
+    return loaded if partial or not studies else _without_redundant(loaded)
 
 
 def load_patients(
@@ -153,7 +167,15 @@ def _encoding(sources: Sources, options: Options, partial: bool, findings: Findi
         parts = [part for part in sources.parts if name in part.columns]
         if covariate == Covariate(name=name):
             try:
-                if not partial:
+                printed = levels_named(name, sources.published)
+                if not parts and not {fold(level) for level in printed} <= {"0", "1"}:
+                    if partial or len(printed) < 2:
+                        raise InputError(
+                            f"'{name}' has shares for {listing(printed, 6)}, but no patients' rows "
+                            f"show all its levels. Declare variables.{name}.levels."
+                        )
+                    covariate = Covariate(name=name, levels=sorted(printed, key=fold))
+                elif not partial:
                     covariate = inferred(name, parts, findings.notes)
                 elif texts := [part for part in parts if kind_of(part.columns[name]) == "text"]:
                     raise InputError(
@@ -196,25 +218,34 @@ def _encoded(
     return columns
 
 
+def _arms(sources: Sources, options: Options, partial: bool, findings: Findings) -> dict[str, str]:
+    """Each arm's one spelling, by its folded name."""
+    parts = [part for part, _ in sources.studies]
+    arms: Counter[str] = Counter()
+    for part in parts:
+        if options.arm in part.columns:
+            arms.update(as_text(part.columns[options.arm]).counts)
+    # Counted as nobody, so that the patients' spelling wins.
+    arms.update({row.arm: 0 for table in sources.published for row in table.rows})
+    spelt = one_spelling(options.arm, arms, [*options.classed, options.control], findings.notes)
+    unseen = partial or not sources.complete
+    with findings.gathering():
+        some_unknown = unseen or any(options.arm not in part.columns for part in parts)
+        checks.check_arms(sorted({spelt[fold(arm)] for arm in arms}), options, some_unknown)
+    return spelt
+
+
 def _studies(
     sources: Sources,
     encoding: Encoding,
+    spelt: Mapping[str, str],
     options: Options,
     extra: Sequence[str],
     partial: bool,
     findings: Findings,
 ) -> list[Study]:
     parts = [part for part, _ in sources.studies]
-    arms: Counter[str] = Counter()
-    for part in parts:
-        if options.arm in part.columns:
-            arms.update(as_text(part.columns[options.arm]).counts)
-    spelt = one_spelling(options.arm, arms, [options.control], findings.notes)
     unseen = partial or not sources.complete
-    with findings.gathering():
-        some_unknown = unseen or any(options.arm not in part.columns for part in parts)
-        checks.check_arms(sorted({spelt[fold(arm)] for arm in arms}), options.control, some_unknown)
-
     studies = []
     for part, keys in sources.studies:
         columns = _encoded(part, encoding, options.variables, findings)
@@ -230,7 +261,8 @@ def _studies(
                 studies += split(
                     part, keys, columns, numbers, response, spelt, options, extra, findings
                 )
-    checks.check_studies(studies, options, findings)
+    printed = [{fold(row.study): row.study for row in table.rows} for table in sources.published]
+    checks.check_studies(studies, [n for own in printed for n in own.values()], options, findings)
     with findings.gathering():
         column = RecordedOutcome([p for p in parts if options.outcome in p.columns], options)
         observed = [study.y[~np.isnan(study.y)] for study in studies]
@@ -242,9 +274,8 @@ def _target(
     sources: Sources, encoding: Encoding, studies: list[Study], options: Options, findings: Findings
 ) -> Population | BaselineTable | None:
     if sources.baseline is not None:
-        indicators = np.ones(len(encoding.covariates), bool)
-        for study in studies:
-            indicators &= ((study.x == 0) | (study.x == 1) | np.isnan(study.x)).all(axis=0)
+        known = _indicators(encoding, [study.x for study in studies])
+        indicators = np.array([indicator is not False for indicator in known])
         return targets.baseline_table(sources.baseline, encoding, indicators, findings)
     if sources.target is not None:
         part, keys = sources.target
@@ -252,27 +283,61 @@ def _target(
         design = [name for name in (keys.weight, keys.strata, keys.cluster) if name]
         if sum(part.require(name, findings) for name in design) == len(design):
             with findings.gathering():
-                if part.unnamed_id:
+                if part.unnamed_id and columns:
                     way_out = "If they are different people, remove or rename that column."
                     check_unnamed_id(*part.unnamed_id, np.array(columns).T, "The target", way_out)
                 return targets.population(part, keys, columns)
     return None
 
 
+def _indicators(encoding: Encoding, blocks: Sequence[Floats]) -> list[bool | None]:
+    """Whether each covariate has only the values 0 and 1; None if it has none."""
+    only, seen = np.ones(len(encoding.names), bool), np.zeros(len(encoding.names), bool)
+    for x in blocks:
+        only &= ((x == 0) | (x == 1) | np.isnan(x)).all(axis=0)
+        seen |= ~np.isnan(x).all(axis=0)
+    return [bool(one) if known else None for one, known in zip(only, seen, strict=True)]
+
+
+def _study_as_target(
+    name: str, studies: Sequence[Study | PublishedStudy], encoding: Encoding, partial: bool
+) -> Population | BaselineTable:
+    for study in (study for study in studies if fold(study.name) == fold(name)):
+        if isinstance(study, Study):
+            return targets.patients_of(study, encoding)
+        return as_target(study, encoding)
+    hint = suggest(name, (study.name for study in studies)) if studies else ""
+    if partial:
+        hint += (
+            " List its table under [[published]] or, if its rows are at another site, make the "
+            "target the target.json that they export."
+        )
+    raise InputError(
+        f"The target is study '{name}', which is not among the studies. {hint.strip()}"
+    )
+
+
 def _without_redundant(loaded: Loaded) -> Loaded:
     encoding, target = loaded.encoding, loaded.target
     blocks = [study.x for study in loaded.studies]
-    dropped = redundant(encoding, blocks, target)
+    dropped = redundant(encoding, blocks, target, loaded.published)
     if not dropped:
         return loaded
     kept = [j for j in range(len(encoding.covariates)) if j not in dropped]
     if not kept:
         raise InputError("Every covariate has the same value everywhere. Name one that varies.")
+    terms = np.isin(encoding.owner, kept)
+    published = {
+        s.name: replace(
+            s, means=s.means[:, terms], sds=s.sds[:, terms], medians=s.medians[:, terms]
+        )
+        for s in loaded.published
+    }
     if isinstance(target, Population):
         target = replace(target, x=target.x[:, kept])
     elif target is not None:
-        terms = np.isin(encoding.owner, kept)
-        target = replace(target, means=target.means[terms], sds=target.sds[terms])
+        study = published[target.from_study.name] if target.from_study else None
+        target = replace(target, means=target.means[terms], sds=target.sds[terms], from_study=study)
     return Loaded(
         Encoding(covariates=[encoding.covariates[j] for j in kept]),
         tuple(replace(study, x=study.x[:, kept]) for study in loaded.studies),
@@ -280,4 +345,5 @@ def _without_redundant(loaded: Loaded) -> Loaded:
         (*loaded.notes, *dropped.values()),
         loaded.inputs,
         constants(encoding, blocks, dropped),
+        tuple(published.values()),
     )

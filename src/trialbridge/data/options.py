@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from itertools import pairwise
 from math import inf
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -96,6 +96,8 @@ class Variable(Record):
 
 
 class Options(Record):
+    fewest_covariates: ClassVar[int] = 1
+
     control: Label
     covariates: Annotated[Sequence[Name], _LIST]
     study: Name = "study"
@@ -123,8 +125,10 @@ class Options(Record):
 
     @model_validator(mode="after")
     def _one_role_each(self) -> Self:
-        if not 1 <= len(self.covariates) <= limits.TERMS:
-            raise ValueError(f"covariates needs from 1 to {limits.TERMS} names")
+        if not self.fewest_covariates <= len(self.covariates) <= limits.TERMS:
+            raise ValueError(
+                f"covariates needs from {self.fewest_covariates} to {limits.TERMS} names"
+            )
         roles = [self.study, self.arm, self.outcome, *([self.id] if self.id else [])]
         if twice := repeated([*roles, *{fold(name): name for name in self.covariates}.values()]):
             raise ValueError(
@@ -142,6 +146,25 @@ class Options(Record):
         if not self.outcome_type.is_number and outcome != Variable():
             raise ValueError(f"variables.{self.outcome}: an outcome with an event has no range")
         return self
+
+    @model_validator(mode="after")
+    def _known_modifiers(self) -> Self:
+        for name in self.modifiers or ():
+            if name not in self.covariates:
+                raise ValueError(
+                    f"modifiers names '{name}', which is not among the covariates. "
+                    + suggest(name, self.covariates)
+                )
+        if twice := repeated(self.modifiers or ()):
+            raise ValueError(f"modifiers lists {listing(twice)} twice")
+        if twice := repeated(self.classed):
+            raise ValueError(f"classes lists {listing(twice)} twice; a treatment has one class")
+        return self
+
+    @property
+    def classed(self) -> list[str]:
+        """The treatments that have a class."""
+        return [treatment for members in self.classes.values() for treatment in members]
 
     def variable(self, name: str) -> Variable:
         """What is declared of a covariate or the outcome; perhaps nothing."""

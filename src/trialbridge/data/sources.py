@@ -1,4 +1,4 @@
-"""Where a table is and how to harmonise it: the keys of a plan's `[[data]]` and `[target]`."""
+"""Where a table is and how to harmonise it: `[[data]]`, `[[published]]` and `[target]`."""
 
 import os
 from collections.abc import Mapping
@@ -73,6 +73,15 @@ class Join(FileKeys):
         return given if isinstance(given, dict) else {str(name): name for name in as_list(given)}
 
 
+def _check_changes(recodes: dict[str, dict[str, list[str]]], factors: dict[str, float]) -> None:
+    for column, recode in recodes.items():
+        olds = [old for olds in recode.values() for old in set(olds)]
+        if twice := sorted({old for old in olds if olds.count(old) > 1}):
+            raise ValueError(f"recode.{column} gives {listing(twice)} two new values")
+    if 0 in factors.values():
+        raise ValueError("multiply cannot be 0")
+
+
 class TableKeys(FileKeys):
     rename: dict[Name, Name] = {}
     """The analysis' name = the table's name."""
@@ -83,12 +92,7 @@ class TableKeys(FileKeys):
 
     @model_validator(mode="after")
     def _unambiguous(self) -> Self:
-        for column, recode in self.recode.items():
-            olds = [old for olds in recode.values() for old in set(olds)]
-            if twice := sorted({old for old in olds if olds.count(old) > 1}):
-                raise ValueError(f"recode.{column} gives {listing(twice)} two new values")
-        if 0 in self.multiply.values():
-            raise ValueError("multiply cannot be 0")
+        _check_changes(self.recode, self.multiply)
         made = [*self.rename, *(name for join in self.join for name in join.columns)]
         if twice := sorted({name for name in made if made.count(name) > 1}):
             raise ValueError(f"rename and join define {listing(twice)} twice")
@@ -100,6 +104,25 @@ class DataKeys(TableKeys):
     """The name of the one study in this table, which then needs no study column."""
     change_from: Name | None = None
     """The baseline column to subtract from the outcome."""
+
+
+class PublishedKeys(FileKeys):
+    study: Label | None = None
+    """The name of the one study in this table."""
+    rename: dict[Name, Name] = {}
+    missing: dict[Name, Labels] = {}
+    recode: dict[Name, dict[Label, Cells]] = {}
+    multiply: dict[Name, Number] = {}
+    """By covariate or outcome, for all its columns."""
+
+    @model_validator(mode="after")
+    def _unambiguous(self) -> Self:
+        _check_changes(self.recode, self.multiply)
+        return self
+
+
+class StudyKeys(Record):
+    study: Label
 
 
 class TargetKeys(TableKeys):
@@ -130,6 +153,21 @@ class Data:
         return _shown("Data", self.table, self.keys)
 
 
+class Published:
+    """Trials known only from print: a table with a row an arm, and the keys of `[[published]]`.
+
+    Its columns are `study`, `arm` and `n`; then `events`, or `mean` and `sd`, or `estimate`, `se`
+    and `scale`; then covariates, as `age_mean` and `age_sd`, `male` or `sex=M`.
+    """
+
+    def __init__(self, table: Any, **keys: Any) -> None:
+        self.table = table
+        self.keys = PublishedKeys.parse(keys, name_of(table, "Published"))
+
+    def __repr__(self) -> str:
+        return _shown("Published", self.table, self.keys)
+
+
 class Target:
     """The target population (a frame or a path), with the keys of a plan's `[target]`.
 
@@ -137,7 +175,7 @@ class Target:
     as in `{"sex": "F", "age": {"min": 65}}`, and keeps that design.
     """
 
-    keys: TargetKeys | BaselineKeys
+    keys: TargetKeys | BaselineKeys | StudyKeys
 
     def __init__(
         self,
@@ -157,12 +195,19 @@ class Target:
     @classmethod
     def from_summary(cls, summary: Mapping[str, Any], *, n: int) -> Self:
         """A published baseline table: `{"age": {"mean": 41, "sd": 11}, "sex": {"F": 0.26}}`."""
-        return cls._baseline({"summary": summary, "n": n}, "The baseline table")
+        return cls._without_table(
+            BaselineKeys.parse({"summary": summary, "n": n}, "The baseline table")
+        )
 
     @classmethod
-    def _baseline(cls, keys: dict[str, Any], where: str) -> Self:
+    def from_study(cls, study: str) -> Self:
+        """The patients of one of the studies, published or with rows, over all its arms."""
+        return cls._without_table(StudyKeys.parse({"study": study}, "Target.from_study"))
+
+    @classmethod
+    def _without_table(cls, keys: BaselineKeys | StudyKeys) -> Self:
         target = cls(None)
-        target.keys = BaselineKeys.parse(keys, where)
+        target.keys = keys
         return target
 
     def __repr__(self) -> str:
@@ -193,9 +238,20 @@ def data_from_plan(entry: dict[str, Any], folder: Path) -> Data:
     return data
 
 
+def published_from_plan(entry: dict[str, Any], folder: Path) -> Published:
+    published = Published(_file(entry, folder, "[[published]]"))
+    keys = {key: value for key, value in entry.items() if key != "file"}
+    published.keys = PublishedKeys.parse(keys, f"[[published]] for {published.table.name}")
+    return published
+
+
 def target_from_plan(entry: dict[str, Any], folder: Path) -> Target:
     if isinstance(entry, dict) and "file" not in entry and entry.keys() & {"summary", "n"}:
-        return Target._baseline(entry, "[target]")
+        return Target._without_table(BaselineKeys.parse(entry, "[target]"))
+    if isinstance(entry, dict) and "study" in entry:
+        if others := sorted(entry.keys() - {"study"}):
+            raise InputError(f"[target] names a study, so it takes no {listing(others)}.")
+        return Target._without_table(StudyKeys.parse(entry, "[target]"))
     target = Target(_file(entry, folder, "[target]"))
     target.keys = TargetKeys.parse(_other_keys(entry, folder), "[target]")
     return target

@@ -63,11 +63,13 @@ class Encoding(Record):
     @property
     def owner(self) -> Ints:
         """For each term, the position of its covariate."""
-        return np.repeat(np.arange(len(self.covariates)), [len(c.terms) for c in self.covariates])
+        return np.repeat(
+            np.arange(len(self.covariates)), np.array([len(c.terms) for c in self.covariates], int)
+        )
 
     def design(self, x: Floats) -> Floats:
         """Rows by terms, in the covariates' own units, without an intercept."""
-        return np.hstack([c.columns(x[:, j]) for j, c in enumerate(self.covariates)])
+        return np.hstack([c.columns(x[:, j]) for j, c in enumerate(self.covariates)] or [x])
 
 
 FIRST_STEP = "In the data"
@@ -180,6 +182,12 @@ class PublishedStudy:
     """Of `outcomes`; NaN where the outcome's family gives it, as for a share of events."""
     scale: Scale | None = None
     notes: tuple[Note, ...] = ()
+
+    @property
+    def are_shares(self) -> Bools:
+        """By term: whether it is 0 or 1, in every arm that reports it."""
+        exact = np.isclose(self.sds**2, self.means * (1 - self.means), rtol=1e-9, atol=1e-15)
+        return (exact | np.isnan(self.means)).all(axis=0) & exact.any(axis=0)
 
 
 @dataclass(frozen=True)

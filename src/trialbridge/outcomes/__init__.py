@@ -1,5 +1,7 @@
 """The types of outcome. Nothing outside this package asks which one it has."""
 
+from collections.abc import Collection
+
 from trialbridge.outcomes.base import OutcomeType
 from trialbridge.outcomes.binary import Binary
 from trialbridge.outcomes.continuous import Continuous
@@ -10,3 +12,9 @@ OUTCOME_TYPES: dict[str, type[OutcomeType]] = {kind.name: kind for kind in (Cont
 def chosen(column: str, event: str | None, declared: tuple[float, float]) -> OutcomeType:
     """The type that these options ask for."""
     return (Continuous if event is None else Binary)(column, event, declared)
+
+
+def implied_event(event: str | None, printed: Collection[str]) -> str | None:
+    """Where all studies are published, their columns can stand in for the option."""
+    counted = any(map(Binary().reads, printed)) and not any(map(Continuous().reads, printed))
+    return "1" if event is None and counted else event

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, Protocol
 
 import numpy as np
 
-from trialbridge.core import Bools, Floats, Ints
+from trialbridge.core import Bools, Floats, InputError, Ints
 from trialbridge.learners.glm import Family
 from trialbridge.learners.likelihood import Blocks, Nested
 from trialbridge.pooling.estimates import TrialArms
@@ -36,6 +36,14 @@ class OutcomeColumn(Protocol):
 
     def indicator(self, label: str) -> Floats:
         """1 where it has this label and 0 elsewhere; NaN where it is missing."""
+
+
+class PrintedArms(Protocol):
+    """A published study's rows. Each method gives a value for each arm, or stops at a bad cell."""
+
+    def events(self) -> Floats: ...
+
+    def means_and_sds(self) -> Pair: ...
 
 
 @dataclass(frozen=True)
@@ -98,6 +106,10 @@ class OutcomeType(ABC):
     """Its measure over all arms, and within them."""
     calibration_line: ClassVar[bool] = True
     """Whether calibration is a least-squares line; if not, `row_measures` gives it."""
+    printed: ClassVar[str] = "patients' rows"
+    """The columns that a published table gives for it, in words."""
+    if_not_printed: ClassVar[str] = ""
+    """The way out, if a published table has another type's columns."""
 
     # Reading, and disclosure control
 
@@ -108,6 +120,18 @@ class OutcomeType(ABC):
     @abstractmethod
     def check(self, column: OutcomeColumn, observed: Sequence[Floats], partial: bool) -> None:
         """Of all tables, and each study's outcomes. With `partial`, other studies are elsewhere."""
+
+    def reads(self, column: str) -> bool:
+        """Whether this column of a published table holds an arm's own result."""
+        return False
+
+    def published(self, arms: PrintedArms, n: Ints) -> Pair:
+        """Each arm's mean outcome and its standard error, which is NaN if the family gives it."""
+        raise InputError(f"A {self.name} outcome cannot take published arms.")
+
+    def impossible(self, scale: Scale, estimate: float, se: float, n: tuple[int, int]) -> str:
+        """Why two arms of these sizes cannot give a published contrast; empty if they can."""
+        return ""
 
     def cells(self, y: Floats) -> dict[str, Bools]:
         """The sets of patients whose number a mean outcome gives away, by name."""

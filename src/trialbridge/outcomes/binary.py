@@ -16,6 +16,7 @@ from trialbridge.outcomes.base import (
     OutcomeType,
     Pair,
     PoolingRule,
+    PrintedArms,
     Response,
     Spread,
     Words,
@@ -52,6 +53,8 @@ class Binary(OutcomeType):
     loss = "brier"
     discrimination = "auc", "auc"
     calibration_line = False
+    printed = "events"
+    if_not_printed = "If the outcome is a measurement, remove the option event."
 
     def read(self, column: OutcomeColumn) -> Response:
         others = column.values(other_than=self.event)
@@ -71,6 +74,23 @@ class Binary(OutcomeType):
             )
         if values and not others and not partial:
             raise InputError(f"Every '{name}' is the event '{event}', so none can be compared.")
+
+    def reads(self, column: str) -> bool:
+        return column == "events"
+
+    def published(self, arms: PrintedArms, n: Ints) -> Pair:
+        return arms.events() / n, np.full(len(n), np.nan)
+
+    def impossible(self, scale: Scale, estimate: float, se: float, n: tuple[int, int]) -> str:
+        if scale is DIFFERENCE and (abs(estimate) > 1 or se > 2 * np.sqrt(1 / n[0] + 1 / n[1])):
+            return "but a difference of risks and its se are shares: write 12 points as 0.12."
+        # Risks of a half give the least variance of a log odds ratio.
+        if scale is ODDS_RATIO and se < 0.7 * (least := np.sqrt(4 / n[0] + 4 / n[1])):
+            return (
+                f"with a standard error of {se:.2g}, but arms of these sizes give at least "
+                f"{least:.2g} for a log odds ratio. Check n, the scale and the se."
+            )
+        return ""
 
     def cells(self, y: Floats) -> dict[str, Bools]:
         return {"the event": y == 1, "no event": y == 0}

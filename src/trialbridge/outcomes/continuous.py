@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trialbridge.core import Bools, Floats, InputError, listing, two_valued
+from trialbridge.core import Bools, Floats, InputError, Ints, listing, two_valued
 from trialbridge.learners.glm import GAUSSIAN
 from trialbridge.learners.likelihood import FEWEST_DF, Blocks, Nested, least_squares
-from trialbridge.outcomes.base import OutcomeColumn, OutcomeType, Pair, Response, Words
+from trialbridge.outcomes.base import OutcomeColumn, OutcomeType, Pair, PrintedArms, Response, Words
 from trialbridge.pooling.scales import DIFFERENCE
 
 _NAME_THE_EVENT = "Name the one that counts as the event with the option event."
@@ -33,6 +33,8 @@ class Continuous(OutcomeType):
     effect_prior = 0.25
     exact_quadratic = True
     fewest_df = FEWEST_DF
+    printed = "mean and sd"
+    if_not_printed = "If the outcome is an event, give the option event."
 
     def read(self, column: OutcomeColumn) -> Response:
         return Response(column.numbers(if_two_labels=_NAME_THE_EVENT))
@@ -50,6 +52,13 @@ class Continuous(OutcomeType):
                 f"'{self.column}' has only two values in a study: {listing(values)}. "
                 + _NAME_THE_EVENT
             )
+
+    def reads(self, column: str) -> bool:
+        return column.startswith("mean")
+
+    def published(self, arms: PrintedArms, n: Ints) -> Pair:
+        means, sds = arms.means_and_sds()
+        return means, sds / np.sqrt(n)
 
     def units(self, mean: float, sd: float) -> tuple[float, float]:
         return mean, sd

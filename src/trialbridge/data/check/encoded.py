@@ -16,14 +16,18 @@ from trialbridge.data.findings import Findings
 from trialbridge.data.harmonise.keys import HarmonisedTable
 from trialbridge.data.labels import fold, label, repeated
 from trialbridge.data.options import Options
+from trialbridge.data.published.studies import pooled_moments
 from trialbridge.data.read.columns import Text
-from trialbridge.data.studies import Covariate, Encoding, Population, Study
+from trialbridge.data.studies import Covariate, Encoding, Population, PublishedStudy, Study
 
 _ACCENTED = re.compile(r"[^\x00-\x7f]+")
 
 
-def check_studies(studies: Sequence[Study], options: Options, findings: Findings) -> None:
-    if twice := repeated(study.name for study in studies):
+def check_studies(
+    studies: Sequence[Study], published: Sequence[str], options: Options, findings: Findings
+) -> None:
+    names = [*(study.name for study in studies), *published]
+    if twice := repeated(names):
         findings.problems.append(
             f"More than one table holds study {listing(dict.fromkeys(twice))}. List each study "
             "once, or give each its own name with the key study."
@@ -36,7 +40,7 @@ def check_studies(studies: Sequence[Study], options: Options, findings: Findings
         if not findings.unusable and not twice:
             findings.problems += repeated_studies(studies)
     with findings.gathering():
-        limits.check_limit(len(studies), limits.STUDIES, "There are", "studies", "Use fewer.")
+        limits.check_limit(len(names), limits.STUDIES, "There are", "studies", "Use fewer.")
 
 
 def garbled_labels(parts: Sequence[HarmonisedTable], names: Sequence[str]) -> list[str]:
@@ -58,7 +62,8 @@ def garbled_labels(parts: Sequence[HarmonisedTable], names: Sequence[str]) -> li
     return problems[:6]
 
 
-def check_arms(arms: Collection[str], control: str, partial: bool) -> None:
+def check_arms(arms: Collection[str], options: Options, partial: bool) -> None:
+    control = options.control
     way_out = "Check that the right column is named."
     limits.check_limit(len(arms), limits.ARMS, "There are", "arms", way_out)
     if arms and not partial:
@@ -66,6 +71,10 @@ def check_arms(arms: Collection[str], control: str, partial: bool) -> None:
             raise InputError(f"No arm is the control '{control}'. {suggest(control, arms)}")
         if len(arms) == 1:
             raise InputError(f"Every patient is in the arm '{control}', so none can be compared.")
+        if unknown := [name for name in options.classed if fold(name) not in map(fold, arms)]:
+            raise InputError(
+                f"classes names {listing(unknown)}, which no study has. {suggest(unknown[0], arms)}"
+            )
 
 
 def _check_outcomes(study: Study, column: str) -> None:
@@ -85,6 +94,7 @@ def check_covariates(
     *,
     may_lack: bool,
     all_may_lack: bool,
+    published: Sequence[PublishedStudy] = (),
 ) -> list[Study]:
     """Returns the studies, each with a note of the covariates that it lacks."""
     studies = [_without_one_sided(study, encoding, findings, may_lack) for study in studies]
@@ -109,10 +119,11 @@ def check_covariates(
                 check_coding(covariate, _codes(covariate, observed))
         findings.notes += _scale_note(covariate, observed)
         if covariate.levels is None:
-            _check_number(name, observed, options, findings)
+            printed = published_moments(published, encoding.terms.index(name))
+            _check_number(name, observed, printed, options, findings)
     if options.outcome_type.is_number:
         observed = _observed({who: study.y for who, study in zip(blocks, studies, strict=False)})
-        _check_number(options.outcome, observed, options, findings)
+        _check_number(options.outcome, observed, published_moments(published), options, findings)
     return [
         replace(study, notes=(*study.notes, note("lacks_covariates", [study.name], columns=names)))
         if (names := lacked[f"study '{study.name}'"])
@@ -183,15 +194,34 @@ def moments_of(observed: Mapping[str, Floats]) -> dict[str, tuple[float, float]]
     }
 
 
+def published_moments(
+    published: Sequence[PublishedStudy], term: int | None = None
+) -> dict[str, tuple[float, float]]:
+    """Likewise for published studies: of one term, or else of the outcome."""
+    moments = {}
+    for study in (study for study in published if study.n.sum() >= FEWEST_TO_COMPARE):
+        if term is not None:
+            mean, sd = pooled_moments(study.n, study.means[:, term], study.sds[:, term])
+        else:
+            mean, sd = pooled_moments(study.n, study.outcomes, study.ses * np.sqrt(study.n))
+        if sd > 0 and (term is None or not study.are_shares[term]):
+            moments[f"study '{study.name}'"] = float(mean), float(sd)
+    return moments
+
+
 def _mean_and_sd(values: Floats) -> tuple[float, float]:
     deviations = values - (mean := float(values.sum()) / len(values))
     return mean, float(np.einsum("i,i", deviations, deviations) / (len(values) - 1)) ** 0.5
 
 
 def _check_number(
-    name: str, observed: Mapping[str, Floats], options: Options, findings: Findings
+    name: str,
+    observed: Mapping[str, Floats],
+    printed: Mapping[str, tuple[float, float]],
+    options: Options,
+    findings: Findings,
 ) -> None:
-    findings.notes += units_note(name, moments_of(observed))
+    findings.notes += units_note(name, {**moments_of(observed), **printed})
     with findings.gathering():
         check_absurd(observed, name, options.variable(name))
     findings.notes += code_note(observed, name, options.variable(name))

@@ -14,7 +14,14 @@ from numpy.typing import NDArray
 from trialbridge.core import Floats, InputError, Ints, Note, count, note, two_valued
 from trialbridge.data import limits
 from trialbridge.data.check.agreement import FEWEST_TO_COMPARE
-from trialbridge.data.studies import BaselineTable, Constant, Encoding, Population, Study
+from trialbridge.data.studies import (
+    BaselineTable,
+    Constant,
+    Encoding,
+    Population,
+    PublishedStudy,
+    Study,
+)
 
 Hashes = NDArray[np.uint64]
 ENOUGH_ROWS = 250
@@ -50,7 +57,7 @@ def check_unnamed_id(
 
 def check_repeated_rows(study: Study) -> None:
     """Without identifiers: stop if more rows share their arm and covariates than by chance."""
-    if len(study.y) < 3 * FEWEST_TO_COMPARE:
+    if len(study.y) < 3 * FEWEST_TO_COMPARE or not study.x.size:
         return
     (rows,) = _alike_samples([study], 4 * ENOUGH_ROWS / len(study.y))
     x, arm = study.x[rows], study.arm[rows]
@@ -174,7 +181,7 @@ def _overlapping(tallies: Sequence[tuple[Hashes, Ints]]) -> list[tuple[int, int]
 def _alike_samples(studies: Sequence[Study], share: float) -> list[Ints | slice]:
     """About this share of each study: a band of one covariate, so that equal rows stay together."""
     whole: list[Ints | slice] = [slice(None)] * len(studies)
-    if share > 1 / 3:
+    if share > 1 / 3 or not studies[0].x.size:
         return whole
     sample = np.sort(studies[0].x[:: max(len(studies[0].y) // 1000, 1)], axis=0)
     j = int(np.argmax(np.count_nonzero(np.diff(sample, axis=0) > 0, axis=0)))
@@ -201,7 +208,10 @@ def _hashes(x: Floats, *more: Floats | Ints) -> Hashes:
 
 
 def redundant(
-    encoding: Encoding, studies: Sequence[Floats], target: Population | BaselineTable | None
+    encoding: Encoding,
+    studies: Sequence[Floats],
+    target: Population | BaselineTable | None,
+    published: Sequence[PublishedStudy] = (),
 ) -> dict[int, Note]:
     """By position, the covariates that are constant or repeat an earlier one, with a note each."""
     names = encoding.names
@@ -213,8 +223,26 @@ def redundant(
     def whole(j: int) -> Floats:
         return np.concatenate([block[:, j] for block in blocks])
 
+    def so_in_print(j: int, *others: int) -> bool:
+        """Whether published arms' means of j follow from the others', as patients' values do."""
+        for study in published:
+            ours, theirs = (
+                np.column_stack([np.ones(len(parts[0])), *parts])
+                for parts in (
+                    [encoding.covariates[k].columns(whole(k)[:10_000]) for k in (*others, j)],
+                    [study.means[:, encoding.owner == k] for k in (*others, j)],
+                )
+            )
+            ours, width = ours[~np.isnan(ours).any(axis=1)], len(encoding.covariates[j].terms)
+            relation = np.linalg.lstsq(ours[:, :-width], ours[:, -width:], rcond=None)[0]
+            printed = theirs[:, -width:]
+            follows = np.isclose(theirs[:, :-width] @ relation, printed, rtol=0.01, atol=1e-6)
+            if not (follows | np.isnan(printed)).all():
+                return False
+        return True
+
     for j, name in enumerate(names):
-        if _constant(sample[:, j]) and _constant(whole(j)):
+        if _constant(sample[:, j]) and _constant(whole(j)) and so_in_print(j):
             if isinstance(target, BaselineTable):
                 value = encoding.covariates[j].columns(np.fmax.reduce(whole(j), keepdims=True))
                 if not np.allclose(value[0], target.means[encoding.owner == j]):
@@ -225,7 +253,8 @@ def redundant(
         if i in dropped or j in dropped or pair[0].knots != pair[1].knots:
             continue
         categories = [covariate.levels is not None for covariate in pair]
-        if _same(sample[:, i], sample[:, j], categories) and _same(whole(i), whole(j), categories):
+        alike = _same(sample[:, i], sample[:, j], categories)
+        if alike and _same(whole(i), whole(j), categories) and so_in_print(j, i):
             dropped[j] = note("repeated_covariate", column=names[j], first=names[i])
     return dropped
 

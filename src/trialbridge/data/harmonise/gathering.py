@@ -9,7 +9,16 @@ from trialbridge.data.findings import Findings
 from trialbridge.data.harmonise.keys import HarmonisedTable, harmonise
 from trialbridge.data.labels import fold
 from trialbridge.data.options import Options
-from trialbridge.data.sources import BaselineKeys, Data, DataKeys, Target, TargetKeys
+from trialbridge.data.published.table import PrintedTable, read_table
+from trialbridge.data.sources import (
+    BaselineKeys,
+    Data,
+    DataKeys,
+    Published,
+    StudyKeys,
+    Target,
+    TargetKeys,
+)
 
 
 @dataclass(frozen=True)
@@ -18,6 +27,8 @@ class Sources:
     studies: list[tuple[HarmonisedTable, DataKeys]]
     target: tuple[HarmonisedTable, TargetKeys] | None
     baseline: BaselineKeys | None
+    published: list[PrintedTable]
+    target_study: str | None
     complete: bool
     """False if a table could not be read, so that nothing is known to be absent everywhere."""
 
@@ -38,8 +49,13 @@ def read_sources(
     categories = [name for name, v in options.variables.items() if v.levels and not v.bands]
 
     tables = list(tables) if isinstance(tables, list | tuple) else [tables]
-    studies = []
+    studies, printed = [], []
     for number, table in enumerate(tables, 1):
+        if isinstance(table, Published):
+            with findings.gathering():
+                where = "The published table" if len(tables) == 1 else f"Table {number}"
+                printed.append(read_table(table, covariates, options, where, findings))
+            continue
         data = table if isinstance(table, Data) else Data(table)
         keys = data.keys
         groups = [options.arm, options.study]
@@ -61,6 +77,8 @@ def read_sources(
             )
             studies.append((replace(part, study=keys.study, study_column=options.study), keys))
 
+    if isinstance(target, Published):
+        raise InputError("List a Published among the studies, and use Target.from_study.")
     if isinstance(target, Data):
         raise InputError("The target takes its keys in a Target, not a Data.")
     target = target if target is None or isinstance(target, Target) else Target(target)
@@ -83,4 +101,6 @@ def read_sources(
             rows = part, target.keys
     elif target is not None and isinstance(target.keys, BaselineKeys):
         published = target.keys
-    return Sources(covariates, studies, rows, published, complete=len(studies) == len(tables))
+    study = target.keys.study if target and isinstance(target.keys, StudyKeys) else None
+    complete = len(studies) + len(printed) == len(tables)
+    return Sources(covariates, studies, rows, published, printed, study, complete)

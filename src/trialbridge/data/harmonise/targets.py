@@ -17,6 +17,7 @@ from trialbridge.data.studies import (
     Encoding,
     Population,
     Step,
+    Study,
     SurveyDesign,
 )
 
@@ -29,7 +30,7 @@ def population(part: HarmonisedTable, keys: TargetKeys, columns: Sequence[Floats
     inside = part.filters[-1].kept.copy() if part.filters else np.ones(everyone, bool)
     steps = [Step(step=FIRST_STEP, n=everyone)]
     steps += [Step(step=one.step, n=int(one.kept.sum())) for one in part.filters]
-    x, notes = np.array(columns).T, []
+    x, notes = np.reshape(columns, (len(columns), len(part.ids))).T, []
     weights = np.ones(len(x)) if keys.weight is None else part.numbers(keys.weight)
     if keys.weight is not None and (bad := int(np.count_nonzero(~(weights >= 0)))):
         raise InputError(
@@ -51,6 +52,16 @@ def population(part: HarmonisedTable, keys: TargetKeys, columns: Sequence[Floats
     return Population(
         x, weights / weights.mean(), design, tuple(steps), tuple(part.changes), tuple(notes)
     )
+
+
+def patients_of(study: Study, encoding: Encoding) -> Population:
+    if lacking := np.compress(np.isnan(study.x).all(axis=0), encoding.names).tolist():
+        raise InputError(
+            f"Study '{study.name}' is the target, but lacks {listing(lacking)}. Supply them, or "
+            "drop the covariate."
+        )
+    steps = tuple(Step(step=one.step, n=one.n) for one in study.steps)
+    return Population(study.x, np.ones(len(study.x)), steps=steps, from_study=study.name)
 
 
 def _design(part: HarmonisedTable, keys: TargetKeys, inside: Bools) -> SurveyDesign:
@@ -132,7 +143,13 @@ def _number(
 
 
 def _shares(name: str, levels: Sequence[str], entry: Mapping[str, float]) -> Floats:
-    subject = f"In the baseline table, '{name}'"
+    return level_shares(f"In the baseline table, '{name}'", name, levels, entry)
+
+
+def level_shares(
+    subject: str, name: str, levels: Sequence[str], entry: Mapping[str, float]
+) -> Floats:
+    """A share for every level. One may be left out, and is then the remainder."""
     known = {fold(level): i for i, level in enumerate(levels)}
     if known.keys() == {"0", "1"} and entry.keys() == {"mean"}:
         entry = {"1": entry["mean"]}

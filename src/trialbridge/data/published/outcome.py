@@ -1,0 +1,146 @@
+"""A published study's results: each arm's own, as its outcome's type asks, or contrasts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import isnan, log, nan
+from statistics import NormalDist
+
+import numpy as np
+
+from trialbridge.core import Floats, InputError, listing
+from trialbridge.data.labels import fold
+from trialbridge.data.options import Options
+from trialbridge.data.published import statistics
+from trialbridge.data.published.table import OUTCOME, Row
+from trialbridge.outcomes.base import OutcomeType
+from trialbridge.pooling.scales import SCALES, Scale
+
+ESTIMATE, SE, LOW, HIGH, SCALE = (
+    (OUTCOME, column) for column in ("estimate", "se", "ci_low", "ci_high", "scale")
+)
+Z = NormalDist().inv_cdf(0.975)
+"""Printed limits are at 95%, whatever the analysis' own level."""
+
+
+@dataclass(frozen=True)
+class ArmResults:
+    """A `PrintedArms`."""
+
+    rows: Sequence[Row]
+    options: Options
+
+    def events(self) -> Floats:
+        return np.array([statistics.events(row) for row in self.rows], float)
+
+    def means_and_sds(self) -> tuple[Floats, Floats]:
+        values = [statistics.moments(row, OUTCOME) for row in self.rows]
+        low, high = self.options.variable(self.options.outcome).limits
+        for row, (mean, sd, _) in zip(self.rows, values, strict=True):
+            key = next((k for k in row.cells if k[0] == OUTCOME and "mean" in k[1] and row[k]), SE)
+            if isnan(mean) or not sd > 0:
+                raise row.error(key, "but an arm needs a mean, and an sd or se above 0.")
+            if not low <= mean <= high:
+                raise row.error(key, f"which is outside the outcome's range, {low:g} to {high:g}.")
+        means, sds, _ = np.array(values).T
+        return means, sds
+
+
+def results(rows: Sequence[Row], options: Options) -> tuple[Floats, Floats, Scale | None]:
+    """A `PublishedStudy`'s `outcomes`, `ses` and `scale`. Arms' own results come first."""
+    kind = options.outcome_type
+    columns = [key for key in rows[0].cells if key[0] == OUTCOME and kind.reads(key[1])]
+    lacking = [row.arm for row in rows if not any(row[key] for key in columns)]
+    if not lacking:
+        n = np.array([statistics.size(row) for row in rows])
+        return *kind.published(ArmResults(rows, options), n), None
+    if any(row[ESTIMATE] for row in rows):
+        return _contrasts(rows, kind)
+    way_out = "Fill that in, or drop those rows." if columns else kind.if_not_printed
+    raise InputError(
+        f"{rows[0].where}: study '{rows[0].study}' has no result for {listing(lacking)}. A "
+        f"{kind.name} outcome needs {kind.printed}, or else estimate, se and scale. {way_out}"
+    )
+
+
+def _contrasts(rows: Sequence[Row], kind: OutcomeType) -> tuple[Floats, Floats, Scale]:
+    compared = [row for row in rows if row[ESTIMATE] and row[ESTIMATE].form != "reference"]
+    subject = f"{rows[0].where}: study '{rows[0].study}'"
+    if len(compared) != len(rows) - 1 or not compared:
+        raise InputError(
+            f"{subject} has an estimate in {len(compared)} of its {len(rows)} rows. Give one for "
+            "every arm but the one that they are compared with, whose cells stay empty."
+        )
+    scales = {_scale(row, kind) for row in rows if row[SCALE]} or {_scale(compared[0], kind)}
+    if len(scales) > 1:
+        raise InputError(f"{subject} has estimates on different scales. Give them all on one.")
+    scale, logged = scales.pop()
+    (reference,) = (row for row in rows if row not in compared)
+    for key in (SE, LOW, HIGH):
+        if reference[key] and reference[key].form != "reference":
+            raise reference.error(
+                key, "but the arm has no estimate. Fill that in, or empty this cell."
+            )
+    pairs = [(nan, nan) if row is reference else _contrast(row, scale, logged) for row in rows]
+    for row, (estimate, se) in zip(rows, pairs, strict=True):
+        sizes = statistics.size(row), statistics.size(reference)
+        if row is not reference and (cause := kind.impossible(scale, estimate, se, sizes)):
+            raise row.error(ESTIMATE, cause)
+    estimates, ses = np.array(pairs).T
+    return estimates, ses, scale
+
+
+def _scale(row: Row, kind: OutcomeType) -> tuple[Scale, bool]:
+    """The scale, and whether its estimates are typed as logarithms."""
+    typed = fold(row[SCALE].text).replace("_", " ").replace("-", " ")
+    for scale, name in kind.scales.items():
+        spellings = (scale.name.replace("_", " "), name, "".join(word[0] for word in name.split()))
+        if typed in spellings:
+            return scale, False
+        if scale.is_ratio and typed in (f"log {spelling}" for spelling in spellings):
+            return scale, True
+    names = [name for name, scale in SCALES.items() if scale in kind.scales]
+    way_out = kind.if_not_printed if typed.endswith(("ratio", "or", "rr")) else ""
+    raise row.error(
+        SCALE, f"but a {kind.name} outcome's scales are {listing(names)}. {way_out}".strip()
+    )
+
+
+def _contrast(row: Row, scale: Scale, logged: bool) -> tuple[float, float]:
+    """The estimate and its standard error, as logarithms if it is a ratio."""
+    like = "a number, alone or with its 95% limits, as in 1.8 (1.2 to 2.7)"
+    values = row.numbers(ESTIMATE, ["number", "interval", "limits"], like)
+    errors = [row.rounding(ESTIMATE, i) for i in range(len(values))]
+    if len(values) == 1 and (row[LOW] or row[HIGH]):
+        values += [*row.numbers(LOW), *row.numbers(HIGH)]
+        errors += [row.rounding(LOW), row.rounding(HIGH)]
+    as_logs = f"If these are logarithms, give the scale as log_{scale.name}."
+    if len(values) == 3 and not (values[1] <= values[0] <= values[2] and values[1] < values[2]):
+        raise row.error(
+            ESTIMATE, f"but its limits, {values[1]:g} and {values[2]:g}, do not bracket it."
+        )
+    if ratio := scale.is_ratio and not logged:
+        if min(values) <= 0:
+            raise row.error(ESTIMATE, f"but a ratio and its limits are above 0. {as_logs}")
+        errors = [error / value for error, value in zip(errors, values, strict=True)]
+        values = [log(value) for value in values]
+    se = row.numbers(SE)[0] if row[SE] else nan
+    if len(values) == 3:
+        estimate, low, high = values
+        slack = errors[0] + (errors[1] + errors[2]) / 2
+        # Exact and profile limits are a little lopsided.
+        if abs(estimate - (low + high) / 2) > 0.08 * (high - low) + slack:
+            cause = "which is far from midway between its limits"
+            raise row.error(
+                ESTIMATE, f"{cause} on the log scale. {as_logs}" if ratio else f"{cause}."
+            )
+        implied = (high - low) / (2 * Z)
+        if row[SE] and abs(se - implied) > 0.15 * implied + slack + row.rounding(SE):
+            of_log = ", for the ratio's logarithm" if scale.is_ratio else ""
+            raise row.error(
+                SE, f"but the 95% limits give {implied:.2g}{of_log}. Keep the right one."
+            )
+        se = se if row[SE] and row.rounding(SE) < slack else implied
+    if not se > 0:
+        raise row.error(SE, "but an estimate needs an se above 0, or ci_low and ci_high.")
+    factor = 1.0 if scale.is_ratio else row.factors.get(OUTCOME, 1.0)
+    return values[0] * factor, se * abs(factor)

@@ -1,0 +1,143 @@
+"""From published tables to `PublishedStudy`, and from one of those to a target."""
+
+from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
+from typing import Any, TypeVar
+
+import numpy as np
+
+from trialbridge import outcomes
+from trialbridge.core import Floats, InputError, Ints, Note, listing, note
+from trialbridge.data.findings import Findings
+from trialbridge.data.labels import fold, repeated
+from trialbridge.data.options import Options
+from trialbridge.data.published import statistics
+from trialbridge.data.published.baseline import summaries
+from trialbridge.data.published.outcome import results
+from trialbridge.data.published.table import OUTCOME, PrintedTable, Row, header_of, key_of
+from trialbridge.data.sources import Published
+from trialbridge.data.studies import BaselineTable, Encoding, PublishedStudy
+
+AnyOptions = TypeVar("AnyOptions", bound=Options)
+
+
+def with_implied_event(tables: Any, options: AnyOptions) -> AnyOptions:
+    """With no patients' rows there is no label to name, so `events` sets the outcome's type."""
+    tables = list(tables) if isinstance(tables, list | tuple) else [tables]
+    if not tables or not all(isinstance(table, Published) for table in tables):
+        return options
+    try:
+        headers = [name for table in tables for name in header_of(table, options, "")]
+    except InputError:
+        return options  # Loading reports it, with every other problem.
+    keys = [key_of(name, options.covariates, options.outcome) for name in headers]
+    event = outcomes.implied_event(options.event, {k[1] for k in keys if k and k[0] == OUTCOME})
+    return options.model_copy(update={"event": event})
+
+
+def published_studies(
+    tables: Sequence[PrintedTable],
+    encoding: Encoding,
+    indicators: Sequence[bool | None],
+    arm_spellings: Mapping[str, str],
+    options: Options,
+    findings: Findings,
+) -> list[PublishedStudy]:
+    """`indicators` says which covariates are 0 or 1 in patients' rows; None where none has it."""
+    studies = []
+    for table in tables:
+        if statistics.N not in table.keys and not all(row[statistics.N] for row in table.rows):
+            findings.problems.append(
+                f"{table.where} has no column 'n', for the number of patients in each arm. Its "
+                f"columns are {listing([*table.keys.values(), *table.header])}."
+            )
+            continue
+        baseline = np.full((3, len(table.rows), len(encoding.terms)), np.nan)
+        for j, covariate in enumerate(encoding.covariates):
+            if covariate.name not in findings.unusable:
+                with findings.gathering():
+                    variable = options.variable(covariate.name)
+                    own = summaries(table, covariate, variable, indicators[j])
+                    baseline[:, :, encoding.owner == j] = own
+        by_study: dict[str, list[int]] = {}
+        for i, row in enumerate(table.rows):
+            by_study.setdefault(fold(row.study), []).append(i)
+        before = len(findings.problems)
+        for places in by_study.values():
+            arms = {i: arm_spellings[fold(table.rows[i].arm)] for i in places}
+            places.sort(key=lambda i: (arms[i] != options.control, fold(arms[i])))
+            with findings.gathering():
+                rows = [table.rows[i] for i in places]
+                names = tuple(arms[i] for i in places)
+                studies.append(_study(rows, names, baseline[:, places], encoding, options))
+        del findings.problems[before + 5 :]  # One cause often recurs in every study.
+    findings.notes += _absent(tables, encoding)
+    return sorted(studies, key=lambda study: study.name)
+
+
+def _study(
+    rows: Sequence[Row],
+    arms: tuple[str, ...],
+    baseline: Floats,
+    encoding: Encoding,
+    options: Options,
+) -> PublishedStudy:
+    name = rows[0].study
+    if twice := repeated(arms):
+        raise InputError(
+            f"{rows[0].where}: study '{name}' lists arm {listing(dict.fromkeys(twice))} more than "
+            "once. Keep one row an arm, such as one visit, or give each dose its own name."
+        )
+    n = np.array([statistics.size(row) for row in rows])
+    means, sds, medians = baseline
+
+    def covariates(marked: Any) -> list[str]:
+        return [encoding.names[j] for j in np.unique(encoding.owner[marked.any(axis=0)])]
+
+    from_quartiles = [
+        column
+        for column in covariates(~np.isnan(means + medians))
+        for row in rows
+        if not any(row[column, statistic] for statistic in ("mean", "mean_sd", "mean_se"))
+    ]
+    remarks = {
+        "not_reported": covariates(np.isnan(means) & np.isnan(medians)),
+        "only_a_median": covariates(np.isnan(means) & ~np.isnan(medians)),
+        "no_sd_reported": covariates(np.isnan(sds) & ~np.isnan(means)),
+        "from_quartiles": list(dict.fromkeys(from_quartiles)),
+    }
+    notes = tuple(note(code, [name], columns=names) for code, names in remarks.items() if names)
+    return PublishedStudy(name, arms, n, means, sds, medians, *results(rows, options), notes)
+
+
+def _absent(tables: Sequence[PrintedTable], encoding: Encoding) -> list[Note]:
+    reported = {key[0] for table in tables for key in table.keys}
+    unread = {name.casefold(): name for table in tables for name in table.header}
+    notes = []
+    for name in (name for name in encoding.names if tables and name not in reported):
+        stem = name.casefold()
+        near = [header for header in unread if stem in header] or [
+            header
+            for end in ("", "_mean")
+            for header in get_close_matches(stem + end, unread, 1, 0.75)
+        ]
+        notes.append(note("not_published", column=name, nearest=unread[near[0]] if near else None))
+    return notes
+
+
+def pooled_moments(n: Ints, means: Floats, sds: Floats) -> tuple[Floats, Floats]:
+    """The mean and SD of all arms' patients together, from arrays with a row for each arm."""
+    mean = n @ means / n.sum()
+    squares = (n - 1) @ sds**2 + n @ (means - mean) ** 2
+    return mean, np.sqrt(squares / max(n.sum() - 1, 1))
+
+
+def as_target(study: PublishedStudy, encoding: Encoding) -> BaselineTable:
+    means, sds = pooled_moments(study.n, study.means, study.sds)
+    if lacking := [encoding.names[j] for j in np.unique(encoding.owner[np.isnan(means + sds)])]:
+        raise InputError(
+            f"Study '{study.name}' is the target, so every arm needs a share, or a mean and an SD, "
+            f"for {listing(lacking)}. Add them, or drop the covariate."
+        )
+    sds = np.where(study.are_shares, np.sqrt(np.maximum(means * (1 - means), 0)), sds)
+    return BaselineTable(int(study.n.sum()), means, sds, from_study=study)
