@@ -20,6 +20,8 @@ class PoolingPriors(Record):
 
 
 class TransportOptions(Options):
+    fewest_covariates = 0
+
     methods: Annotated[Sequence[str], BeforeValidator(as_list)] | None = None
     primary: str | None = None
     scale: str = "difference"
