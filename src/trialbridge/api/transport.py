@@ -14,6 +14,7 @@ from trialbridge.core.stored import check_settings
 from trialbridge.data.check.agreement import compare_sites
 from trialbridge.data.disclosure import review
 from trialbridge.data.load import Loaded, load
+from trialbridge.data.published.studies import with_implied_event
 from trialbridge.data.sources import Target
 from trialbridge.data.studies import Encoding, Population, Study
 from trialbridge.effects.analysis import analyse, check_overlap, second_stage
@@ -49,6 +50,7 @@ def transport(
 
 
 def run_transport(trials: Any, target: Any, options: TransportOptions) -> TransportResult:
+    options = with_implied_event(trials, options)
     loaded, population = load_with_target(trials, target, options)
     result = analyse(loaded.encoding, loaded.studies, population, options, loaded.notes)
     return replace(result, inputs=loaded.inputs)
@@ -57,6 +59,7 @@ def run_transport(trials: Any, target: Any, options: TransportOptions) -> Transp
 def check_trials(
     trials: Any, target: Any, options: TransportOptions
 ) -> tuple[dict[str, Any], list[Note]]:
+    options = with_implied_event(trials, options)
     loaded, population = load_with_target(trials, target, options)
     tables, notes = check_overlap(loaded.encoding, loaded.studies, population, options)
     return tables, [*loaded.notes, *notes]
