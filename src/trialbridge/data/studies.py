@@ -182,6 +182,8 @@ class PublishedStudy:
     """Of `outcomes`; NaN where the outcome's family gives it, as for a share of events."""
     scale: Scale | None = None
     notes: tuple[Note, ...] = ()
+    from_quartiles: tuple[str, ...] = ()
+    """The covariates whose means were not printed, but estimated."""
 
     @property
     def are_shares(self) -> Bools:

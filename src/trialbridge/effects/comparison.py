@@ -29,6 +29,13 @@ class Matching:
     columns: Bools
     medians: Floats
     """NaN where none was printed."""
+    estimated: Bools
+    """Where the mean and SD only come from quartiles, so that the median takes their place."""
+
+    @property
+    def moments(self) -> Bools:
+        """The columns whose mean and SD are aimed at."""
+        return self.columns & ~self.estimated
 
 
 @dataclass(frozen=True)
@@ -246,7 +253,9 @@ def compare(
     scale = np.where(steps > 0, steps / 2, spread)[kept]
     rows = np.empty((0, len(centre))) if target.rows is None else target.rows
     matching = target.matching and Matching(
-        target.matching.columns[kept], (target.matching.medians - centre)[kept] / scale
+        target.matching.columns[kept],
+        (target.matching.medians - centre)[kept] / scale,
+        target.matching.estimated[kept],
     )
     return Comparison(
         x=standardised(x[:, kept], centre[kept], scale),

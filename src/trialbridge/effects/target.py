@@ -42,6 +42,8 @@ class PrintedArm(Record):
     means: dict[str, float]
     sds: dict[str, float]
     medians: dict[str, float]
+    estimated: list[str] = []
+    """Those whose mean and SD come from quartiles."""
 
 
 class TargetSummary(Stored):
@@ -109,7 +111,9 @@ class TargetSummary(Stored):
         wanted = names if modifiers is None else modifiers
         columns = np.array([names[owners[name]] in wanted for name in self.features], bool)
         medians = [[arm.medians.get(name, np.nan) for name in self.features] for arm in arms]
-        return Matching(columns, np.average(medians, 0, [arm.n for arm in arms]))
+        median = np.average(medians, 0, [arm.n for arm in arms])
+        estimated = np.isin(self.features, [name for arm in arms for name in arm.estimated])
+        return Matching(columns, median, estimated & np.isfinite(median))
 
 
 AnyTarget = Population | BaselineTable | TargetSummary
@@ -259,6 +263,7 @@ def _printed_arms(study: PublishedStudy, encoding: Encoding) -> dict[str, Printe
             means=known(feature_names(encoding), means[a]),
             sds=known(encoding.terms, study.sds[a]),
             medians=known(encoding.terms, study.medians[a]),
+            estimated=[name for name in study.from_quartiles if name in encoding.names],
         )
         for a, arm in enumerate(study.arms)
     }

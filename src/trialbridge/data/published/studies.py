@@ -107,7 +107,8 @@ def _study(
         "from_quartiles": list(dict.fromkeys(from_quartiles)),
     }
     notes = tuple(note(code, [name], columns=names) for code, names in remarks.items() if names)
-    return PublishedStudy(name, arms, n, means, sds, medians, *results(rows, options), notes)
+    fields = name, arms, n, means, sds, medians, *results(rows, options)
+    return PublishedStudy(*fields, notes, tuple(remarks["from_quartiles"]))
 
 
 def _absent(tables: Sequence[PrintedTable], encoding: Encoding) -> list[Note]:

@@ -46,7 +46,7 @@ def _with_squares(comparison: Comparison, shares: Floats) -> ArmDesign:
     """
     columns = comparison.lines & (comparison.sds > 0)
     if matching := comparison.matching:
-        columns &= matching.columns & np.isnan(matching.medians)
+        columns &= matching.moments
     squares = ((comparison.x - comparison.means)[:, columns] / comparison.sds[columns]) ** 2
     gaps = 1 - shares @ squares
     # A standard normal's square has an SD of √2.

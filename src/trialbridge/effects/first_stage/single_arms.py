@@ -1,7 +1,6 @@
 """Each arm of a study, carried to each arm of the published target study, for want of a link."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -76,8 +75,10 @@ def _view(arm: PrintedArm, target: TargetSummary) -> TargetView:
         )
 
     every = np.ones(len(target.features), bool)
-    view = TargetView(by_feature(arm.means, target.means[0]), by_feature(arm.sds, target.sds))
-    return replace(view, matching=Matching(every, by_feature(arm.medians, every * np.nan)))
+    medians = by_feature(arm.medians, np.full(len(every), np.nan))
+    estimated = np.isin(target.features, arm.estimated) & np.isfinite(medians)
+    means, sds = by_feature(arm.means, target.means[0]), by_feature(arm.sds, target.sds)
+    return TargetView(means, sds, matching=Matching(every, medians, estimated))
 
 
 def _fit(

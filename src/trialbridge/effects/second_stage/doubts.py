@@ -78,7 +78,7 @@ def _about_weights(meta: MetaAnalysis, treatment: str) -> Iterator[Note]:
     by_weights: dict[str, str] = {}
     matching = meta.target.matching(meta.options.modifiers)
     # A published study's mean is not aimed at if it is no modifier's, or comes from quartiles.
-    aimed_at = matching.columns & np.isnan(matching.medians) if matching else True
+    aimed_at = matching.moments if matching else True
     for method in (meta.primary, *meta.methods):
         if METHODS[method].transports:
             by_weights.setdefault(METHODS[method].weights, method)

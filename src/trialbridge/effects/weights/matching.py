@@ -26,10 +26,11 @@ def by_entropy(comparison: Comparison, setup: Setup) -> Weights:
         if len(np.unique(values)) < 3:
             continue
         if np.isfinite(median):
+            further.append(np.sign((values - median).round(6)))
+        if matching.estimated[j]:
             # Half below the median is a step, which alone closes only 64% of a normal shift. So
             # the mean is kept as far from the median as it is in the trial.
             means[j] = median + values.mean() - np.median(values)
-            further.append(np.sign((values - median).round(6)))
         elif comparison.sds[j] > 0:
             further.append(((values - means[j]) / comparison.sds[j]) ** 2 - 1)
     gaps = (x - means)[:, matching.columns]
