@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from trialbridge.api.jobs import Job
-from trialbridge.core import InputError, Note, listing, note
+from trialbridge.core import InputError, Note, Stored, listing, note
 from trialbridge.core.parallel import on_one_thread
 from trialbridge.data.canonical import in_content_order
 from trialbridge.data.check.agreement import compare_sites
@@ -21,7 +21,9 @@ from trialbridge.network.imputed import impute_studies
 from trialbridge.network.one_stage import NewtonStep, advance, pooled_at, quadratic, settle
 from trialbridge.prediction.assemble import (
     assemble,
+    check_classes,
     check_connected,
+    check_published,
     check_registries,
     check_size,
     overlap,
@@ -46,13 +48,16 @@ from trialbridge.prediction.validation.scores import (
 def develop(studies: Any, *, control: Any, covariates: Sequence[str], **options: Any) -> Fit:
     """Fit and validate models of the outcome under each treatment, from trials and registries.
 
-    `studies` is a table with a row for each patient, or a list of them. `control` is the arm that
-    effects are measured against, and `covariates` names the baseline columns. The options:
+    `studies` is a table with a row for each patient, or a list of them, which may hold
+    `Published` trials too. `control` is the arm that effects are measured against, and
+    `covariates` names the baseline columns. The options:
 
     - `study`, `arm`, `outcome`, `id`: names of columns.
     - `event`: the outcome's value that counts as the event, which makes it binary.
     - `better`: `"lower"` or `"higher"`, for the wording of reports.
     - `variables`: levels, bands or knots, by covariate; `min` and `max`, for the outcome too.
+    - `modifiers`: the covariates that may modify effects; by default all.
+    - `classes`: treatments that share their modifiers, as `{"IL-17": ["IXE", "SEC"]}`.
     - `registries`: the studies that are not randomised.
     - `target_registry`: the one whose patients the model is for; by default a new setting.
     - `approaches`: any of `I`, `IIa`, `IIb`, `IIc`, `IIIa`, `IIIb`, `IV` (Seo et al.) and
@@ -93,10 +98,15 @@ def load_studies(studies: Any, options: DevelopOptions, *, partial: bool = False
     """Checked, and in content order. `partial` means that other studies are elsewhere."""
     extra = [] if options.split is None else [options.split]
     loaded = load(studies, options, extra=extra, lacking="allow", partial=partial)
-    check_size(len({arm for study in loaded.studies for arm in study.arms}), loaded.encoding)
+    arms = {s.name: s.arms for s in loaded.studies} | {s.name: s.arms for s in loaded.published}
+    treatments = {arm for own in arms.values() for arm in own}
+    check_size(len(treatments), loaded.encoding)
+    options.beyond_the_paper(bool(loaded.published))
     if not partial:
+        check_published([study.name for study in loaded.studies], loaded.published, options)
         check_registries([study.name for study in loaded.studies], options)
-        check_connected({study.name: study.arms for study in loaded.studies}, options.control)
+        check_connected(arms, options.control)
+        check_classes(treatments, options)
     for study in loaded.studies:
         parts_of(study, options)
     ordered = tuple(in_content_order(study, loaded.encoding) for study in loaded.studies)
@@ -105,10 +115,11 @@ def load_studies(studies: Any, options: DevelopOptions, *, partial: bool = False
 
 def _all_stages(options: DevelopOptions, loaded: Loaded) -> Fit:
     protected = protect(loaded.studies, options)
-    summarised = summarise(protected.studies, loaded.encoding, options, protected.concealed)
+    narrowed = options.narrowed(bool(loaded.published))
+    summarised = summarise(protected.studies, loaded.encoding, narrowed, protected.concealed)
     said = [*protected.notes, *summarised.notes]
     try:
-        network = assemble(summarised.summaries, options)
+        network = assemble(summarised.summaries, options, loaded.published)
         step = None
         if options.one_stage:
             # No site is waiting for the studies' likelihoods, so they stay out of the models.
@@ -189,16 +200,21 @@ def validate_models(
 
 def pool_studies(files: Sequence[Any], _: None, options: DevelopOptions) -> Fit:
     """The models, with those for `validate_models`; and their performance, once it is scored."""
-    summaries = [one for one in files if not isinstance(one, StudyScores)]
+    summaries = [one for one in files if isinstance(one, StudySummary | ExternalCoefficients)]
     scores = [one for one in files if isinstance(one, StudyScores)]
-    return on_one_thread(partial(_pool, summaries, scores), options)
+    tables = [one for one in files if not isinstance(one, Stored)]
+    printed = load(tables, options, lacking="allow", partial=True) if tables else None
+    return on_one_thread(partial(_pool, summaries, scores, printed), options)
 
 
 def _pool(
     given: Sequence[StudySummary | ExternalCoefficients],
     scores: Sequence[StudyScores],
+    printed: Loaded | None,
     options: DevelopOptions,
 ) -> Fit:
+    published, remarks = (printed.published, printed.notes) if printed else ((), ())
+    check_published([one.study for one in given], published, options)
     encoding = _encoding(given, options)
     summaries = [
         as_summary(s, encoding, options) if isinstance(s, ExternalCoefficients) else s
@@ -206,12 +222,13 @@ def _pool(
     ]
     check_registries([summary.study for summary in summaries], options)
     described = sorted((s.description for s in summaries if s.description), key=lambda d: d.name)
-    notes = compare_sites(described, encoding, options)
-    network = assemble(summaries, options)
+    notes = [*remarks, *compare_sites(described, encoding, options)]
+    network = assemble(summaries, options, published)
+    check_classes(network.treatments, options)
     if stale := [one.study for one in scores if one.evidence != digest(network)]:
         raise InputError(
-            f"The scores of {listing(stale)} are of models from other summaries. Run validate "
-            "again on the models that these summaries give."
+            f"The scores of {listing(stale)} are of models from other summaries, published "
+            "trials, modifiers or classes. Run validate again on the models that these give."
         )
     if twice := repeated(one.study for one in scores):
         raise InputError(f"The scores of {listing(twice)} are given twice.")

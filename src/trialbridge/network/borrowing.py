@@ -9,8 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trialbridge.core import Floats, Ints
+from trialbridge.core import Bools, Floats, Ints
+from trialbridge.data.studies import Encoding
 from trialbridge.learners.likelihood import Normal
+from trialbridge.network.published import Shape, as_covariates, correlation_of, integration_points
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,39 @@ def complete(study: Measured, joint: Normal) -> tuple[Normal, Floats]:
     block = np.ix_(lacks, lacks)
     filled.covariance[block] += joint.covariance[block] - slopes[lacks] @ between.T
     return filled, slopes
+
+
+def people_of_table(
+    means: Floats, sds: Floats, joint: Normal, centre: Floats, scale: Floats, encoding: Encoding
+) -> Floats:
+    """Standardised terms of people who stand for a published arm. What its table lacks is NaN.
+
+    `joint` is standardised by `centre` and `scale`. Summaries hold no skewness, so none is used.
+    """
+    have = np.flatnonzero(~np.isnan(means))
+    spread = np.where(np.isnan(sds), np.sqrt(np.diag(joint.covariance)), sds / scale)
+    covariance = correlation_of(joint.covariance) * np.outer(spread, spread)
+    printed = Normal(((means - centre) / scale)[have], covariance[np.ix_(have, have)])
+    filled = complete(Measured(1, have, printed), joint)[0]
+    sds = scale * np.sqrt(np.maximum(np.diag(filled.covariance), 0))
+    means = centre + scale * filled.mean
+    for j, covariate in enumerate(encoding.covariates):
+        if covariate.levels is not None:  # A regression can give shares that are impossible.
+            shares = np.maximum(means[encoding.owner == j], 0)
+            means[encoding.owner == j] = shares / max(shares.sum(), 1)
+    scores = as_covariates(encoding) * scale[:, None]
+    indicators = np.compress(zero_or_one(centre, scale), encoding.terms)
+    shape = Shape(
+        correlation_of(scores.T @ joint.covariance @ scores),
+        np.zeros(len(encoding.covariates)),
+        {name: (0.0, 1.0) for name in encoding.names if name in indicators},
+    )
+    return (encoding.design(integration_points(means, sds, encoding, shape)) - centre) / scale
+
+
+def zero_or_one(means: Floats, sds: Floats) -> Bools:
+    """Which terms have the variance of an indicator."""
+    return np.isclose(sds**2, means * (1 - means), atol=0)
 
 
 def _inverse(covariance: Floats) -> Floats:

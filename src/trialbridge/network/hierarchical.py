@@ -8,16 +8,22 @@ For study j, with the intercept α, slopes β, effects δ and interactions γ:
 
 A registry's offsets average to zero over its patients, so its baseline describes them all. Random
 effects and γ belong to every arm alike, so the choice of control changes nothing.
+
+A published trial is one more trial. A class shares its γ; one that no study with rows has gains a
+further N(0, s²), where s is the other classes' spread.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from trialbridge.core import Floats
+from trialbridge.core import Bools, FitError, Floats
 from trialbridge.learners.likelihood import Normal
 from trialbridge.network import random_effects as random
+from trialbridge.network.borrowing import zero_or_one
+from trialbridge.network.published import PublishedArms
 from trialbridge.network.random_effects import SecondStage
 from trialbridge.network.residual_variances import moderate
 from trialbridge.network.studies import Network
@@ -25,13 +31,36 @@ from trialbridge.pooling.estimates import StudyEstimate
 from trialbridge.pooling.multivariate import PooledNetwork, pool_network
 
 BASELINE = ("intercept", "slopes")
+MOST_STEPS = 25
+# In log odds, per SD for slopes. From too low a risk, an unchecked step overshoots without bound.
+LONGEST_STEP = 1.5
+# A linearisation that is this far out errs by about the square of it.
+AT_REST = 0.02
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """What is pooled: α, β and δ; the classes' γ; those that are assumed; the trials' offset."""
+
+    to_theta: Floats
+    in_trial: Floats
+    """The same, with the offset added to the intercept."""
+    main: Bools
+    """The coefficients of θ that come first."""
+    shrunk: Bools
+    assumed: Bools
+
+    def padded(self, values: Floats) -> Floats:
+        """Rows of θ that are zero for every γ, as rows of what is pooled."""
+        rest = np.zeros((len(self.shrunk) - self.main.sum(), *values.shape[1:]))
+        return np.concatenate([values[self.main], rest])
 
 
 @dataclass(frozen=True)
 class _Pooled:
     pooled: PooledNetwork
     to_theta: Floats
-    """From what was pooled, with the trials' offset last if there is one, to θ."""
+    """From what was pooled."""
     typical: dict[str, Floats]
     studies: list[StudyEstimate]
     loadings: Floats
@@ -58,6 +87,8 @@ def hierarchical(
             varying = {name: u for name, u in fit.typical.items() if name not in BASELINE}
         names = [*fit.typical, "interactions"]
         stage = random.second_stage(theta, fit.pooled, names, varying)
+        if not random.interactions(network).size:  # That τ then governs nothing.
+            stage = replace(stage, taus={name: stage.taus[name] for name in fit.typical})
         models[target] = replace(stage, residual_ratios=fit.residual_ratios)
     return models
 
@@ -85,51 +116,141 @@ def _pool(
         typical["offsets"] = random.offsets(network, np.full(arms, 1 / arms))
     typical = {name: loadings for name, loadings in typical.items() if name not in without}
 
-    # θ gains a last coefficient, the trials' offset, if there are registries to differ from.
-    extra = int(bool(network.trials and network.registries))
-    to_theta = np.eye(network.size)
-    if conventions.symmetric_priors:
-        to_theta[:, network.interactions] = random.interactions(network, centred=True)
-    moderated = moderate(network)
-    studies, by_study = [], []
+    layout, moderated = _layout(network), moderate(network)
+    studies = []
     for name in network.stages:
         study = network.estimate(name, "plain")
-        offset = study.mapping[:, :extra] * (name in network.trials)
-        mapping = np.hstack([study.mapping @ to_theta, offset])
+        mapping = study.mapping @ (layout.in_trial if name in network.trials else layout.to_theta)
         covariance = moderated.covariances.get(name, study.covariance)
         studies.append(StudyEstimate(study.estimate, covariance, mapping))
-        parts = typical | ({"offsets": _offsets(network, name)} if "offsets" in typical else {})
-        by_study.append({k: np.vstack([u, np.zeros_like(u[:extra])]) for k, u in parts.items()})
 
+    # The prior on assumed modifiers enters as one more study, which estimates them as zero.
+    names = [*network.stages, *(study.name for study in network.published)]
+    by_study = [
+        typical | ({"offsets": _offsets(network, name)} if "offsets" in typical else {})
+        for name in names
+    ]
+    if layout.assumed.any():
+        by_study.append({name: np.zeros_like(u) for name, u in typical.items()})
     scales = [getattr(network.options.priors, name) for name in [*typical, "interactions"]]
-    shrunk = np.r_[network.interactions, np.zeros(extra, dtype=bool)]
-    heterogeneity = random.heterogeneity(by_study, scales, shrunk)
-    pooled = pool_network(
-        studies,
-        heterogeneity,
-        fallback=np.r_[network.fallback, np.zeros(extra)],
-        prior=np.r_[_category_precision(network), np.zeros(extra)],
+    padded = [{name: layout.padded(u) for name, u in parts.items()} for parts in by_study]
+    heterogeneity = random.heterogeneity(padded, scales, layout.shrunk)
+    pool = partial(
+        pool_network,
+        heterogeneity=heterogeneity,
+        fallback=layout.padded(network.fallback),
+        prior=layout.padded(_slope_precision(network)),
         own=own,
-        effects=effects,
+        effects=effects or bool(network.published),
     )
-    to_theta = np.hstack([to_theta, np.zeros((network.size, extra))])
+    if network.published:
+        pooled = _with_published(network, layout, heterogeneity.loadings, studies, pool)
+    else:
+        pooled = pool(studies)
     return _Pooled(
-        pooled, to_theta, typical, studies, heterogeneity.loadings, moderated.by_treatment
+        pooled, layout.to_theta, typical, studies, heterogeneity.loadings, moderated.by_treatment
     )
 
 
-def _category_precision(network: Network) -> Floats:
+def _layout(network: Network) -> _Layout:
+    if network.options.conventions.symmetric_priors:
+        interactions = random.interactions(network, centred=True)
+    else:
+        interactions = np.eye(network.size)[:, network.interactions]
+    # Trials have an offset if there are registries to differ from, and outcomes to show it.
+    levels = network.trials or any(study.scale is None for study in network.published)
+    offset = np.zeros((network.size, int(bool(levels and network.registries))))
+    main = np.eye(network.size)[:, ~network.interactions]
+    blocks = [main, interactions, random.assumed_interactions(network), offset]
+    kind = np.repeat(range(4), [block.shape[1] for block in blocks])
+    to_theta = np.hstack(blocks)
+    in_trial = to_theta + random.intercept(network) * (kind == 3)
+    return _Layout(to_theta, in_trial, ~network.interactions, kind == 1, kind == 2)
+
+
+def _with_published(
+    network: Network,
+    layout: _Layout,
+    loadings: Floats,
+    studies: list[StudyEstimate],
+    pool: Callable[[list[StudyEstimate]], PooledNetwork],
+) -> PooledNetwork:
+    """Fisher scoring: each published trial is linearised at its own coefficients, until they rest.
+
+    The start depends on the data alone, so that sites and a single run take the same steps.
+    """
+    outcome, unit = network.options.outcome_type, network.outcome_scale
+    origin = network.outcome_centre * np.eye(1, network.width)
+    maps = [
+        unit * np.kron(network.by_arm(study.arms), np.eye(network.width)) @ layout.in_trial
+        for study in network.published
+    ]
+    points = [_start(network, arms) for arms in network.published_arms]
+    sds = _assumed_sds(network, np.zeros(network.size))
+    lengths = np.zeros(len(points))
+    for _ in range(MOST_STEPS):
+        printed = []
+        for arms, at, matrix in zip(network.published_arms, points, maps, strict=True):
+            near = arms.linearised(at)
+            estimate = near.estimate - near.mapping @ np.broadcast_to(origin, at.shape).ravel()
+            printed.append(StudyEstimate(estimate, near.covariance, near.mapping @ matrix))
+        if len(sds):
+            picked = np.eye(len(layout.assumed))[layout.assumed]
+            printed.append(StudyEstimate(np.zeros(len(sds)), np.diag(sds**2), picked))
+        try:
+            pooled = pool([*studies, *printed])
+        except FitError:
+            if not lengths.any():
+                raise
+            break
+        for k, (at, matrix) in enumerate(zip(points, maps, strict=True)):
+            j = len(studies) + k
+            own = pooled.theta.mean + loadings[j] @ pooled.effects[j]
+            step = (matrix @ own).reshape(at.shape) + origin - at
+            lengths[k] = 0 if outcome.exact_quadratic else np.linalg.norm(step, axis=1).max()
+            at += step * LONGEST_STEP / max(lengths[k], LONGEST_STEP)
+        before, sds = sds, _assumed_sds(network, layout.to_theta @ pooled.theta.mean)
+        if lengths.max() < AT_REST and np.allclose(sds, before, rtol=AT_REST, atol=0):
+            return pooled
+    raise FitError(
+        f"the published trial '{network.published[lengths.argmax()].name}' reports what the "
+        "other studies make impossible; check its figures, or give its arms' own outcomes"
+    )
+
+
+def _start(network: Network, arms: PublishedArms) -> Floats:
+    """Coefficients with no slopes, at each arm's outcome drawn a little towards the others'."""
+    overall = network.shares(network.stages) @ [s.outcome_mean for s in network.stages.values()]
+    means = np.full(len(arms.n), overall)
+    if arms.scale is None:
+        means = (arms.n * arms.outcomes + overall) / (arms.n + 1)
+    return np.outer(arms.family.link(arms.family.inside(means)), np.eye(1, network.width))
+
+
+def _assumed_sds(network: Network, theta: Floats) -> Floats:
+    """Each modifier's SD over the classes with rows, but at least the scale of τ₅'s prior."""
+    classes, assumed = network.classes, network.assumed
+    slopes = network.by_arm(network.treatments) @ theta.reshape(-1, network.width)
+    seen = slopes[~assumed][np.unique(classes[~assumed], return_index=True)[1]]
+    spread = seen[:, network.modifying].std(axis=0, ddof=int(len(seen) > 1))
+    sds = np.maximum(spread, network.options.priors.interactions)
+    return np.tile(sds, len(np.unique(classes[assumed])))
+
+
+def _slope_precision(network: Network) -> Floats:
     precision = np.zeros(network.size)
     if network.options.conventions.category_prior:
-        zero_or_one = np.isclose(network.scale**2, network.centre * (1 - network.centre), atol=0)
         sds = network.options.outcome_type.category_sd * network.scale / network.outcome_scale
-        precision[network.slopes] = zero_or_one / sds**2
+        precision[network.slopes] = zero_or_one(network.centre, network.scale) / sds**2
+    if network.published:
+        # Differences between tables must not be all that holds a slope.
+        mappings = np.vstack([network.estimate(k, "plain").mapping for k in network.stages])
+        precision += network.fallback * network.slopes * (np.abs(mappings).max(axis=0) < 1e-8)
     return precision
 
 
 def _offsets(network: Network, study: str) -> Floats:
-    stage = network.stages[study]
     shares = np.zeros(len(network.treatments))
-    for arm in stage.arms:
-        shares[network.treatments.index(arm.treatment)] = arm.n / stage.n
+    for arm in network.stages[study].arms if study in network.registries else ():
+        shares[network.treatments.index(arm.treatment)] = arm.n / network.stages[study].n
     return random.offsets(network, shares) * (study in network.registries)

@@ -21,16 +21,13 @@ from trialbridge.learners.glm import Family, solve
 from trialbridge.learners.likelihood import Blocks, Likelihood, Normal, design, is_interaction
 from trialbridge.network.dropout import correction
 from trialbridge.network.first_stage import INTERCEPT, Expansion, FirstStage, StudyFit
-from trialbridge.network.hierarchical import own_coefficients
+from trialbridge.network.hierarchical import LONGEST_STEP, MOST_STEPS, own_coefficients
 from trialbridge.network.imputed import Imputed
 from trialbridge.network.posteriors import Units, in_units, study_fits
 from trialbridge.network.studies import Network
 
 # The estimates have settled when a step would move none by this many standard errors.
 SETTLED = 0.05
-MOST_STEPS = 25
-# In log odds, per SD for slopes. From too low a risk, an unchecked step overshoots without bound.
-LONGEST_STEP = 1.5
 
 N = TypeVar("N", bound=Network)
 
@@ -88,7 +85,9 @@ def advance(step: NewtonStep[N], quadratics: Mapping[str, StudyFit]) -> NewtonSt
     """A step that changes nothing is not taken, so that scores of the earlier models still hold."""
     following = pooled_at(step.network, quadratics, {k: step.expansions[k] for k in quadratics})
     moves = np.abs(following.theta.mean - step.theta.mean)
-    moved = float(np.max(moves / np.sqrt(np.diag(following.theta.covariance))))
+    variances = np.diag(following.theta.covariance)
+    free = variances > 0  # `modifiers` and `classes` hold some at zero.
+    moved = float(np.max(moves[free] / np.sqrt(variances[free])))
     return replace(step if moved < SETTLED else following, moved=moved)
 
 

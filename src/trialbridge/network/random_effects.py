@@ -38,20 +38,31 @@ def effects(network: Network, *, centred: bool = False) -> Floats:
 
     If `centred`, the control's outcome varies too, so that the mean over treatments does not.
     """
-    return _by_treatment(_contrasts(network, centred), np.eye(network.width, 1))
+    return _by_treatment(_contrasts(len(network.treatments), centred), np.eye(network.width, 1))
 
 
 def interactions(network: Network, *, centred: bool = False) -> Floats:
-    """Each term's γ, correlated across treatments as the δ are."""
-    return _by_treatment(_contrasts(network, centred), np.eye(network.width)[:, 1:])
+    """Each modifier's γ, correlated across classes as the δ are across treatments."""
+    classes = network.classes
+    contrasts = _contrasts(classes.max() + 1, centred)[classes]
+    contrasts[1:][classes[1:] == 0] = 0
+    return _by_treatment(contrasts, np.eye(network.width)[:, network.modifying])
+
+
+def assumed_interactions(network: Network) -> Floats:
+    """A further departure of each modifier, in each class that is known only from print."""
+    classes = network.classes
+    members = (classes[:, None] == np.unique(classes[network.assumed])).astype(float)
+    members[1:] -= members[0]
+    return _by_treatment(members, np.eye(network.width)[:, network.modifying])
 
 
 def _by_treatment(treatments: Floats, terms: Floats) -> Floats:
     return np.asarray(np.kron(treatments, terms), dtype=float)
 
 
-def _contrasts(network: Network, centred: bool) -> Floats:
-    others = len(network.treatments) - 1
+def _contrasts(size: int, centred: bool) -> Floats:
+    others = size - 1
     differences = np.linalg.cholesky((np.eye(others) + 1) / 2)
     control = -differences.sum(axis=0) / (others + 1) if centred else np.zeros(others)
     return np.vstack([control, differences])

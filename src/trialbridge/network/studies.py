@@ -4,19 +4,23 @@
 difference from it. Terms and the outcome are standardised over the studies at hand.
 """
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
-from trialbridge.core import Bools, FitError, Floats
-from trialbridge.data.studies import Encoding
-from trialbridge.learners.glm import solve
+from trialbridge.core import Bools, FitError, Floats, Ints
+from trialbridge.data.labels import fold
+from trialbridge.data.studies import Encoding, PublishedStudy
+from trialbridge.learners.glm import solve, with_intercept
 from trialbridge.learners.likelihood import Normal, design_squares, is_interaction, mixture
-from trialbridge.network.borrowing import Measured, complete, joint_moments
+from trialbridge.network.borrowing import Measured, complete, joint_moments, people_of_table
 from trialbridge.network.first_stage import FirstStage, FitKind, StudyFit
 from trialbridge.network.options import NetworkOptions
+from trialbridge.network.published import PublishedArms
 from trialbridge.pooling.estimates import StudyEstimate
 
 # Prior SDs of a slope and of an interaction, in the directions of which the studies say nothing.
@@ -31,16 +35,33 @@ def connected(studies: Collection[Sequence[str]], control: str) -> set[str]:
     return reached
 
 
+def arms_by_study(
+    stages: Mapping[str, FirstStage], published: Sequence[PublishedStudy]
+) -> dict[str, Sequence[str]]:
+    with_rows: dict[str, Sequence[str]] = {name: s.treatments for name, s in stages.items()}
+    return with_rows | {study.name: study.arms for study in published}
+
+
 class Network:
-    """Studies that are not connected to the control are left out."""
+    """Studies that are not connected to the control are left out.
+
+    `stages`, `trials`, `registries` and all moments are of the studies with rows alone.
+    """
 
     def __init__(
-        self, stages: Mapping[str, FirstStage], encoding: Encoding, options: NetworkOptions
+        self,
+        stages: Mapping[str, FirstStage],
+        encoding: Encoding,
+        options: NetworkOptions,
+        published: Sequence[PublishedStudy] = (),
     ) -> None:
-        reached = connected([stage.treatments for stage in stages.values()], options.control)
+        reached = connected(list(arms_by_study(stages, published).values()), options.control)
         if len(reached) < 2:
             raise FitError(f"no study compares another treatment with '{options.control}'")
         self.stages = {k: stages[k] for k in sorted(stages) if stages[k].treatments[0] in reached}
+        if not self.stages:
+            raise FitError(f"no study with rows is linked to '{options.control}'")
+        self.published = [study for study in published if study.arms[0] in reached]
         self.encoding, self.options = encoding, options
         self.treatments = sorted(reached, key=lambda name: (name != options.control, name))
         self.registries = [name for name in self.stages if options.is_registry(name)]
@@ -63,6 +84,55 @@ class Network:
         self._fitted = self._fitted_somewhere()
         self._mappings: dict[tuple[str, bytes], Floats] = {}
         self._estimates: dict[tuple[str, FitKind], StudyEstimate] = {}
+        self.with_rows = {t for stage in self.stages.values() for t in stage.treatments}
+        self.published_arms = [self._published_arms(study, joint) for study in self.published]
+
+    @property
+    def classes(self) -> Ints:
+        """Each treatment's, numbered from the control's. One that is in none has its own."""
+        named = {fold(t): k for k, own in enumerate(self.options.classes.values()) for t in own}
+        keys = [named.get(fold(name), name) for name in self.treatments]
+        return np.array([list(dict.fromkeys(keys)).index(key) for key in keys])
+
+    @property
+    def modifying(self) -> Bools:
+        """Which of a block's columns may differ between classes; never the intercept."""
+        chosen = self.encoding.names if self.options.modifiers is None else self.options.modifiers
+        allowed = np.array([name in chosen for name in self.encoding.names])
+        return np.r_[False, allowed[self.encoding.owner]]
+
+    @property
+    def assumed(self) -> Bools:
+        """The treatments with modifiers of their own that no study with rows can estimate."""
+        classes = self.classes
+        seen = classes[[name in self.with_rows for name in self.treatments]]
+        return ~np.isin(classes, seen) & self.modifying.any()
+
+    def _published_arms(self, study: PublishedStudy, joint: Normal) -> PublishedArms:
+        points = [
+            with_intercept(people_of_table(*arm, joint, self.centre, self.scale, self.encoding))
+            for arm in zip(study.means, study.sds, strict=True)
+        ]
+        family = self.options.outcome_type.family
+        arms = PublishedArms(
+            np.array(points), study.n.astype(float), study.outcomes, study.ses, study.scale, family
+        )
+        if not self.options.one_stage or study.scale is not None:
+            return arms
+        # The half event and half non-event of `one_stage`, for a treatment with no rows to bear them.
+        patients = Counter[str]()
+        for other in (other for other in self.published if other.scale is None):
+            patients.update(dict(zip(other.arms, other.n.tolist(), strict=True)))
+        extra = np.array([0 if t in self.with_rows else 1 / patients[t] for t in study.arms])
+        return replace(
+            arms, n=arms.n * (1 + extra), outcomes=(arms.outcomes + extra / 2) / (1 + extra)
+        )
+
+    def by_arm(self, treatments: Sequence[str]) -> Floats:
+        """From θ's blocks to those of the outcome under each of these treatments."""
+        arms = np.eye(len(self.treatments))[[self.treatments.index(t) for t in treatments]]
+        arms[:, 0] = 1
+        return arms
 
     def _standardise(self) -> None:
         sizes, means, variances = np.zeros((3, len(self.stages), self.width - 1))
@@ -189,8 +259,7 @@ class Network:
     def _own_coefficients(self, name: str) -> Floats:
         """From θ to the coefficients of the study's full design, with its own arms and terms."""
         stage, have = self.stages[name], self._terms[name]
-        arms = np.eye(len(self.treatments))[[self.treatments.index(t) for t in stage.treatments]]
-        arms[:, 0] = 1
+        arms = self.by_arm(stage.treatments)
         arms[1:] -= arms[0]
         moments, slopes = self._completed[name]
         own_centre = (stage.centre - self.centre[have]) / self.scale[have]

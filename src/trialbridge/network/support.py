@@ -6,7 +6,8 @@ import numpy as np
 
 from trialbridge.core import Floats
 from trialbridge.data.canonical import standardised
-from trialbridge.data.studies import Covariate, Encoding, Study
+from trialbridge.data.studies import Covariate, Encoding, PublishedStudy, Study
+from trialbridge.network.borrowing import zero_or_one
 from trialbridge.network.first_stage import Arm, FirstStage, Support
 
 # A range ends at this patient from the extreme, rounded outwards to this many SDs from the mean.
@@ -67,16 +68,24 @@ def _ends(values: Floats, depth: int) -> Floats:
 
 
 def treatment_support(
-    stages: Iterable[FirstStage], encoding: Encoding, treatments: Iterable[str]
+    stages: Iterable[FirstStage],
+    encoding: Encoding,
+    treatments: Iterable[str],
+    published: Iterable[PublishedStudy] = (),
 ) -> list[dict[str, Support]]:
-    """Over each treatment's arms, or over all arms if none of its own has the covariate."""
+    """Over each treatment's arms with rows; failing those, its published arms, or all with rows."""
     arms = [pair for stage in stages for pair in _by_arm(stage, encoding)]
+    printed = [pair for study in published for pair in _from_table(study, encoding)]
     supports = []
     for treatment in treatments:
         joined = {}
         for covariate in encoding.covariates:
             measured = [(t, own[covariate.name]) for t, own in arms if covariate.name in own]
-            parts = [s for t, s in measured if t == treatment] or [s for _, s in measured]
+            parts = (
+                [s for t, s in measured if t == treatment]
+                or [s[covariate.name] for t, s in printed if t == treatment and covariate.name in s]
+                or [s for _, s in measured]
+            )
             seen = {level for part in parts for level in part.levels or ()}
             ends = [end for part in parts for end in (part.low, part.high) if end is not None]
             joined[covariate.name] = Support(
@@ -100,13 +109,33 @@ def _by_arm(stage: FirstStage, encoding: Encoding) -> Iterator[tuple[str, dict[s
 def _from_moments(covariate: Covariate, arm: Arm, stage: FirstStage) -> Support:
     """For coefficients that were handed in, and summaries of format 1."""
     places = [stage.terms.index(term) for term in covariate.terms]
-    means = arm.means[places]
+    sd = np.sqrt(abs(arm.covariance[places[0], places[0]]))
+    return _around(covariate, arm.means[places], sd, stage.support.get(covariate.name))
+
+
+def _from_table(
+    study: PublishedStudy, encoding: Encoding
+) -> Iterator[tuple[str, dict[str, Support]]]:
+    for treatment, means, sds in zip(study.arms, study.means, study.sds, strict=True):
+        supports = {}
+        for j, covariate in enumerate(encoding.covariates):
+            own, sd = means[encoding.owner == j], sds[encoding.owner == j][0]
+            if np.isnan(own if covariate.levels else [own[0], sd]).any():
+                continue
+            if covariate.levels is None and zero_or_one(own[0], sd):
+                supports[covariate.name] = Support(low=np.floor(own[0]), high=np.ceil(own[0]))
+            else:
+                supports[covariate.name] = _around(covariate, own, sd, None)
+        yield treatment, supports
+
+
+def _around(covariate: Covariate, means: Floats, sd: float, within: Support | None) -> Support:
     if covariate.levels is not None:
         shares = zip(covariate.levels, [1 - means.sum(), *means], strict=True)
         return Support(levels=[level for level, share in shares if share > 1e-9])
     # The margin keeps a constant inside its own range, whatever its mean's rounding.
-    reach = SUPPORT_SDS * np.sqrt(abs(arm.covariance[places[0], places[0]])) + 1e-9 * abs(means[0])
+    reach = SUPPORT_SDS * sd + 1e-9 * abs(means[0])
     ends = means[0] + np.array([-reach, reach])
-    if (whole := stage.support.get(covariate.name)) is not None:
-        ends = np.clip(ends, whole.low, whole.high)
+    if within is not None:
+        ends = np.clip(ends, within.low, within.high)
     return Support(low=float(ends[0]), high=float(ends[1]))

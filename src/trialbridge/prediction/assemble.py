@@ -1,7 +1,8 @@
 """Checking that the studies belong together and are alike, and joining them into a network."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,9 +10,9 @@ import pandas as pd
 from trialbridge.core import FitError, Floats, InputError, Note, listing, note, suggest
 from trialbridge.data.labels import fold, repeated, spellings
 from trialbridge.data.limits import check_limit
-from trialbridge.data.studies import Encoding, Study
-from trialbridge.network.first_stage import FirstStage
-from trialbridge.network.studies import connected
+from trialbridge.data.studies import Encoding, PublishedStudy, Study
+from trialbridge.network.first_stage import FirstStage, FitKind
+from trialbridge.network.studies import arms_by_study, connected
 from trialbridge.prediction.options import DevelopNetwork, DevelopOptions
 from trialbridge.prediction.summary import StudySummary
 
@@ -48,28 +49,69 @@ def check_connected(arms: Mapping[str, Sequence[str]], control: str) -> None:
         )
 
 
-def assemble(summaries: Sequence[StudySummary], options: DevelopOptions) -> DevelopNetwork:
-    """`options.registries` may name studies that had to be left out."""
+def check_published(
+    with_rows: Sequence[str], published: Sequence[PublishedStudy], options: DevelopOptions
+) -> None:
+    if published and not with_rows:
+        raise InputError(
+            "develop needs at least one study with rows, since published tables cannot show how "
+            "outcomes differ between patients. To compare published trials alone, use transport."
+        )
+    if named := [study.name for study in published if options.is_registry(study.name)]:
+        raise InputError(
+            f"registries names {listing(named)}, but a published study must be a randomised trial."
+        )
+
+
+def check_classes(treatments: Collection[str], options: DevelopOptions) -> None:
+    for name, members in options.classes.items():
+        for member in members:
+            if fold(member) not in map(fold, treatments):
+                raise InputError(
+                    f"The class '{name}' names '{member}', which no study has. "
+                    + suggest(member, sorted(treatments))
+                )
+
+
+def assemble(
+    summaries: Sequence[StudySummary],
+    options: DevelopOptions,
+    published: Sequence[PublishedStudy] = (),
+) -> DevelopNetwork:
+    """`options.registries` and `classes` may name studies and arms that had to be left out."""
+    check_published([summary.study for summary in summaries], published, options)
     if not summaries:
         raise InputError("There is no study to pool.")
-    if twice := repeated(summary.study for summary in summaries):
+    if twice := repeated([*(s.study for s in summaries), *(study.name for study in published)]):
         raise InputError(f"Study {listing(twice)} is given twice.")
     encoding = _shared_encoding(summaries, options)
-    sizes = Counter[str]()
+    sizes, narrowed = Counter[str](), options.narrowed(bool(published))
     for summary in summaries:
-        _check_fits(summary, options)
+        _check_fits(summary, narrowed)
         sizes.update({arm.treatment: arm.n for arm in summary.first_stage.arms})
+    for study in published:
+        sizes.update(dict(zip(study.arms, study.n.tolist(), strict=True)))
     spelt = spellings(sizes, [options.control])
     stages = {s.study: respelt(s.first_stage, spelt) for s in summaries}
+    if narrowed is not options:
+        stages = {name: _only(stage, narrowed.needed_fits()) for name, stage in stages.items()}
+    published = [replace(s, arms=tuple(spelt[fold(arm)] for arm in s.arms)) for s in published]
     check_size(len(spelt), encoding)
-    check_connected({name: stage.treatments for name, stage in stages.items()}, options.control)
+    check_connected(arms_by_study(stages, published), options.control)
     measured = {term for stage in stages.values() for term in stage.terms}
     if nowhere := [c.name for c in encoding.covariates if not measured & set(c.terms)]:
-        raise InputError(f"No study measured {listing(nowhere)}. Drop it from the covariates.")
+        study = "study with rows" if published else "study"
+        raise InputError(f"No {study} measured {listing(nowhere)}. Drop it from the covariates.")
     try:
-        return DevelopNetwork(stages, encoding, options)
+        return DevelopNetwork(stages, encoding, options, published)
     except FitError as error:
         raise InputError(f"There is nothing to predict between: {error}.") from None
+
+
+def _only(stage: FirstStage, kinds: Sequence[FitKind]) -> FirstStage:
+    """Sites fit for every approach, as they need not know what the centre will add."""
+    fits = {kind: fit for kind, fit in stage.fits.items() if kind in kinds}
+    return stage.model_copy(update={"fits": fits, "convergence": {}})
 
 
 def respelt(stage: FirstStage, spelt: Mapping[str, str]) -> FirstStage:

@@ -5,16 +5,18 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from trialbridge.core import FitError, InputError, Note, note, parallel_map
 from trialbridge.data.labels import fold
-from trialbridge.data.studies import Encoding
+from trialbridge.data.studies import Encoding, PublishedStudy
 from trialbridge.network.first_stage import FirstStage
 from trialbridge.network.hierarchical import hierarchical
 from trialbridge.network.one_stage import NewtonStep, for_every_approach
-from trialbridge.network.studies import connected
+from trialbridge.network.studies import arms_by_study, connected
 from trialbridge.prediction.assemble import respelt
 from trialbridge.prediction.model import Model
-from trialbridge.prediction.options import HIERARCHICAL, DevelopNetwork, DevelopOptions
+from trialbridge.prediction.options import HIERARCHICAL, DevelopNetwork, DevelopOptions, Variant
 from trialbridge.prediction.second_stage import Fitted, as_models, fit_models
 from trialbridge.prediction.summary import StudySummary, folds
 
@@ -45,6 +47,8 @@ class _Fold:
     encoding: Encoding
     options: DevelopOptions
     evidence: str
+    published: Sequence[PublishedStudy]
+    variants: Sequence[Variant]
 
 
 def develop_models(
@@ -63,8 +67,14 @@ def develop_models(
     failures = fitted[target].failures
     if failures and (options.approaches is not None or not fitted[target].stages):
         cannot = "".join(f"Approach {k} cannot be fitted: {why}.\n" for k, why in failures.items())
-        raise InputError(f"{cannot}Choose other approaches, or another target registry.")
+        way_out = (
+            "" if network.published else "Choose other approaches, or another target registry."
+        )
+        raise InputError(f"{cannot}{way_out}".strip())
     notes = [note("approach_left_out", approach=k, reason=why) for k, why in failures.items()]
+    if unable := options.beyond_the_paper(bool(network.published)):
+        given = next(iter(unable.values()))
+        notes.append(note("beyond_the_paper", approaches=list(unable), given=given))
 
     models = as_models(network, target, fitted[target], evidence=evidence)
     others: dict[str, Model] = {}
@@ -120,10 +130,16 @@ def _target(network: DevelopNetwork) -> str | None:
 
 
 def digest(network: DevelopNetwork) -> str:
-    """Of the summaries alone."""
+    """Of the summaries, and of what the centre adds to them."""
     hashed = hashlib.sha256()
     for name, stage in network.stages.items():
         hashed.update(name.encode() + stage.fits["plain"].estimates.astype("<f8").tobytes())
+    for study in network.published:
+        hashed.update(repr((study.name, study.arms, study.scale and study.scale.name)).encode())
+        for values in (study.n, study.outcomes, study.ses, study.means, study.sds):
+            hashed.update(np.nan_to_num(values).astype("<f8").tobytes())
+    if network.options.classes or network.options.modifiers is not None:
+        hashed.update(repr((network.classes.tolist(), network.modifying.tolist())).encode())
     return hashed.hexdigest()[:16]
 
 
@@ -162,7 +178,7 @@ def _folds(
 
     kept = []
     for rest, group, parts in plan:
-        reached = connected([stage.treatments for stage in rest.values()], options.control)
+        reached = connected(arms_by_study(rest, network.published).values(), options.control)
         lost = sorted({t for name in group for t in stages[name].treatments} - reached)
         if lost:
             notes.append(note("unlinked_when_held_out", group, parts=parts, arms=lost))
@@ -170,16 +186,17 @@ def _folds(
         needed = 2 if group[0] in network.trials and network.registries else 1
         shared = max(len(reached & set(stages[name].treatments)) for name in group)
         if len(reached) > 1 and shared >= needed:
-            kept.append(_Fold(rest, group, parts, network.encoding, options, evidence))
+            alike = network.encoding, options, evidence, network.published, network.variants()
+            kept.append(_Fold(rest, group, parts, *alike))
     return kept, notes
 
 
 def _fit_fold(one: _Fold) -> tuple[dict[str, Model], Fitted]:
     try:
-        network = DevelopNetwork(one.stages, one.encoding, one.options)
+        network = DevelopNetwork(one.stages, one.encoding, one.options, one.published)
     except FitError as error:
-        return {}, Fitted({}, {variant.name: str(error) for variant in one.options.variants()})
-    fitted = fit_models(network, [None])[None]
+        return {}, Fitted({}, {variant.name: str(error) for variant in one.variants})
+    fitted = fit_models(network, [None], one.variants)[None]
     first, *more = one.parts or one.held_out
     where = f"{one.held_out[0]}: {first}" if one.parts else first
     models = as_models(

@@ -7,13 +7,14 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from trialbridge.core import Note, Stored, capital, count, distinct, level_label, note
+from trialbridge.core import Note, Stored, capital, count, distinct, level_label, note, series
 from trialbridge.core.notes import merge_studies
 from trialbridge.core.result import Result
 from trialbridge.core.text import file_stem, interval
 from trialbridge.data.describe import Description, frames
 from trialbridge.data.studies import Encoding, Study
 from trialbridge.learners.convergence import FEWEST_DRAWS, HIGH_RHAT
+from trialbridge.network.studies import arms_by_study
 from trialbridge.prediction.development import Development, default_model
 from trialbridge.prediction.model import Model
 from trialbridge.prediction.model_tables import model_tables
@@ -40,6 +41,7 @@ def doubts(
     for name, stage in network.stages.items():
         if lacks := [c.name for c in network.encoding.covariates if c.terms[0] not in stage.terms]:
             yield _doubt("borrowed_covariates", [name], columns=lacks)
+    yield from _from_print(development)
     if silent := [name for name, s in development.fitted.stages.items() if s.unidentified]:
         yield _doubt("unidentified", models=silent)
     chains = tables["convergence"]
@@ -52,8 +54,25 @@ def doubts(
         yield _doubt("scores_reward_confounding", trials=bool(network.trials))
     if not network.registries:
         yield _doubt("no_registry")
-    if development.target is None and len(network.registries or network.trials) == 1:
+    printed = [study.name for study in network.published if study.scale is None]
+    if development.target is None and len(network.registries or network.trials + printed) == 1:
         yield _doubt("one_baseline", registry=bool(network.registries))
+
+
+def _from_print(development: Development) -> Iterator[Note]:
+    network = development.network
+    for treatment in np.compress(network.assumed, network.treatments).tolist():
+        yield _doubt("assumed_modifiers", arm=treatment)
+    first = np.unique(network.encoding.owner, return_index=True)[1]
+    lacking = {
+        study.name: np.compress(np.isnan(study.means[:, first]).any(axis=0), network.encoding.names)
+        for study in network.published
+    }
+    yield from merge_studies(
+        _doubt("unreported_covariates", [name], columns=columns.tolist())
+        for name, columns in lacking.items()
+        if len(columns)
+    )
 
 
 def _unsettled(development: Development) -> Iterator[Note]:
@@ -75,14 +94,16 @@ def _lost_patients(tables: Mapping[str, pd.DataFrame], left_out: int) -> Iterato
     shares = by_arm["missing"] / by_arm["n"]
     if (shares > SERIOUS_DROPOUT).any():
         yield _doubt("much_dropout", shares=shares.to_dict())
-    analysed, lost = int(tables["network"]["n"].sum()), left_out + int(gaps["missing"].sum())
+    analysed = int(tables["network"].query("design != 'published'")["n"].sum())
+    lost = left_out + int(gaps["missing"].sum())
     if lost > analysed:
         yield _doubt("most_patients_lost", analysed=analysed, eligible=analysed + lost)
 
 
 def _thin_evidence(development: Development) -> Iterator[Note]:
     network = development.network
-    compared = [network.stages[name].treatments for name in network.trials]
+    stages = {name: network.stages[name] for name in network.trials}
+    compared = arms_by_study(stages, network.published).values()
     trials = {
         t: sum(t in arms and len(arms) > 1 for arms in compared) for t in network.treatments[1:]
     }
@@ -160,10 +181,13 @@ class Fit(Result):
     def headlines(self) -> list[str]:
         model, arms, outcome = self.model, self.network, self.options.outcome_type
         designs = arms.groupby("design")["study"].nunique()
+        studies = [
+            count(designs.get("trial", 0), "trial"),
+            *([count(designs["published"], "published trial")] if "published" in designs else []),
+            count(designs.get("registry", 0), "registry", "registries"),
+        ]
         lines = [
-            f"{count(len(self.models), 'model')} of {model.outcome} from "
-            f"{count(designs.get('trial', 0), 'trial')} and "
-            f"{count(designs.get('registry', 0), 'registry', 'registries')} "
+            f"{count(len(self.models), 'model')} of {model.outcome} from {series(studies)} "
             f"({count(arms['n'].sum(), 'patient')}), for {model.target or 'a new setting'}",
             f"{capital(outcome.pooling_scale(outcome.model_scale))}s against {model.treatments[0]} "
             f"for an average patient ({model.name}, {level_label(model.level)} limits):",
@@ -196,7 +220,8 @@ def build_fit(
     descriptions = tuple(s.description for s in summaries if s.description is not None)
     tables = model_tables(development)
     tables |= frames(descriptions, encoding) | score_tables(scores, development.network, optimism)
-    from_sites = merge_studies(one for summary in summaries for one in summary.notes)
+    sources = [s.notes for s in summaries] + [[*s.notes] for s in development.network.published]
+    from_sites = merge_studies(one for own in sources for one in own)
     stages, step = development.network.stages, development.step
     left_out = [study for study in given if study.name not in stages]
     tables["flow"] = _with_left_out(tables["flow"], left_out)

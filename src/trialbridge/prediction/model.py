@@ -46,6 +46,8 @@ class Model(Stored):
     target: str | None = None
     """The study whose patients the model is for; none means a new setting."""
     studies: list[str]
+    assumed_modifiers: list[str] | None = None
+    """Treatments known only from print, whose modifiers are taken to be like the others'."""
     held_out: list[str] = []
     """Studies that were kept from the fit, to score it."""
     held_out_parts: list[str] = []

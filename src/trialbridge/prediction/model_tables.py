@@ -53,13 +53,32 @@ def model_tables(development: Development) -> dict[str, pd.DataFrame]:
     low, high = network.options.variable(network.options.outcome).limits
     limits = ["estimate", "ci_low", "ci_high"]
     tables["effects"][limits] = tables["effects"][limits].clip(low - high, high - low)
-    return tables
+    return tables | (_published(network) if network.published else {})
 
 
 def _arms(network: DevelopNetwork) -> _Rows:
     for name, stage in network.stages.items():
         for arm in stage.arms:
             yield name, network.design(name), arm.treatment, arm.n
+    for study in network.published:
+        for treatment, n in zip(study.arms, study.n.tolist(), strict=True):
+            yield study.name, "published", treatment, n
+
+
+def _published(network: DevelopNetwork) -> dict[str, pd.DataFrame]:
+    """The tables as they were read. A contrast is on its `scale`, so a ratio is a logarithm."""
+    outcomes, baseline = [], []
+    for study in network.published:
+        for a, treatment in enumerate(study.arms):
+            arm, scale = (study.name, treatment), study.scale and study.scale.name
+            outcomes.append((*arm, study.n[a], scale, study.outcomes[a], study.ses[a]))
+            terms = zip(network.encoding.terms, study.means[a], study.sds[a], strict=True)
+            baseline += [(*arm, *term) for term in terms if not np.isnan(term[1])]
+    keys = ["study", "treatment"]
+    return {
+        "published": pd.DataFrame(outcomes, columns=[*keys, "n", "scale", "estimate", "se"]),
+        "published_baseline": pd.DataFrame(baseline, columns=[*keys, "term", "mean", "sd"]),
+    }
 
 
 def _study_coefficients(network: DevelopNetwork) -> _Rows:
@@ -87,8 +106,9 @@ def _effects(development: Development) -> _Rows:
     for source, names in (("trials", network.trials), ("registries", network.registries)):
         if network.trials and network.registries:
             stages = {name: network.stages[name] for name in names}
+            published = network.published if source == "trials" else []
             with suppress(FitError):
-                alone = DevelopNetwork(stages, network.encoding, network.options)
+                alone = DevelopNetwork(stages, network.encoding, network.options, published)
                 sources.append((source, alone, hierarchical(alone, without=["offsets"])[None]))
     sources += [(name, network, stage) for name, stage in development.fitted.stages.items()]
     if HIERARCHICAL in development.models:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from trialbridge.core import listing, suggest
+from trialbridge.core import InputError, listing, series, suggest
 from trialbridge.data.labels import Label, Name, Number, Whole, as_list, fold, repeated
 from trialbridge.network.first_stage import FitKind
 from trialbridge.network.options import NetworkOptions
@@ -121,6 +121,36 @@ class DevelopOptions(NetworkOptions):
                 raise ValueError("registry_weights must lie between 0 and 1")
         return self
 
+    def beyond_the_paper(self, published: bool) -> dict[str, str]:
+        """The approaches that cannot honour what was given, each with what it cannot take."""
+        limited = self.modifiers is not None and set(self.modifiers) != set(self.covariates)
+        given = {"published trials": published, "modifiers": limited, "classes": self.classes}
+        named = [name for name, is_given in given.items() if is_given]
+        if named and self.as_published:
+            raise InputError(
+                f"as_published follows the paper, which has no {named[0]}. Leave one of them out."
+            )
+        unable = {
+            approach.name: named[0]
+            for approach in dict.fromkeys(variant.approach for variant in self.variants())
+            # An approach without interactions keeps to any limit on them.
+            if named and approach.name != HIERARCHICAL
+            if published or approach.first_stage != "main"
+        }
+        if unable and self.approaches is not None:
+            raise InputError(
+                f"Approach {series(unable)} cannot take {named[0]}. Ask for {HIERARCHICAL}, or "
+                f"leave the {named[0]} out."
+            )
+        return unable
+
+    def narrowed(self, published: bool) -> Self:
+        """With only the approaches that can be fitted. Files keep the settings as given."""
+        if not (unable := self.beyond_the_paper(published)):
+            return self
+        able = [v.approach.name for v in self.variants() if v.approach.name not in unable]
+        return self.model_copy(update={"approaches": able})
+
     def settings(self) -> dict[str, Any]:
         """The column that splits a registry may have any name at its site."""
         ours = {"registries": sorted(self.registries), "split": self.split is not None}
@@ -157,3 +187,6 @@ class DevelopNetwork(Network):
     """A network under these options."""
 
     options: DevelopOptions
+
+    def variants(self) -> list[Variant]:
+        return self.options.narrowed(bool(self.published)).variants()

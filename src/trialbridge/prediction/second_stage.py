@@ -145,7 +145,7 @@ def fit_models(
         baseline = registries_alone(network, kind, target, baseline_only=True)
         return on_baseline(network, baseline, pooled[key][target])
 
-    for variant in network.options.variants() if variants is None else variants:
+    for variant in network.variants() if variants is None else variants:
         for target, fitted in by_target.items():
             try:
                 fitted.stages[variant.name] = fit(variant, target)
@@ -184,14 +184,17 @@ def as_models(
         "encoding": network.encoding,
         "treatments": network.treatments,
         "target": target,
-        "studies": list(stages),
+        "studies": [*stages, *(study.name for study in network.published)],
+        "assumed_modifiers": np.compress(network.assumed, network.treatments).tolist() or None,
         "held_out": list(held_out),
         "held_out_parts": list(held_out_parts),
         "centre": network.centre + network.scale * patients.mean,
         "precision": (precision + precision.T) / 2 / np.outer(network.scale, network.scale),
         # Each registry counts as one setting, however large.
         "residual_variance": float(np.mean(residuals)),
-        "support": treatment_support(stages.values(), network.encoding, network.treatments),
+        "support": treatment_support(
+            stages.values(), network.encoding, network.treatments, network.published
+        ),
         "ranges": {
             name: Variable(min=one.min, max=one.max)
             for name, one in options.variables.items()

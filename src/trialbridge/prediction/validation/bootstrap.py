@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trialbridge.core import FitError, Note, note, parallel_map, stream
-from trialbridge.data.studies import Encoding, Study
+from trialbridge.data.studies import Encoding, PublishedStudy, Study
 from trialbridge.network.first_stage import FirstStage
 from trialbridge.network.fit_studies import fit_briefly
 from trialbridge.prediction.options import DevelopNetwork, DevelopOptions
@@ -25,13 +25,14 @@ class _Sample:
     stages: Mapping[str, FirstStage]
     encoding: Encoding
     options: DevelopOptions
+    published: Sequence[PublishedStudy]
 
 
 def optimism(studies: Sequence[Study], network: DevelopNetwork) -> tuple[Optimism, list[Note]]:
     """The mean of (performance on a resample - performance on the original), and notes."""
     options = network.options
     samples = [
-        _Sample(study, number, network.stages, network.encoding, options)
+        _Sample(study, number, network.stages, network.encoding, options, network.published)
         for study in studies
         if study.name in (network.registries or network.trials)
         for number in range(options.bootstrap)
@@ -61,11 +62,12 @@ def _excess(sample: _Sample) -> dict[_Key, float]:
     members = (np.flatnonzero(strata == stratum) for stratum in np.unique(strata))
     resample = study.take(np.sort(np.concatenate([rng.choice(m, len(m)) for m in members])))
     options = sample.options.model_copy(update={"seed": int(rng.integers(2**62))})
+    narrowed = options.narrowed(bool(sample.published))
     try:
-        refitted = {study.name: fit_briefly(resample, encoding, options)}
+        refitted = {study.name: fit_briefly(resample, encoding, narrowed)}
     except FitError:
         return {}
-    network = DevelopNetwork({**sample.stages, **refitted}, encoding, options)
+    network = DevelopNetwork({**sample.stages, **refitted}, encoding, options, sample.published)
     fitted = fit_models(network, [study.name])[study.name]
     models = list(as_models(network, study.name, fitted).values())
 
