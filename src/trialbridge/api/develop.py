@@ -10,6 +10,7 @@ from trialbridge.core import InputError, Note, Stored, listing, note
 from trialbridge.core.parallel import on_one_thread
 from trialbridge.data.canonical import in_content_order
 from trialbridge.data.check.agreement import compare_sites
+from trialbridge.data.check.encoded import check_arms
 from trialbridge.data.describe import describe, frames
 from trialbridge.data.harmonise.covariates import declared
 from trialbridge.data.labels import fold, repeated
@@ -21,7 +22,6 @@ from trialbridge.network.imputed import impute_studies
 from trialbridge.network.one_stage import NewtonStep, advance, pooled_at, quadratic, settle
 from trialbridge.prediction.assemble import (
     assemble,
-    check_classes,
     check_connected,
     check_published,
     check_registries,
@@ -99,14 +99,12 @@ def load_studies(studies: Any, options: DevelopOptions, *, partial: bool = False
     extra = [] if options.split is None else [options.split]
     loaded = load(studies, options, extra=extra, lacking="allow", partial=partial)
     arms = {s.name: s.arms for s in loaded.studies} | {s.name: s.arms for s in loaded.published}
-    treatments = {arm for own in arms.values() for arm in own}
-    check_size(len(treatments), loaded.encoding)
-    options.beyond_the_paper(bool(loaded.published))
+    check_size(len({arm for own in arms.values() for arm in own}), loaded.encoding)
+    options.beyond_the_paper(bool(loaded.published))  # It refuses what cannot be honoured.
     if not partial:
         check_published([study.name for study in loaded.studies], loaded.published, options)
         check_registries([study.name for study in loaded.studies], options)
         check_connected(arms, options.control)
-        check_classes(treatments, options)
     for study in loaded.studies:
         parts_of(study, options)
     ordered = tuple(in_content_order(study, loaded.encoding) for study in loaded.studies)
@@ -224,7 +222,7 @@ def _pool(
     described = sorted((s.description for s in summaries if s.description), key=lambda d: d.name)
     notes = [*remarks, *compare_sites(described, encoding, options)]
     network = assemble(summaries, options, published)
-    check_classes(network.treatments, options)
+    check_arms(network.treatments, options, partial=False)
     if stale := [one.study for one in scores if one.evidence != digest(network)]:
         raise InputError(
             f"The scores of {listing(stale)} are of models from other summaries, published "

@@ -119,7 +119,7 @@ class Network:
         )
         if not self.options.one_stage or study.scale is not None:
             return arms
-        # The half event and half non-event of `one_stage`, for a treatment with no rows to bear them.
+        # The half event and half non-event of `one_stage`, where there are no rows to bear them.
         patients = Counter[str]()
         for other in (other for other in self.published if other.scale is None):
             patients.update(dict(zip(other.arms, other.n.tolist(), strict=True)))

@@ -1,7 +1,7 @@
 """Checking that the studies belong together and are alike, and joining them into a network."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -63,16 +63,6 @@ def check_published(
         )
 
 
-def check_classes(treatments: Collection[str], options: DevelopOptions) -> None:
-    for name, members in options.classes.items():
-        for member in members:
-            if fold(member) not in map(fold, treatments):
-                raise InputError(
-                    f"The class '{name}' names '{member}', which no study has. "
-                    + suggest(member, sorted(treatments))
-                )
-
-
 def assemble(
     summaries: Sequence[StudySummary],
     options: DevelopOptions,
@@ -89,19 +79,20 @@ def assemble(
     for summary in summaries:
         _check_fits(summary, narrowed)
         sizes.update({arm.treatment: arm.n for arm in summary.first_stage.arms})
-    for study in published:
-        sizes.update(dict(zip(study.arms, study.n.tolist(), strict=True)))
-    spelt = spellings(sizes, [options.control])
+    sizes.update({arm: 0 for study in published for arm in study.arms})
+    spelt = spellings(sizes, [*options.classed, options.control])
     stages = {s.study: respelt(s.first_stage, spelt) for s in summaries}
     if narrowed is not options:
         stages = {name: _only(stage, narrowed.needed_fits()) for name, stage in stages.items()}
     published = [replace(s, arms=tuple(spelt[fold(arm)] for arm in s.arms)) for s in published]
-    check_size(len(spelt), encoding)
+    check_size(len(set(map(fold, sizes))), encoding)
     check_connected(arms_by_study(stages, published), options.control)
     measured = {term for stage in stages.values() for term in stage.terms}
     if nowhere := [c.name for c in encoding.covariates if not measured & set(c.terms)]:
-        study = "study with rows" if published else "study"
-        raise InputError(f"No {study} measured {listing(nowhere)}. Drop it from the covariates.")
+        which = " with rows" if published else ""
+        raise InputError(
+            f"No study{which} measured {listing(nowhere)}. Drop it from the covariates."
+        )
     try:
         return DevelopNetwork(stages, encoding, options, published)
     except FitError as error:

@@ -15,6 +15,7 @@ from trialbridge.report.prose import Citations, covariate_list
 
 NOUNS = {
     "trial": ("trial", "trials"),
+    "published": ("published trial", "published trials"),
     "registry": ("registry", "registries"),
     "other": ("further study", "further studies"),
 }
@@ -29,6 +30,8 @@ def methods(fit: Fit) -> Iterator[Block]:
     cite = Citations()
     yield " ".join(_first_stage(fit, cite))
     yield " ".join(_second_stage(fit, cite))
+    if added := " ".join([*_published(fit, cite), *_modifiers(fit)]):
+        yield added
     yield " ".join(_validation(fit))
     rows = [
         [name, FIRST_STAGES[approach.first_stage], approach.description]
@@ -69,7 +72,10 @@ def _first_stage(fit: Fit, cite: Citations) -> Iterator[str]:
     quantity = options.outcome_type.say(words.expected, subject=model.outcome)
     arms, conduct = fit.tables["network"], fit.conduct
     several = arms.study.nunique() > 1
-    how = f"by a meta-analysis of individual participant data {cite('seo')} " if several else ""
+    printed = "published" in fit.tables
+    data = "individual participant and published data" if printed else "individual participant data"
+    how = f"by a meta-analysis of {data} {cite('seo')} " if several else ""
+    each = "In each study with rows, a" if printed else "In each study, a"
     yield (
         f"We modelled {quantity} under {series(model.treatments)} {how}from "
         f"{studies_in_words(arms)}, in which {count(arms.n.sum(), 'patient')} had an outcome."
@@ -78,7 +84,7 @@ def _first_stage(fit: Fit, cite: Citations) -> Iterator[str]:
         yield f"We could not use {count(len(conduct.left_out), *NOUNS['other'])}."
     yield f"The covariates were {covariate_list(model.encoding.names, options)}."
     yield (
-        f"{'In each study, a' if several else 'A'} Bayesian "
+        f"{each if several else 'A'} Bayesian "
         f"{words.regression} regression on the covariates, the "
         "treatments and their interactions was fitted, as far as the study could estimate them."
     )
@@ -142,12 +148,16 @@ def _hierarchical(fit: Fit) -> Iterator[str]:
     arms = fit.tables["network"]
     designs, names = set(arms.design), ["intercept", "slopes", "effects", "interactions"]
     parts = ["a random intercept and random slopes for each study", "random treatment effects"]
-    if len(designs) == 2:
+    levels = "trial" in designs or ("published" in designs and fit.published.scale.isna().any())
+    if levels and "registry" in designs:
         parts.append("a fixed offset between trials and registries")
     if "registry" in designs:
         parts.append("a random offset for confounding in each arm of a registry")
         names.insert(3, "offsets")
-    parts.append("one shrinkage prior on the interactions")
+    if "interactions" in set(fit.heterogeneity.component):
+        parts.append("one shrinkage prior on the interactions")
+    else:
+        names.remove("interactions")
     if arms.study.nunique() > 1:
         yield f"The hierarchical model pooled the unshrunk coefficients, with {series(parts)}."
     else:
@@ -163,6 +173,48 @@ def _hierarchical(fit: Fit) -> Iterator[str]:
         yield f"The {effect} of any 0/1 term had a normal prior with SD {sd:g}."
     if fit.models[HIERARCHICAL].residual_ratios is not None:
         yield "The residual variance differed by treatment."
+
+
+def _published(fit: Fit, cite: Citations) -> Iterator[str]:
+    if "published" not in fit.tables:
+        return
+    yield (
+        "Each published trial entered the hierarchical model as a trial like any other, by "
+        f"multilevel network meta-regression {cite('multilevel')}: the model was averaged over "
+        "points with each arm's reported means, SDs and shares, and the correlations of the "
+        "studies with rows. Numbers other than 0/1 were taken as normal."
+    )
+    if not fit.options.outcome_type.exact_quadratic:
+        yield "Their likelihoods were linearised at the fit, until it no longer moved."
+    if contrasts := fit.published.study[fit.published.scale.notna()].nunique():
+        yield (
+            f"For {count(contrasts, 'trial')}, we had only contrasts between arms, and took them "
+            "as marginal."
+        )
+    if any(note.code == "unreported_covariates" for note in fit.coded_notes):
+        yield "A covariate that a table did not report was predicted from those that it did."
+    yield "Published trials were part of every held-out model, and were not scored."
+
+
+def _modifiers(fit: Fit) -> Iterator[str]:
+    options = fit.options
+    if HIERARCHICAL not in fit.models:
+        return
+    if options.modifiers is not None:
+        used = [name for name in fit.encoding.names if name in options.modifiers]
+        which = f"only {series(used)}" if used else "no covariate"
+        yield f"In the hierarchical model, {which} could modify effects."
+    for name, members in options.classes.items():
+        if len(members) > 1:
+            yield f"{series(members)} shared their modifiers, as the class {name}."
+    if assumed := fit.model.assumed_modifiers:
+        floor = options.outcome_type.link_sd(1) * options.priors.interactions
+        yield (
+            f"With no rows for {series(assumed)}, each of the modifiers there had the same prior "
+            "as the others, around the mean over treatments, and a further normal part. Its SD "
+            f"was that modifier's SD over the treatments with rows, and at least {floor:.3g} per "
+            f"SD of the covariate, {options.outcome_type.words.prior_unit}."
+        )
 
 
 def _priors(fit: Fit, whose: str, names: list[str]) -> str:
