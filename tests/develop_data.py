@@ -87,3 +87,21 @@ def validate_models(studies, models, plan, min_cell):
 
 def pool_studies(summaries, scores, plan):
     return JOB.pool([*summaries, *scores], None, plan)
+
+
+def printed(rows, covariates=("age", "score", "sex")):
+    """The table that a paper would give of these patients."""
+    table = []
+    for (study, arm), own in rows.groupby(["study", "arm"], sort=False):
+        row = {"study": study, "arm": arm, "n": len(own)}
+        if own.outcome.dtype.kind == "f":
+            row |= {"mean": own.outcome.mean(), "sd": own.outcome.std()}
+        else:
+            row["events"] = int((own.outcome == "yes").sum())
+        for name in covariates:
+            if name == "sex":
+                row["sex=M"] = (own.sex == "M").mean()
+            else:
+                row |= {f"{name}_mean": own[name].mean(), f"{name}_sd": own[name].std()}
+        table.append(row)
+    return pd.DataFrame(table)

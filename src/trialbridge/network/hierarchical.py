@@ -9,8 +9,8 @@ For study j, with the intercept α, slopes β, effects δ and interactions γ:
 A registry's offsets average to zero over its patients, so its baseline describes them all. Random
 effects and γ belong to every arm alike, so the choice of control changes nothing.
 
-A published trial is one more trial. A class shares its γ; one that no study with rows has gains a
-further N(0, s²), where s is the other classes' spread.
+A published trial is one more trial, but its intercept is as good as free: it only compares its
+arms. A class shares its γ; one with no rows gains a further N(0, s²), for s the others' spread.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -20,6 +20,7 @@ from functools import partial
 import numpy as np
 
 from trialbridge.core import Bools, FitError, Floats
+from trialbridge.learners.glm import solve
 from trialbridge.learners.likelihood import Normal
 from trialbridge.network import random_effects as random
 from trialbridge.network.borrowing import zero_or_one
@@ -36,6 +37,8 @@ MOST_STEPS = 25
 LONGEST_STEP = 1.5
 # A linearisation that is this far out errs by about the square of it.
 AT_REST = 0.02
+# Of a published trial's intercept, in outcome SDs. It keeps one without events finite.
+FREE_SD = 3.0
 
 
 @dataclass(frozen=True)
@@ -157,9 +160,8 @@ def _layout(network: Network) -> _Layout:
         interactions = random.interactions(network, centred=True)
     else:
         interactions = np.eye(network.size)[:, network.interactions]
-    # Trials have an offset if there are registries to differ from, and outcomes to show it.
-    levels = network.trials or any(study.scale is None for study in network.published)
-    offset = np.zeros((network.size, int(bool(levels and network.registries))))
+    # Trials have an offset if there are registries to differ from.
+    offset = np.zeros((network.size, int(bool(network.trials and network.registries))))
     main = np.eye(network.size)[:, ~network.interactions]
     blocks = [main, interactions, random.assumed_interactions(network), offset]
     kind = np.repeat(range(4), [block.shape[1] for block in blocks])
@@ -189,11 +191,15 @@ def _with_published(
     sds = _assumed_sds(network, np.zeros(network.size))
     lengths = np.zeros(len(points))
     for _ in range(MOST_STEPS):
-        printed = []
+        printed, free = [], []
         for arms, at, matrix in zip(network.published_arms, points, maps, strict=True):
             near = arms.linearised(at)
             estimate = near.estimate - near.mapping @ np.broadcast_to(origin, at.shape).ravel()
-            printed.append(StudyEstimate(estimate, near.covariance, near.mapping @ matrix))
+            mapping = near.mapping @ matrix
+            # A contrast shows no baseline, so it has that of a typical trial.
+            free.append(mapping[:, 0] * (FREE_SD if arms.scale is None else 0))
+            covariance = near.covariance + np.outer(free[-1], free[-1])
+            printed.append(StudyEstimate(estimate, covariance, mapping))
         if len(sds):
             picked = np.eye(len(layout.assumed))[layout.assumed]
             printed.append(StudyEstimate(np.zeros(len(sds)), np.diag(sds**2), picked))
@@ -206,6 +212,8 @@ def _with_published(
         for k, (at, matrix) in enumerate(zip(points, maps, strict=True)):
             j = len(studies) + k
             own = pooled.theta.mean + loadings[j] @ pooled.effects[j]
+            residual = printed[k].estimate - printed[k].mapping @ own
+            own[0] += FREE_SD * free[k] @ solve(printed[k].covariance, residual)
             step = (matrix @ own).reshape(at.shape) + origin - at
             lengths[k] = 0 if outcome.exact_quadratic else np.linalg.norm(step, axis=1).max()
             at += step * LONGEST_STEP / max(lengths[k], LONGEST_STEP)

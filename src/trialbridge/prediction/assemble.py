@@ -57,6 +57,11 @@ def check_published(
             "develop needs at least one study with rows, since published tables cannot show how "
             "outcomes differ between patients. To compare published trials alone, use transport."
         )
+    if lone := [study.name for study in published if len(study.arms) < 2]:
+        raise InputError(
+            f"develop uses a published trial only to compare its arms, and {listing(lone)} has "
+            "one. Add the other arms, or leave it out."
+        )
     if named := [study.name for study in published if options.is_registry(study.name)]:
         raise InputError(
             f"registries names {listing(named)}, but a published study must be a randomised trial."

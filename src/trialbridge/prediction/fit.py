@@ -54,8 +54,7 @@ def doubts(
         yield _doubt("scores_reward_confounding", trials=bool(network.trials))
     if not network.registries:
         yield _doubt("no_registry")
-    printed = [study.name for study in network.published if study.scale is None]
-    if development.target is None and len(network.registries or network.trials + printed) == 1:
+    if development.target is None and len(network.registries or network.trials) == 1:
         yield _doubt("one_baseline", registry=bool(network.registries))
 
 

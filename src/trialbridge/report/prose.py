@@ -28,6 +28,8 @@ WORKS = {
     "retrospective studies of disease. J Natl Cancer Inst 1959;22:719–748.",
     "mice": "van Buuren S, Groothuis-Oudshoorn K. mice: multivariate imputation by chained "
     "equations in R. J Stat Softw 2011;45(3):1–67.",
+    "multilevel": "Phillippo DM, Dias S, Ades AE, et al. Multilevel network meta-regression for "
+    "population-adjusted treatment comparisons. J R Stat Soc A 2020;183:1189–1210.",
     "prediction": "Riley RD, Higgins JPT, Deeks JJ. Interpretation of random effects "
     "meta-analyses. BMJ 2011;342:d549.",
     "profile": "Viechtbauer W. Confidence intervals for the amount of heterogeneity in "

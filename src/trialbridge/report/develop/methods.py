@@ -148,8 +148,7 @@ def _hierarchical(fit: Fit) -> Iterator[str]:
     arms = fit.tables["network"]
     designs, names = set(arms.design), ["intercept", "slopes", "effects", "interactions"]
     parts = ["a random intercept and random slopes for each study", "random treatment effects"]
-    levels = "trial" in designs or ("published" in designs and fit.published.scale.isna().any())
-    if levels and "registry" in designs:
+    if {"trial", "registry"} <= designs:
         parts.append("a fixed offset between trials and registries")
     if "registry" in designs:
         parts.append("a random offset for confounding in each arm of a registry")
@@ -179,10 +178,11 @@ def _published(fit: Fit, cite: Citations) -> Iterator[str]:
     if "published" not in fit.tables:
         return
     yield (
-        "Each published trial entered the hierarchical model as a trial like any other, by "
+        "Each published trial entered the hierarchical model with an intercept of its own, by "
         f"multilevel network meta-regression {cite('multilevel')}: the model was averaged over "
         "points with each arm's reported means, SDs and shares, and the correlations of the "
-        "studies with rows. Numbers other than 0/1 were taken as normal."
+        "studies with rows. Numbers other than 0/1 were taken as normal. These trials informed "
+        "effects; the baseline came from the studies with rows."
     )
     if not fit.options.outcome_type.exact_quadratic:
         yield "Their likelihoods were linearised at the fit, until it no longer moved."
@@ -210,10 +210,10 @@ def _modifiers(fit: Fit) -> Iterator[str]:
     if assumed := fit.model.assumed_modifiers:
         floor = options.outcome_type.link_sd(1) * options.priors.interactions
         yield (
-            f"With no rows for {series(assumed)}, each of the modifiers there had the same prior "
-            "as the others, around the mean over treatments, and a further normal part. Its SD "
-            f"was that modifier's SD over the treatments with rows, and at least {floor:.3g} per "
-            f"SD of the covariate, {options.outcome_type.words.prior_unit}."
+            f"No study with rows had {series(assumed)}, whose modifiers were assumed to vary "
+            "around the mean of the other treatments'. Beside the shrinkage prior, each had a "
+            "normal part whose SD was that modifier's SD over the treatments with rows, and at "
+            f"least {floor:.3g} per SD of the covariate, {options.outcome_type.words.prior_unit}."
         )
 
 
