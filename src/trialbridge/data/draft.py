@@ -18,6 +18,7 @@ from trialbridge.data.read.columns import as_text
 from trialbridge.data.read.identifiers import usual_identifier
 
 CONTROLS = ("placebo", "control", "pbo", "usual care", "standard care", "sham")
+_WHICH_STUDY = 'Which column names the study? If the file is one study, write study = "its name".'
 KEYS = """\
 # Keys that harmonise a file, each written new = old:
 #   rename = { age = "AGE_YRS" }
@@ -32,6 +33,7 @@ _TARGET = re.compile(r"target|population")
 _REGISTRY = re.compile(r"regist|cohort|observ|survey")
 _CENSORING = re.compile(r"cens|cnsr|(^|[\W_])(status|event|dead|died|death)($|[\W_])")
 _TIME = re.compile(r"time|follow|^(days|weeks|months|years|fu)$|(^|[\W_])(os|pfs|dfs|tte|surv)")
+_STATISTIC = re.compile(r"(_(mean|sd|se|median|q1|q3|iqr|percent))+$|=.*", re.IGNORECASE)
 _ADAM_BASELINE = re.compile(r"age|sex|race|ethnic|country|region\d*|base|.+bl")
 
 
@@ -45,16 +47,18 @@ def draft_plan(files: Sequence[str | os.PathLike[str]], relative_to: Path) -> st
     findings.stop_if_any()
     if not tables:
         raise InputError("Name at least one file to draft a plan from.")
+    published = [one for one in tables if one.is_published]
+    tables = [one for one in tables if one not in published]
     joins = {one: long for one in tables if (long := _outcomes_of(one, tables))}
     tables = [one for one in tables if one not in joins.values()]
     bare = [one for one in tables if not one.role("arm") and not one.role("outcome")]
-    target = bare[0] if len(bare) == 1 < len(tables) else None
+    target = bare[0] if len(bare) == 1 < len(tables) + len(published) else None
     studies = [one for one in tables if one is not target]
 
     lines = [
         "# A draft: answer each QUESTION, and check each line against the study's protocol.",
         "format = 1",
-        *_options(studies, tables, joins),
+        *_options(studies, tables, joins, published),
     ]
     if unlike := differences(tables):
         lines += ["", "# Where the files disagree:", *(_comment(f"  {line}") for line in unlike)]
@@ -65,10 +69,12 @@ def draft_plan(files: Sequence[str | os.PathLike[str]], relative_to: Path) -> st
         if long := joins.get(one):
             lines += ["", "[[data.join]]", _file_line(long, relative_to), 'on = "USUBJID"']
             lines += [_outcome(long, "columns"), *_visit(long, joined=True), *_columns(long)]
+    for one in published:
+        lines += ["", "[[published]]", _file_line(one, relative_to), *_printed(one), *_columns(one)]
     if target:
         lines += ["", "[target]", _file_line(target, relative_to), *_design(target)]
         lines += _columns(target)
-    return "\n".join([*lines, "", *_job(studies, target, bare)]) + "\n"
+    return "\n".join([*lines, "", *_job(studies, target, bare, published)]) + "\n"
 
 
 def _refuse_censored_times(one: File) -> None:
@@ -89,8 +95,15 @@ def _outcomes_of(one: File, tables: list[File]) -> File | None:
     return next((t for t in longs if subjects & as_text(t.columns["usubjid"].column).counts), None)
 
 
-def _options(studies: list[File], tables: list[File], joins: dict[File, File]) -> list[str]:
-    arms = [arm for one in studies if (column := one.role("arm")) for arm in column.levels]
+def _options(
+    studies: list[File], tables: list[File], joins: dict[File, File], published: list[File]
+) -> list[str]:
+    arms = [
+        arm
+        for one in [*studies, *published]
+        if (column := one.role("arm"))
+        for arm in column.levels
+    ]
     control = next((arm for name in CONTROLS for arm in arms if fold(arm) == name), None)
     about = f"The arms are {listing(dict.fromkeys(arms))}." if arms else ""
     if control is None:
@@ -99,15 +112,20 @@ def _options(studies: list[File], tables: list[File], joins: dict[File, File]) -
         lines = [f"control = {_string(control)}  {_comment(about)}"]
     shared = [
         column.name
-        for key, column in tables[0].columns.items()
+        for first in tables[:1]
+        for key, column in first.columns.items()
         if all(key in one.columns and _may_be_covariate(key, one) for one in tables)
     ]
+    if not tables:
+        stems = (_STATISTIC.sub("", c.name) for c in published[0].columns.values())
+        shared = [name for name in dict.fromkeys(stems) if fold(name) not in ROLE_NAMES]
+    shared = [name for name in shared if all(one.reports(name) for one in published)]
     # Other outcomes may be among these columns, and adjusting for one would bias the result.
     lines += [
         _question("covariates = []", "Which were measured before treatment? Every file has these:"),
         _comment(f"covariates = [{', '.join(map(_string, shared))}]"),
     ]
-    if all(one.role("id") for one in studies):
+    if studies and all(one.role("id") for one in studies):
         lines.append('id = "id"')
     outcomes = (joins.get(one, one).role("outcome") for one in studies)
     if two := next((one.levels for one in outcomes if one and len(one.levels) == 2), None):
@@ -147,6 +165,12 @@ def _study(one: File, alone: bool) -> list[str]:
         _question('rename.study = ""', f"Which column names the study?{perhaps}"),
         _comment(f"If the file is one study, write this instead: {own_name}"),
     ]
+
+
+def _printed(one: File) -> list[str]:
+    study, arm = one.role("study"), one.role("arm")
+    lines = _renamed("study", study) if study else [_question('rename.study = ""', _WHICH_STUDY)]
+    return lines + (_renamed("arm", arm) if arm else [])
 
 
 def _has_own_arms(one: File, column: Profile) -> bool:
@@ -272,7 +296,18 @@ def _design(target: File) -> list[str]:
     ]
 
 
-def _job(studies: list[File], target: File | None, bare: list[File]) -> list[str]:
+def _job(
+    studies: list[File], target: File | None, bare: list[File], published: list[File]
+) -> list[str]:
+    if published and not target and not bare:
+        return [
+            "# With covariates, name a target: a file, or one study's patients.",
+            "# [target]",
+            '# study = ""',
+            "",
+            "# The job: [transport] or [develop].",
+            "[transport]",
+        ]
     if target:
         return ["# The job: [transport], which needs a [target], or [develop].", "[transport]"]
     if doubtful := bare or [one for one in studies if _TARGET.search(fold(one.path.stem))]:

@@ -97,7 +97,9 @@ def load(
     blocks = [study.x for study in studies]
     blocks += [population.x] if isinstance(population, Population) else []
     indicators = _indicators(encoding, blocks) if sources.published else []
-    published = published_studies(sources.published, encoding, indicators, spelt, options, findings)
+    published = published_studies(
+        sources.published, encoding, studies, indicators, spelt, options, findings
+    )
     target_study = sources.target_study
     del sources  # The studies hold their own copies.
     studies = checks.check_covariates(

@@ -13,6 +13,7 @@ from trialbridge.data.check.agreement import units_note
 from trialbridge.data.check.encoded import moments_of
 from trialbridge.data.harmonise.covariates import FEW_LEVELS
 from trialbridge.data.labels import fold, label, spellings
+from trialbridge.data.published.table import key_of
 from trialbridge.data.read.columns import Column, as_text
 from trialbridge.data.read.identifiers import usual_identifier
 from trialbridge.data.read.numerals import as_numbers, kind_of
@@ -75,6 +76,23 @@ class File:
         places = np.ravel_multi_index((groups.codes[known], arms.codes[known]), shape)
         cells = np.bincount(places, minlength=shape[0] * shape[1]).reshape(shape)
         return cells[cells.any(axis=1)][:, cells.any(axis=0)]
+
+    @property
+    def is_published(self) -> bool:
+        """Whether it has a row for each arm, with that arm's size and result."""
+        keys = {key_of(column.name, []) or ("", "") for column in self.columns.values()}
+        printed = {statistic for _, statistic in keys}
+        result = printed & {"events", "mean", "mean_sd", "mean_se", "estimate"}
+        if not result or not (arm := self.role("arm")) or self.role("id"):
+            return False
+        study = self.role("study")
+        few = self.rows <= 2 * (arm.distinct + 1) * (study.distinct if study else 1)
+        return few and ("n" in printed or self.columns.get("events", arm).kind == "text")
+
+    def reports(self, covariate: str) -> bool:
+        """Of a published table."""
+        keys = (key_of(column.name, [covariate]) for column in self.columns.values())
+        return any(key and key[0] == covariate for key in keys)
 
     @property
     def is_adam(self) -> bool:

@@ -9,6 +9,7 @@ from trialbridge.data.findings import Findings
 from trialbridge.data.harmonise.keys import HarmonisedTable, harmonise
 from trialbridge.data.labels import fold
 from trialbridge.data.options import Options
+from trialbridge.data.published.checks import without_totals
 from trialbridge.data.published.table import PrintedTable, read_table
 from trialbridge.data.sources import (
     BaselineKeys,
@@ -54,7 +55,8 @@ def read_sources(
         if isinstance(table, Published):
             with findings.gathering():
                 where = "The published table" if len(tables) == 1 else f"Table {number}"
-                printed.append(read_table(table, covariates, options, where, findings))
+                read = read_table(table, covariates, options, where, findings)
+                printed.append(replace(read, rows=without_totals(read.rows, findings)))
             continue
         data = table if isinstance(table, Data) else Data(table)
         keys = data.keys

@@ -1,7 +1,7 @@
 """Published arms' covariates, on the encoding of the studies that have rows."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from math import isnan, sqrt
 
 import numpy as np
@@ -28,12 +28,31 @@ def _level(key: Key) -> str | None:
     return _PERCENT.sub("", key[1][1:]) if key[1].startswith("=") else None
 
 
+def _plain(rows: Sequence[Row], keys: Sequence[Key]) -> list[float]:
+    return [row.numbers(key)[0] for row in rows for key in keys if row[key].form == "number"]
+
+
+def has_bare_percentages(table: PrintedTable, shares: Collection[str]) -> bool:
+    """Whether some column of these covariates has the likes of 66.8, with no % to say so."""
+    keys = [
+        key
+        for key in table.keys
+        if key[0] in shares and (not key[1] or (_level(key) and not _PERCENT.search(key[1])))
+    ]
+    return any(value > 1 and value % 1 for value in _plain(table.rows, keys))
+
+
 def summaries(
-    table: PrintedTable, covariate: Covariate, variable: Variable, indicator: bool | None
+    table: PrintedTable,
+    covariate: Covariate,
+    variable: Variable,
+    indicator: bool | None,
+    percentages: bool,
 ) -> Floats:
     """Means, SDs and medians, each by arm and term.
 
     `indicator` is whether patients' rows have only 0 and 1 there, or None without any rows.
+    `percentages` is from `has_bare_percentages`.
     """
     name, rows = covariate.name, table.rows
     keys = [key for key in table.keys if key[0] == name and any(row[key] for row in rows)]
@@ -43,8 +62,10 @@ def summaries(
     if covariate.knots is not None:
         raise InputError(f"{subject} cannot give the means of a spline's terms. Remove its knots.")
     if covariate.levels is None and not _are_shares(rows, keys, indicator):
-        values = [_checked(row, keys, variable) for row in rows]
+        values = [_checked(row, keys, variable)[:3] for row in rows]
         return np.array(values).T[:, :, None]
+    if name in rows[0].factors:
+        raise InputError(f"{subject} is given as shares, so multiply cannot act on it.")
     levels = covariate.levels or ["0", "1"]
     if any(key[1].startswith("mean") for key in keys):  # A share's SD follows from it.
         keys = [key for key in keys if key[1] not in ("sd", "se")]
@@ -56,7 +77,15 @@ def summaries(
                 f"columns such as '{name}={levels[-1]}', and not '{table.keys[key]}'."
             )
     stated = {k: "percent" if _PERCENT.search(k[1]) else _STATED.get(k[1]) for k in keys}
-    unit = statistics.unit_of(rows, [key for key in keys if not stated[key]])
+    unit = statistics.unit_of(rows, [key for key in keys if not stated[key]], percentages)
+    if in_percent := [key for key in keys if stated[key] == "percent"]:
+        # A workbook keeps a cell that shows 67% as 0.67.
+        largest = max(_plain(rows, in_percent), default=0)
+        if 0 < largest <= 1:
+            raise InputError(
+                f"{subject} is headed as a percentage, but is at most {largest:g}. Write each "
+                "percentage with %, or take that word out of the header if they are shares."
+            )
     shares = np.full((len(rows), len(levels) - 1), np.nan)
     for i, row in enumerate(rows):
         entry: dict[str, float] = {}
@@ -86,22 +115,25 @@ def _are_shares(rows: Sequence[Row], keys: Sequence[Key], indicator: bool | None
         return True
     if any(key[1].startswith(("mean", "median")) for key in keys):
         return False
-    if indicator is not None:
-        for row, key in evident:
+    if evident and indicator is None:
+        return True
+    if evident:
+        raise evident[0][0].error(
+            evident[0][1],
+            f"a share, but the patients' '{name}' is not 0 or 1. Recode theirs, declare its levels "
+            f"or bands, or give {name}_mean and {name}_sd.",
+        )
+    if len(keys) > 1 or keys[0][1]:
+        return False
+    for row, key in filled:
+        if row[key].form == "number" and not (indicator is None and 0 <= row.numbers(key)[0] <= 1):
+            share = f"{name}_percent" if indicator is None else "recode the patients' to 0 and 1"
             raise row.error(
                 key,
-                f"a share, but the patients' '{name}' is not 0 or 1. Recode theirs, declare its "
-                f"levels or bands, or give {name}_mean and {name}_sd.",
+                f"which could be a mean or a share. Name the column {name}_mean, or else {share}.",
             )
+    if indicator is not None:
         return False
-    if evident or len(keys) > 1 or keys[0][1]:
-        return bool(evident)
-    for row, key in filled:
-        values = row.numbers(key) if row[key].form == "number" else []
-        if values and not 0 <= values[0] <= 1:
-            raise row.error(
-                key, f"a mean or a percentage. Name the column {name}_mean or {name}_percent."
-            )
     pairs = [(row, key) for row, key in filled if row[key].form == "pair"]
     if pairs and all(_count_and_percent(row, key) for row, key in pairs):
         way_out = f"Name the column {name}_mean_sd or {name}_n_percent."

@@ -35,13 +35,13 @@ class ArmResults:
     def means_and_sds(self) -> tuple[Floats, Floats]:
         values = [statistics.moments(row, OUTCOME) for row in self.rows]
         low, high = self.options.variable(self.options.outcome).limits
-        for row, (mean, sd, _) in zip(self.rows, values, strict=True):
+        for row, (mean, sd, *_) in zip(self.rows, values, strict=True):
             key = next((k for k in row.cells if k[0] == OUTCOME and "mean" in k[1] and row[k]), SE)
             if isnan(mean) or not sd > 0:
                 raise row.error(key, "but an arm needs a mean, and an sd or se above 0.")
             if not low <= mean <= high:
                 raise row.error(key, f"which is outside the outcome's range, {low:g} to {high:g}.")
-        means, sds, _ = np.array(values).T
+        means, sds = np.array([one[:2] for one in values]).T
         return means, sds
 
 
@@ -87,6 +87,12 @@ def _contrasts(rows: Sequence[Row], kind: OutcomeType) -> tuple[Floats, Floats, 
             raise row.error(ESTIMATE, cause)
     estimates, ses = np.array(pairs).T
     return estimates, ses, scale
+
+
+def are_bare_ratios(rows: Sequence[Row]) -> bool:
+    """Whether a study's ratios have no limits, which alone could show that they are logarithms."""
+    logged = any(fold(row[SCALE].text).startswith("log") for row in rows)
+    return not logged and any(row[ESTIMATE].form == "number" and not row[LOW] for row in rows)
 
 
 def _scale(row: Row, kind: OutcomeType) -> tuple[Scale, bool]:

@@ -5,12 +5,11 @@ from math import ceil, floor, nan, sqrt
 from statistics import NormalDist
 from typing import Literal, NamedTuple
 
-from trialbridge.data.published.table import OUTCOME, Key, Row
+from trialbridge.data.published.table import OUTCOME, Key, N, Row
 
 Unit = Literal["share", "percent", "count"]
 """What a plain number means in a column of shares."""
 
-N: Key = (OUTCOME, "n")
 LARGEST_ARM = 10**9
 # Where each form has its count, its denominator and its percentage.
 _PARTS: dict[str, tuple[int | None, int | None, int | None]] = {
@@ -29,6 +28,8 @@ class Moments(NamedTuple):
     mean: float = nan
     sd: float = nan
     median: float = nan
+    lone_spread: tuple[str, Key] | None = None
+    """Which of `sd` and `se` was given, and where, unless both were."""
 
 
 def size(row: Row) -> int:
@@ -90,22 +91,36 @@ def share(row: Row, key: Key, unit: Unit) -> float:
     return (percent or 0) / 100 if count is None else count / total
 
 
-def unit_of(rows: Sequence[Row], keys: Sequence[Key]) -> Unit:
-    """What the plain numbers mean in one covariate's columns of shares."""
+def unit_of(rows: Sequence[Row], keys: Sequence[Key], percentages: bool) -> Unit:
+    """What the plain numbers mean in one covariate's columns of shares.
+
+    `percentages` is whether the table gives other shares so, beside which 0.8 may be 0.8%.
+    """
     plain = [
         (row.numbers(key)[0], row, key) for row in rows for key in keys if row[key].form == "number"
     ]
+    small = [(row, key) for value, row, key in plain if 0 < value <= 1]
     large = [(value, row, key) for value, row, key in plain if value > 1]
+    way_out = "Write each percentage with %, or each count over its n, as in 67/100."
+    if small and percentages and not large:
+        raise small[0][0].error(small[0][1], f"a share or, as others are, a percentage. {way_out}")
     if not large:
         return "share"
-    _, row, key = large[0]
-    way_out = "Write each percentage with %, or each count over its n, as in 67/100."
-    if all(value <= 100 for value, *_ in large):
-        if any(0 < value <= 1 for value, *_ in plain):
-            raise row.error(key, f"but other cells there are at most 1, as shares are. {way_out}")
-        if any(value % 1 or value > size(own) for value, own, _ in large):
+    whole = not any(value % 1 for value, *_ in plain)
+    complete = [row for row in rows if all(row[key].form == "number" for key in keys)]
+    if len(keys) > 1 and complete:  # Levels add up to 100, or to n.
+        sums = [(sum(row.numbers(key)[0] for key in keys), size(row)) for row in complete]
+        if whole and all(total == n for total, n in sums):
+            return "count"
+        if all(abs(total - 100) <= len(keys) / 2 for total, _ in sums):
             return "percent"
-    elif not any(value % 1 for value, *_ in plain):
+    _, row, key = large[0]
+    if all(value <= 100 for value, *_ in large):
+        if any(value % 1 or value > size(own) for value, own, _ in large):
+            if not small:
+                return "percent"
+            raise row.error(key, f"but other cells there are at most 1, as shares are. {way_out}")
+    elif whole:
         return "count"
     raise row.error(key, f"which could be a count or a percentage. {way_out}")
 
@@ -123,7 +138,8 @@ def moments(row: Row, name: str) -> Moments:
         given.get(statistic, (nan,))[0] for statistic in ("mean", "sd", "se", "median", "q1", "q3")
     )
     n = size(row)
-    for spread in given.keys() & {"sd", "se"}:
+    spreads = sorted(given.keys() & {"sd", "se"})
+    for spread in spreads:
         if given[spread][0] < 0:
             raise row.error(given[spread][1], f"but an {spread.upper()} cannot be negative.")
     if "sd" not in given:
@@ -139,10 +155,11 @@ def moments(row: Row, name: str) -> Moments:
     # Wan et al., BMC Med Res Methodol 2014;14:135.
     if "mean" not in given:
         mean = (q1 + median + q3) / 3
-    if not given.keys() & {"sd", "se"} and n > 1:
+    if not spreads and n > 1:
         sd = (q3 - q1) / (2 * NormalDist().inv_cdf((0.75 * n - 0.125) / (n + 0.25)))
     factor = row.factors.get(name, 1.0)
-    return Moments(mean * factor, sd * abs(factor), median * factor)
+    lone = (spreads[0], given[spreads[0]][1]) if len(spreads) == 1 else None
+    return Moments(mean * factor, sd * abs(factor), median * factor, lone)
 
 
 def _statistics(row: Row, key: Key) -> dict[str, float]:

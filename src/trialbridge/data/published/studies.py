@@ -11,12 +11,12 @@ from trialbridge.core import Floats, InputError, Ints, Note, listing, note
 from trialbridge.data.findings import Findings
 from trialbridge.data.labels import fold, repeated
 from trialbridge.data.options import Options
-from trialbridge.data.published import statistics
-from trialbridge.data.published.baseline import summaries
-from trialbridge.data.published.outcome import results
+from trialbridge.data.published import checks, statistics
+from trialbridge.data.published.baseline import has_bare_percentages, summaries
+from trialbridge.data.published.outcome import are_bare_ratios, results
 from trialbridge.data.published.table import OUTCOME, PrintedTable, Row, header_of, key_of
 from trialbridge.data.sources import Published
-from trialbridge.data.studies import BaselineTable, Encoding, PublishedStudy
+from trialbridge.data.studies import BaselineTable, Encoding, PublishedStudy, Study
 
 AnyOptions = TypeVar("AnyOptions", bound=Options)
 
@@ -38,26 +38,28 @@ def with_implied_event(tables: Any, options: AnyOptions) -> AnyOptions:
 def published_studies(
     tables: Sequence[PrintedTable],
     encoding: Encoding,
+    with_rows: Sequence[Study],
     indicators: Sequence[bool | None],
     arm_spellings: Mapping[str, str],
     options: Options,
     findings: Findings,
 ) -> list[PublishedStudy]:
     """`indicators` says which covariates are 0 or 1 in patients' rows; None where none has it."""
+    if not tables:
+        return []
     studies = []
+    pairs = zip(encoding.covariates, indicators, strict=True)
+    shares = [covariate.name for covariate, indicator in pairs if covariate.levels or indicator]
     for table in tables:
-        if statistics.N not in table.keys and not all(row[statistics.N] for row in table.rows):
-            findings.problems.append(
-                f"{table.where} has no column 'n', for the number of patients in each arm. Its "
-                f"columns are {listing([*table.keys.values(), *table.header])}."
-            )
-            continue
+        percentages = False
+        with findings.gathering():
+            percentages = has_bare_percentages(table, shares)
         baseline = np.full((3, len(table.rows), len(encoding.terms)), np.nan)
         for j, covariate in enumerate(encoding.covariates):
             if covariate.name not in findings.unusable:
                 with findings.gathering():
                     variable = options.variable(covariate.name)
-                    own = summaries(table, covariate, variable, indicators[j])
+                    own = summaries(table, covariate, variable, indicators[j], percentages)
                     baseline[:, :, encoding.owner == j] = own
         by_study: dict[str, list[int]] = {}
         for i, row in enumerate(table.rows):
@@ -72,7 +74,28 @@ def published_studies(
                 studies.append(_study(rows, names, baseline[:, places], encoding, options))
         del findings.problems[before + 5 :]  # One cause often recurs in every study.
     findings.notes += _absent(tables, encoding)
+    _check_together(tables, with_rows, encoding, shares, options, findings)
+    checks.check_twins(studies, with_rows, encoding, findings)
     return sorted(studies, key=lambda study: study.name)
+
+
+def _check_together(
+    tables: Sequence[PrintedTable],
+    studies: Sequence[Study],
+    encoding: Encoding,
+    shares: Sequence[str],
+    options: Options,
+    findings: Findings,
+) -> None:
+    rows = [row for table in tables for row in table.rows]
+    arms, names = ({getattr(row, key): None for row in rows} for key in ("arm", "study"))
+    findings.problems += checks.near_spellings("arm", arms, [a for s in studies for a in s.arms])
+    findings.problems += checks.near_spellings("study", names, [study.name for study in studies])
+    for j, name in enumerate(encoding.names):
+        if name not in shares:
+            checks.check_spreads(rows, name, [study.x[:, j] for study in studies], findings)
+    if options.outcome_type.is_number:
+        checks.check_spreads(rows, OUTCOME, [study.y for study in studies], findings)
 
 
 def _study(
@@ -107,15 +130,18 @@ def _study(
         "from_quartiles": list(dict.fromkeys(from_quartiles)),
     }
     notes = tuple(note(code, [name], columns=names) for code, names in remarks.items() if names)
-    fields = name, arms, n, means, sds, medians, *results(rows, options)
+    values, ses, scale = results(rows, options)
+    if scale and scale.is_ratio and are_bare_ratios(rows):
+        notes += (note("bare_ratios", [name], scale=scale.name),)
+    fields = name, arms, n, means, sds, medians, values, ses, scale
     return PublishedStudy(*fields, notes, tuple(remarks["from_quartiles"]))
 
 
 def _absent(tables: Sequence[PrintedTable], encoding: Encoding) -> list[Note]:
     reported = {key[0] for table in tables for key in table.keys}
-    unread = {name.casefold(): name for table in tables for name in table.header}
+    unread = {name.casefold(): name for table in tables for name in table.unread}
     notes = []
-    for name in (name for name in encoding.names if tables and name not in reported):
+    for name in (name for name in encoding.names if name not in reported):
         stem = name.casefold()
         near = [header for header in unread if stem in header] or [
             header

@@ -1,6 +1,7 @@
 """A published table: which column says what, and its rows as arms."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -11,7 +12,7 @@ from trialbridge.data import limits
 from trialbridge.data.findings import Findings
 from trialbridge.data.harmonise.filters import conditions
 from trialbridge.data.harmonise.keys import harmonise
-from trialbridge.data.labels import fold
+from trialbridge.data.labels import fold, spellings
 from trialbridge.data.options import Options
 from trialbridge.data.published.cells import EMPTY, Cell, parse, rounding
 from trialbridge.data.read.columns import Column, as_text
@@ -24,12 +25,17 @@ Key = tuple[str, str]
 """A covariate, or `OUTCOME`; and a statistic, or `=` and a level."""
 
 OUTCOME = ""
+N: Key = (OUTCOME, "n")
 _MOMENTS = {"mean", "sd", "se", "mean_sd", "mean_se"}
 _OF_OUTCOME = {"n", "events", "estimate", "ci_low", "ci_high", "scale", *_MOMENTS}
 _OF_COVARIATE = {"", "median", "q1", "q3", "median_iqr", "percent", "n", "n_percent", *_MOMENTS}
+_COUNTS = ("n", "events", "n_percent")
+"""Where a mark before three digits can only group thousands."""
 _SYNONYMS = {
     "pct": "percent",
     "sem": "se",
+    "std": "sd",
+    "stdev": "sd",
     "mean_sem": "mean_se",
     "median_q1_q3": "median_iqr",
     "events_n": "events",
@@ -37,7 +43,6 @@ _SYNONYMS = {
     "events_n_percent": "events",
     "estimate_95_percent_ci": "estimate",
 }
-_TOTALS = ("total", "totals", "overall", "all patients")
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,8 @@ class Row:
     headers: Mapping[Key, str]
     mark: str | None
     """The table's decimal mark, if it is known."""
+    declared: bool
+    """Whether the key `decimal` gave it."""
     factors: Mapping[str, float]
 
     def __getitem__(self, key: Key) -> Cell:
@@ -67,10 +74,13 @@ class Row:
         """The numbers of a cell that has one of these forms, which `like` puts in words."""
         if self[key].form not in forms:
             raise self.error(key, f"but must be {like or 'one number'}.")
+        counts = key[1] in _COUNTS or self[key].form.startswith(("fraction", "count"))
         values = []
         for numeral in self[key].numerals:
             value = read_number(numeral, self.mark or ".")
-            if value is None or (self.mark is None and value != read_number(numeral, ",")):
+            two_ways = not marks_shown([numeral]) and bool({".", ","} & set(numeral))
+            settled = self.mark is not None and (self.mark in numeral or self.declared or counts)
+            if value is None or (two_ways and not settled):
                 raise self.error(
                     key,
                     "where the mark could be a decimal mark or something else. Correct it, or "
@@ -88,9 +98,9 @@ class Row:
 @dataclass(frozen=True)
 class PrintedTable:
     where: str
-    header: Sequence[str]
-    """The columns that nothing reads."""
+    unread: Sequence[str]
     keys: Mapping[Key, str]
+    """The other columns' names."""
     rows: list[Row]
 
 
@@ -161,7 +171,9 @@ def read_table(
     named = {key: name for name, key in meanings.items()}
     if twice := [name for name, key in meanings.items() if named[key] != name]:
         both = [twice[0], named[meanings[twice[0]]]]
-        raise InputError(f"{where} has the columns {listing(both)}, which say the same. Keep one.")
+        raise InputError(
+            f"{where} has the columns {listing(both)}, which say the same. Rename one."
+        )
     declared = [*keys.missing, *keys.recode, *(one.column for one in conditions(keys))]
     names = [*labels, *meanings, *(name for name in header if fold(name) in map(fold, declared))]
     table = _as_labels(published, names, options, where)
@@ -183,7 +195,7 @@ def read_table(
         if name not in texts:
             raise InputError(table.lacks(name) + way_out)
 
-    frame = _as_arms(pd.DataFrame(texts, dtype=object), options, named, where, findings)
+    frame = _as_arms(pd.DataFrame(texts, dtype=object), options, where, findings)
     shared = {key: getattr(keys, key) for key in ("keep", "drop", "missing", "recode", "decimal")}
     part = harmonise(
         frame, TableKeys(**shared), where, findings, names=list(texts), labels=texts, min_cell=1
@@ -191,17 +203,26 @@ def read_table(
     if part.failed:
         raise InputError(f"{where} cannot be read until {listing(sorted(part.failed))} is mended.")
     texts = {name: _texts(part.columns[name]) for name in [*labels, *meanings]}
+    spelt = spellings(Counter(texts[options.study]))
+    texts[options.study] = [spelt[fold(study)] for study in texts[options.study]]
+    # R writes a missing label as NA.
+    if "NA" in texts[options.arm] and options.control != "NA" and not keys.recode:
+        raise InputError(f"{where} has an arm 'NA'. Fill it in or, if it is a name, recode it.")
     cells = {key: list(map(parse, texts[name])) for key, name in named.items()}
-    mark = keys.decimal or _decimal_mark(table, cells, named)
+    notation = keys.decimal or _decimal_mark(table, cells, named), keys.decimal is not None
     factors = _factors(keys, covariates, options, where)
     rows = [
-        Row(where, study, arm, {key: cells[key][i] for key in named}, named, mark, factors)
+        Row(where, study, arm, {key: cells[key][i] for key in named}, named, *notation, factors)
         for i, (study, arm) in enumerate(zip(texts[options.study], texts[options.arm], strict=True))
     ]
-    if not all(row.study and row.arm for row in rows):
-        raise InputError(f"{where} has a row without a study or an arm. Fill it in, or drop it.")
     unread = [name for name in header if name not in meanings and name not in labels]
-    return PrintedTable(where, unread, named, [_counted(row) for row in rows])
+    rows = [_counted(row) for row in rows]
+    if N not in named and not all(row[N] for row in rows):
+        raise InputError(
+            f"{where} has no column 'n', for the number of patients in each arm. It has "
+            f"{listing(header)}."
+        )
+    return PrintedTable(where, unread, named, rows)
 
 
 def _texts(column: Column) -> list[str]:
@@ -209,12 +230,10 @@ def _texts(column: Column) -> list[str]:
     return text.spread(text.names, "", object).tolist()
 
 
-def _as_arms(
-    frame: pd.DataFrame, options: Options, named: Mapping[Key, str], where: str, findings: Findings
-) -> pd.DataFrame:
-    """Each row with its study's name, and none that is a heading or a total."""
+def _as_arms(frame: pd.DataFrame, options: Options, where: str, findings: Findings) -> pd.DataFrame:
+    """Each row with its study's name, and none that is only a heading."""
     frame = frame[(frame != "").any(axis=1)]
-    study = frame[options.study].replace({'"': "", "〃": ""})
+    study = frame[options.study].replace(dict.fromkeys(['"', "〃", "NA", "-", "–", "—"], ""))
     if (blank := study == "").any():
         if blank.iloc[0] or study[~blank].map(fold).duplicated().any():
             raise InputError(
@@ -224,18 +243,9 @@ def _as_arms(
         frame = frame.assign(**{options.study: study.mask(blank).ffill()})
         findings.notes.append(note("study_names_filled", table=where))
     frame = frame[(frame.drop(columns=options.study) != "").any(axis=1)]
-    studies, arms = (frame[name].map(fold).str.rstrip(":") for name in (options.study, options.arm))
-    total = studies.isin(_TOTALS) | arms.isin(_TOTALS)
-    if (size := named.get((OUTCOME, "n"))) is not None:
-        n = pd.to_numeric(frame[size].str.replace(r"\D", "", regex=True), errors="coerce")
-        others = n.mask(total).groupby(studies)
-        sums = (others.transform("count") > 2) & (others.transform("sum") == 2 * n)
-        total |= arms.isin(["all", "both", "pooled"]) & sums
-    if total.any():
-        findings.notes.append(note("total_rows", table=where, rows=int(total.sum())))
-    if total.all():
+    if frame.empty:
         raise InputError(f"{where} has no row for an arm.")
-    return frame[~total]
+    return frame
 
 
 def _decimal_mark(
@@ -257,7 +267,7 @@ def _decimal_mark(
     commas = any(
         "," in numeral
         for key, column in cells.items()
-        if key[1] not in ("n", "events")  # In a count, a comma can only group thousands.
+        if key[1] not in _COUNTS
         for cell in column
         for numeral in cell.numerals
     )
@@ -280,6 +290,6 @@ def _factors(
 def _counted(row: Row) -> Row:
     """`304/334` under `events` gives `n` too."""
     events = row[OUTCOME, "events"]
-    if row[OUTCOME, "n"] or not events.form.startswith("fraction"):
+    if row[N] or not events.form.startswith("fraction"):
         return row
-    return replace(row, cells={**row.cells, (OUTCOME, "n"): parse(events.numerals[1])})
+    return replace(row, cells={**row.cells, N: parse(events.numerals[1])})
