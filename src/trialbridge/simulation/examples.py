@@ -7,7 +7,7 @@ from trialbridge.core import InputError, suggest
 from trialbridge.core.folders import write_files
 
 BUNDLED = Path(__file__).parent / "bundled"
-EXAMPLES = ("periodontal", "schizophrenia", "arthritis")
+EXAMPLES = ("periodontal", "schizophrenia", "arthritis", "dossier")
 
 
 def _drawn(name: str) -> dict[str, str]:
@@ -20,6 +20,10 @@ def _drawn(name: str) -> dict[str, str]:
         from trialbridge.simulation.arthritis import arthritis
 
         frames = {"studies": arthritis()}
+    elif name == "dossier":
+        from trialbridge.simulation.dossier import dossier
+
+        frames = dossier()
     return {
         f"synthetic_{table}.csv": frame.to_csv(index=False, lineterminator="\n")
         for table, frame in frames.items()
@@ -29,7 +33,7 @@ def _drawn(name: str) -> dict[str, str]:
 def example(name: str, folder: str | os.PathLike[str]) -> Path:
     """Write an example's plan and data into `folder`, and return the plan's path.
 
-    `periodontal` is a real trial; `schizophrenia` and `arthritis` are synthetic.
+    `periodontal` is a real trial; `schizophrenia`, `arthritis` and `dossier` are synthetic.
     """
     if name not in EXAMPLES:
         raise InputError(f"'{name}' is not an example. {suggest(name, EXAMPLES)}")
