@@ -160,6 +160,30 @@ def test_a_published_trial_s_baseline_changes_nothing():
     assert second.outcome.to_numpy() == pytest.approx(first.outcome.to_numpy(), abs=0.03)
 
 
+def test_an_arm_that_lacks_a_covariate_takes_it_from_its_own_trial():
+    rows, table = dossier()
+    table["score_mean"] = 1.5
+    gaps = table.copy()
+    gaps.loc[0, ["score_mean", "score_sd"]] = np.nan
+    whole, filled = (with_print(rows, given) for given in (table, gaps))
+    assert effects(filled).estimate.to_numpy() == pytest.approx(effects(whole).estimate, abs=1e-6)
+    assert not doubted(filled, "unreported_covariates")
+
+
+def test_a_slope_that_no_rows_show_is_doubted():
+    rows, table = dossier(binary=True)
+    fit = with_print(rows.assign(sex="M"), table)
+    assert doubted(fit, "unidentified")
+    assert coefficient(fit.model, "usual", "sex=M").se < 1.5
+
+
+def test_a_contrast_that_the_baseline_cannot_bear_is_refused():
+    table = pd.DataFrame({"study": "P", "arm": ["usual", "rival"], "n": 200, "scale": "difference"})
+    table = table.assign(estimate=[None, 0.6], se=[None, 0.03])
+    with pytest.raises(tb.InputError, match="'P' reports what the other studies make impossible"):
+        with_print(dossier(binary=True)[0], table)
+
+
 def test_a_treatment_with_no_event_in_print_has_a_finite_effect():
     rows, table = dossier(binary=True)
     table.loc[table.arm == "other", "events"] = 0

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from trialbridge.api.jobs import Job
@@ -91,7 +92,8 @@ def check_develop(
     described = [describe(study, loaded.encoding, options.min_cell) for study in loaded.studies]
     tables = frames(described, loaded.encoding)
     tables["overlap"], far = overlap(loaded.studies, loaded.encoding)
-    return tables, [*loaded.notes, *(note for s in loaded.studies for note in s.notes), *far]
+    own = [*(s.notes for s in loaded.studies), *(s.notes for s in loaded.published)]
+    return tables, [*loaded.notes, *chain(*own), *far]
 
 
 def load_studies(studies: Any, options: DevelopOptions, *, partial: bool = False) -> Loaded:

@@ -76,6 +76,12 @@ def complete(study: Measured, joint: Normal) -> tuple[Normal, Floats]:
     return filled, slopes
 
 
+def over_arms(values: Floats) -> Floats:
+    """A published trial's arms by terms. Its arms are alike, so they fill each other's gaps."""
+    known = np.ma.masked_invalid(values)
+    return np.where(np.isnan(values), known.mean(axis=0).filled(np.nan), values)
+
+
 def people_of_table(
     means: Floats, sds: Floats, joint: Normal, centre: Floats, scale: Floats, encoding: Encoding
 ) -> Floats:

@@ -219,7 +219,8 @@ def _with_published(
             at += step * LONGEST_STEP / max(lengths[k], LONGEST_STEP)
         before, sds = sds, _assumed_sds(network, layout.to_theta @ pooled.theta.mean)
         if lengths.max() < AT_REST and np.allclose(sds, before, rtol=AT_REST, atol=0):
-            return pooled
+            unseen = int(_unseen_slopes(network).sum())
+            return replace(pooled, unidentified=max(pooled.unidentified, unseen))
     raise FitError(
         f"the published trial '{network.published[lengths.argmax()].name}' reports what the "
         "other studies make impossible; check its figures, or give its arms' own outcomes"
@@ -251,10 +252,14 @@ def _slope_precision(network: Network) -> Floats:
         sds = network.options.outcome_type.category_sd * network.scale / network.outcome_scale
         precision[network.slopes] = zero_or_one(network.centre, network.scale) / sds**2
     if network.published:
-        # Differences between tables must not be all that holds a slope.
-        mappings = np.vstack([network.estimate(k, "plain").mapping for k in network.stages])
-        precision += network.fallback * network.slopes * (np.abs(mappings).max(axis=0) < 1e-8)
+        precision += network.fallback * _unseen_slopes(network)
     return precision
+
+
+def _unseen_slopes(network: Network) -> Bools:
+    """Those of which the rows say nothing. Published tables are too weak to hold one alone."""
+    mappings = np.vstack([network.estimate(name, "plain").mapping for name in network.stages])
+    return network.slopes & (np.abs(mappings).max(axis=0) < 1e-8)
 
 
 def _offsets(network: Network, study: str) -> Floats:

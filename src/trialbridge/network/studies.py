@@ -17,7 +17,13 @@ from trialbridge.data.labels import fold
 from trialbridge.data.studies import Encoding, PublishedStudy
 from trialbridge.learners.glm import solve, with_intercept
 from trialbridge.learners.likelihood import Normal, design_squares, is_interaction, mixture
-from trialbridge.network.borrowing import Measured, complete, joint_moments, people_of_table
+from trialbridge.network.borrowing import (
+    Measured,
+    complete,
+    joint_moments,
+    over_arms,
+    people_of_table,
+)
 from trialbridge.network.first_stage import FirstStage, FitKind, StudyFit
 from trialbridge.network.options import NetworkOptions
 from trialbridge.network.published import PublishedArms
@@ -111,7 +117,7 @@ class Network:
     def _published_arms(self, study: PublishedStudy, joint: Normal) -> PublishedArms:
         points = [
             with_intercept(people_of_table(*arm, joint, self.centre, self.scale, self.encoding))
-            for arm in zip(study.means, study.sds, strict=True)
+            for arm in zip(over_arms(study.means), over_arms(study.sds), strict=True)
         ]
         family = self.options.outcome_type.family
         arms = PublishedArms(

@@ -64,7 +64,7 @@ def _from_print(development: Development) -> Iterator[Note]:
         yield _doubt("assumed_modifiers", arm=treatment)
     first = np.unique(network.encoding.owner, return_index=True)[1]
     lacking = {
-        study.name: np.compress(np.isnan(study.means[:, first]).any(axis=0), network.encoding.names)
+        study.name: np.compress(np.isnan(study.means[:, first]).all(axis=0), network.encoding.names)
         for study in network.published
     }
     yield from merge_studies(
