@@ -13,10 +13,11 @@ from trialbridge.core import InputError, Note, Stored, listing, read_stored
 from trialbridge.core.stored import check_settings
 from trialbridge.data.check.agreement import compare_sites
 from trialbridge.data.disclosure import review
+from trialbridge.data.labels import repeated
 from trialbridge.data.load import Loaded, load
 from trialbridge.data.published.studies import with_implied_event
-from trialbridge.data.sources import Target
-from trialbridge.data.studies import Encoding, Population, Study
+from trialbridge.data.sources import Published, Target
+from trialbridge.data.studies import BaselineTable, Encoding, Population, Study
 from trialbridge.effects.analysis import analyse, check_overlap, second_stage
 from trialbridge.effects.features import feature_names
 from trialbridge.effects.first_stage.eligibility import apply_eligibility
@@ -27,6 +28,9 @@ from trialbridge.effects.result import TransportResult
 from trialbridge.effects.summary import TrialSummary
 from trialbridge.effects.target import AnyTarget, TargetSummary, prepare_target
 
+NO_TARGET = BaselineTable(2, np.empty(0), np.empty(0))
+"""Without covariates, every population is alike."""
+
 
 def transport(
     trials: Any, target: Any, *, control: Any, covariates: Sequence[str], **options: Any
@@ -34,13 +38,15 @@ def transport(
     """Estimate each treatment's effect against `control` in a target population.
 
     Args:
-        trials: A pandas or polars frame, a path or a `Data`, or a list of these.
-        target: A frame, a path or a `Target`; or the path of a target's exported summary.
+        trials: A pandas or polars frame, a path, a `Data` or a `Published`, or a list of these.
+        target: A frame, a path or a `Target`; or the path of a target's exported summary. Without
+            covariates it may be None.
         control: The arm with which every other is compared.
         covariates: The columns that may modify the effect, in both the trials and the target.
         **options: `study`, `arm`, `outcome`, `event`, `better`, `id`, `variables`, `methods`,
-            `primary`, `scale`, `pooling`, `priors`, `learners`, `outcome_learners`, `imputations`,
-            `min_cell`, `seed`, `level`, `as_published`, `jobs` and `scheduler`, as in a plan.
+            `primary`, `scale`, `pooling`, `priors`, `modifiers`, `classes`, `unanchored`,
+            `learners`, `outcome_learners`, `imputations`, `min_cell`, `seed`, `level`,
+            `as_published`, `jobs` and `scheduler`, as in a plan.
 
     Raises:
         InputError: With the cause, and the way out.
@@ -52,7 +58,9 @@ def transport(
 def run_transport(trials: Any, target: Any, options: TransportOptions) -> TransportResult:
     options = with_implied_event(trials, options)
     loaded, population = load_with_target(trials, target, options)
-    result = analyse(loaded.encoding, loaded.studies, population, options, loaded.notes)
+    result = analyse(
+        loaded.encoding, loaded.studies, population, options, loaded.notes, loaded.published
+    )
     return replace(result, inputs=loaded.inputs)
 
 
@@ -68,13 +76,13 @@ def check_trials(
 def load_with_target(
     trials: Any, target: Any, options: TransportOptions, *, partial: bool = False
 ) -> tuple[Loaded, AnyTarget]:
+    lacking: Any = "allow" if options.runs_network else "stop"
     if summary := exported_target(target, options):
-        return load(trials, options, partial=True), summary
-    if target is None:
+        return load(trials, options, lacking=lacking, partial=True), summary
+    if target is None and options.covariates:
         raise InputError("transport needs a target: a table of people, or a baseline table.")
-    loaded = load(trials, options, target, partial=partial)
-    assert loaded.target is not None
-    return loaded, loaded.target
+    loaded = load(trials, options, target, lacking=lacking, partial=partial)
+    return loaded, loaded.target or NO_TARGET
 
 
 def exported_target(target: Any, options: TransportOptions) -> TargetSummary | None:
@@ -107,9 +115,9 @@ def summarize_trials(
     exported: list[tuple[Study | Population, int]] = [
         (trial.included, terms * len(trial.analysed.arms)) for trial in eligible
     ]
-    # Those who are excluded are counted in a note, by category.
+    # Those who are excluded are counted in a note, by category, and enter the network.
     exported += [
-        (study, 0)
+        (study, terms * len(study.arms) if options.runs_network else 0)
         for study, trial in zip(loaded.studies, eligible, strict=True)
         if trial.included is not study
     ]
@@ -141,25 +149,32 @@ def _dominated(summaries: Sequence[TrialSummary]) -> Iterator[str]:
 
 
 def pool_trials(
-    files: Sequence[Stored], planned_target: Any, options: TransportOptions
+    files: Sequence[Stored | Published], planned_target: Any, options: TransportOptions
 ) -> TransportResult:
     """The target's summary is among the files, or else made from the plan's own `[target]`."""
     summaries = [one for one in files if isinstance(one, TrialSummary)]
     targets = [one for one in files if isinstance(one, TargetSummary)]
+    tables = [one for one in files if isinstance(one, Published)]
     for one in summaries:
         _check_variances(one, options)
     if not summaries:
         raise InputError("None of the files is a trial's summary.")
-    if not targets and planned_target is None:
+    if not targets and planned_target is None and options.covariates:
         raise InputError("The target's summary is missing. Add it to the files.")
     if given := targets[0] if targets else exported_target(planned_target, options):
         order = list(options.covariates)
         covariates = sorted(given.encoding.covariates, key=lambda c: order.index(c.name))
         encoding = Encoding(covariates=covariates)
+        loaded = load(tables, options, lacking="allow", partial=True) if tables else None
     else:
-        loaded, population = load_with_target([], planned_target, options, partial=True)
+        loaded, population = load_with_target(tables, planned_target, options, partial=True)
         encoding = loaded.encoding
         given = prepare_target(population, encoding, options).summary
+    published = loaded.published if loaded else ()
+    if twice := repeated([*(s.study for s in summaries), *(s.name for s in published)]):
+        raise InputError(
+            f"{listing(twice)} has both a summary and a published table. Give it once."
+        )
 
     names = feature_names(encoding)
     by_name: dict[str, TrialSummary | TargetSummary] = {f"'{s.study}'": s for s in summaries}
@@ -192,7 +207,8 @@ def pool_trials(
         target.description,
     ]
     notes = compare_sites(descriptions, encoding, options)
-    return second_stage(aligned, target, encoding, options, notes)
+    notes += loaded.notes if loaded and tables else ()
+    return second_stage(aligned, target, encoding, options, notes, published)
 
 
 def _check_variances(summary: TrialSummary, options: TransportOptions) -> None:

@@ -9,12 +9,14 @@ from pydantic import Field, model_validator
 from trialbridge.core import Floats, Record, two_valued
 from trialbridge.data.dominance import dominant, heaviest, is_scale
 from trialbridge.data.options import MIN_CELL
+from trialbridge.data.published.studies import pooled_moments
 from trialbridge.data.studies import (
     BaselineTable,
     Change,
     Covariate,
     Encoding,
     Population,
+    PublishedStudy,
     Step,
     Study,
 )
@@ -131,10 +133,23 @@ def describe_target(
     )
 
 
+def describe_published(study: PublishedStudy, encoding: Encoding) -> Description:
+    """The covariates that every arm reports."""
+    table = BaselineTable(int(study.n.sum()), *pooled_moments(study.n, study.means, study.sds))
+    covariates = [
+        _published(covariate, table, encoding.owner == j)
+        for j, covariate in enumerate(encoding.covariates)
+        if np.isfinite(table.means[encoding.owner == j]).all()
+    ]
+    arms = dict(zip(study.arms, study.n.tolist(), strict=True))
+    return Description(name=study.name, n=table.n, arms=arms, covariates=covariates)
+
+
 def _published(covariate: Covariate, table: BaselineTable, terms: Any) -> Distribution:
     means, sds = table.means[terms].tolist(), table.sds[terms].tolist()
     if covariate.levels is None:
-        return Distribution(name=covariate.name, observed=table.n, mean=means[0], sd=sds[0])
+        sd = None if np.isnan(sds[0]) else sds[0]
+        return Distribution(name=covariate.name, observed=table.n, mean=means[0], sd=sd)
     shares = dict(zip(covariate.levels, [max(1 - sum(means), 0.0), *means], strict=True))
     return Distribution(name=covariate.name, observed=table.n, shares=shares)
 

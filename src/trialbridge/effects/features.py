@@ -34,12 +34,12 @@ def feature_names(encoding: Encoding) -> list[str]:
 def feature_owners(encoding: Encoding) -> Ints:
     """Each feature's covariate, by position."""
     sizes = [len(c.terms) + _has_reference(c) for c in encoding.covariates]
-    return np.repeat(np.arange(len(sizes)), sizes)
+    return np.repeat(np.arange(len(sizes)), np.array(sizes, int))
 
 
 def from_terms(terms: Floats, encoding: Encoding) -> Floats:
     """Features from rows of the encoding's terms, or from their means."""
-    owner, blocks = encoding.owner, []
+    owner, blocks = encoding.owner, [terms[:, :0]]
     for j, covariate in enumerate(encoding.covariates):
         block = terms[:, owner == j]
         if _has_reference(covariate):

@@ -25,8 +25,8 @@ class Method:
     label: str
     weights: str
     """The method whose weights give this one its balance and effective size."""
-    fit: Callable[[Outcomes, Floats, Setup], OutcomeFit]
-    """Its second argument is those weights."""
+    fit: Callable[[Outcomes, Floats, Setup], OutcomeFit] | None
+    """Of one trial. Its second argument is those weights."""
     description: str
     """For the report's methods, which fill the blanks."""
     variance: str = ""
@@ -54,6 +54,11 @@ class Method:
     single_arm: Callable[[Floats, Floats, Floats, Family], ArmMean] | None = None
     """Its estimate for an unanchored one, from an arm's covariates, outcomes and weights."""
 
+    @property
+    def across_studies(self) -> bool:
+        """Whether it fits all the studies at once, and so has no weights or estimates by trial."""
+        return self.fit is None
+
 
 _ODDS = "patients were weighted by their odds of belonging to the target, from "
 _weighting = partial(
@@ -64,6 +69,7 @@ _weighting = partial(
 )
 BEFORE_TRANSPORT = "unweighted"
 """It always runs: heterogeneity, balance and the check of transport are measured against it."""
+NETWORK = "network"
 
 METHODS = {
     BEFORE_TRANSPORT: Method(
@@ -138,6 +144,16 @@ METHODS = {
         comparison="Simulated",
         single_arm=regressed_arm,
     ),
+    NETWORK: Method(
+        "Network meta-regression",
+        NETWORK,
+        None,
+        "one hierarchical {regression} regression was fitted to every arm of every trial, with "
+        "shrunk curves, products and treatment-by-covariate interactions, and its predictions "
+        "were averaged over the target.",
+        needs_rows=False,
+        uses_weights=False,
+    ),
 }
 WEIGHTS: dict[str, Callable[[Comparison, Setup], selection.Weights]] = {
     BEFORE_TRANSPORT: selection.uniform,
@@ -147,7 +163,8 @@ WEIGHTS: dict[str, Callable[[Comparison, Setup], selection.Weights]] = {
     "entropy": by_entropy,
     "tmle": selection.by_penalised_logistic,
 }
-# The first of these that was run heads the report, unless `primary` names another.
+# The first of these that was run heads the report, unless `primary` names another or the network
+# is needed.
 PREFERENCE = (
     "tmle", "regression", "superlearner", "logistic", "entropy", "gbm", "bart", BEFORE_TRANSPORT,
 )  # fmt: skip

@@ -3,14 +3,17 @@
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Self
 
+import numpy as np
 from pydantic import BeforeValidator, Field, field_serializer, field_validator, model_validator
 
-from trialbridge.core import InputError, Record, listing, suggest
+from trialbridge.core import Floats, InputError, Record, listing, suggest
 from trialbridge.data.labels import Number, as_list
 from trialbridge.data.options import Options
 from trialbridge.effects.comparison import Setup
-from trialbridge.effects.methods import METHODS, PREFERENCE
+from trialbridge.effects.methods import BEFORE_TRANSPORT, METHODS, NETWORK, PREFERENCE
 from trialbridge.effects.second_stage.pool import Pooling, Rule, TargetError
+from trialbridge.pooling.effect import Pooled
+from trialbridge.pooling.posterior import Posterior
 from trialbridge.pooling.scales import SCALES
 
 
@@ -75,6 +78,11 @@ class TransportOptions(Options):
             )
         if self.as_published and self.pooling == "hartung_knapp":
             raise ValueError("as_published pools as the paper does. Remove it, or pooling")
+        for name in (name for name in METHODS if name in (*(self.methods or ()), self.primary)):
+            if self.as_published and METHODS[name].across_studies:
+                raise ValueError(f"'{name}' is not in the paper. Remove it, or as_published")
+            if not (self.covariates or METHODS[name].across_studies or name == BEFORE_TRANSPORT):
+                raise ValueError(f"method '{name}' needs covariates")
         if self.priors.effects and (self.as_published or self.pooling != "random"):
             raise ValueError("priors needs pooling='random', without as_published")
         return self
@@ -105,12 +113,28 @@ class TransportOptions(Options):
     def effect_label(self) -> str:
         return self.outcome_type.scales[SCALES[self.scale]]
 
+    def possible(self, values: Sequence[float] | Floats) -> list[float]:
+        """Effects as they are reported: a ratio as a ratio, a difference within its range."""
+        scale = SCALES[self.scale]
+        widest = np.inf if scale.is_ratio else np.ptp(self.outcome_type.limits)
+        return [scale.shown(value) for value in np.clip(values, -widest, widest)]
+
+    def shown(self, pooled: Pooled | Posterior) -> dict[str, float]:
+        """An effect's columns. A ratio's `se` is on the log scale."""
+        estimate, low, high = self.possible([pooled.estimate, *pooled.interval(self.level)])
+        return {"estimate": estimate, "se": pooled.se, "ci_low": low, "ci_high": high}
+
+    @property
+    def runs_network(self) -> bool:
+        return NETWORK in (self.methods or METHODS) and not self.as_published
+
     def methods_for(self, *, target_rows: bool) -> list[str]:
-        """The methods to run, in the table's order. One that was named but cannot run stops."""
+        """Those to run in each trial, in order. One that was named but cannot run stops."""
         allowed = [
             name
             for name, method in METHODS.items()
             if (target_rows or not method.needs_rows) and self.outcome_type.name in method.outcomes
+            if self.covariates or method.across_studies or not method.transports
         ]
         named = [name for name in METHODS if name in (*(self.methods or ()), self.primary)]
         if refused := [name for name in named if name not in allowed]:
@@ -118,7 +142,10 @@ class TransportOptions(Options):
                 f"{listing(refused)} cannot run without the target's rows, and this target is a "
                 f"summary. Use {listing(allowed)}, or supply the rows."
             )
-        return named if self.methods else allowed
+        return [m for m in (named if self.methods else allowed) if not METHODS[m].across_studies]
 
     def primary_among(self, methods: Sequence[str]) -> str:
-        return self.primary or next(name for name in PREFERENCE if name in methods)
+        """The best of the methods that work trial by trial."""
+        if self.primary and not METHODS[self.primary].across_studies:
+            return self.primary
+        return next((name for name in PREFERENCE if name in methods), BEFORE_TRANSPORT)

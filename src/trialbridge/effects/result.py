@@ -23,8 +23,12 @@ class TransportResult(Result):
 
     options: TransportOptions
     primary: str
+    pairwise: str | None
+    """The best of the methods that work trial by trial, if it gave an estimate."""
     target_kind: str
-    """`rows`, `survey` or `baseline table`."""
+    """`rows`, `survey`, `baseline table` or, without covariates, `none`."""
+    target_study: str | None
+    """The study whose patients are the target."""
     earlier_summaries: tuple[str, ...]
     """The studies that release 0.1.0 summarised."""
     joint_arms: dict[str, dict[str, JointArms] | None]
@@ -35,11 +39,15 @@ class TransportResult(Result):
     @property
     def transported(self) -> bool:
         """Whether the answer is about the target, and not the trials' own patients."""
-        return METHODS[self.primary].transports
+        return METHODS[self.primary].transports and self.target_kind != "none"
+
+    def label(self, method: str) -> str:
+        plain = METHODS[method].across_studies and not self.options.covariates
+        return "Network meta-analysis" if plain else METHODS[method].label
 
     def trial_arms(self, study: str, method: str | None = None) -> tuple[pd.Series, pd.DataFrame]:
         """One trial's arms' means in the target and their covariance, by treatment and arm."""
-        method = method or self.primary
+        method = method or self.pairwise or self.primary
         if study not in self.joint_arms:
             raise InputError(f"'{study}' is not a study. {suggest(study, self.joint_arms)}")
         if (by_method := self.joint_arms[study]) is None:
@@ -59,7 +67,21 @@ class TransportResult(Result):
         """The primary method's result in words, for each treatment."""
         before = {(row.treatment, row.method): row for row in self.before_transport.itertuples()}
         rows = (row for row in self.pooled.itertuples() if row.method == self.primary)
-        return [self._answer(row, before.get((row.treatment, row.method))) for row in rows]
+        answers = [self._answer(row, before.get((row.treatment, row.method))) for row in rows]
+        return answers + self._unanchored_answers()
+
+    def _unanchored_answers(self) -> list[str]:
+        # Each contrast is followed by its reverse.
+        rows = [row for row in self.contrasts.itertuples() if not row.anchored][::2]
+        method = self.options.primary_among([row.method for row in rows])
+        return [
+            f"Unanchored comparison: in the patients of {self.target_study}, the "
+            f"{self.options.effect_label} for {row.treatment} against {row.comparator} is "
+            f"{_interval(row, f'{level_label(self.options.level)} CI ')}, by {self.label(method)}. "
+            "No randomised comparison supports it."
+            for row in rows
+            if row.method == method
+        ]
 
     def _answer(self, row: Any, before: Any | None) -> str:
         options = self.options
@@ -70,7 +92,7 @@ class TransportResult(Result):
             f"In the {'target population' if self.transported else patients}, the "
             f"{options.effect_label} for {row.treatment} against {options.control} is "
             f"{_interval(row, f'{level_label(options.level)} CI ')}, by "
-            f"{METHODS[row.method].label} from {count(int(row.trials), 'trial')}."
+            f"{self.label(row.method)} from {count(int(row.trials), 'trial')}."
         ]
         null = SCALES[options.scale].shown(0)
         direction = "higher" if row.estimate > null else "lower"

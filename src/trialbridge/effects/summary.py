@@ -105,6 +105,40 @@ class JointArms(Record):
         return self.model_copy(update={"treatments": treatments, **parts})
 
 
+class ArmMoments(Record):
+    """Over everyone in the arm: the network's columns, and last the outcome."""
+
+    treatment: str
+    n: int = Field(ge=1)
+    """Those with an outcome."""
+    effective_size: float = Field(gt=0)
+    """Fewer, if missing outcomes had to be predicted."""
+    means: Array
+    covariance: Array
+    imputation_variances: Array | None = None
+    """Of the level and of each line's slope, if covariates were imputed."""
+    correction: Array | None = None
+    """To the mean of μz, for a linear predictor that is not normal over the patients."""
+
+
+class StudyMoments(Record):
+    columns: list[str]
+    skewness: dict[str, float]
+    """Of each covariate that it measured."""
+    arms: list[ArmMoments]
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        size = len(self.columns) + 1
+        for arm in self.arms:
+            correction = arm.means if arm.correction is None else arm.correction
+            shapes = arm.means.shape, arm.covariance.shape, correction.shape
+            if shapes != ((size,), (size, size), (size,)):
+                raise ValueError(f"the moments of '{arm.treatment}' do not match the columns")
+            check_array(arm.covariance[:-1, :-1], (size - 1, size - 1), "the columns")
+        return self
+
+
 class TrialSummary(Stored):
     KIND = "transport-summary"
     FORMAT = 3
@@ -127,6 +161,8 @@ class TrialSummary(Stored):
     """Those to which matching was confined, where the target is a published study."""
     single_arms: list[SingleArm] | None = None
     """For an unanchored comparison, if one was asked for."""
+    moments: StudyMoments | None = None
+    """For the network; likewise."""
     release: str | None = None
     """The earlier release that made it, whose first stage differed."""
 
@@ -166,7 +202,7 @@ def check_array(array: Floats | None, shape: tuple[int, ...], name: str) -> None
 
 
 def _reordered(value: Any, order: Ints, key: str = "") -> Any:
-    if key in ("settings", "description", "notes", "joint_arms", "single_arms"):
+    if key in ("settings", "description", "notes", "joint_arms", "single_arms", "moments"):
         return value
     if isinstance(value, dict):
         return {name: _reordered(part, order, name) for name, part in value.items()}

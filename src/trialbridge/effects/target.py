@@ -27,9 +27,11 @@ from trialbridge.effects.features import (
     from_terms,
     moments,
 )
+from trialbridge.effects.network.basis import LINES, MOST_IMPUTATIONS, basis_of, skewness
 from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.second_stage.pool import TargetError
 from trialbridge.effects.summary import check_array
+from trialbridge.network.published import correlation_of
 from trialbridge.pooling.sandwich import sandwich
 
 MOST_ROWS = 50_000
@@ -69,6 +71,12 @@ class TargetSummary(Stored):
     notes: list[Note] = []
     arms: dict[str, PrintedArm] | None = None
     """Those of the published study that is the target."""
+    from_study: str | None = None
+    """The study whose patients it describes."""
+    columns: dict[str, float] | None = None
+    """The means of the network's columns. With the next two, only where rows were at hand."""
+    skewness: dict[str, float] | None = None
+    correlations: dict[str, dict[str, float]] | None = None
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
@@ -190,8 +198,28 @@ def prepare_target(
         df=_degrees_of_freedom(sample),
         categories=categories,
         notes=list(sample.notes),
+        from_study=target.from_study,
     )
+    if options.runs_network:
+        complete = complete.model_copy(update=_for_the_network(complete, sample, options.seed))
     return PreparedTarget(complete, sample, completed)
+
+
+def _for_the_network(summary: TargetSummary, sample: Population, seed: int) -> dict[str, Any]:
+    encoding, names = summary.encoding, summary.encoding.names
+    basis = basis_of(encoding, summary.means, summary.sds, summary.categories)
+    imputations = range(min(len(summary.means), MOST_IMPUTATIONS))
+    copies = [impute_target(sample, encoding, seed, m) for m in imputations]
+    means = np.mean([np.average(basis.columns(x), 0, sample.weights) for x in copies], axis=0)
+    correlation = correlation_of(np.mean([moments(x, sample.weights)[1] for x in copies], axis=0))
+    return {
+        "columns": dict(zip(basis.names, (means * (basis.tier > LINES)).tolist(), strict=True)),
+        "skewness": dict(zip(names, skewness(sample.x, sample.weights).tolist(), strict=True)),
+        "correlations": {
+            name: dict(zip(names, row.tolist(), strict=True))
+            for name, row in zip(names, correlation, strict=True)
+        },
+    }
 
 
 def _degrees_of_freedom(target: Population) -> int:
@@ -248,6 +276,7 @@ def _published(table: BaselineTable, encoding: Encoding) -> dict[str, Any]:
         "df": table.n - 1,
         "categories": categories,
         "notes": list(table.notes),
+        "from_study": table.from_study and table.from_study.name,
         "arms": table.from_study and _printed_arms(table.from_study, encoding),
     }
 
@@ -273,6 +302,8 @@ def sampling_error(target: TargetSummary, in_trials: Floats, encoding: Encoding)
     """A baseline table gives no correlations, so V borrows the covariance within the trials."""
     if target.covariance_of_means is not None:
         return TargetError(target.covariance_of_means, target.effective_size, target.df)
+    if not target.features:
+        return TargetError(np.empty((0, 0)), np.inf)
     owner: Ints = feature_owners(encoding)
     own, maps = [], []
     for j, covariate in enumerate(encoding.covariates):

@@ -44,6 +44,15 @@ def solve(symmetric: Floats, right: Floats) -> Floats:
     return solution
 
 
+def inverse(symmetric: Floats) -> Floats:
+    """Of a positive definite matrix."""
+    root, failed = scipy.linalg.lapack.dpotrf(symmetric, lower=True)
+    if failed:
+        raise FitError("its design matrix is singular")
+    lower = scipy.linalg.lapack.dpotri(root, lower=True)[0]
+    return lower + np.tril(lower, -1).T
+
+
 @dataclass(frozen=True)
 class GlmFit:
     coefficients: Floats

@@ -12,7 +12,7 @@ from scipy.special import ndtri
 
 from trialbridge.core import Floats
 from trialbridge.data.studies import Covariate, Encoding
-from trialbridge.learners.glm import Family
+from trialbridge.learners.glm import Family, solve
 from trialbridge.pooling.estimates import StudyEstimate
 from trialbridge.pooling.scales import Scale
 
@@ -123,6 +123,12 @@ class PublishedArms:
     """These four are as in `PublishedStudy`."""
     family: Family
 
+    def quadratic(self, coefficients: Floats) -> tuple[Floats, Floats]:
+        """H and g, for a log-likelihood of gᵀc − cᵀHc/2 near these coefficients."""
+        near = self.linearised(coefficients)
+        weighted = solve(near.covariance, near.mapping).T
+        return weighted @ near.mapping, weighted @ near.estimate
+
     def linearised(self, coefficients: Floats) -> StudyEstimate:
         """Near these coefficients (arms by columns): working values, their covariance, and the
         matrix that takes the coefficients to their expectation. It is a step of Fisher scoring."""
@@ -141,7 +147,7 @@ class PublishedArms:
             others = ~np.isnan(self.outcomes)
             contrasts = np.eye(arms)[others] - ~others
             mapping = (contrasts * self.scale.slope(expected)) @ mapping
-            # The shared arm's part of each variance, which no table prints, is taken from the model.
+            # No table prints the shared arm's part of each variance, so the model supplies it.
             parts = self.scale.slope(expected) ** 2 * family.variance(expected) / self.n
             ses = self.ses[others]
             covariance = correlation_of((contrasts * parts) @ contrasts.T) * np.outer(ses, ses)

@@ -5,6 +5,7 @@
 Given τ, μ is a weighted mean, so its posterior is a mixture over a grid of τ.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -123,19 +124,32 @@ def integrate_over_tau(
 
 
 def _tau_posterior(theta: Floats, v: Floats, scale: float) -> tuple[Floats, Floats]:
-    """The midpoint rule in s = asinh(τ/knee), on a grid that closes in on the posterior's mass."""
-    knee, theta = min(scale, float(np.sqrt(v.min()))), theta - theta.mean()
-    low, high = 0.0, float(np.arcsinh(1000 * max(scale, np.ptp(theta)) / knee))
+    theta = theta - theta.mean()
+
+    def log_likelihood(tau: Floats) -> Floats:
+        w = 1 / (v + tau[:, None] ** 2)
+        total = w.sum(axis=1)
+        spread = np.sum(w * (theta - (w @ theta / total)[:, None]) ** 2, axis=1)
+        return (np.log(w).sum(axis=1) - np.log(total) - spread) / 2
+
+    knee = min(scale, float(np.sqrt(v.min())))
+    return tau_posterior(log_likelihood, scale, knee, max(scale, np.ptp(theta)))
+
+
+def tau_posterior(
+    log_likelihood: Callable[[Floats], Floats], scale: float, knee: float, spread: float
+) -> tuple[Floats, Floats]:
+    """Points and their probabilities, by the midpoint rule in s = asinh(τ/knee).
+
+    The grid starts out to 1,000 times `spread`, and closes in on the posterior's mass.
+    """
+    low, high = 0.0, float(np.arcsinh(1000 * spread / knee))
     for _ in range(6):
         step = (high - low) / NODES
         s = low + (np.arange(NODES) + 0.5) * step
         tau = knee * np.sinh(s)
-        w = 1 / (v + tau[:, None] ** 2)
-        total = w.sum(axis=1)
-        spread = np.sum(w * (theta - (w @ theta / total)[:, None]) ** 2, axis=1)
-        likelihood = (np.log(w).sum(axis=1) - np.log(total) - spread) / 2
         prior = -(PRIOR_DF + 1) / 2 * np.log1p((tau / scale) ** 2 / PRIOR_DF)
-        log_density = likelihood + prior + np.log(np.cosh(s))
+        log_density = log_likelihood(tau) + prior + np.log(np.cosh(s))
         held = s[log_density > log_density.max() - 18]
         if len(held) > NODES / 2:
             break

@@ -154,4 +154,14 @@ def experiments() -> list[Experiment]:
         {"outcome_model": om, "selection_model": sm, "random_samples": rs, "inference": how}
         for how, (om, sm, rs) in product(SETUPS, SCENARIOS)
     ]
-    return [Experiment("paper", cells, EFFECT_MEASURES, score, list(METHODS), REPLICATES, {})]
+    return [
+        Experiment(
+            "paper",
+            cells,
+            EFFECT_MEASURES,
+            score,
+            [m for m in METHODS if not METHODS[m].across_studies],
+            REPLICATES,
+            {},
+        )
+    ]

@@ -8,11 +8,12 @@ import numpy as np
 
 from trialbridge.core import Floats, InputError, stream
 from trialbridge.data.studies import Population
-from trialbridge.effects.analysis import assess, meta_analysis
-from trialbridge.effects.methods import BEFORE_TRANSPORT, METHODS
+from trialbridge.effects.analysis import first_stage
+from trialbridge.effects.methods import BEFORE_TRANSPORT, METHODS, NETWORK
 from trialbridge.effects.options import TransportOptions
-from trialbridge.effects.second_stage.meta_analysis import MetaAnalysis
-from trialbridge.effects.second_stage.sensitivity import check_transport
+from trialbridge.effects.second_stage.synthesis import Synthesis, assess, synthesise
+from trialbridge.pooling.effect import Pooled
+from trialbridge.pooling.posterior import Posterior
 from trialbridge.simulation.experiment import (
     EFFECT_MEASURES,
     Experiment,
@@ -36,24 +37,28 @@ def _options(scenario: Scenario, names: list[str], **more: object) -> TransportO
     return TransportOptions.parse(given | more, f"Scenario '{scenario.name}'")
 
 
-def _meta_analysis(data: DataSet, options: TransportOptions) -> MetaAnalysis | None:
+def _synthesis(data: DataSet, options: TransportOptions) -> Synthesis | None:
     try:
-        return meta_analysis(data.encoding, data.studies, data.target, options)[0]
+        summaries, target = first_stage(data.encoding, data.studies, data.target, options)
+        return synthesise(summaries, (), target, data.encoding, options)
     except InputError:  # No trial gave an estimate.
         return None
 
 
-def _scores(meta: MetaAnalysis | None, method: str, data: DataSet) -> list[float]:
-    if meta is None:
+def _scores(both: Synthesis | None, method: str, data: DataSet) -> list[float]:
+    if both is None:
         return [*failure_scores(len(data.studies)), 1.0, 0.0]
-    pooled, trials = meta.effects[ARMS[1], method].pooled, meta.estimates(ARMS[1], method)
-    low, high = pooled.interval(meta.options.level)
-    balance = float(np.mean([np.abs(trial.smd) for trial in trials.values()]))
-    lost = len(data.studies) - len(trials)
+    pooled: Pooled | Posterior
+    if both.network and METHODS[method].across_studies:
+        pooled, balance, used = both.network.contrast(1, 0), np.nan, len(both.network.data.studies)
+    else:
+        pooled = both.meta.effects[ARMS[1], method].pooled
+        smds = [np.abs(trial.smd) for trial in both.meta.estimates(ARMS[1], method).values()]
+        balance, used = float(np.mean(smds)), len(smds)
+    low, high = pooled.interval(both.meta.options.level)
+    lost = len(data.studies) - used
     # An unweighted headline always carries the doubt that it does not describe the target.
-    warned = not METHODS[method].transports or any(
-        one.severity == "doubt" for one in assess(meta, list(check_transport(meta)))
-    )
+    warned = not METHODS[method].transports or any(one.severity == "doubt" for one in assess(both))
     silent_miss = not (warned or low <= data.truth <= high)
     scores = effect_scores(data.truth, pooled.estimate, low, high, pooled.se, balance, lost)
     return [*scores, float(warned), float(silent_miss)]
@@ -67,8 +72,8 @@ def score(
     data = draw(scenario, rng)
     options = partial(_options, scenario, data.encoding.names, seed=int(rng.integers(2**31)))
 
-    def headed_by(method: str) -> MetaAnalysis | None:
-        return _meta_analysis(data, options(methods=[method]))
+    def headed_by(method: str) -> Synthesis | None:
+        return _synthesis(data, options(methods=[method]))
 
     results = {method: headed_by(method) for method in methods if method != BEFORE_TRANSPORT}
     if BEFORE_TRANSPORT in methods:
@@ -91,6 +96,7 @@ def experiment(scenario: Scenario) -> Experiment:
     """By default it runs `unweighted`, and the method that would head the report."""
     options = _options(scenario, ["x"])
     methods = options.methods_for(target_rows=scenario.target != "table")
+    methods += [NETWORK] if options.runs_network else []
     settings = {k: v for k, v in scenario if k != "replicates" and not callable(v)}
     settings["the digest of its data"] = _fingerprint(draw(scenario, stream(0, "fingerprint")))
     return Experiment(

@@ -117,6 +117,8 @@ _NOBODY = "none of its patients is in the target's categories"
 class EligibleTrial:
     """A study, once the rules of support have been applied."""
 
+    whole: Study
+    """The network's: its model can learn from patients whom the target lacks."""
     included: Study
     """What its summary describes."""
     analysed: Study
@@ -171,7 +173,9 @@ def apply_eligibility(
     analysed = study.take(usable[study.arm])
     arms = tuple(arm for arm, kept in zip(study.arms, usable, strict=True) if kept)
     analysed = replace(analysed, arms=arms, arm=(np.cumsum(usable) - 1)[analysed.arm])
-    return EligibleTrial(included, in_content_order(analysed, encoding), categories, comparisons)
+    return EligibleTrial(
+        study, included, in_content_order(analysed, encoding), categories, comparisons
+    )
 
 
 def unsupported(thin: dict[str, float]) -> str:

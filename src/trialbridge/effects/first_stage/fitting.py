@@ -105,6 +105,7 @@ def fit_method(
     """Raises `FitError` where the method can give no number for this trial."""
     if outcomes.comparison.completers.arms.sum(axis=0).min() < method.least_per_arm:
         raise FitError(f"an arm has fewer than {method.least_per_arm} patients")
+    assert method.fit
     own = weights(method.weights)
     return MethodFit(method, outcomes, setup, own, method.fit(outcomes, own.values, setup))
 

@@ -14,6 +14,8 @@ from trialbridge.effects.first_stage.eligibility import EligibleTrial, unsupport
 from trialbridge.effects.first_stage.fitting import ComparisonFits, Task, TaskFits, run_task
 from trialbridge.effects.first_stage.single_arms import single_arms
 from trialbridge.effects.methods import BEFORE_TRANSPORT, METHODS
+from trialbridge.effects.network.basis import basis_of
+from trialbridge.effects.network.moments import study_moments
 from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.summary import (
     ComparisonSummary,
@@ -79,6 +81,8 @@ def summarise_trials(
         compiled=any(METHODS[name].compiled for name in methods),
     )
     summaries, weights = [], []
+    aim = target.summary
+    basis = basis_of(encoding, aim.means, aim.sds, aim.categories)
     for trial, own in zip(trials, tasks, strict=True):
         done = list(islice(results, len(own)))
         comparisons, covariances = [], []
@@ -108,6 +112,9 @@ def summarise_trials(
                 joint_arms=_joint_arms(done, comparisons),
                 modifiers=target.summary.confined_to(options.modifiers),
                 single_arms=single_arms(trial, encoding, target.summary, options),
+                moments=study_moments(trial.whole, basis, options)
+                if options.runs_network
+                else None,
             )
         )
     next(results, None)  # Lets the progress bar and the workers finish.

@@ -33,9 +33,46 @@ PRIOR_TAIL = 1.64
 """In units of its scale: the prior on τ puts a fifth of its mass above this."""
 
 
+ABOUT_ONE_METHOD = (
+    "trials_left_out", "poor_overlap", "imbalance", "small_effective_size", "learner_left_out",
+    "unsettled_chain", "failed_transport_check",
+)  # fmt: skip
+"""The notes that still hold, of the other methods, when the network heads the report."""
+
+
+def about_trials(
+    meta: MetaAnalysis, checks: Sequence[TransportCheck], in_network: Iterable[str] = ()
+) -> list[Note]:
+    said: list[Note] = []
+    for treatment in meta.comparisons:
+        own = [
+            *about_pooling(meta, treatment, checks),
+            *about_left_out(meta, treatment),
+            *about_overlap(meta, treatment),
+            *about_missing_outcomes(meta, treatment),
+        ]
+        said += on_treatment(meta, treatment, own)
+    said += about_unused(meta, in_network)
+    said += about_missing_covariates(meta)
+    said += about_earlier_summaries(meta)
+    said += about_learners(meta)
+    if not meta.options.conventions.target_error:
+        said.append(note("target_error_ignored", doubt=True))
+    return said
+
+
 def on_treatment(meta: MetaAnalysis, treatment: str, notes: Iterable[Note]) -> list[Note]:
     named = {"treatment": treatment if len(meta.comparisons) > 1 else None}
     return [one.model_copy(update=named) for one in notes]
+
+
+def must_extrapolate(meta: MetaAnalysis, treatment: str) -> bool:
+    """Whether each of its trials misses much of the target."""
+    return all(
+        max([*c.beyond.values(), 1 - (1 if c.overlap is None else c.overlap)])
+        > SERIOUS_SHARE + 1e-9
+        for c in meta.comparisons[treatment].values()
+    )
 
 
 def about_overlap(meta: MetaAnalysis, treatment: str) -> list[Note]:
@@ -159,7 +196,7 @@ def about_pooling(
 def _about_few_trials(meta: MetaAnalysis, treatment: str) -> Iterator[Note]:
     def by(rule: Rule) -> list[float]:
         other = meta.pool(meta.estimates(treatment, meta.primary).values(), rule)
-        return meta.possible([other.estimate, *other.interval(meta.options.level)])
+        return meta.options.possible([other.estimate, *other.interval(meta.options.level)])
 
     pooled = meta.effects[treatment, meta.primary].pooled
     if len(pooled.weights) == 1:
@@ -188,13 +225,13 @@ SERIOUS_LOSS = 1 / 3
 SERIOUS_COVARIATE_SHARE = 0.2
 
 
-def about_unused(meta: MetaAnalysis) -> Iterator[Note]:
+def about_unused(meta: MetaAnalysis, in_network: Iterable[str] = ()) -> Iterator[Note]:
     """It heads the report if they hold many of the patients, or all who had some treatment."""
     if not meta.unused:
         return
     studies, control = meta.descriptions, meta.options.control
     share = sum(studies[name].n for name in meta.unused) / sum(d.n for d in studies.values())
-    known = {fold(arm) for arm in (control, *meta.comparisons)}
+    known = {fold(arm) for arm in (control, *meta.comparisons, *in_network)}
     arms = dict.fromkeys(arm for name in meta.unused for arm in studies[name].arms)
     lost = [arm for arm in arms if fold(arm) not in known]
     serious = share > SERIOUS_SHARE or bool(lost)
@@ -254,10 +291,13 @@ def about_missing_outcomes(meta: MetaAnalysis, treatment: str) -> Iterator[Note]
     yield note("missing_outcomes", ranked, doubt=serious, shares=ranked, imputations=imputations)
 
 
-def about_missing_covariates(meta: MetaAnalysis) -> Iterator[Note]:
-    def least_complete(of: Description) -> float:
-        return max(sum(c.missing.values()) for c in of.covariates) / max(of.n, 1)
+def least_complete(of: Description) -> float:
+    """The largest share missing of a covariate that it measured."""
+    missing = (sum(c.missing.values()) for c in of.covariates if c.observed)
+    return max(missing, default=0) / max(of.n, 1)
 
+
+def about_missing_covariates(meta: MetaAnalysis) -> Iterator[Note]:
     weights = [meta.shares(treatment, meta.primary) for treatment in meta.comparisons]
     target = meta.target.description
     shares = {s: least_complete(meta.descriptions[s]) for own in weights for s in own}
@@ -266,7 +306,9 @@ def about_missing_covariates(meta: MetaAnalysis) -> Iterator[Note]:
         shares[target.name] = least_complete(target)
         typical.append(shares[target.name])
     if gaps := {name: share for name, share in shares.items() if share}:
-        serious = max(typical) > SERIOUS_COVARIATE_SHARE and METHODS[meta.primary].transports
+        serious = (
+            max(typical, default=0) > SERIOUS_COVARIATE_SHARE and METHODS[meta.primary].transports
+        )
         imputations = meta.options.imputations
         yield note("missing_covariates", gaps, doubt=serious, shares=gaps, imputations=imputations)
 

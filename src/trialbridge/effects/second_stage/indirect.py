@@ -120,7 +120,7 @@ def _both_orders(
         (treatment, comparator, values),
         (comparator, treatment, -values[[0, 2, 1]]),
     ):
-        estimate, low, high = meta.possible(own.tolist())
+        estimate, low, high = meta.options.possible(own.tolist())
         shown = {"estimate": estimate, "se": contrast.se, "ci_low": low, "ci_high": high}
         yield {"treatment": first, "comparator": second, "anchored": anchored} | common | shown
 

@@ -1,19 +1,21 @@
 """The trials' summaries, arranged for the second stage."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from trialbridge.core import Floats
+from trialbridge.core import Floats, listing
 from trialbridge.data.describe import Description
+from trialbridge.data.labels import fold
+from trialbridge.data.studies import Encoding
 from trialbridge.effects.first_stage.eligibility import SUPPORT_STEP
-from trialbridge.effects.methods import BEFORE_TRANSPORT
+from trialbridge.effects.methods import BEFORE_TRANSPORT, METHODS, NETWORK
 from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.second_stage.pool import PooledEffect, Pooling, Rule, pool_effect
-from trialbridge.effects.summary import ComparisonSummary, MethodSummary
-from trialbridge.effects.target import TargetSummary
+from trialbridge.effects.summary import ComparisonSummary, MethodSummary, TrialSummary
+from trialbridge.effects.target import TargetSummary, sampling_error
 from trialbridge.pooling.effect import Pooled
 from trialbridge.pooling.estimates import ArmEstimates, TrialArms
 from trialbridge.pooling.posterior import Posterior
@@ -56,6 +58,10 @@ class MetaAnalysis:
             for treatment, method, trials in self.each([BEFORE_TRANSPORT, *self.methods])
         }
 
+    @property
+    def has_answer(self) -> bool:
+        return self.primary in self.methods and any(self.each([self.primary]))
+
     @cached_property
     def unused(self) -> list[str]:
         """The studies that lack the control, or have nothing else."""
@@ -91,13 +97,59 @@ class MetaAnalysis:
         before, after = (step.by_arm for step in steps[-2:])
         return sum(before.get(arm, 0) - after.get(arm, 0) for arm in self.arms(treatment, study))
 
-    def possible(self, values: Sequence[float]) -> list[float]:
-        """Effects as they are reported: a ratio as a ratio, a difference within its range."""
-        scale = self.pooling.scale
-        widest = np.inf if scale.is_ratio else np.ptp(self.options.outcome_type.limits)
-        return [scale.shown(value) for value in np.clip(values, -widest, widest)]
 
-    def shown(self, pooled: Pooled | Posterior) -> dict[str, float]:
-        """An effect's columns. A ratio's `se` is on the log scale."""
-        estimate, low, high = self.possible([pooled.estimate, *pooled.interval(self.options.level)])
-        return {"estimate": estimate, "se": pooled.se, "ci_low": low, "ci_high": high}
+def gather(
+    summaries: Sequence[TrialSummary],
+    target: TargetSummary,
+    encoding: Encoding,
+    options: TransportOptions,
+    spelling: Mapping[str, str],
+) -> MetaAnalysis:
+    comparisons: dict[str, dict[str, ComparisonSummary]] = {}
+    for summary in summaries:
+        for comparison in summary.comparisons:
+            treatment = spelling.get(fold(comparison.treatment), comparison.treatment)
+            comparisons.setdefault(treatment, {})[summary.study] = comparison
+    every = [c for trials in comparisons.values() for c in trials.values()]
+    tried = [c.methods.keys() | c.failures.keys() for c in every]
+    methods = [
+        name
+        for name in METHODS
+        if name in (options.methods or METHODS) and any(name in names for names in tried)
+    ]
+    # Where some sites had only the target's summary, the headline should still use every trial.
+    primary = options.primary_among([m for m in methods if all(m in names for names in tried)])
+
+    lent = [(s.description.n, s.covariance) for s in summaries if s.covariance is not None]
+    in_trials = sum((n * own for n, own in lent), np.zeros((len(target.features),) * 2))
+    error = sampling_error(target, in_trials, encoding)
+    return MetaAnalysis(
+        comparisons=dict(sorted(comparisons.items())),
+        descriptions={summary.study: summary.description for summary in summaries},
+        earlier=tuple(summary.study for summary in summaries if summary.release),
+        methods=methods,
+        primary=primary,
+        target=target,
+        pooling=options.pooling_for(error),
+        options=options,
+    )
+
+
+def nothing_left(meta: MetaAnalysis, of_network: str = "") -> str:
+    """Why there is no answer. `of_network` is why that gave none, if it was tried."""
+    if of_network and (meta.primary not in meta.methods or meta.options.primary == NETWORK):
+        return f"The network gives no estimate: {of_network}."
+    if not meta.comparisons:
+        return f"No study has both the control, '{meta.options.control}', and a treatment."
+    reasons: dict[str, dict[str, None]] = {}
+    for trials in meta.comparisons.values():
+        for study, comparison in trials.items():
+            reasons.setdefault(comparison.failures[meta.primary], {})[study] = None
+    lines = [f"In {listing(studies, 6)}: {reason}." for reason, studies in reasons.items()]
+    return "\n".join(
+        [
+            f"The primary method, '{meta.primary}', gives no estimate in any trial.",
+            *lines,
+            "Restrict the target to people like the trials' patients, or drop the covariate.",
+        ]
+    )

@@ -72,7 +72,7 @@ def leave_one_out(meta: MetaAnalysis) -> pd.DataFrame:
         for position, study in enumerate(trials if len(trials) > 1 else ()):
             others = estimates.take(np.arange(len(trials)) != position)
             names = {"treatment": treatment, "method": method, "left_out": study}
-            rows.append(names | meta.shown(pool_effect(others, meta.pooling).pooled))
+            rows.append(names | meta.options.shown(pool_effect(others, meta.pooling).pooled))
     return frame(rows, f"treatment method left_out {EFFECT}")
 
 
@@ -80,7 +80,7 @@ def capped_weights(meta: MetaAnalysis) -> pd.DataFrame:
     """For every method that uses weights, capped at a percentile within each trial."""
     rows = (
         {"treatment": treatment, "method": method, "percentile": int(cap)}
-        | meta.shown(meta.pool(trial.capped[cap] for trial in trials.values()))
+        | meta.options.shown(meta.pool(trial.capped[cap] for trial in trials.values()))
         for treatment, method, trials in meta.each()
         for cap in next(iter(trials.values())).capped
     )
@@ -128,7 +128,7 @@ def transport_check(meta: MetaAnalysis, checks: Sequence[TransportCheck]) -> pd.
     for check in checks:
         row = {"study": check.study, "treatment": check.treatment, "p_value": check.p_value}
         for side, pooled in (("found", check.observed), ("predicted", check.predicted)):
-            estimate, _, low, high = meta.shown(pooled).values()
+            estimate, _, low, high = meta.options.shown(pooled).values()
             row |= {side: estimate, f"{side}_low": low, f"{side}_high": high}
         rows.append(row)
     sides = "found found_low found_high predicted predicted_low predicted_high"

@@ -24,6 +24,14 @@ def frame(rows: Iterable[dict[str, Any]], columns: str) -> pd.DataFrame:
     return pd.DataFrame(list(rows), columns=columns.split())
 
 
+def extended(table: pd.DataFrame, rows: list[dict[str, Any]]) -> pd.DataFrame:
+    """With these rows too, each after the others of its treatment."""
+    if not rows:
+        return table
+    together = pd.DataFrame([*table.to_dict("records"), *rows], columns=table.columns)
+    return together.sort_values("treatment", kind="stable", ignore_index=True)
+
+
 def pooled(meta: MetaAnalysis) -> pd.DataFrame:
     """For every method, and the unweighted one. τ² and I² are the data's own, without the prior."""
     options, rows = meta.options, []
@@ -33,8 +41,10 @@ def pooled(meta: MetaAnalysis) -> pd.DataFrame:
     for (treatment, method), effect in meta.effects.items():
         result, k = effect.pooled, len(effect.theta)
         row = {"treatment": treatment, "method": method, "scale": options.scale, "trials": k}
-        row |= meta.shown(result) | {"p_value": result.p_value()}
-        row["pi_low"], row["pi_high"] = meta.possible(result.prediction_interval(options.level))
+        row |= meta.options.shown(result) | {"p_value": result.p_value()}
+        row["pi_low"], row["pi_high"] = meta.options.possible(
+            result.prediction_interval(options.level)
+        )
         if k > 1:
             tau2, row["i2"] = effect.heterogeneity
             limits = q_profile(effect.theta, result.variances, options.level)
@@ -50,7 +60,7 @@ def by_rule(meta: MetaAnalysis, rule: Rule) -> pd.DataFrame:
     for treatment, method, trials in meta.each(methods):
         result = meta.pool(trials.values(), rule)
         names = {"treatment": treatment, "method": method, "trials": len(trials)}
-        rows.append(names | meta.shown(result) | {"p_value": result.p_value()})
+        rows.append(names | meta.options.shown(result) | {"p_value": result.p_value()})
     return frame(rows, f"treatment method {EFFECT} p_value trials")
 
 
@@ -66,7 +76,7 @@ def before_transport(meta: MetaAnalysis) -> pd.DataFrame:
             result = meta.pool(own[study] for study in trials)
         excluded = sum(meta.excluded(treatment, study) for study in trials)
         names = {"treatment": treatment, "method": method, "trials": len(trials)}
-        rows.append(names | meta.shown(result) | {"excluded": excluded})
+        rows.append(names | meta.options.shown(result) | {"excluded": excluded})
     return frame(rows, f"treatment method {EFFECT} trials excluded")
 
 
@@ -77,7 +87,7 @@ def per_trial(meta: MetaAnalysis) -> pd.DataFrame:
             n = meta.comparisons[treatment][study].n
             rows.append(
                 {"study": study, "treatment": treatment, "method": method}
-                | meta.shown(meta.pool([trials[study]]))
+                | meta.options.shown(meta.pool([trials[study]]))
                 | {"n": n, "ess": trials[study].ess, "pooling_weight": share}
             )
     return frame(rows, f"study treatment method {EFFECT} n ess pooling_weight")

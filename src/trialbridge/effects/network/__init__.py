@@ -1,0 +1,1 @@
+"""The `network` method: one regression over all studies, averaged over the target."""

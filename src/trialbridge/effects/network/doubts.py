@@ -1,0 +1,148 @@
+"""What should make a reader doubt the network's answer."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from trialbridge.core import Note, note
+from trialbridge.core.notes import merge_studies
+from trialbridge.effects.first_stage.eligibility import FEWEST_IN_CATEGORY
+from trialbridge.effects.network.basis import MOST_IMPUTATIONS
+from trialbridge.effects.network.model import NetworkModel
+from trialbridge.effects.second_stage.doubts import (
+    PRIOR_TAIL,
+    SERIOUS_COVARIATE_SHARE,
+    SERIOUS_LOSS,
+    SERIOUS_SHARE,
+    least_complete,
+)
+from trialbridge.pooling.risks import FEW_EVENTS
+
+FAR = 2.33
+"""SDs from an arm's mean, beyond which a hundredth of its patients lie on either side."""
+CLEAR_TAU = 0.3
+"""In units of the prior's scale: heterogeneity is clear if τ is 95% sure to be above this."""
+
+
+def about_network(model: NetworkModel, inconsistency: Sequence[dict[str, Any]]) -> Iterator[Note]:
+    if not model.basis.names:
+        yield note("no_covariates")
+    elif model.target.source == "baseline table":
+        yield note("baseline_table", doubt=True)
+    yield from _about_heterogeneity(model)
+    if pairs := [
+        [row["treatment"], row["comparator"]]
+        for row in inconsistency
+        if row["p_value"] < 0.05 / len(inconsistency)
+    ]:
+        yield note("inconsistency", doubt=True, pairs=pairs)
+    yield from _about_events(model)
+    yield from _about_extrapolation(model)
+    yield from _about_assumed_modifiers(model)
+    yield from _about_unmeasured(model)
+    yield from _about_missing_values(model)
+
+
+def _about_heterogeneity(model: NetworkModel) -> Iterator[Note]:
+    data, grid, scale = model.data, model.grid, model.means.fit.prior.tau
+    repeats = sum(len(own) - 1 for own in data.arms) - (len(data.treatments) - 1)
+    if len(data.studies) == 1:
+        yield note("one_trial", doubt=True)
+    elif not scale:
+        yield note("common_effect", doubt=True)
+    else:
+        low, median = np.interp([0.05, 0.5], np.cumsum(grid.probabilities), grid.tau) / scale
+        if low > CLEAR_TAU:
+            yield note("network_heterogeneity", doubt=True, beyond_prior=bool(median > PRIOR_TAIL))
+        elif repeats <= 1:
+            yield note("few_repeats", doubt=True, repeats=repeats)
+
+
+def _about_events(model: NetworkModel) -> Iterator[Note]:
+    likelihoods = model.likelihoods
+    printed = [np.where(s.scale is None, s.outcomes, np.nan) for s in model.data.published]
+    means = np.concatenate([likelihoods.centre + likelihoods.unit * likelihoods.y, *printed])
+    sizes = np.bincount(model.arms.treatment, likelihoods.n)
+    totals = np.bincount(model.arms.treatment, likelihoods.n * means)
+    if few := [
+        name
+        for name, n, total in zip(model.data.treatments, sizes, totals, strict=True)
+        if np.isfinite(total) and model.outcome.fewer_events(n, total / n) < FEW_EVENTS
+    ]:
+        yield note("few_events_in_network", doubt=True, arms=few, fewest=FEW_EVENTS)
+
+
+def _about_extrapolation(model: NetworkModel) -> Iterator[Note]:
+    """By covariate: the target's share that is far from every arm of a class of treatments."""
+    basis, likelihoods, lines = (
+        model.basis,
+        model.likelihoods,
+        slice(1, len(model.basis.centre) + 1),
+    )
+    points = [arm[:, lines] for study in model.people.published for arm in study]
+    means = np.array([*likelihoods.means[:, lines], *(arm.mean(axis=0) for arm in points)])
+    spread = np.diagonal(likelihoods.covariances, axis1=1, axis2=2)[:, lines]
+    variances = np.array([*spread, *(arm.var(axis=0) for arm in points)])
+    squares = (model.people.target[:, None, lines] - means) ** 2
+    classes = model.classes.classes
+    far: dict[str, dict[str, float]] = defaultdict(dict)
+    for c in np.unique(classes):
+        own = classes[model.arms.treatment] == c
+        # For a category, this limit is passed where the class has under three such patients.
+        limits = np.where(basis.discrete, likelihoods.n[own].sum() / FEWEST_IN_CATEGORY, FAR**2)
+        shares = (squares[:, own] > limits * variances[own] + 1e-4).all(axis=1).mean(axis=0)
+        for j, share in zip(basis.covariates[: len(shares), 0], shares, strict=True):
+            for t in np.flatnonzero(classes == c) if share > SERIOUS_SHARE else ():
+                by_arm, arm = far[basis.encoding.names[j]], model.data.treatments[t]
+                by_arm[arm] = max(by_arm.get(arm, 0.0), round(float(share), 2))
+    for covariate, by_arm in far.items():
+        yield note("network_extrapolates", doubt=True, covariate=covariate, shares=by_arm)
+
+
+def _about_assumed_modifiers(model: NetworkModel) -> Iterator[Note]:
+    """It is no doubt in the treatment's own trial, where its effect was seen."""
+    data, classes = model.data, model.classes
+    at_home = dict(zip(data.studies, data.arms, strict=True)).get(model.target.from_study or "", ())
+    for name, c in zip(data.treatments, classes.classes, strict=True):
+        if not classes.has_rows[c] and model.means.fit.prior.gamma.size:
+            yield note("assumed_modifiers", doubt=name not in at_home, arm=name)
+
+
+def _about_unmeasured(model: NetworkModel) -> Iterator[Note]:
+    data, encoding, arms = model.data, model.basis.encoding, model.arms
+    lacking = [
+        [name for name in encoding.names if name not in own.skewness] for own in data.moments
+    ]
+    for study in data.published:
+        unknown = np.unique(encoding.owner[np.isnan(study.means).all(axis=0)])
+        lacking.append([encoding.names[j] for j in unknown])
+    n = model.likelihoods.n
+    affected = np.array([bool(names) for names in lacking])[arms.study]
+    shares = np.bincount(arms.treatment, n * affected) / np.bincount(arms.treatment, n)
+    yield from merge_studies(
+        note("unreported_covariates", [study], doubt=shares.max() > SERIOUS_LOSS, columns=names)
+        for study, names in zip(data.studies, lacking, strict=True)
+        if names
+    )
+
+
+def _about_missing_values(model: NetworkModel) -> Iterator[Note]:
+    studies, details = [summary.description for summary in model.data.summaries], {}
+    everyone, worst = model.likelihoods.n.sum(), 0.0
+    for study in (study for study in studies if any(study.missing_outcomes.values())):
+        shares = [(study.missing_outcomes.get(a, 0) / max(n, 1), a) for a, n in study.arms.items()]
+        first, second, *_ = sorted(shares, reverse=True)
+        details[study.name] = [*first, *second]
+        worst += study.n * first[0]
+    if ranked := dict(sorted(details.items(), key=lambda item: item[1], reverse=True)):
+        serious = worst > SERIOUS_SHARE * everyone
+        yield note("missing_outcomes", ranked, doubt=serious, shares=ranked, imputations=0)
+
+    target = model.target.description
+    if gaps := {d.name: share for d in [*studies, target] if (share := least_complete(d))}:
+        in_trials = sum(study.n * gaps.get(study.name, 0) for study in studies) / everyone
+        serious = max(in_trials, gaps.get(target.name, 0)) > SERIOUS_COVARIATE_SHARE
+        imputations = min(model.options.imputations, MOST_IMPUTATIONS)
+        yield note("missing_covariates", gaps, doubt=serious, shares=gaps, imputations=imputations)

@@ -1,0 +1,248 @@
+"""The fitted network, and each treatment's mean outcome in the target."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from trialbridge.core import FitError, Floats, InputError
+from trialbridge.data.labels import fold
+from trialbridge.data.studies import Encoding
+from trialbridge.effects.estimators.arm_means import projector
+from trialbridge.effects.network.basis import LINES, basis_of
+from trialbridge.effects.network.data import NetworkData
+from trialbridge.effects.network.likelihood import Likelihoods
+from trialbridge.effects.network.populations import populations
+from trialbridge.effects.options import TransportOptions
+from trialbridge.effects.second_stage.pool import TargetError
+from trialbridge.effects.target import TargetSummary, sampling_error
+from trialbridge.network.multilevel import (
+    SETTING_SD,
+    Columns,
+    MultilevelFit,
+    MultilevelPrior,
+    NetworkArms,
+    OverTau,
+    Treatments,
+    fit_multilevel,
+    over_tau,
+)
+from trialbridge.pooling import effect as rules
+from trialbridge.pooling.estimates import between_imputations
+from trialbridge.pooling.posterior import Posterior
+from trialbridge.pooling.scales import SCALES
+
+MOST_UNKNOWNS = 4000
+
+
+@dataclass(frozen=True)
+class TargetMeans:
+    """Each treatment's mean outcome in the target, on the link's scale and standardised."""
+
+    fit: MultilevelFit
+    values: Floats
+    gradients: Floats
+    """In the unknowns."""
+    by_level: Floats
+    """In the target's intercept."""
+    level_variance: float
+    """What the spread of settings adds to that intercept's variance."""
+    settings: Posterior | None
+    """Of the studies' intercepts; None if the target is one of the studies."""
+    shared: Floats
+    """The covariance that the target's sampling gives."""
+
+    def over_tau(self, without: int | None = None, holding: int | None = None) -> OverTau:
+        """`holding` names a treatment whose mean stays as it is, by a move of the intercept."""
+        gradients = self.gradients
+        if holding is not None:
+            gradients = gradients - np.outer(
+                self.by_level / self.by_level[holding], gradients[holding]
+            )
+        grid = over_tau(self.fit, gradients, without)
+        means = grid.means + self.values - gradients @ self.fit.mean
+        added = self.level_variance * np.outer(self.by_level, self.by_level)
+        return replace(grid, means=means, covariances=grid.covariances + added)
+
+
+class NetworkModel:
+    def __init__(
+        self,
+        data: NetworkData,
+        target: TargetSummary,
+        encoding: Encoding,
+        options: TransportOptions,
+    ) -> None:
+        self.data, self.target, self.options = data, target, options
+        self.outcome, self.scale = options.outcome_type, SCALES[options.scale]
+        self.basis = basis = basis_of(encoding, target.means, target.sds, target.categories)
+        treatments, studies = data.treatments, len(data.studies)
+        if (len(treatments) + 1) * len(basis.names) + 3 * studies > MOST_UNKNOWNS:
+            raise FitError(f"it would have over {MOST_UNKNOWNS:,} coefficients")
+        self.arms = NetworkArms(
+            study=np.repeat(np.arange(studies), [len(own) for own in data.arms]),
+            treatment=np.array([treatments.index(name) for own in data.arms for name in own]),
+            has_level=np.array([True] * len(data.moments) + [not s.scale for s in data.published]),
+        )
+        if not self.arms.has_level.any() and self.scale is not self.outcome.model_scale:
+            raise InputError(
+                f"Every study gives only contrasts, so there is no {self.outcome.words.measure} "
+                f"from which to work out a {options.effect_label}. Use scale = "
+                f"'{self.outcome.model_scale.name}'."
+            )
+        self.people = populations(basis, data.summaries, data.moments, data.published, target)
+        features = {name: k for k, name in enumerate(target.features)}
+        lines = [
+            np.array([features[c] for c in own.columns if c in features], int)
+            for own in data.moments
+        ]
+        self.likelihoods = Likelihoods(
+            data.moments, data.published, self.people, self.arms, self.outcome, lines
+        )
+        self.link_sd = self.outcome.link_sd(self.likelihoods.sd) / self.likelihoods.unit
+
+        modifiers = encoding.names if options.modifiers is None else options.modifiers
+        may_modify = np.isin([fold(name) for name in encoding.names], [fold(m) for m in modifiers])
+        columns = Columns(basis.group, may_modify[basis.covariates].sum(axis=1) == 2)
+        # One trial says nothing of τ.
+        tau = options.prior * self.link_sd if options.pooling != "common" and studies > 1 else 0.0
+        prior = MultilevelPrior(columns, self.classes, self.arms, self.link_sd, tau)
+        fit = fit_multilevel(self.likelihoods.quadratics, self.likelihoods.start(), prior)
+        self.means = self._in_target(fit)
+        self.grid = self.means.over_tau()
+
+    @cached_property
+    def classes(self) -> Treatments:
+        named = {fold(t): name for name, members in self.options.classes.items() for t in members}
+        keys = [
+            (True, named[fold(t)]) if fold(t) in named else (False, t) for t in self.data.treatments
+        ]
+        classes = np.array([list(dict.fromkeys(keys)).index(key) for key in keys])
+        likelihoods, rows = self.likelihoods, slice(len(self.likelihoods.y))
+        gaps = np.zeros((classes.max() + 1, len(self.basis.names)))
+        of_arm, study = classes[self.arms.treatment[rows]], self.arms.study[rows]
+        for c in np.unique(of_arm):
+            weights = likelihoods.size * np.isin(study, study[of_arm == c])
+            gap = self.people.target.mean(axis=0) - np.average(likelihoods.means, 0, weights)
+            gaps[c] = gap[1:] * (self.basis.tier == LINES)
+        return Treatments(classes, gaps, np.isin(np.arange(len(gaps)), of_arm))
+
+    @cached_property
+    def common(self) -> OverTau:
+        """As `grid`, had all the trials one effect."""
+        fit = self.means.fit
+        if not fit.prior.tau:
+            return self.grid
+        refit = fit_multilevel(
+            self.likelihoods.quadratics, fit.coefficients, fit.prior.without_tau(), learn=False
+        )
+        return self._in_target(refit).over_tau()
+
+    @cached_property
+    def error(self) -> TargetError:
+        error = sampling_error(self.target, self.people.in_trials, self.basis.encoding)
+        return replace(error, covariance=error.covariance + between_imputations(self.target.means))
+
+    def _in_target(self, fit: MultilevelFit) -> TargetMeans:
+        """Predictions are averaged over the target's people, so contrasts are marginal."""
+        family, people, count = self.outcome.family, self.people.target, len(self.data.treatments)
+        to_treatments = fit.prior.to_coefficients[: count * people.shape[1]]
+        coefficients = (to_treatments @ fit.mean).reshape(count, -1)
+        shares = np.bincount(self.arms.treatment, self.likelihoods.n) / self.likelihoods.n.sum()
+        typical = np.kron(shares, people.mean(axis=0)) @ to_treatments
+        level, of_level, variance, settings = self._baseline(fit, typical)
+
+        predicted = family.mean(people @ coefficients.T + level)
+        means = family.inside(predicted.mean(axis=0))
+        slopes = (
+            family.variance(predicted).T @ people / len(people) / family.variance(means)[:, None]
+        )
+        gradients = (np.eye(count)[:, :, None] * slopes).reshape(count, -1) @ to_treatments
+        gradients += np.outer(slopes[:, 0], of_level)
+
+        lines = people[:, 1 : len(self.basis.centre) + 1]
+        surface = projector(lines, np.ones(len(lines)))(predicted / family.variance(means))
+        by_feature = (
+            surface.slopes / (self.people.scale[1 : lines.shape[1] + 1] * self.basis.scale)[:, None]
+        )
+        shared = by_feature.T @ self.error.covariance @ by_feature
+        shared += surface.unexplained / self.error.effective_size
+        return TargetMeans(
+            fit, family.link(means), gradients, slopes[:, 0], variance, settings, shared
+        )
+
+    def _baseline(
+        self, fit: MultilevelFit, typical: Floats
+    ) -> tuple[float, Floats, float, Posterior | None]:
+        """The target's intercept, its gradient and its further variance; and the settings' spread.
+
+        It is that of the target's study, or else the one that gives the studies' mean outcome. The
+        weights do not involve outcomes, and a mean of risks is unbiased where one of logs is not.
+        """
+        studies, family = self.data.studies, self.outcome.family
+        alphas = np.eye(
+            len(studies), len(fit.mean), len(fit.mean) - len(self.arms.study) - len(studies)
+        )
+        own = [
+            fold(name) == fold(self.target.from_study or "") for name in studies
+        ] & self.arms.has_level
+        if own.any() or not self.arms.has_level.any():
+            alpha = alphas[np.argmax(own)]
+            return float(alpha @ fit.mean), alpha, 0.0, None
+        alphas = alphas[self.arms.has_level]
+        sizes = np.bincount(self.arms.study, self.likelihoods.n)[self.arms.has_level]
+        weights = 1 / (1 / sizes + SETTING_SD**2)
+        weights /= weights.sum()
+        levels = (alphas + typical) @ fit.mean
+        level = (
+            family.link(family.inside(np.array(weights @ family.mean(levels)))) - typical @ fit.mean
+        )
+        pulls = weights * np.maximum(family.variance(family.mean(levels)), 1e-12)
+        of_level = pulls @ alphas / pulls.sum()
+        apart = alphas - of_level
+        v = np.maximum(
+            np.sum(apart @ fit.covariance * apart, axis=1), 0.1 * self.link_sd**2 / sizes
+        )
+        scales = np.full(len(v), SETTING_SD * self.link_sd)
+        settings = rules.posterior(levels, v, v, np.full(len(v), np.inf), scales)
+        variance = weights @ weights * settings.tau2 if settings.informative > 1 else 0.0
+        return float(level), of_level, float(variance), settings
+
+    def natural(self, linked: Floats) -> Floats:
+        """From the link's scale to the outcome's own."""
+        return self.likelihoods.centre + self.likelihoods.unit * self.outcome.family.mean(linked)
+
+    def gradient(self, treatment: int, comparator: int, grid: OverTau) -> tuple[float, Floats]:
+        """A contrast on the plan's scale, and its gradient in the linked means."""
+        family, linked = self.outcome.family, grid.mixed.mean
+        signs = np.eye(len(linked))[treatment] - np.eye(len(linked))[comparator]
+        means = family.inside(self.natural(linked))
+        slopes = (
+            self.scale.slope(means) * self.likelihoods.unit * family.variance(family.mean(linked))
+        )
+        return float(signs @ self.scale.g(means)), signs * slopes
+
+    def contrast(self, treatment: int, comparator: int, grid: OverTau | None = None) -> Posterior:
+        grid = grid or self.grid
+        estimate, gradient = self.gradient(treatment, comparator, grid)
+        within = grid.covariances @ gradient @ gradient
+        df = np.inf
+        if self.outcome.family.dispersions:
+            sizes = np.bincount(self.arms.treatment, self.likelihoods.n)[[treatment, comparator]]
+            welch = np.sum(1 / sizes) ** 2 / np.sum(1 / sizes**3)
+            df = max(welch * self.likelihoods.residual_share(self.means.fit.spent), 1)
+        per_effect = float(np.abs(gradient) @ self.means.by_level / 2)
+        return Posterior(
+            estimate=estimate,
+            weights=np.empty(0),
+            variances=np.empty(0),
+            prior_scale=self.means.fit.prior.tau * per_effect,
+            informative=len(self.data.studies),
+            tau=grid.tau * per_effect,
+            probabilities=grid.probabilities,
+            offsets=(grid.means - grid.mixed.mean) @ gradient,
+            within=within,
+            within_error=np.full(len(within), within[0] ** 2 / df),
+            shared=max(float(gradient @ self.means.shared @ gradient), 0.0),
+            shared_df=self.error.df,
+        )

@@ -1,0 +1,239 @@
+"""The network's first stage: each arm of a study, as the moments of its columns and outcome.
+
+Under a canonical link the log-likelihood is Σ yη − Σ b(η). The first sum needs only the moments of
+the columns z with y, and the second only the distribution of z. So one summary serves at any
+coefficients, and no study has a fit of its own whose errors could sway its weight.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from trialbridge.core import Bools, Floats
+from trialbridge.data.canonical import in_content_order
+from trialbridge.data.dominance import dominant
+from trialbridge.data.impute.chained_equations import impute_study
+from trialbridge.data.studies import Encoding, Study
+from trialbridge.effects.features import moments
+from trialbridge.effects.network.basis import (
+    LINES,
+    MOST_IMPUTATIONS,
+    PRODUCTS,
+    SPLINES,
+    SQUARES,
+    Basis,
+    skewness,
+)
+from trialbridge.effects.options import TransportOptions
+from trialbridge.effects.summary import ArmMoments, StudyMoments
+from trialbridge.learners.dropout import chance_observed, flexible_columns
+from trialbridge.learners.glm import Family, with_intercept
+from trialbridge.learners.smoother import learnt_penalty, smoother
+from trialbridge.outcomes.base import OutcomeType
+from trialbridge.pooling.estimates import between_imputations
+
+PATIENTS_PER_COLUMN = 3
+FEWEST_FOR_DROPOUT = 5
+MOST_LEVERAGE = 0.95
+# Rows are taken in batches of this size, and fits that only refine the summary take no more.
+BATCH = 20_000
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(11)
+_WEIGHTS = _WEIGHTS / _WEIGHTS.sum()
+
+
+def expected_quadratic(
+    family: Family, means: Floats, covariances: Floats, coefficients: Floats
+) -> tuple[Floats, Floats]:
+    """E(μz) and E(vzzᵀ) in each arm, were z normal; exact under the identity link.
+
+    With t = (η − Eη)/s standard normal, z = m + ct + the rest, where c = Cθ/s.
+    """
+    pull = (covariances @ coefficients[..., None])[..., 0]
+    spread = np.sqrt(np.maximum(np.sum(pull * coefficients, axis=1, keepdims=True), 1e-24))
+    mu = family.mean(np.sum(means * coefficients, axis=1, keepdims=True) + spread * _NODES)
+    both = np.stack([means, pull / spread], axis=1)
+    powers = _WEIGHTS * _NODES ** np.arange(3)[:, None]
+    v0, v1, v2 = powers @ np.maximum(family.variance(mu), 1e-12).T
+    inner = np.array([[v0, v1], [v1, v2 - v0]]).transpose(2, 0, 1)
+    information = v0[:, None, None] * covariances + both.transpose(0, 2, 1) @ inner @ both
+    return ((mu @ powers[:2].T)[:, None] @ both)[:, 0], information
+
+
+@dataclass(frozen=True)
+class _Completed:
+    """One arm under one imputation."""
+
+    x: Floats
+    y: Floats
+    """With dropout, each patient's augmented outcome."""
+    square: float
+    """The mean of y², had everyone's been observed."""
+    effective_size: float
+
+
+def study_moments(study: Study, basis: Basis, options: TransportOptions) -> StudyMoments:
+    if not study.with_outcome.any():
+        return StudyMoments(columns=[], skewness={}, arms=[])
+    study = in_content_order(study, basis.encoding)
+    arms = [int(arm) for arm in np.flatnonzero(study.with_outcome)]
+    measured = np.count_nonzero(~np.isnan(study.x[~np.isnan(study.y)]), axis=0) > 0
+    imputations = min(options.imputations, MOST_IMPUTATIONS)
+    copies = [
+        impute_study(study, basis.encoding, options.seed, m, outcomes=False).x
+        for m in range(imputations if np.isnan(study.x[:, measured]).any() else 1)
+    ]
+    centre, family = float(np.nanmean(study.y)), options.outcome_type.family
+    completed = [
+        [_completed(x[rows], study.y[rows], measured, basis.encoding, family) for x in copies]
+        for rows in (study.arm == arm for arm in arms)
+    ]
+    samples = [basis.columns(own[0].x[:: 1 + len(own[0].x) // BATCH]) for own in completed]
+    kept = _room_for(samples, basis, measured, options.min_cell)
+    return StudyMoments(
+        columns=np.compress(kept, basis.names).tolist(),
+        skewness={
+            name: float(value)
+            for name, value, seen in zip(
+                basis.encoding.names, skewness(study.x), measured, strict=True
+            )
+            if seen
+        },
+        arms=[
+            _arm(study.arms[arm], int(study.with_outcome[arm]), own, basis, kept, centre, options)
+            for arm, own in zip(arms, completed, strict=True)
+        ],
+    )
+
+
+def _completed(
+    x: Floats, y: Floats, measured: Bools, encoding: Encoding, family: Family
+) -> _Completed:
+    """A missing outcome is predicted by a spline regression Q, weighted by 1/P(observed).
+
+    Each outcome becomes Q + (y − Q)/P(observed), or Q if it is missing. Means of these are right if
+    either Q or that chance is (Bang and Robins, Biometrics 2005;61:962).
+    """
+    seen = ~np.isnan(y)
+    terms = encoding.design(x)[:, measured[encoding.owner]]
+    if seen.all() or seen.sum() < FEWEST_FOR_DROPOUT or not np.ptp(y[seen]) or not terms.size:
+        return _Completed(x[seen], y[seen], float(np.mean(y[seen] ** 2)), float(seen.sum()))
+    weights = 1 / chance_observed(terms, seen)[seen]
+    z, group = flexible_columns(terms)
+    least = np.where(group > 0, 0.1, family.flat_penalty)
+    penalty = learnt_penalty(z[seen], y[seen], family, least, group)
+    # A small arm cannot see its own curves, but the bias from ignoring them adds up over many.
+    penalty = np.where(group == 2, np.minimum(penalty, 1.0), penalty)
+    fit = smoother(z[seen], y[seen], family, penalty, weights / weights.mean())
+    predicted = family.mean(z @ fit.coefficients)
+    augmented = predicted.copy()
+    augmented[seen] += weights * (y[seen] - fit.fitted)
+    noise = np.average((y[seen] - fit.fitted) * (y[seen] - fit.held_out), weights=weights)
+    slope = family.variance(predicted)
+    pull = fit.pull(slope @ z / len(y))
+    size = slope.mean() / (pull**2 @ slope[seen])
+    square = float(np.mean(predicted * (2 * augmented - predicted)) + noise)
+    return _Completed(x, augmented, square, min(float(size), float(seen.sum())))
+
+
+def _room_for(arms: list[Floats], basis: Basis, measured: Bools, min_cell: int) -> Bools:
+    """The lines that the study measured, and each further tier that every arm has room for."""
+    known = measured[basis.covariates].all(axis=1)
+    kept = known & (basis.tier == LINES)
+    room = min(map(len, arms)) // PATIENTS_PER_COLUMN - 1
+    if kept.sum() >= room:
+        return kept
+    for columns in arms if min_cell > 1 else ():
+        known &= ~_describe_a_few(np.nan_to_num(columns), basis, min_cell)
+    choices = []
+    for tier in (SQUARES, PRODUCTS, SPLINES):
+        if (more := kept | (known & (basis.tier == tier))).sum() <= room:
+            choices.append(kept := more)
+    safe = (k for k in choices[::-1] if min_cell == 1 or not any(_apart(z[:, k]) for z in arms))
+    return next(safe, kept & (basis.tier == LINES))
+
+
+def _describe_a_few(columns: Floats, basis: Basis, min_cell: int) -> Bools:
+    """The columns whose moments with the outcome would be those of under `min_cell` patients."""
+    squares = np.sort((columns - columns.mean(axis=0)) ** 2, axis=0)
+    few = squares[-min_cell:].sum(axis=0) > 0.9 * squares.sum(axis=0)
+    for k in np.flatnonzero(few):
+        few[k] = dominant(columns[:, k], min_cell) > 0
+    products = np.flatnonzero(basis.tier == PRODUCTS)
+    for k, pair in zip(products, basis.pairs, strict=True):
+        if basis.discrete[pair].all():
+            cells = np.bincount((columns[:, pair] > columns[:, pair].min(axis=0)) @ [1, 2])
+            few[k] |= ((cells > 0) & (cells < min_cell)).any()
+    return few
+
+
+def _apart(columns: Floats) -> bool:
+    """Whether a regression on these columns would all but fit one patient exactly."""
+    centred = columns - columns.mean(axis=0)
+    values, vectors = np.linalg.eigh(centred.T @ centred)
+    kept = values > 1e-12 * values.max(initial=0)
+    return bool(np.max((centred @ vectors[:, kept]) ** 2 @ (1 / values[kept])) > MOST_LEVERAGE)
+
+
+def _arm(
+    treatment: str,
+    n: int,
+    copies: list[_Completed],
+    basis: Basis,
+    kept: Bools,
+    centre: float,
+    options: TransportOptions,
+) -> ArmMoments:
+    squares = np.zeros((len(copies), kept.sum() + 2, kept.sum() + 2))
+    for total, one in zip(squares, copies, strict=True):
+        for start in range(0, len(one.y), BATCH):
+            rows = slice(start, start + BATCH)
+            z = np.column_stack(
+                [with_intercept(basis.columns(one.x[rows])[:, kept]), one.y[rows] - centre]
+            )
+            total += z.T @ z / len(one.y)
+        total[-1, -1] += one.square - np.mean(one.y**2)
+    means = squares.mean(axis=0)[0, 1:]
+    covariance = squares.mean(axis=0)[1:, 1:] - np.outer(means, means)
+    lines, outcome = int(np.sum(basis.tier[kept] == LINES)), options.outcome_type
+    one = copies[0]
+    every = 1 + len(one.y) // BATCH
+    return ArmMoments(
+        treatment=treatment,
+        n=n,
+        effective_size=float(np.mean([one.effective_size for one in copies])),
+        means=means + centre * np.eye(len(means))[-1],
+        covariance=covariance,
+        imputation_variances=_between(squares, lines, outcome.family, centre)
+        if len(copies) > 1
+        else None,
+        correction=None
+        if outcome.exact_quadratic or not lines
+        else _correction(basis.columns(one.x[::every])[:, kept], one.y[::every], lines, outcome),
+    )
+
+
+def _between(squares: Floats, lines: int, family: Family, centre: float) -> Floats:
+    """What imputing adds to the variances of the arm's level, at its own means, and its slopes."""
+    own = np.arange(lines + 1)
+    grams, moments = squares[:, own[:, None], own], squares[:, own, -1]
+    ridge = 1e-3 * (np.diag(grams.mean(axis=0)) - grams.mean(axis=0)[0] ** 2) + 1e-9
+    coefficients = np.linalg.solve(grams + np.diag(ridge), moments[..., None])[..., 0]
+    coefficients[:, 0] = coefficients @ grams.mean(axis=0)[0]
+    slope = max(float(family.variance(np.array(centre + moments[:, 0].mean()))), 0.01)
+    return np.diag(between_imputations(coefficients / slope))
+
+
+def _correction(columns: Floats, y: Floats, lines: int, outcome: OutcomeType) -> Floats:
+    """The mean of μz over the arm's patients, less its value were z normal, at a ridge fit.
+
+    With it, the summary's score is exact there, and errs only to second order nearby.
+    """
+    means, covariance = moments(with_intercept(columns), np.ones(len(y)))
+    z, family = with_intercept(columns), outcome.family
+    penalty = np.diag(covariance) * np.where(np.arange(len(means)) > lines, 100, 2) + 1e-6
+    centred = with_intercept(columns - means[1:])
+    penalty[0] = family.flat_penalty
+    beta = family.fit(centred, y, penalty=penalty, tolerance=1e-3).coefficients
+    beta[0] -= beta[1:] @ means[1:]
+    normal = expected_quadratic(family, means[None], covariance[None], beta[None])[0][0]
+    return family.mean(z @ beta) @ z / len(y) - normal

@@ -1,0 +1,200 @@
+"""The network's frames: effects against the control, every contrast, ranks and inconsistency."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from trialbridge.core import stream
+from trialbridge.data.labels import fold
+from trialbridge.effects.network.model import NetworkModel
+from trialbridge.effects.options import TransportOptions
+from trialbridge.network.multilevel import split_evidence
+from trialbridge.network.studies import connected
+from trialbridge.pooling.posterior import Posterior
+
+DRAWS = 20_000
+MOST_LEFT_OUT = 50
+Row = dict[str, Any]
+FRAMES = {
+    "network": "study design treatment n",
+    "contrasts": "treatment comparator method scale estimate se ci_low ci_high "
+    "direct_trials anchored",
+    "ranks": "treatment mean_rank p_best",
+    "inconsistency": "treatment comparator direct direct_low direct_high indirect indirect_low "
+    "indirect_high p_value",
+}
+
+
+def network_rows(model: NetworkModel, name: str, *, heads: bool) -> dict[str, list[Row]]:
+    """By frame. Only a network that `heads` the report has its sensitivity analyses."""
+    treatments, options = model.data.treatments, model.options
+    control = treatments.index(options.control)
+    rows: dict[str, list[Row]] = defaultdict(list)
+    for t, treatment in enumerate(treatments):
+        if t == control:
+            continue
+        names = {"treatment": treatment, "method": name}
+        counted = names | {"trials": len(model.data.studies)}
+        effect, common = model.contrast(t, control), model.contrast(t, control, model.common)
+        rows["pooled"].append(
+            counted | {"scale": options.scale} | _tested(effect, options) | _spread(effect, options)
+        )
+        rows["common_effect"].append(counted | _tested(common, options))
+        low, high = effect.interval(options.level)
+        if heads:
+            shifts = {"shift": max(low, -high, 0.0), "shift_to_null": abs(effect.estimate)}
+            rows["tipping_point"].append(names | shifts)
+        if model.arms.has_level.any():
+            rows["arms"] += [names | _arm(model, k) for k in (control, t)]
+    rows["heterogeneity"] = rows["pooled"]
+    rows["leave_one_out"] = _leave_one_out(model, name, control) if heads else []
+    rows["contrasts"] = list(_contrasts(model, name))
+    rows["ranks"] = _ranks(model)
+    designs = ["rows"] * len(model.data.summaries) + ["published"] * len(model.data.published)
+    rows["network"] = [
+        {
+            "study": model.data.studies[j],
+            "design": designs[j],
+            "treatment": treatments[t],
+            "n": int(n),
+        }
+        for j, t, n in zip(model.arms.study, model.arms.treatment, model.likelihoods.n, strict=True)
+    ]
+    return rows
+
+
+def _tested(effect: Posterior, options: TransportOptions) -> Row:
+    return options.shown(effect) | {"p_value": effect.p_value()}
+
+
+def _spread(effect: Posterior, options: TransportOptions) -> Row:
+    """τ² is the posterior's, on the scale of this contrast."""
+    if not effect.prior_scale:
+        return {}
+    tail, below = (
+        (1 - options.level) / 2,
+        np.cumsum(effect.probabilities) - effect.probabilities / 2,
+    )
+    taus = np.interp([0.5, tail, 1 - tail], below, effect.tau) ** 2
+    limits = options.possible(effect.prediction_interval(options.level))
+    return dict(
+        zip(["tau2", "tau2_low", "tau2_high", "pi_low", "pi_high"], [*taus, *limits], strict=True)
+    )
+
+
+def _arm(model: NetworkModel, t: int) -> Row:
+    """Its prediction interval is for a new setting, or for a new trial in the target's study."""
+    mixed, means, family = model.grid.mixed, model.means, model.outcome.family
+    variance = mixed.covariance[t, t] + means.shared[t, t]
+    linked, level = np.array(mixed.mean[t]), model.options.level
+    in_new_trial = (
+        variance + means.by_level[t] ** 2 * (model.grid.probabilities @ model.grid.tau**2) / 2
+    )
+    half = float(ndtri((1 + level) / 2) * np.sqrt(in_new_trial))
+    if (settings := means.settings) is not None:
+        zeros = np.zeros(len(settings.tau))
+        tau = settings.tau * means.by_level[t]
+        about_zero = replace(
+            settings, estimate=0.0, offsets=zeros, within=zeros + in_new_trial, tau=tau
+        )
+        half = about_zero.prediction_interval(level)[1]
+    values = np.clip(model.natural(linked + np.array([0, -half, half])), *model.outcome.limits)
+    se = model.likelihoods.unit * family.variance(family.mean(linked)) * np.sqrt(variance)
+    named = dict(zip(["estimate", "pi_low", "pi_high"], values.tolist(), strict=True))
+    return named | {"arm": model.data.treatments[t], "se": float(se)}
+
+
+def _contrasts(model: NetworkModel, name: str) -> Iterator[Row]:
+    treatments, options, rows = model.data.treatments, model.options, {}
+    for t, s in combinations(range(len(treatments)), 2):
+        effect = model.contrast(t, s)
+        limits = np.array([effect.estimate, *effect.interval(options.level)])
+        direct = sum({treatments[t], treatments[s]} <= set(own) for own in model.data.arms)
+        for pair, values in (((t, s), limits), ((s, t), -limits[[0, 2, 1]])):
+            shown = zip(["estimate", "ci_low", "ci_high"], options.possible(values), strict=True)
+            rows[pair] = dict(shown) | {"se": effect.se, "direct_trials": direct}
+    same = {"method": name, "scale": options.scale, "anchored": True}
+    for (t, s), row in sorted(rows.items()):
+        yield {"treatment": treatments[t], "comparator": treatments[s]} | same | row
+
+
+def _ranks(model: NetworkModel) -> list[Row]:
+    """From draws of the posterior. Rank 1 is the best, so it takes the option `better`."""
+    if model.options.better is None:
+        return []
+    grid, rng = model.grid, stream(model.options.seed, "ranks")
+    roots = np.linalg.eigh(grid.covariances + model.means.shared)
+    roots = roots[1] * np.sqrt(np.maximum(roots[0], 0))[:, None] @ roots[1].transpose(0, 2, 1)
+    counts = np.diff(np.round(np.cumsum([0, *grid.probabilities]) * DRAWS)).astype(int)
+    draws = np.vstack(
+        [
+            mean + rng.standard_normal((n, len(mean))) @ root
+            for mean, root, n in zip(grid.means, roots, counts, strict=True)
+        ]
+    )
+    ranks = np.argsort(np.argsort(draws if model.options.better == "lower" else -draws), axis=1)
+    rows = [
+        {"treatment": name, "mean_rank": 1 + float(own.mean()), "p_best": float(np.mean(own == 0))}
+        for name, own in zip(model.data.treatments, ranks.T, strict=True)
+    ]
+    return sorted(rows, key=lambda row: row["mean_rank"])
+
+
+def inconsistency(model: NetworkModel) -> Iterator[Row]:
+    """For each pair that trials compare, and that the other trials also link."""
+    treatments, arms, options = model.data.treatments, model.arms, model.options
+    pairs, shifts = [], []
+    for s, t in combinations(range(len(treatments)), 2):
+        both = np.array([{treatments[s], treatments[t]} <= set(own) for own in model.data.arms])
+        others = [own for own, direct in zip(model.data.arms, both, strict=True) if not direct]
+        direct = both[arms.study] & np.isin(arms.treatment, [s, t])
+        # The direct estimate must not be that of a few patients.
+        sizes = np.bincount(arms.treatment, model.likelihoods.n * direct)[[s, t]]
+        if sizes.min() >= options.min_cell and treatments[t] in connected(others, treatments[s]):
+            pair = (s, t) if treatments[t] == options.control else (t, s)
+            pairs.append(pair)
+            shifts.append(direct * np.where(arms.treatment == pair[0], 0.5, -0.5))
+    if not pairs:
+        return
+    contrasts = [model.gradient(*pair, model.grid) for pair in pairs]
+    functions = np.array([gradient @ model.means.gradients for _, gradient in contrasts])
+    fit, z = model.means.fit, ndtri((1 + options.level) / 2)
+    splits = split_evidence(fit, np.array(shifts), functions)
+    for (t, s), (estimate, gradient), function, split in zip(
+        pairs, contrasts, functions, splits, strict=True
+    ):
+        per_effect = np.abs(gradient) @ model.means.by_level / 2
+        sides = split.mapped(np.array([[1, per_effect], [1, 0]]))
+        row: Row = {"treatment": treatments[t], "comparator": treatments[s]}
+        for side, mean, variance in zip(
+            ["direct", "indirect"], sides.mean, np.diag(sides.covariance), strict=True
+        ):
+            values = (
+                estimate + mean - function @ fit.mean + np.array([0, -z, z]) * np.sqrt(variance)
+            )
+            row |= dict(
+                zip([side, f"{side}_low", f"{side}_high"], options.possible(values), strict=True)
+            )
+        yield row | {
+            "p_value": float(2 * ndtr(-abs(split.mean[1]) / np.sqrt(split.covariance[1, 1])))
+        }
+
+
+def _leave_one_out(model: NetworkModel, name: str, control: int) -> list[Row]:
+    """With the learnt variances as they were. The control keeps its mean from the whole fit."""
+    data, rows = model.data, []
+    for j, study in enumerate(data.studies if 1 < len(data.studies) <= MOST_LEFT_OUT else ()):
+        if model.likelihoods.n[model.arms.of[j]].min() < model.options.min_cell:
+            continue
+        linked = connected([*data.arms[:j], *data.arms[j + 1 :]], data.treatments[control])
+        grid = model.means.over_tau(without=j, holding=control)
+        for t, treatment in enumerate(data.treatments):
+            if t != control and treatment in linked:
+                names = {"treatment": treatment, "method": name, "left_out": study}
+                rows.append(names | model.options.shown(model.contrast(t, control, grid)))
+    return sorted(rows, key=lambda row: fold(row["treatment"]))

@@ -1,0 +1,326 @@
+"""The hierarchical model with shrunk curves and products, by Laplace's approximation.
+
+In arm a of study j, on treatment t, a patient with the columns z has the linear predictor
+
+    αⱼ + δₜ + uⱼₐ + zᵀ(β + bⱼ + γₜ),    uⱼₐ ~ N(0, τ²/2),    bⱼ ~ N(0, SLOPE_SD²) on the lines
+
+Every arm has its own δ, u and γ, so the choice of control changes nothing. A class shares its γ.
+Groups of β and γ have learnt variances, but γ is left free along the gap between the trials and
+the target, which is the direction that could bias the answer. The outcome and the columns are
+standardised, and the columns are centred on the target.
+"""
+
+from collections.abc import Callable, Mapping
+from copy import copy
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from trialbridge.core import Bools, FitError, Floats, Ints
+from trialbridge.learners.glm import inverse
+from trialbridge.learners.likelihood import Normal, mixed
+from trialbridge.pooling.posterior import tau_posterior
+
+# Prior SDs, in the outcome's SDs: of an intercept or an effect, which is as good as flat; of a
+# study's slopes around the common ones; and of modification along the gap.
+FLAT_SD, SLOPE_SD, GAP_SD = 10.0, 0.07, 1.0
+# A learnt SD is drawn towards these values, which count as one coefficient.
+LINE_SD, MODIFIER_SD, CURVE_SD = 0.3, 0.1, 0.04
+SETTING_SD = 0.35
+"""The scale of the prior on how far studies' intercepts differ."""
+FEWEST_STEPS, MOST_STEPS, SETTLED, LONGEST_STEP = 7, 60, 0.02, 1.5
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The model's, after the intercept."""
+
+    group: Ints
+    """0 for the lines, which come first. Each other group has a variance of its own."""
+    modifies: Bools
+
+
+@dataclass(frozen=True)
+class Treatments:
+    classes: Ints
+    gaps: Floats
+    """Classes by columns: the target's means less those of its trials with rows."""
+    has_rows: Bools
+    """By class."""
+
+
+@dataclass(frozen=True)
+class NetworkArms:
+    """Of all studies, in order."""
+
+    study: Ints
+    treatment: Ints
+    has_level: Bools
+    """By study: false if it gives only contrasts."""
+
+    @cached_property
+    def of(self) -> list[Ints]:
+        return np.split(np.arange(len(self.study)), np.flatnonzero(np.diff(self.study)) + 1)
+
+
+Quadratics = Callable[[Floats, float], list[tuple[Floats, Floats]]]
+"""From the arms' coefficients, and the degrees of freedom spent, to each study's H and g."""
+
+
+@dataclass(frozen=True)
+class MultilevelFit:
+    prior: "MultilevelPrior"
+    studies: list[tuple[Floats, Floats]]
+    """Each one's H and g, with its own slopes integrated out."""
+    coefficients: Floats
+    """Each arm's."""
+    mean: Floats
+    covariance: Floats
+    """These two are of the unknowns, at a typical τ."""
+    spent: float
+    """Degrees of freedom."""
+
+
+def information(
+    prior: "MultilevelPrior", studies: Mapping[int, tuple[Floats, Floats]]
+) -> tuple[Floats, Floats]:
+    """H and g of the unknowns, from those of some studies' arms, by position."""
+    arms, size = prior.arms, prior.to_coefficients.shape[0]
+    h, g = np.zeros((size, size)), np.zeros(size)
+    for j, (own_h, own_g) in studies.items():
+        own = arms.of[j]
+        width = len(own_g) // len(own)
+        places = (arms.treatment[own, None] * width + np.arange(width)).ravel()
+        levels = size - len(arms.study) + own
+        h[places[:, None], places] += own_h
+        h[levels[:, None], places] = own_h[::width]
+        h[places[:, None], levels] = own_h[:, ::width]
+        h[levels[:, None], levels] = own_h[::width, ::width]
+        g[places] += own_g
+        g[levels] = own_g[::width]
+    return prior.from_coefficients @ (prior.from_coefficients @ h).T, prior.from_coefficients @ g
+
+
+def posterior(h: Floats, g: Floats, variances: Floats) -> tuple[Floats, Floats]:
+    """The mean and covariance under independent normal priors, whose variances may be zero."""
+    sds = np.sqrt(variances)
+    covariance = inverse(h * np.outer(sds, sds) + np.eye(len(g))) * np.outer(sds, sds)
+    return covariance @ g, covariance
+
+
+def fit_multilevel(
+    quadratics: Quadratics, start: Floats, prior: "MultilevelPrior", *, learn: bool = True
+) -> MultilevelFit:
+    """Newton's method from each arm's coefficients `start`, learning the variances on the way."""
+    arms, unit, lines = prior.arms, prior.unit, prior.lines
+    coefficients, spent, width = start, float(len(arms.study)), start.shape[1]
+    for step in range(MOST_STEPS):
+        absorbed = [
+            _without_slopes(h, g, width, lines, SLOPE_SD * unit)
+            for h, g in quadratics(coefficients, spent)
+        ]
+        studies = [(h, g) for h, g, *_ in absorbed]
+        if not arms.has_level.all():
+            _pin_levels(studies, arms, coefficients, SETTING_SD * unit)
+        mean, covariance = posterior(*information(prior, dict(enumerate(studies))), prior.variances)
+        shared, levels = np.split(prior.to_coefficients @ mean, [-len(arms.study)])
+        proposed = shared.reshape(-1, width)[arms.treatment]
+        proposed[:, 0] += levels
+        for own, (*_, slopes) in zip(arms.of, absorbed, strict=True):
+            proposed[own[:, None], lines] += slopes(proposed[own].ravel())
+        determined = 1 - np.diag(covariance) / np.maximum(prior.variances, 1e-300)
+        determined *= prior.variances > 0
+        spent = float(determined.sum() + sum(df for _, _, df, _ in absorbed))
+        moves = np.linalg.norm(proposed - coefficients, axis=1)
+        if (step + 1 >= FEWEST_STEPS or not learn) and moves.max() < SETTLED * unit:
+            return MultilevelFit(prior, studies, proposed, mean, covariance, spent)
+        # From too low a risk, an unchecked step overshoots without bound.
+        longest = LONGEST_STEP * unit * (1 + step / 10)
+        shares = longest / np.maximum(moves, longest)
+        coefficients = coefficients + (proposed - coefficients) * shares[:, None]
+        if learn:
+            prior.learn(mean, determined)
+    raise FitError("its fit does not settle")
+
+
+def _without_slopes(
+    h: Floats, g: Floats, width: int, lines: Ints, sd: float
+) -> tuple[Floats, Floats, float, Callable[[Floats], Floats]]:
+    """H and g with the study's own slopes b integrated out; b's degrees of freedom and mean."""
+    across = h.reshape(len(g), -1, width)[:, :, lines].sum(axis=1)
+    within = across.reshape(len(g) // width, width, len(lines))[:, lines].sum(axis=0)
+    score = g.reshape(-1, width)[:, lines].sum(axis=0)
+    covariance = np.linalg.inv(within + np.eye(len(lines)) / sd**2)
+    gain = across @ covariance
+    df = len(lines) - np.trace(covariance) / sd**2
+    return h - gain @ across.T, g - gain @ score, df, lambda c: covariance @ score - c @ gain
+
+
+def _pin_levels(
+    studies: list[tuple[Floats, Floats]], arms: NetworkArms, coefficients: Floats, sd: float
+) -> None:
+    """A study that prints only contrasts is taken to have about the others' level."""
+    seen, width = arms.has_level[arms.study], coefficients.shape[1]
+    for j in np.flatnonzero(~arms.has_level):
+        own = arms.of[j]
+        alike = seen & np.isin(arms.treatment, arms.treatment[own])
+        if not (alike := alike if alike.any() else seen).any():
+            level, picked = 0.0, np.ones(len(own), bool)
+        else:
+            level = float(coefficients[alike, 0].mean())
+            picked = np.isin(arms.treatment[own], arms.treatment[alike])
+            picked |= not picked.any()
+        mean = np.kron(picked / picked.sum(), np.eye(width)[0]) / sd
+        studies[j] = studies[j][0] + np.outer(mean, mean), studies[j][1] + mean * level / sd
+
+
+class MultilevelPrior:
+    """Independent normal priors on the unknowns, and the map from those to coefficients.
+
+    The unknowns are β, δ and γ, then each study's α, and then each arm's u. `unit` is the outcome's
+    SD on the linear predictor, and `tau` the scale of τ's prior.
+    """
+
+    def __init__(
+        self, columns: Columns, treatments: Treatments, arms: NetworkArms, unit: float, tau: float
+    ) -> None:
+        width, classes = len(columns.group) + 1, treatments.classes
+        has_rows = treatments.has_rows
+        member = np.eye(len(has_rows))[classes]
+        # A class known only from print lies around the mean of the others.
+        around = member * has_rows + np.outer(member @ ~has_rows, has_rows) / max(has_rows.sum(), 1)
+        slopes, modifiers = np.eye(width)[:, 1:], np.eye(width)[:, 1:][:, columns.modifies]
+        gaps = treatments.gaps * columns.modifies
+        gaps /= np.maximum(np.linalg.norm(gaps, axis=1, keepdims=True), 1e-9)
+        along_gaps = (around[:, None, :] * (slopes @ gaps.T)).reshape(-1, len(has_rows))
+        shared = [
+            np.tile(slopes, (len(classes), 1)),
+            np.kron(np.eye(len(classes)), np.eye(width, 1)),
+            np.kron(around + member * ~has_rows, modifiers),
+            along_gaps,
+        ]
+        levels = [sparse.eye_array(len(arms.of), format="csr")[arms.study]]
+        levels.append(sparse.eye_array(len(arms.study)))
+        self.to_coefficients = sparse.block_diag([np.hstack(shared), sparse.hstack(levels)], "csr")
+        self.to_coefficients.eliminate_zeros()
+        self.from_coefficients = self.to_coefficients.T.tocsr()
+
+        own, groups = columns.group[columns.modifies], columns.group.max(initial=0) + 1
+        self.group = np.concatenate(
+            [columns.group, np.full(len(classes), -1), np.tile(own + groups, len(has_rows))]
+        )
+        last = np.arange(len(self.group) - len(has_rows) * len(own), len(self.group))
+        self.gamma = last.reshape(len(has_rows), len(own))
+        self.group[self.gamma[~has_rows]] = -1
+        self.arms, self.unit, self.tau = arms, unit, tau
+        self.lines = 1 + np.flatnonzero(columns.group == 0)
+        self.has_rows, self.gaps = has_rows, gaps[:, columns.modifies]
+        # Two classes' modifiers differ by twice the variance of either.
+        typical = np.where(np.arange(groups) > 0, CURVE_SD, [[LINE_SD], [MODIFIER_SD]])
+        self.typical = ((unit * typical) ** 2 / [[1], [2]]).ravel()
+        self.least = 2 * self.typical[own + groups]
+        flat = (FLAT_SD * unit) ** 2
+        self.variances = np.concatenate(
+            [
+                np.where(self.group < 0, flat, (0.3 * unit) ** 2),
+                np.full(len(has_rows), (GAP_SD * unit) ** 2 / 2),
+                np.full(len(arms.of), flat),
+                np.full(len(arms.study), tau**2 / 2),
+            ]
+        )
+        self.variances[self.gamma[~has_rows]] = self.least
+
+    def without_tau(self) -> Self:
+        common = copy(self)
+        common.tau, common.variances = 0.0, self.variances.copy()
+        common.variances[-len(self.arms.study) :] = 0
+        return common
+
+    def learn(self, mean: Floats, determined: Floats) -> None:
+        """A group's variance becomes Σξ² over its degrees of freedom (MacKay, 1992)."""
+        learnt = np.flatnonzero(self.group >= 0)
+        group, size = self.group[learnt], len(self.typical)
+        squares = np.bincount(group, mean[learnt] ** 2, size) + self.typical
+        self.variances = self.variances.copy()
+        self.variances[learnt] = (squares / (np.bincount(group, determined[learnt], size) + 1))[
+            group
+        ]
+        if self.tau:
+            u = slice(-len(self.arms.study), None)
+            self.variances[u] = (mean[u] @ mean[u] + self.tau**2 / 4) / (determined[u].sum() + 1)
+        if (known := int(self.has_rows.sum())) > 1:
+            along = mean[len(self.group) :][: len(self.gaps), None] * self.gaps
+            spread = np.var((mean[self.gamma] + along)[self.has_rows], axis=0, ddof=1)
+            self.variances[self.gamma[~self.has_rows]] = self.least + spread * (1 + 1 / known)
+
+
+@dataclass(frozen=True)
+class OverTau:
+    """Some linear functions of the unknowns, at each point of a grid of τ."""
+
+    tau: Floats
+    probabilities: Floats
+    means: Floats
+    covariances: Floats
+
+    @cached_property
+    def mixed(self) -> Normal:
+        within = np.tensordot(self.probabilities, self.covariances, 1)
+        return mixed(self.means, within, self.probabilities)
+
+
+def over_tau(fit: MultilevelFit, functions: Floats, without: int | None = None) -> OverTau:
+    """Under τ's half-t prior, and perhaps `without` one study.
+
+    With the other unknowns integrated out, u has the information M = VΛVᵀ and the score r. Then
+    Vᵀu has independent entries, with variances w = 1/(Λ + 2/τ²) and means wVᵀr.
+    """
+    h, g = information(fit.prior, {j: one for j, one in enumerate(fit.studies) if j != without})
+    rest, scale = len(g) - len(fit.prior.arms.study), fit.prior.tau
+    mean, covariance = posterior(h[:rest, :rest], g[:rest], fit.prior.variances[:rest])
+    gain = covariance @ h[:rest, rest:]
+    precisions, rotation = np.linalg.eigh(h[rest:, rest:] - h[rest:, :rest] @ gain)
+    precisions, score = np.maximum(precisions, 0), (g[rest:] - h[rest:, :rest] @ mean) @ rotation
+    loadings = (functions[:, rest:] - functions[:, :rest] @ gain) @ rotation
+
+    def variances(tau: Floats) -> Floats:
+        return tau[:, None] ** 2 / (2 + precisions * tau[:, None] ** 2)
+
+    def log_likelihood(tau: Floats) -> Floats:
+        penalty = np.log1p(precisions * tau[:, None] ** 2 / 2).sum(axis=1)
+        return (variances(tau) @ score**2 - penalty) / 2
+
+    tau, probabilities = np.zeros(1), np.ones(1)
+    if scale:
+        finest = min(scale, float(precisions.max() + 1e-12) ** -0.5)
+        tau, probabilities = tau_posterior(log_likelihood, scale, finest, 20 * scale)
+    w = variances(tau)
+    means = functions[:, :rest] @ mean + (w * score) @ loadings.T
+    common = functions[:, :rest] @ covariance @ functions[:, :rest].T
+    return OverTau(tau, probabilities, means, common + (loadings * w[:, None]) @ loadings.T)
+
+
+def split_evidence(fit: MultilevelFit, shifts: Floats, functions: Floats) -> list[Normal]:
+    """For each row of `shifts` (by arm): its function, and ω, in a model that adds ω × shift.
+
+    This is side-splitting (White, Stata J 2015;15:951), at a typical τ. ω has a flat prior.
+    """
+    h, g = information(fit.prior, dict(enumerate(fit.studies)))
+    u = slice(-len(fit.prior.arms.study), None)
+    across = h[:, u] @ shifts.T
+    gains = fit.covariance @ across
+    variances = 1 / (np.sum(shifts.T * across[u], axis=0) - np.sum(across * gains, axis=0))
+    omegas = variances * (shifts @ g[u] - fit.mean @ across)
+    splits = []
+    for function, gain, omega, variance in zip(functions, gains.T, omegas, variances, strict=True):
+        moves = np.array([-function @ gain, 1])
+        own = np.diag([function @ fit.covariance @ function, 0])
+        splits.append(
+            Normal(
+                [function @ fit.mean, 0] + moves * omega, own + np.outer(moves, moves) * variance
+            )
+        )
+    return splits
