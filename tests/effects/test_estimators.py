@@ -46,7 +46,7 @@ def test_bart_moves_most_of_the_way_and_says_that_it_shrinks(everything):
 
 def test_frames_fit_together(everything):
     result = everything[2]
-    for method in METHODS:
+    for method in METHODS.keys() - {"network"}:
         trials = result.per_trial[result.per_trial.method == method]
         control, drug = (row(result.arms, method, arm=arm).estimate for arm in ("placebo", "drug"))
         pooled = row(result.pooled, method).estimate

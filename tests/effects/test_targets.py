@@ -20,9 +20,11 @@ def test_a_baseline_table_gives_what_its_rows_give():
     trials, target = trials_and_target()
     published = transport(trials, baseline_table(target), methods=None)
     from_rows = transport(trials, target, methods=list(published.pooled.method))
-    assert list(published.pooled.method) == ["unweighted", "entropy", "regression"]
+    assert list(published.pooled.method) == ["unweighted", "entropy", "regression", "network"]
     assert published.primary == "regression"
-    assert published.pooled.estimate.to_numpy() == approx(from_rows.pooled.estimate)
+    assert published.pooled.estimate[:3].to_numpy() == approx(from_rows.pooled.estimate[:3])
+    # Only rows give the network the means of its curves and products.
+    assert published.pooled.estimate[3] == approx(from_rows.pooled.estimate[3], abs=0.01)
     assert published.pooled.se.to_numpy() == approx(from_rows.pooled.se, rel=0.02)
 
 

@@ -33,6 +33,13 @@ MEANING = {
     "modifiers": "The covariates on which the trial was matched to a published study.",
     "single_arms": "Each arm's mean outcome, weighted or regressed to each arm of a published "
     "study, with its variance and effective sample size.",
+    "moments": "For the network: each arm's size, and the means and covariances of its outcome and "
+    "covariates, with the squares, products and curves of covariates where the arm is large enough; "
+    "corrections for a binary outcome and for missing values; and each covariate's rounded skewness.",
+    "from_study": "The study whose patients are the target.",
+    "columns": "For the network: the means of the covariates' squares, products and curves.",
+    "skewness": "Each covariate's skewness, coarsely rounded.",
+    "correlations": "The correlations between the covariates.",
     "arms": "The sizes and baseline table of the published study's arms, as printed.",
     "means": "The covariates' means, once for each imputation of missing values.",
     "sds": "The covariates' standard deviations.",

@@ -52,7 +52,7 @@ class Scenario(Record):
     effect: ByPerson = lambda x: 2 + x[:, 0] + x[:, 1]
     """What treatment adds to `baseline`."""
     selection: ByPerson = lambda x: 0.5 * (x[:, 0] + x[:, 1])
-    """The log odds of joining a trial, up to a constant."""
+    """The log odds of joining a trial, up to a constant; or a row of them for each trial."""
     noise: Callable[[np.random.Generator, Bools], Floats] = lambda rng, a: rng.normal(size=len(a))
     """A continuous outcome's errors, given who is treated. Their mean must be zero."""
     binary: bool = False
@@ -96,11 +96,12 @@ class DataSet:
 def _values(scenario: Scenario, function: str, n: int, *arguments: Any) -> Floats:
     """One finite number for each of `n` people, from one of the scenario's functions."""
     values = np.asarray(getattr(scenario, function)(*arguments), dtype=float)
-    if values.shape not in ((), (n,)) or not np.isfinite(values).all():
+    by_trial = (scenario.trials, n) if function == "selection" else ()
+    if values.shape not in ((), (n,), by_trial) or not np.isfinite(values).all():
         raise InputError(
             f"Scenario '{scenario.name}': {function} must return one finite number for each person."
         )
-    return np.broadcast_to(values, n)
+    return np.broadcast_to(values, values.shape or n)
 
 
 def draw(scenario: Scenario, rng: np.random.Generator) -> DataSet:
@@ -119,8 +120,10 @@ def draw(scenario: Scenario, rng: np.random.Generator) -> DataSet:
     means = outcome.expected(np.array([baseline, baseline + effect])).mean(axis=1)
     control, treatment = SCALES[scenario.scale].g(means)
 
-    chance, n = enrolment(selection, ENROLLED_SHARE), scenario.patients
-    enrolled = rng.choice(POPULATION, (scenario.trials, n), p=chance / chance.sum())
+    chances = [enrolment(scores, ENROLLED_SHARE) for scores in np.atleast_2d(selection)]
+    n = scenario.patients
+    size = scenario.trials // len(chances), n
+    enrolled = np.vstack([rng.choice(POPULATION, size, p=p / p.sum()) for p in chances])
     studies = []
     for number, rows in enumerate(enrolled, 1):
         x, treated = people[rows], rng.permutation(n) < round(scenario.allocation * n)

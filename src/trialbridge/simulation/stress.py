@@ -71,6 +71,11 @@ def _by_product(x: Floats) -> Floats:
     return np.log(expit(1.5 * x[:, 0] * (2 * x[:, 1] - 1)))
 
 
+def _young_or_old(x: Floats) -> Floats:
+    """One trial enrols the lower half of the first covariate, and two the upper."""
+    return np.where((x[:, 0] > 0) == np.array([[False], [True], [True]]), 0.0, -50.0)
+
+
 def _zero(x: Floats) -> float:
     return 0.0
 
@@ -150,6 +155,15 @@ SCENARIOS = [
         effect=lambda x: 2 + x[:, :2].sum(axis=1) + 0.25 * x[:, 2:6].sum(axis=1),
         selection=lambda x: 0.5 * x[:, :2].sum(axis=1) + 0.15 * x[:, 2:10].sum(axis=1),
     ),
+    Scenario(
+        "10 covariates",
+        people=partial(_more_covariates, 10),
+        baseline=lambda x: x[:, :2].sum(axis=1) + 0.2 * x[:, 2:].sum(axis=1),
+        selection=lambda x: 0.5 * x[:, :2].sum(axis=1) + 0.15 * x[:, 2:].sum(axis=1),
+        trials=4,
+        patients=200,
+    ),
+    Scenario("complementary trials", effect=_curved, selection=_young_or_old, trials=3),
     Scenario("skewed outcome", noise=_skewed),
     Scenario("skewed outcome, 20 small trials", noise=_skewed, trials=20, patients=40),
     Scenario("zero-inflated outcome, 1 trial", noise=_zero_inflated, trials=1, patients=100),

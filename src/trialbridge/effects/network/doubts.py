@@ -8,7 +8,6 @@ import numpy as np
 
 from trialbridge.core import Note, note
 from trialbridge.core.notes import merge_studies
-from trialbridge.effects.first_stage.eligibility import FEWEST_IN_CATEGORY
 from trialbridge.effects.network.basis import MOST_IMPUTATIONS
 from trialbridge.effects.network.model import NetworkModel
 from trialbridge.effects.second_stage.doubts import (
@@ -20,8 +19,6 @@ from trialbridge.effects.second_stage.doubts import (
 )
 from trialbridge.pooling.risks import FEW_EVENTS
 
-FAR = 2.33
-"""SDs from an arm's mean, beyond which a hundredth of its patients lie on either side."""
 CLEAR_TAU = 0.3
 """In units of the prior's scale: heterogeneity is clear if τ is 95% sure to be above this."""
 
@@ -75,28 +72,14 @@ def _about_events(model: NetworkModel) -> Iterator[Note]:
 
 
 def _about_extrapolation(model: NetworkModel) -> Iterator[Note]:
-    """By covariate: the target's share that is far from every arm of a class of treatments."""
-    basis, likelihoods, lines = (
-        model.basis,
-        model.likelihoods,
-        slice(1, len(model.basis.centre) + 1),
-    )
-    points = [arm[:, lines] for study in model.people.published for arm in study]
-    means = np.array([*likelihoods.means[:, lines], *(arm.mean(axis=0) for arm in points)])
-    spread = np.diagonal(likelihoods.covariances, axis1=1, axis2=2)[:, lines]
-    variances = np.array([*spread, *(arm.var(axis=0) for arm in points)])
-    squares = (model.people.target[:, None, lines] - means) ** 2
     classes = model.classes.classes
     far: dict[str, dict[str, float]] = defaultdict(dict)
     for c in np.unique(classes):
-        own = classes[model.arms.treatment] == c
-        # For a category, this limit is passed where the class has under three such patients.
-        limits = np.where(basis.discrete, likelihoods.n[own].sum() / FEWEST_IN_CATEGORY, FAR**2)
-        shares = (squares[:, own] > limits * variances[own] + 1e-4).all(axis=1).mean(axis=0)
-        for j, share in zip(basis.covariates[: len(shares), 0], shares, strict=True):
-            for t in np.flatnonzero(classes == c) if share > SERIOUS_SHARE else ():
-                by_arm, arm = far[basis.encoding.names[j]], model.data.treatments[t]
-                by_arm[arm] = max(by_arm.get(arm, 0.0), round(float(share), 2))
+        for covariate, share in model.out_of_reach(classes[model.arms.treatment] == c).items():
+            if share > SERIOUS_SHARE:
+                far[covariate] |= dict.fromkeys(
+                    np.compress(classes == c, model.data.treatments).tolist(), share
+                )
     for covariate, by_arm in far.items():
         yield note("network_extrapolates", doubt=True, covariate=covariate, shares=by_arm)
 

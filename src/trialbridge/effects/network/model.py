@@ -5,10 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from trialbridge.core import FitError, Floats, InputError
+from trialbridge.core import Bools, FitError, Floats, InputError
 from trialbridge.data.labels import fold
 from trialbridge.data.studies import Encoding
 from trialbridge.effects.estimators.arm_means import projector
+from trialbridge.effects.features import feature_owners
+from trialbridge.effects.first_stage.eligibility import COMMON_SHARE, FEWEST_IN_CATEGORY
 from trialbridge.effects.network.basis import LINES, basis_of
 from trialbridge.effects.network.data import NetworkData
 from trialbridge.effects.network.likelihood import Likelihoods
@@ -33,6 +35,9 @@ from trialbridge.pooling.posterior import Posterior
 from trialbridge.pooling.scales import SCALES
 
 MOST_UNKNOWNS = 4000
+FAR = 2.33
+"""SDs from an arm's mean, beyond which a hundredth of its patients lie on either side."""
+MOST_BEYOND = 0.9
 
 
 @dataclass(frozen=True)
@@ -99,6 +104,11 @@ class NetworkModel:
         self.likelihoods = Likelihoods(
             data.moments, data.published, self.people, self.arms, self.outcome, lines
         )
+        for name, share in self.out_of_reach(np.ones(len(self.arms.study), bool)).items():
+            if share > (COMMON_SHARE if name in target.categories else MOST_BEYOND):
+                raise FitError(
+                    f"in '{name}', {share:.0%} of the target is unlike every trial's patients"
+                )
         self.link_sd = self.outcome.link_sd(self.likelihoods.sd) / self.likelihoods.unit
 
         modifiers = encoding.names if options.modifiers is None else options.modifiers
@@ -110,6 +120,27 @@ class NetworkModel:
         fit = fit_multilevel(self.likelihoods.quadratics, self.likelihoods.start(), prior)
         self.means = self._in_target(fit)
         self.grid = self.means.over_tau()
+
+    def out_of_reach(self, arms: Bools) -> dict[str, float]:
+        """By covariate: the target's share that is far from each of these arms."""
+        basis, likelihoods, lines = (
+            self.basis,
+            self.likelihoods,
+            slice(1, len(self.basis.centre) + 1),
+        )
+        points = [arm[:, lines] for study in self.people.published for arm in study]
+        means = np.array([*likelihoods.means[:, lines], *(arm.mean(axis=0) for arm in points)])
+        spread = np.diagonal(likelihoods.covariances, axis1=1, axis2=2)[:, lines]
+        variances = np.array([*spread, *(arm.var(axis=0) for arm in points)])
+        # For a category, this limit is passed where the arms have under three such patients.
+        limits = np.where(basis.discrete, likelihoods.n[arms].sum() / FEWEST_IN_CATEGORY, FAR**2)
+        squares = (self.people.target[:, None, lines] - means[arms]) ** 2
+        far = (squares > limits * variances[arms] + 1e-4).all(axis=1)
+        owner = feature_owners(basis.encoding)
+        return {
+            name: round(float(far[:, owner == j].any(axis=1).mean()), 2)
+            for j, name in enumerate(basis.encoding.names)
+        }
 
     @cached_property
     def classes(self) -> Treatments:

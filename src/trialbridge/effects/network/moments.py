@@ -183,12 +183,14 @@ def _arm(
     centre: float,
     options: TransportOptions,
 ) -> ArmMoments:
+    # Measured from one row, a constant column has a variance of exactly zero.
+    origin = basis.columns(copies[0].x[:1])[0, kept]
     squares = np.zeros((len(copies), kept.sum() + 2, kept.sum() + 2))
     for total, one in zip(squares, copies, strict=True):
         for start in range(0, len(one.y), BATCH):
             rows = slice(start, start + BATCH)
             z = np.column_stack(
-                [with_intercept(basis.columns(one.x[rows])[:, kept]), one.y[rows] - centre]
+                [with_intercept(basis.columns(one.x[rows])[:, kept] - origin), one.y[rows] - centre]
             )
             total += z.T @ z / len(one.y)
         total[-1, -1] += one.square - np.mean(one.y**2)
@@ -201,7 +203,7 @@ def _arm(
         treatment=treatment,
         n=n,
         effective_size=float(np.mean([one.effective_size for one in copies])),
-        means=means + centre * np.eye(len(means))[-1],
+        means=means + np.append(origin, centre),
         covariance=covariance,
         imputation_variances=_between(squares, lines, outcome.family, centre)
         if len(copies) > 1
