@@ -364,3 +364,22 @@ def test_a_plan_and_its_draft(tmp_path):
         assert '# covariates = ["age", "sex", "smoker"]' in text
     EVENTS.assign(n=1, mean=2.0).to_csv(tmp_path / "rows.csv", index=False)
     assert "[[published]]" not in draft_plan([tmp_path / "rows.csv"], Path())
+
+
+@pytest.mark.parametrize("job", ["transport", "develop"])
+def test_check_shows_how_each_arm_was_read(tmp_path, job):
+    with_cell(SPELLINGS["one cell"], "smoker", "NR").to_csv(tmp_path / "printed.csv", index=False)
+    keys = {"control": "placebo", "published": [{"file": "printed.csv"}], job: {}, "jobs": 1}
+    target = {"study": "P"} if job == "transport" else None
+    checked = tb.check(write_plan(tmp_path, EVENTS, target, **keys, **KEYS))
+    table = checked.tables["published"]
+    assert list(table) == ["study", "arm", "n", "age", "age_sd", "sex=M", "smoker"]
+    assert table.iloc[0].tolist() == pytest.approx(["P", "placebo", 400, 44.5, 12.1, 0.7, 0.3])
+    assert "In print: 975 patients in 2 studies" in repr(checked)
+    assert "Study 'Q': 'smoker' is not reported for every arm." in checked.notes
+
+
+def test_a_draft_from_print_alone_can_be_checked(tmp_path):
+    CLEAN.to_csv(tmp_path / "printed.csv", index=False)
+    (tmp_path / "plan.toml").write_text(draft_plan([tmp_path / "printed.csv"], tmp_path))
+    assert "In print: 975 patients" in repr(tb.check(tmp_path / "plan.toml"))

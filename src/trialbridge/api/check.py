@@ -11,7 +11,7 @@ from trialbridge.core import bullets, count, printable, series
 @dataclass(frozen=True, repr=False, eq=False)
 class Checked:
     tables: dict[str, pd.DataFrame]
-    """`flow`, `harmonised`, `baseline`, `missingness` and `overlap`."""
+    """`flow`, `harmonised`, `baseline`, `missingness`, `published` and `overlap`."""
     notes: tuple[str, ...]
 
     def __repr__(self) -> str:
@@ -19,6 +19,7 @@ class Checked:
         shown = {
             "People at each step": self.tables["flow"],
             "Harmonised": self.tables["harmonised"],
+            "Published arms, as they were read": self.tables["published"],
             "Missing values": missing[missing.missing > 0],
             "Overlap": self.tables["overlap"],
         }
@@ -38,10 +39,17 @@ class Checked:
         sizes = arms.groupby("study").n.sum()
         by_arm = arms.groupby("arm", sort=False).n.sum()
         spread = f", of {sizes.min():,} to {sizes.max():,} each" if sizes.nunique() > 1 else ""
-        lines = [
+        own = [
             f"{count(sizes.sum(), 'patient')} in {count(len(sizes), 'study', 'studies')}{spread}.",
             f"Arms: {series((f'{arm} ({n:,})' for arm, n in by_arm.items()), 6)}.",
         ]
+        lines = own if len(sizes) else []
+        if len(printed := self.tables["published"]):
+            lines.append(
+                f"In print: {count(printed.n.sum(), 'patient')} in "
+                f"{count(printed.study.nunique(), 'study', 'studies')}, with the arms "
+                f"{series(printed.arm.unique(), 6)}."
+            )
         steps = flow[flow.arm.isna() & flow.study.isin(sizes.index)].groupby("study").n
         if lost := int((steps.first() - steps.last()).sum()):
             lines.append(f"Left out on the way: {count(lost, 'row')}.")
@@ -50,7 +58,8 @@ class Checked:
         totals = missing[missing.arm.notna()].groupby("variable")[["missing", "n"]].sum()
         shares = (totals.missing / totals.n).sort_values(ascending=False, kind="stable")
         gaps = [f"{name} {_percent(share)}" for name, share in shares.items() if share]
-        lines.append(f"Missing in the studies: {series(gaps, 4) or 'nothing'}.")
+        if len(sizes):
+            lines.append(f"Missing in the studies: {series(gaps, 4) or 'nothing'}.")
         lines += _worst_overlap(self.tables["overlap"])
         return [
             *lines,

@@ -17,6 +17,7 @@ from trialbridge.data.harmonise.covariates import declared
 from trialbridge.data.labels import fold, repeated
 from trialbridge.data.load import Loaded, load
 from trialbridge.data.options import PUBLISHED, Variable
+from trialbridge.data.published.studies import as_read
 from trialbridge.data.studies import Encoding, Study
 from trialbridge.network.first_stage import Coefficient
 from trialbridge.network.imputed import impute_studies
@@ -92,6 +93,7 @@ def check_develop(
     described = [describe(study, loaded.encoding, options.min_cell) for study in loaded.studies]
     tables = frames(described, loaded.encoding)
     tables["overlap"], far = overlap(loaded.studies, loaded.encoding)
+    tables["published"] = as_read(loaded.published, loaded.encoding)
     own = [*(s.notes for s in loaded.studies), *(s.notes for s in loaded.published)]
     return tables, [*loaded.notes, *chain(*own), *far]
 

@@ -15,7 +15,7 @@ from trialbridge.data.check.agreement import compare_sites
 from trialbridge.data.disclosure import review
 from trialbridge.data.labels import repeated
 from trialbridge.data.load import Loaded, load
-from trialbridge.data.published.studies import with_implied_event
+from trialbridge.data.published.studies import as_read, with_implied_event
 from trialbridge.data.sources import Published, Target
 from trialbridge.data.studies import BaselineTable, Encoding, Population, Study
 from trialbridge.effects.analysis import analyse, check_overlap, second_stage
@@ -33,7 +33,7 @@ NO_TARGET = BaselineTable(2, np.empty(0), np.empty(0))
 
 
 def transport(
-    trials: Any, target: Any, *, control: Any, covariates: Sequence[str], **options: Any
+    trials: Any, target: Any = None, *, control: Any, covariates: Sequence[str], **options: Any
 ) -> TransportResult:
     """Estimate each treatment's effect against `control` in a target population.
 
@@ -70,7 +70,8 @@ def check_trials(
     options = with_implied_event(trials, options)
     loaded, population = load_with_target(trials, target, options)
     tables, notes = check_overlap(loaded.encoding, loaded.studies, population, options)
-    return tables, [*loaded.notes, *notes]
+    tables["published"] = as_read(loaded.published, loaded.encoding)
+    return tables, [*loaded.notes, *(note for s in loaded.published for note in s.notes), *notes]
 
 
 def load_with_target(

@@ -5,6 +5,7 @@ from difflib import get_close_matches
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from trialbridge import outcomes
 from trialbridge.core import Floats, InputError, Ints, Note, listing, note
@@ -150,6 +151,20 @@ def _absent(tables: Sequence[PrintedTable], encoding: Encoding) -> list[Note]:
         ]
         notes.append(note("not_published", column=name, nearest=unread[near[0]] if near else None))
     return notes
+
+
+def as_read(published: Sequence[PublishedStudy], encoding: Encoding) -> pd.DataFrame:
+    """Each arm's size, means and SDs, to check against the papers. It shows no outcome."""
+    names = [name for term in encoding.terms for name in (term, f"{term}_sd")]
+    rows = []
+    for study in published:
+        sds = np.where(study.are_shares, np.nan, study.sds)
+        pairs = np.dstack([study.means, sds]).reshape(len(study.arms), len(names))
+        rows += [
+            [study.name, *arm, *pair] for *arm, pair in zip(study.arms, study.n, pairs, strict=True)
+        ]
+    frame = pd.DataFrame(rows, columns=["study", "arm", "n", *names])
+    return frame.dropna(axis=1, how="all") if rows else frame
 
 
 def pooled_moments(n: Ints, means: Floats, sds: Floats) -> tuple[Floats, Floats]:
