@@ -74,8 +74,9 @@ def second_stage(
     summaries = sorted(summaries, key=lambda summary: summary.study)
     both = synthesise(summaries, published, target, encoding, options)
     meta, heads = both.meta, both.network_heads
+    by_trial = meta.has_answer and not heads
     descriptions = [
-        s.description if heads else tables.with_last_step(meta, s.description) for s in summaries
+        tables.with_last_step(meta, s.description) if by_trial else s.description for s in summaries
     ]
     descriptions += [describe_published(study, encoding) for study in published]
     every = tables.pooled(meta)

@@ -161,6 +161,10 @@ def assess(both: Synthesis) -> list[Note]:
         if left := [name for name in meta.descriptions if name not in network.data.studies]:
             serious = any(len(meta.descriptions[name].arms) > 1 for name in left)
             said.append(note("not_in_network", left, doubt=serious, fitted=True))
+    # A study in an unanchored comparison was not left out.
+    compared = {study for one in said if one.code == "unanchored" for study in one.studies}
+    unused = "nothing_to_compare", "not_in_network"
+    said = [one for one in said if one.code not in unused or not set(one.studies) <= compared]
     return said + (list(_disagreements(meta, network)) if network else [])
 
 
