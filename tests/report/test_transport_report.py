@@ -41,6 +41,7 @@ def test_the_folder_has_every_table_and_figure():
     *_, result, files = full()
     figures = ["balance", "covariates", "effective_sizes", "forest", "hidden_modifier"]
     figures += ["leave_one_out", "methods", "traces", "transport_check"]
+    figures += ["treatments"] if METHODS[result.primary].across_studies else []
     assert {*files} == {
         "report.html",
         *(f"tables/{name}.csv" for name in result.tables),
@@ -60,7 +61,7 @@ def test_the_page_stands_alone_and_opens_with_the_answer():
     places = [text.index(line) for line in (*result.answers, *result.doubts, "Figure 1.")]
     assert places == sorted(places)
     premise = text[places[0] : places[1]].split("no unmeasured effect modifier")[1]
-    assert_shows(premise, result.tipping_point["shift"][0])
+    assert_shows(premise, result.tipping_point.set_index("method")["shift"][result.primary])
     assert all(text.count(note) == 1 for note in result.notes)
 
 
@@ -79,6 +80,7 @@ def test_the_tables_show_the_frames_numbers():
         assert_shows(treated, *means.loc[(row.method, "drug"), ["estimate", "pi_low", "pi_high"]])
         assert_shows(effect, row.estimate, row.ci_low, row.ci_high)
         expected = row.trials, row.tau2, row.tau2_low, row.tau2_high, 100 * row.i2
+        expected = expected[:-1] if METHODS[row.method].across_studies else expected
         cells = " ".join(spread[METHODS[row.method].label])
         assert_shows(cells, *expected, row.pi_low, row.pi_high)
 

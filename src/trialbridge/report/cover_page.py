@@ -34,8 +34,9 @@ MEANING = {
     "single_arms": "Each arm's mean outcome, weighted or regressed to each arm of a published "
     "study, with its variance and effective sample size.",
     "moments": "For the network: each arm's size, and the means and covariances of its outcome and "
-    "covariates, with the squares, products and curves of covariates where the arm is large enough; "
-    "corrections for a binary outcome and for missing values; and each covariate's rounded skewness.",
+    "covariates, with the squares, products and curves of covariates where the arm is large "
+    "enough; corrections for a binary outcome and for missing values; and each covariate's "
+    "rounded skewness.",
     "from_study": "The study whose patients are the target.",
     "columns": "For the network: the means of the covariates' squares, products and curves.",
     "skewness": "Each covariate's skewness, coarsely rounded.",

@@ -60,10 +60,13 @@ class Table:
         def cut(cells: Any, start: int) -> Any:
             return cells if isinstance(cells, str) else cells[:stubs] + cells[start : start + size]
 
-        return [
-            TableSection(cut(header, start), [cut(line, start) for line in lines], stubs)
-            for start in range(stubs, len(header), size)
-        ]
+        def filled(start: int) -> list[Any]:
+            """A continuation leaves out the rows that have nothing in it."""
+            own = [cut(line, start) for line in lines]
+            return [r for r in own if start == stubs or isinstance(r, str) or any(r[stubs:])]
+
+        starts = range(stubs, len(header), size)
+        return [TableSection(cut(header, start), filled(start), stubs) for start in starts]
 
 
 class TableSection(NamedTuple):

@@ -9,6 +9,13 @@ from trialbridge.report.develop.validation import (
 )
 from trialbridge.report.figures.distributions import covariates
 from trialbridge.report.figures.graph import network
+from trialbridge.report.transport.comparisons import (
+    inconsistency,
+    indirect,
+    ranks,
+    treatments,
+    unanchored,
+)
 from trialbridge.report.transport.diagnostics import (
     balance,
     effective_sizes,
@@ -19,6 +26,7 @@ from trialbridge.report.transport.figures import forest, leave_one_out, methods,
 
 __all__ = [
     "balance", "benefit", "calibration", "calibration_by_model", "covariates", "differences",
-    "effective_sizes", "effects", "forest", "hidden_modifier", "leave_one_out", "methods",
-    "network", "performance", "traces", "transport_check",
+    "effective_sizes", "effects", "forest", "hidden_modifier", "inconsistency", "indirect",
+    "leave_one_out", "methods", "network", "performance", "ranks", "traces", "transport_check",
+    "treatments", "unanchored",
 ]  # fmt: skip

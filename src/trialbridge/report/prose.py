@@ -12,6 +12,9 @@ WORKS = {
     "boosting": "McCaffrey DF, Ridgeway G, Morral AR. Propensity score estimation with boosted "
     "regression for evaluating causal effects in observational studies. Psychol Methods "
     "2004;9:403–425.",
+    "bucher": "Bucher HC, Guyatt GH, Griffith LE, Walter SD. The results of direct and indirect "
+    "treatment comparisons in meta-analysis of randomized controlled trials. J Clin Epidemiol "
+    "1997;50:683–691.",
     "dersimonian": "DerSimonian R, Laird N. Meta-analysis in clinical trials. Control Clin Trials "
     "1986;7:177–188.",
     "entropy": "Hainmueller J. Entropy balancing for causal effects: a multivariate reweighting "
@@ -24,6 +27,9 @@ WORKS = {
     "knapp": "Knapp G, Hartung J. Improved tests for a random effects meta-regression with a "
     "single covariate. Stat Med 2003;22:2693–2710.",
     "lasso": "Park T, Casella G. The Bayesian lasso. J Am Stat Assoc 2008;103:681–686.",
+    "maic": "Signorovitch JE, Wu EQ, Yu AP, et al. Comparative effectiveness without head-to-head "
+    "trials: a method for matching-adjusted indirect comparisons applied to psoriasis treatment "
+    "with adalimumab or etanercept. Pharmacoeconomics 2010;28:935–945.",
     "mantel": "Mantel N, Haenszel W. Statistical aspects of the analysis of data from "
     "retrospective studies of disease. J Natl Cancer Inst 1959;22:719–748.",
     "mice": "van Buuren S, Groothuis-Oudshoorn K. mice: multivariate imputation by chained "
@@ -41,6 +47,7 @@ WORKS = {
     "seo": "Seo M, Debray TPA, Ruffieux Y, et al. Combining individual patient data from "
     "randomized and non-randomized studies to predict real-world effectiveness of interventions. "
     "Stat Methods Med Res 2022. doi:10.1177/09622802221090759.",
+    "splitting": "White IR. Network meta-analysis. Stata J 2015;15:951–985.",
     "superlearner": "van der Laan MJ, Polley EC, Hubbard AE. Super learner. Stat Appl Genet Mol "
     "Biol 2007;6:Article 25.",
     "tmle": "van der Laan MJ, Rubin D. Targeted maximum likelihood learning. Int J Biostat "

@@ -61,7 +61,7 @@ def interval_chart(
     bottom = top + row * len(rows)
     below = bottom + 34 + (ROW if sides else 0)
     sheet = Sheet(below + style.key_height(looks) + 2)
-    labels = widest([headers[0], *(r.label for r in rows if r.kind != "heading")], 140)
+    labels = widest([headers[0], *(r.label for r in rows if r.kind != "heading")], 155)
     columns = [
         widest([header, *(r.cells[j] for r in rows if len(r.cells) > j)], 190)
         for j, header in enumerate(headers[1:])
@@ -194,9 +194,11 @@ def dot_chart(
 ) -> Figure:
     """Each block is rows' labels and the panels beside them. `looks` has each series' marker."""
     row = ROW if len(looks) < 4 else ROW + 3
-    top = style.key_height(looks) + 4
+    named = any(looks)
+    top = style.key_height(looks) + 4 if named else 0
     sheet = Sheet(top + sum(row * len(labels) + 44 for labels, _ in blocks))
-    sheet.key(0, looks)
+    if named:
+        sheet.key(0, looks)
     left = widest((label for labels, _ in blocks for label in labels), 160) + GAP
     offsets = np.linspace(-1, 1, len(looks)) * min(0.09 * (len(looks) - 1), 0.3)
     dodge = dict(zip(looks, offsets, strict=True))

@@ -59,7 +59,7 @@ def needs_root(result: TransportResult) -> bool:
 @styled
 def balance(result: TransportResult) -> Figure:
     """Absolute standardised mean differences from the target, by covariate and by trial."""
-    frame = by_weights(result, result.balance, "term")
+    frame = by_weights(result, need(result.balance, "no trial was set beside a target"), "term")
     frame = frame.assign(smd=frame.smd.abs())
     weighted = frame.trial.isin(frame.trial[frame.weights != BEFORE_TRANSPORT])
     blocks = []
@@ -79,7 +79,7 @@ def balance(result: TransportResult) -> Figure:
 @styled
 def effective_sizes(result: TransportResult) -> Figure:
     """Each trial's effective sample size under each kind of weights."""
-    frame = by_weights(result, result.per_trial)
+    frame = by_weights(result, need(result.per_trial, "no method used weights"))
     frame = need(frame[frame.weights != BEFORE_TRANSPORT], "no method used weights")
     labels, indexed = list(frame.trial.unique()), frame.set_index(["trial", "weights"])
     enrolled = {"Patients": frame.groupby("trial").n.first()[labels]}
@@ -121,7 +121,8 @@ def traces(result: TransportResult) -> Figure:
 @styled
 def hidden_modifier(result: TransportResult) -> Figure:
     """How strong and how unbalanced an unmeasured effect modifier must be to undo the result."""
-    tipping = need(result.tipping_point, "the primary method gave no estimate")
+    tipping = result.tipping_point[result.tipping_point.method == result.primary]
+    tipping = need(tipping, "the primary method gave no estimate")
     scale = pooling_scale(result)
     left, width, tall, height = 54, 290, 190, 246
     sheet = Sheet(height * len(tipping))

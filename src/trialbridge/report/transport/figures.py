@@ -17,10 +17,21 @@ from trialbridge.report.figures.style import styled
 from trialbridge.report.numbers import EFFECT, interval, number, p_value, percent, span
 
 
+def of_network(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.loc[[METHODS[name].across_studies for name in frame.method]]
+
+
+def by_trial(frame: pd.DataFrame) -> pd.DataFrame:
+    """The rows of the methods that work trial by trial."""
+    return frame.drop(of_network(frame).index)
+
+
 def effect_decimals(result: TransportResult) -> int:
-    """The same throughout a report: enough for the primary method's trials and for its answer."""
-    frames = (frame[frame.method == result.primary] for frame in (result.per_trial, result.pooled))
-    return max(interval_decimals(frame[list(EFFECT)].to_numpy()) for frame in frames)
+    """The same throughout a report: enough for the forest's trials and for the answer."""
+    trials, pooled = result.per_trial, result.pooled
+    frames = trials[trials.method == result.pairwise], pooled[pooled.method == result.primary]
+    sets = [frame for frame in frames if len(frame)] or [result.contrasts]
+    return max(interval_decimals(frame[list(EFFECT)].to_numpy()) for frame in sets)
 
 
 def effect_name(result: TransportResult) -> str:
@@ -35,7 +46,7 @@ def pooling_scale(result: TransportResult) -> str:
     return result.options.outcome_type.pooling_scale(SCALES[result.options.scale])
 
 
-def _limits(row: Any) -> Limits:
+def limits_of(row: Any) -> Limits:
     return row.estimate, row.ci_low, row.ci_high
 
 
@@ -46,7 +57,7 @@ def _by_treatment(result: TransportResult, frame: pd.DataFrame) -> Iterator[tupl
         yield [heading] if result.pooled.treatment.nunique() > 1 else [], rows
 
 
-def _chart(
+def effect_chart(
     result: TransportResult,
     rows: Sequence[Row],
     headers: Sequence[str],
@@ -78,9 +89,12 @@ def _chart(
 
 @styled
 def forest(result: TransportResult, method: str | None = None) -> Figure:
-    """Each trial's effect in the target and the pooled one, by the primary or another method."""
-    method = method or result.primary
-    if method not in (run := list(result.pooled.method.unique())):
+    """Each trial's effect in the target and the pooled one, by a method that has both."""
+    run = list(need(by_trial(result.pooled), "no method worked trial by trial").method.unique())
+    method = method or result.pairwise or run[0]
+    if method in set(of_network(result.pooled).method):
+        raise InputError(f"'{method}' has no estimate for each trial. Use tb.plot.treatments.")
+    if method not in run:
         raise InputError(f"'{method}' has no estimates in this result. {suggest(method, run)}")
     compare = METHODS[method].transports and BEFORE_TRANSPORT in run
     trials = {(r.treatment, r.method, r.study): r for r in result.per_trial.itertuples()}
@@ -93,53 +107,56 @@ def forest(result: TransportResult, method: str | None = None) -> Figure:
         rows += heading
         for study in sorted({study for t, _, study in trials if t == treatment}):
             plain = trials.get((treatment, BEFORE_TRANSPORT, study)) if compare else None
-            beside = _limits(plain) if plain else None
+            beside = limits_of(plain) if plain else None
             if trial := trials.get((treatment, method, study)):
                 cells = [percent(trial.pooling_weight), number(trial.n), number(trial.ess)]
                 size = 3.5 + 4.5 * np.sqrt(trial.pooling_weight)
-                rows.append(Row(study, _limits(trial), cells, beside, size=size))
+                rows.append(Row(study, limits_of(trial), cells, beside, size=size))
             else:
                 rows.append(Row(study, None, ["left out"], beside))
         if pooled.trials > 1:
             known = compare and (treatment, method) in before.index
-            beside = _limits(before.loc[treatment, method]) if known else None
+            beside = limits_of(before.loc[treatment, method]) if known else None
             label = "Random effects" if random_effects else "Common effect"
-            rows.append(Row(label, _limits(pooled), [], beside, "pooled", bold=True))
+            rows.append(Row(label, limits_of(pooled), [], beside, "pooled", bold=True))
         if pooled.trials == 2 and random_effects:
-            rows.append(Row("Common effect", _limits(common.loc[treatment, method]), kind="pooled"))
+            rows.append(
+                Row("Common effect", limits_of(common.loc[treatment, method]), kind="pooled")
+            )
         if pd.notna(pooled.pi_low):
             limits = pooled.estimate, pooled.pi_low, pooled.pi_high
             rows.append(Row("Prediction interval", limits, kind="range"))
     key = "Before transport", f"In the target, by {METHODS[method].label}"
-    return _chart(result, rows, ["Trial", "Weight", "n", "ESS"], key if compare else None)
+    return effect_chart(result, rows, ["Trial", "Weight", "n", "ESS"], key if compare else None)
 
 
 @styled
 def methods(result: TransportResult) -> Figure:
     """The pooled effect by every method that was run, and without transport."""
     rows = []
-    for heading, own in _by_treatment(result, result.heterogeneity):
+    for heading, own in _by_treatment(result, need(result.heterogeneity, "nothing was pooled")):
         rows += heading
         for row in own.itertuples():
             primary = row.method == result.primary
-            label = METHODS[row.method].label + (" (primary)" if primary else "")
+            label = result.label(row.method) + (" (primary)" if primary else "")
             cells = [p_value(row.p_value), number(row.trials)]
             kind: Any = "pooled" if primary else "point"
-            rows.append(Row(label, _limits(row), cells, kind=kind, bold=primary))
-    return _chart(result, rows, ["Method", "p", "Trials"])
+            rows.append(Row(label, limits_of(row), cells, kind=kind, bold=primary))
+    return effect_chart(result, rows, ["Method", "p", "Trials"])
 
 
 @styled
 def leave_one_out(result: TransportResult) -> Figure:
     """The primary method's pooled effect without each trial in turn."""
-    frame = need(result.leave_one_out, "no treatment has two trials")
+    frame = result.leave_one_out[result.leave_one_out.method == result.primary]
+    frame = need(frame, "no treatment has two trials")
     pooled = result.pooled.set_index(["treatment", "method"])
     rows = []
     for heading, own in _by_treatment(result, frame):
-        rows += [*heading, *(Row(row.left_out, _limits(row)) for row in own.itertuples())]
+        rows += [*heading, *(Row(row.left_out, limits_of(row)) for row in own.itertuples())]
         every = pooled.loc[own.treatment.iloc[0], result.primary]
-        rows.append(Row("None", _limits(every), kind="pooled", bold=True))
-    return _chart(result, rows, ["Trial left out"])
+        rows.append(Row("None", limits_of(every), kind="pooled", bold=True))
+    return effect_chart(result, rows, ["Trial left out"])
 
 
 @styled
@@ -155,4 +172,4 @@ def transport_check(result: TransportResult) -> Figure:
             cells = [interval(*observed, places), p_value(row.p_value)]
             rows.append(Row(row.study, predicted, cells, observed))
     key = "Found in the trial", "Predicted from the other trials"
-    return _chart(result, rows, ["Trial", "Found", "p"], key, "Predicted")
+    return effect_chart(result, rows, ["Trial", "Found", "p"], key, "Predicted")

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+import pandas as pd
+
 from trialbridge import __version__
 from trialbridge.core import count, level_label, series
 from trialbridge.data.describe import TARGET
@@ -14,13 +16,17 @@ from trialbridge.effects.first_stage.eligibility import (
     SUPPORT_STEP,
 )
 from trialbridge.effects.methods import METHODS
+from trialbridge.effects.network.basis import MOST_IMPUTATIONS
 from trialbridge.effects.result import TransportResult
 from trialbridge.pooling.effect import LIGHT_TOGETHER, LIGHT_WEIGHT
 from trialbridge.pooling.posterior import PRIOR_DF
 from trialbridge.pooling.scales import SCALES
 from trialbridge.report.page import Block, Heading, Items
 from trialbridge.report.prose import Citations, covariate_list
-from trialbridge.report.transport.figures import effect_name
+from trialbridge.report.transport.comparisons import with_published
+from trialbridge.report.transport.figures import by_trial, effect_name
+from trialbridge.report.transport.network import network_size
+from trialbridge.report.transport.network_methods import indirect_methods, network_methods
 
 ASSUMPTIONS = (
     (
@@ -56,6 +62,7 @@ TARGETS = {
     "survey": "a survey of {}, whose weights entered every selection model and target average",
     "baseline table": "a table of baseline characteristics of {}",
 }
+DATA = {"rows": "individual participant data", "published": "published results"}
 # The frame that holds each analysis, and its description.
 SENSITIVITY = {
     "leave_one_out": "left out each trial in turn",
@@ -70,22 +77,40 @@ def methods(result: TransportResult) -> Iterator[Block]:
     cite = Citations()
     yield " ".join([*_design(result, cite), *_missing_values(result, cite)])
     others = [name for name in result.pooled.method.unique() if name != result.primary]
-    primary = _estimator(result.primary, result, cite)
-    sentences = [f"The primary method was {METHODS[result.primary].label}: {primary}"]
+    sentences = []
+    if result.primary in set(result.pooled.method):
+        primary = _estimator(result.primary, result, cite)
+        sentences.append(f"The primary method was {result.label(result.primary)}: {primary}")
     if others:
         sentences.append("The others were as follows.")
-        sentences += [f"{METHODS[name].label}: {_estimator(name, result, cite)}" for name in others]
-    yield " ".join(sentences)
-    yield " ".join([*_variances(result, cite), *_pooling(result, cite), *_closing(result)])
-    if any_transported(result):
+        sentences += [f"{result.label(name)}: {_estimator(name, result, cite)}" for name in others]
+    paragraphs = [
+        sentences,
+        [*_variances(result, cite), *_pooling(result, cite)],
+        [*network_methods(result, cite)],
+        [*indirect_methods(result, cite)],
+        [*_closing(result)],
+    ]
+    yield from (" ".join(paragraph) for paragraph in paragraphs if paragraph)
+    linked = result.network.treatment.nunique() > 2 or len(with_published(result, anchored=True))
+    if any_transported(result) or linked:
         yield Heading("Assumptions")
+    if any_transported(result):
         yield f"A transported estimate needs these six to hold for each trial {cite('hong')}."
         yield Items(ASSUMPTIONS, numbered=True)
+    if linked:
+        given = ", among people with the same covariates" if result.options.covariates else ""
+        yield (
+            "A comparison through other treatments needs transitivity: each effect would be the "
+            f"same in the trials that did not measure it as in those that did{given}."
+        )
     yield from cite.blocks()
 
 
-def any_transported(result: TransportResult) -> bool:
-    return any(METHODS[name].transports for name in result.pooled.method)
+def any_transported(result: TransportResult, frame: pd.DataFrame | None = None) -> bool:
+    """Among the methods of `frame`, or else all."""
+    names = (result.pooled if frame is None else frame).method
+    return result.target_kind != "none" and any(METHODS[name].transports for name in names)
 
 
 def _design(result: TransportResult, cite: Citations) -> Iterator[str]:
@@ -93,15 +118,28 @@ def _design(result: TransportResult, cite: Citations) -> Iterator[str]:
     event = f" (event: {options.event})" if options.event else ""
     place = "a target population" if result.transported else "the trials' own patients"
     design = "a two-stage meta-analysis" if answers.trials.max() > 1 else "an analysis"
-    yield (
-        f"We estimated the {effect_name(result)}{event} for {series(answers.treatment)} against "
-        f"{options.control} in {place}, by {design} of individual participant data {cite('hong')}."
-    )
-    yield from patients_used(result)
     used = set(result.per_trial.study[result.per_trial.method == result.primary])
-    if others := set(result.left_out.study) - used:
-        yield f"Another {count(len(others), 'trial')} could not be used for it."
-    if any_transported(result):
+    if across := METHODS[result.primary].across_studies:
+        used, kinds = set(result.network.study), set(result.network.design)
+        data = series(words for kind, words in DATA.items() if kind in kinds)
+        design = f"a {result.label(result.primary).lower()} of {data}"
+    else:
+        design += f" of {DATA['rows']} {cite('hong') if len(answers) else ''}"
+    if len(answers):
+        yield (
+            f"We estimated the {effect_name(result)}{event} for {series(answers.treatment)} "
+            f"against {options.control} in {place}, by {design}."
+        )
+        yield from patients_used(result)
+        everyone = set(result.flow.study) - {TARGET} if across else set(result.left_out.study)
+        if others := everyone - used:
+            which = " with rows" if across else ""
+            yield f"Another {count(len(others), 'trial')}{which} could not be used for it."
+    else:
+        yield f"We estimated the {effect_name(result)}{event} by unanchored comparison."
+    if result.target_study and options.covariates:
+        yield f"The target was the patients of {result.target_study}."
+    if options.covariates and (any_transported(result) or answers.empty):
         size = int(result.baseline.n[result.baseline.study == TARGET].max())
         steps = result.flow[result.flow.study == TARGET]
         people = count(int(steps.n.iloc[-1]) if len(steps) else size, "person", "people")
@@ -110,15 +148,18 @@ def _design(result: TransportResult, cite: Citations) -> Iterator[str]:
             rules = "; ".join(step[:1].lower() + step[1:] for step in steps.step[1:])
             yield f"They were chosen from {int(steps.n.iloc[0]):,} by these steps: {rules}."
         yield f"The covariates were {covariate_list(result.baseline.covariate.unique(), options)}."
+    if any_transported(result, result.per_trial):
         yield (
-            f"A trial was not transported if an arm had under {FEWEST_IN_CATEGORY} patients in a "
-            f"category that holds over {COMMON_SHARE:.0%} of the target."
+            f"A trial was not transported on its own if an arm had under {FEWEST_IN_CATEGORY} "
+            f"patients in a category that holds over {COMMON_SHARE:.0%} of the target."
         )
     if SUPPORT_STEP in set(result.flow.step):
         yield "Trial patients in a category that the target lacks were excluded."
 
 
 def patients_used(result: TransportResult) -> Iterator[str]:
+    if METHODS[result.primary].across_studies:
+        yield f"The primary estimates come from the network. {network_size(result)}"
     used = result.per_trial[result.per_trial.method == result.primary]
     for treatment, rows in used.groupby("treatment", sort=False):
         yield (
@@ -130,6 +171,7 @@ def patients_used(result: TransportResult) -> Iterator[str]:
 def _missing_values(result: TransportResult, cite: Citations) -> Iterator[str]:
     options, gaps = result.options, result.missingness[result.missingness.missing > 0]
     in_trials = gaps[gaps.arm.notna() & gaps.study.isin(result.per_trial.study)]
+    elsewhere = gaps[gaps.arm.notna() & (gaps.variable != "outcome")]
     outcomes = in_trials.variable == "outcome"
     modelled = outcomes & ~in_trials.study.isin(result.earlier_summaries)
     if not options.conventions.model_dropout:
@@ -157,6 +199,12 @@ def _missing_values(result: TransportResult, cite: Citations) -> Iterator[str]:
             f"predictive mean matching {cite('mice')}: {'; and '.join(sources)}. Rubin's rules "
             f"{cite('rubin')} were applied within each trial."
         )
+    if elsewhere.study.isin(result.network.study).any():
+        yield (
+            "For the network, each trial's moments were averaged over "
+            f"{min(options.imputations, MOST_IMPUTATIONS)} imputations of its missing covariates, "
+            "and a covariate that a trial lacks was filled in from the others."
+        )
     if result.earlier_summaries and options.conventions != PUBLISHED:
         yield (
             f"The first stage of {series(result.earlier_summaries)} was that of trialbridge 0.1.0, "
@@ -182,14 +230,19 @@ def _blanks(result: TransportResult, cite: Citations) -> dict[str, Any]:
 
 
 def _estimator(name: str, result: TransportResult, cite: Citations) -> str:
+    if METHODS[name].across_studies and not result.options.covariates:
+        regression = result.options.outcome_type.words.regression
+        return f"one hierarchical {regression} regression was fitted to every arm of every trial."
     learners = ", ".join(result.ensembles.learner[result.ensembles.method == name].unique())
     return METHODS[name].description.format(learners=learners, **_blanks(result, cite))
 
 
 def _variances(result: TransportResult, cite: Citations) -> Iterator[str]:
+    if len(result.network) and len(result.per_trial):
+        yield "This paragraph is about the methods that work trial by trial."
     sentences = dict.fromkeys(METHODS[name].variance for name in result.pooled.method)
     yield from (words.format(**_blanks(result, cite)) for words in sentences if words)
-    if result.options.conventions.target_error and any_transported(result):
+    if result.options.conventions.target_error and any_transported(result, result.per_trial):
         source = {
             "survey": " (design-based)",
             "baseline table": " (with the trials' correlations between covariates)",
@@ -201,7 +254,10 @@ def _variances(result: TransportResult, cite: Citations) -> Iterator[str]:
 
 
 def _pooling(result: TransportResult, cite: Citations) -> Iterator[str]:
-    options, most = result.options, result.heterogeneity.trials.max()
+    options, own = result.options, by_trial(result.heterogeneity)
+    if own.empty:
+        return
+    most = own.trials.max()
     scale, pool_arms = SCALES[options.scale], options.conventions.pool_arms
     pooled = partial(cite, "mantel") if most > 1 and pool_arms else None
     yield from options.outcome_type.contrast_methods(scale, pooled, per_trial=not pool_arms)
@@ -226,7 +282,7 @@ def _pooling(result: TransportResult, cite: Citations) -> Iterator[str]:
         f"I² {cite('i2')}",
         f"τ² ({estimator}with its Q-profile interval {cite('profile')})",
     ]
-    if result.heterogeneity.pi_low.notna().any():
+    if own.pi_low.notna().any():
         measures.append(f"a prediction interval {cite('prediction')}")
     yield f"Heterogeneity is described by {series(measures)}."
 
@@ -261,6 +317,7 @@ def _closing(result: TransportResult) -> Iterator[str]:
         words.format(caps=caps)
         for name, words in SENSITIVITY.items()
         if len(result.tables[name]) and (result.transported or name != "tipping_point")
+        if result.options.covariates or name != "transport_check"
     ]
     if done:
         yield f"Sensitivity analyses {series(done)}."

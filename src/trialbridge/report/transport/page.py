@@ -1,6 +1,6 @@
 """What a transport report says, and in which order."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
@@ -21,70 +21,28 @@ from trialbridge.report.numbers import (
     significant,
     span,
 )
-from trialbridge.report.page import Block, Heading, Plot, Report, Table, other_notes, sections
-from trialbridge.report.studies import crossed
-from trialbridge.report.transport import diagnostics, figures
+from trialbridge.report.page import Block, Heading, Plot, Report, other_notes, sections
+from trialbridge.report.transport import diagnostics, figures, network
+from trialbridge.report.transport.layout import listed, method_labels, spread
 from trialbridge.report.transport.methods import any_transported, methods, patients_used
+from trialbridge.report.transport.network_methods import matches_published
 
-
-def _names(result: TransportResult, frame: pd.DataFrame, by: str) -> list[tuple[str, ...]]:
-    """Each row's stubs: its method or study, after its treatment if there are several."""
-    names = method_labels(frame.method) if by == "method" else frame[by]
-    if result.pooled.treatment.nunique() == 1:
-        return [(name,) for name in names]
-    return list(zip(frame.treatment, names, strict=True))
-
-
-def _stubs(result: TransportResult, by: str) -> list[str]:
-    last = "Method" if by == "method" else "Trial"
-    return ["Treatment", last] if result.pooled.treatment.nunique() > 1 else [last]
-
-
-def listed(
-    result: TransportResult,
-    caption: str,
-    frame: pd.DataFrame,
-    by: str,
-    columns: Mapping[str, Sequence[str]],
-    note: str = "",
-    words: int = 0,
-) -> Table:
-    """`columns` has each header's cells, one for each row of `frame`."""
-    stubs = _stubs(result, by)
-    rows = zip(_names(result, frame, by), *columns.values(), strict=True)
-    body = [[*names, *cells] for names, *cells in rows]
-    return Table(caption, [*stubs, *columns], body, note, len(stubs), words, len(stubs) > 1)
-
-
-def spread(
-    result: TransportResult,
-    caption: str,
-    frame: pd.DataFrame,
-    by: str,
-    columns: Sequence[str],
-    cells: Sequence[str],
-    note: str = "",
-) -> Table:
-    """Each row of `frame` gives one of `cells`, under the header that `columns` has for it."""
-    keys = zip(_names(result, frame, by), columns, strict=True)
-    stubs = _stubs(result, by)
-    return crossed(caption, stubs, dict(zip(keys, cells, strict=True)), note, len(stubs) > 1)
-
-
-def method_labels(names: pd.Series) -> list[str]:
-    return [METHODS[name].label for name in names]
+_ONLY_ROWS = " This method can use only the trials that have rows and {}."
+_MEASURED = (
+    " The measured covariates are there for scale, and the largest shifts are named. Their "
+    "strengths are estimates, from each trial's own rows."
+)
 
 
 def transport_report(result: TransportResult) -> Report:
-    survey = "The target's means and shares are survey-weighted; its counts are not."
+    described = "Trials beside the target" if result.options.covariates else "Missing values"
     parts: dict[str, Iterable[Block]] = {
         "Effect in the target" if result.transported else "Effect in the trials": _effects(result),
+        "The network": network.network_section(result),
+        "Indirect comparisons": network.anchored_section(result),
+        "Unanchored comparisons": network.unanchored_section(result),
         "Who was analysed": [*_analysed(result), *studies.people(result)],
-        "Trials beside the target": [
-            studies.baseline(result, survey if result.target_kind == "survey" else ""),
-            covariates_plot(target=True),
-            studies.missingness(result),
-        ],
+        described: _described(result),
         "Balance": _balance(result),
         "Heterogeneity": _heterogeneity(result),
         "Sensitivity": _sensitivity(result),
@@ -94,14 +52,19 @@ def transport_report(result: TransportResult) -> Report:
     }
     place = "a target population" if result.transported else "the trials' own patients"
     title = f"Treatment effects in {place}"
+    if result.pooled.empty:
+        title = "An unanchored comparison of treatments"
+    elif not result.contrasts.anchored.all():
+        title += ", with an unanchored comparison"
     answers, doubts = result.answers, result.doubts
     return Report(title, result.options, answers, doubts, sections(parts), _premise(result))
 
 
 def _premise(result: TransportResult) -> str:
-    if not result.transported:
+    if not result.transported or result.pooled.empty:
         return ""
-    tips = result.tipping_point[result.tipping_point["shift"] > 0]
+    tips = result.tipping_point[result.tipping_point.method == result.primary]
+    tips = tips[tips["shift"] > 0]
     several = result.pooled.treatment.nunique() > 1
     form = "{} for {}" if several else "{}"
     shifts = [form.format(significant(tip.shift, 2), tip.treatment) for tip in tips.itertuples()]
@@ -118,71 +81,85 @@ def _premise(result: TransportResult) -> str:
 
 
 def _effects(result: TransportResult) -> Iterator[Block]:
-    options = result.options
+    options, pooled = result.options, result.pooled
+    if pooled.empty:
+        return
     effect = f"{capital(options.effect_label)} ({level_label(options.level)} CI)"
-    yield Plot(
-        figures.forest,
-        f"Each trial's effect, and the pooled effect ({METHODS[result.primary].label})",
-        "The numbers are those of the blue marks. ESS: effective sample size. An arrow marks an "
-        "interval that runs off the axis.",
-    )
-    if len(result.heterogeneity) > result.pooled.treatment.nunique():
+    if METHODS[result.primary].across_studies:
+        yield network.against_control(result)
+    if result.pairwise:
         yield Plot(
-            figures.methods,
-            "The pooled effect by each method",
-            "The unweighted estimate describes the trials' own patients. The others describe the "
-            "target; the more they agree, the less the answer depends on a choice of model.",
+            figures.forest,
+            f"Each trial's effect, and the pooled effect ({result.label(result.pairwise)})",
+            "The numbers are those of the blue marks. ESS: effective sample size. An arrow marks "
+            "an interval that runs off the axis."
+            + (_ONLY_ROWS.format(options.control) if _network_has_more(result) else ""),
         )
+    if len(result.heterogeneity) > pooled.treatment.nunique():
+        note = (
+            "The unweighted estimate describes the trials' own patients. The others describe the "
+            "target; the more they agree, the less the answer depends on a choice of model."
+        )
+        note = note if any_transported(result) else ""
+        if label := network.network_label(result):
+            note += f" {label} counts every trial in the network."
+        yield Plot(figures.methods, "The pooled effect by each method", note.strip())
 
     yield _arms(result, effect)
 
-    places, several = figures.effect_decimals(result), result.pooled.trials > 1
-    rules = {"Reported": result.pooled}
+    places, several = figures.effect_decimals(result), pooled[pooled.trials > 1]
+    rules = {"Reported": pooled}
     if options.pooling != "common":
         rules["Common effect"] = result.common_effect
     if options.pooling != "hartung_knapp" and len(result.hartung_knapp):
         rules["Hartung-Knapp"] = result.hartung_knapp
     if len(rules) > 1:
-        yield listed(
-            result,
-            f"Other ways to pool. {effect}",
-            result.pooled[several],
-            "method",
-            {name: intervals(frame[several], places) for name, frame in rules.items()},
-            "A common effect's interval holds only if all the trials estimate the same effect. "
-            "Hartung and Knapp's needs no prior, and with two or three trials is often very wide.",
-        )
-    if result.pooled.method.nunique() > 1:
-        trials = result.per_trial
+        keys = several[["treatment", "method"]]
+        note = "A common effect's interval holds only if all the trials estimate the same effect."
+        if len(result.hartung_knapp):
+            note += (
+                " Hartung and Knapp's needs no prior, and with two or three trials is often very "
+                "wide."
+            )
+        columns = {
+            name: intervals(keys.merge(frame, "left"), places) for name, frame in rules.items()
+        }
+        yield listed(result, f"Other ways to pool. {effect}", several, "method", columns, note)
+    if (trials := result.per_trial).method.nunique() > 1:
         caption, cells = f"Each trial by each method. {effect}", intervals(trials, places)
-        yield spread(result, caption, trials, "study", method_labels(trials.method), cells)
+        yield spread(result, caption, trials, "study", method_labels(result, trials.method), cells)
+
+
+def _network_has_more(result: TransportResult) -> bool:
+    return not set(result.network.study) <= set(result.per_trial.study)
 
 
 def _arms(result: TransportResult, effect: str) -> Block:
     options, arms, places = result.options, result.arms, figures.effect_decimals(result)
     digits = decimals(arms.se) if SCALES[options.scale].is_ratio else places
     means = intervals(arms, digits, ("estimate", "pi_low", "pi_high"))
+    pooled = arms[["treatment", "method"]][::2].merge(result.pooled)
     treatments = result.pooled.treatment.unique()
     treated = treatments[0] if len(treatments) == 1 else "the treatment"
     measure = options.outcome_type.words.measure
     columns = {
         f"With {options.control}": means[::2],
         f"With {treated}": means[1::2],
-        effect: intervals(result.pooled, places),
+        effect: intervals(pooled, places),
     }
     note = (
         f"An arm's limits are a {level_label(options.level)} prediction interval: where its "
         f"{measure} would lie in a new setting. Settings differ far more in that than in the "
         "effect."
     )
-    if SCALES[options.scale].is_ratio:
+    if result.target_study in set(result.network.study):
+        note += f" The network's are for a new trial in the setting of {result.target_study}."
+    if SCALES[options.scale].is_ratio and result.pairwise:
         note += " Ratios compare arms within trials, so they need not follow from these two risks."
     if result.transported and BEFORE_TRANSPORT in set(arms.method):
         note += " Unweighted rows describe the trials' patients."
     place = "the target" if result.transported else "the trials"
-    return listed(
-        result, f"Each arm's {measure} in {place}", result.pooled, "method", columns, note
-    )
+    return listed(result, f"Each arm's {measure} in {place}", pooled, "method", columns, note)
 
 
 def _analysed(result: TransportResult) -> Iterator[Block]:
@@ -193,29 +170,49 @@ def _analysed(result: TransportResult) -> Iterator[Block]:
     out = result.left_out.fillna({"treatment": result.options.control})
     out = out.groupby(keys, sort=False).method.agg(list).reset_index()
     columns = {
-        "Left out of": [series(method_labels(names)) for names in out.method],
+        "Left out of": [series(method_labels(result, names)) for names in out.method],
         "Because": list(out.reason),
     }
-    yield listed(result, "Trials that were left out", out, "study", columns, words=2)
+    used = [study for study in out.study.unique() if study in set(result.network.study)]
+    note = f"The network does use {series(used)}." if used else ""
+    if not result.contrasts.anchored.all():
+        note = f"{note} This table is not about the unanchored comparisons.".strip()
+    yield listed(result, "Trials that were left out", out, "study", columns, note, words=2)
+
+
+def _described(result: TransportResult) -> Iterator[Block]:
+    if len(result.baseline):
+        survey = "The target's means and shares are survey-weighted; its counts are not."
+        yield studies.baseline(result, survey if result.target_kind == "survey" else "")
+        yield covariates_plot(target=True)
+    if len(result.missingness):
+        yield studies.missingness(result)
 
 
 def _balance(result: TransportResult) -> Iterator[Block]:
+    if result.balance.empty:
+        return
+    weighted = any_transported(result, result.per_trial)
+    if label := network.network_label(result):
+        yield f"This section is about the methods that work trial by trial. {label} has no weights."
+    if weighted and result.options.modifiers is not None and matches_published(result):
+        yield "Only the modifiers were matched, so other covariates may stay unbalanced."
     borrowed = [
         f"For {METHODS[name].label}, see “{METHODS[METHODS[name].weights].label}”"
         + ("." if METHODS[name].uses_weights else ", though only as a guide to overlap.")
-        for name in result.pooled.method.unique()
+        for name in result.per_trial.method.unique()
         if METHODS[name].weights != name
     ]
     yield Plot(
         diagnostics.balance,
         "Absolute standardised mean differences (SMD) from the target"
-        + (", before and after weighting" if any_transported(result) else ""),
+        + (", before and after weighting" if weighted else ""),
         f"The gap between a trial's mean and the target's, in the target's SDs. Under "
         f"{GOOD_BALANCE} (dashed) is good. The upper panels count only trials that were weighted. "
         + ("The axes are on a square-root scale. " if diagnostics.needs_root(result) else "")
         + " ".join(borrowed),
     )
-    if any_transported(result):
+    if weighted:
         yield Plot(
             diagnostics.effective_sizes,
             "Effective sample sizes",
@@ -230,11 +227,12 @@ def _balance(result: TransportResult) -> Iterator[Block]:
         for row in worst.itertuples()
     ]
     caption = "The worst absolute SMD (and the effective sample size) in each trial"
-    yield spread(result, caption, worst, "study", method_labels(worst.weights), cells)
+    yield spread(result, caption, worst, "study", method_labels(result, worst.weights), cells)
 
 
 def _heterogeneity(result: TransportResult) -> Iterator[Block]:
     frame = result.heterogeneity[result.heterogeneity.trials > 1]
+    frame = frame[frame.tau2.notna()]
     level, rows = level_label(result.options.level), list(frame.itertuples())
     tau = decimals(frame.tau2 if frame.tau2.any() else frame.tau2_high)
     places = figures.effect_decimals(result)
@@ -245,21 +243,31 @@ def _heterogeneity(result: TransportResult) -> Iterator[Block]:
         f"{level} prediction interval": [span(r.pi_low, r.pi_high, places) for r in rows],
     }
     logs = " (of the log ratio)" if SCALES[result.options.scale].is_ratio else ""
-    note = (
-        f"τ² is the variance of the true effects{logs} between trials. Transport removes the part "
-        "that the measured case mix explains. I² also falls when weighting merely makes estimates "
-        "less precise. Both come from the data alone, with no prior. The prediction interval is "
-        "for a new trial's effect."
-    )
-    caption = "Heterogeneity before transport (unweighted) and after"
+    note = f"τ² is the variance of the true effects{logs} between trials. "
+    caption, own = "Heterogeneity between trials", figures.by_trial(frame)
+    if any_transported(result, own):
+        caption = "Heterogeneity before transport (unweighted) and after"
+        note += (
+            "Transport removes the part that the measured case mix explains. I² also falls when "
+            "weighting merely makes estimates less precise. "
+        )
+    if len(own):
+        note += "Trial by trial, τ² and I² come from the data alone, with no prior. "
+    if len(own) < len(frame):
+        note += (
+            "The network has no I². Its τ² is the posterior median of one variance for all "
+            "comparisons, converted to the scale of each. "
+        )
+    note += "The prediction interval is for a new trial's effect."
     yield listed(result, caption, frame, "method", columns, note)
 
 
 def _sensitivity(result: TransportResult) -> Iterator[Block]:
     options = result.options
-    if len(result.leave_one_out):
+    primary = result.label(result.primary)
+    if result.primary in set(result.leave_one_out.method):
         yield Heading("Does one trial decide it?")
-        yield Plot(figures.leave_one_out, "The primary estimate without each trial in turn")
+        yield Plot(figures.leave_one_out, f"The estimate by {primary}, without each trial in turn")
     if len(capped := result.capped_weights):
         yield Heading("Do a few heavy weights decide it?")
         plain = result.pooled.merge(capped[["treatment", "method"]].drop_duplicates())
@@ -269,29 +277,31 @@ def _sensitivity(result: TransportResult) -> Iterator[Block]:
         note = "Capping costs balance. A large move means that the estimate leans on a few people."
         cells = intervals(both, figures.effect_decimals(result))
         yield spread(result, caption, both, "method", columns, cells, note)
-    if result.transported and len(result.tipping_point):
+    if result.transported and result.primary in set(result.tipping_point.method):
         yield Heading("Could an unmeasured effect modifier undo it?")
         yield from _tipping_points(result)
         yield Plot(
             diagnostics.hidden_modifier,
-            "What an unmeasured effect modifier would need to be",
+            f"What an unmeasured effect modifier would need to be ({primary})",
             "A modifier shifts the effect by its strength times its imbalance. Both are shown "
-            "without their signs, as if it acted towards no effect. The measured covariates "
-            "are there for scale, and the largest shifts are named. Their strengths are estimates.",
+            "without their signs, as if it acted towards no effect."
+            + (_MEASURED if len(result.modifiers) else ""),
         )
-    if len(result.transport_check):
+    if len(result.transport_check) and options.covariates:
         yield Heading("Does transport work between the trials?")
         yield Plot(
             figures.transport_check,
             "Each trial's effect, beside the other trials' prediction for patients like its own",
-            "Predictions pool a linear regression in each arm of each other trial. A small p means "
+            "Predictions pool a linear regression in each arm of each other trial with rows. A "
+            "small p means "
             "that the covariates do not account for how this trial differs from the rest.",
         )
 
 
 def _tipping_points(result: TransportResult) -> Iterator[str]:
     scale = figures.pooling_scale(result)
-    for tip in result.tipping_point.itertuples():
+    tips = result.tipping_point
+    for tip in tips[tips.method == result.primary].itertuples():
         whole = significant(tip.shift_to_null, 2)
         if tip.shift > 0:
             text = (

@@ -1,0 +1,57 @@
+"""Tables with a row for each method or trial, under each treatment if there are several."""
+
+from collections.abc import Mapping, Sequence
+
+import pandas as pd
+
+from trialbridge.effects.result import TransportResult
+from trialbridge.report.page import Table
+from trialbridge.report.studies import crossed
+
+
+def _names(result: TransportResult, frame: pd.DataFrame, by: str) -> list[tuple[str, ...]]:
+    """Each row's stubs: its method or study, after its treatment if there are several."""
+    names = method_labels(result, frame.method) if by == "method" else frame[by]
+    if result.pooled.treatment.nunique() == 1:
+        return [(name,) for name in names]
+    return list(zip(frame.treatment, names, strict=True))
+
+
+def _stubs(result: TransportResult, by: str) -> list[str]:
+    last = "Method" if by == "method" else "Trial"
+    return ["Treatment", last] if result.pooled.treatment.nunique() != 1 else [last]
+
+
+def listed(
+    result: TransportResult,
+    caption: str,
+    frame: pd.DataFrame,
+    by: str,
+    columns: Mapping[str, Sequence[str]],
+    note: str = "",
+    words: int = 0,
+) -> Table:
+    """`columns` has each header's cells, one for each row of `frame`."""
+    stubs = _stubs(result, by)
+    rows = zip(_names(result, frame, by), *columns.values(), strict=True)
+    body = [[*names, *cells] for names, *cells in rows]
+    return Table(caption, [*stubs, *columns], body, note, len(stubs), words, len(stubs) > 1)
+
+
+def spread(
+    result: TransportResult,
+    caption: str,
+    frame: pd.DataFrame,
+    by: str,
+    columns: Sequence[str],
+    cells: Sequence[str],
+    note: str = "",
+) -> Table:
+    """Each row of `frame` gives one of `cells`, under the header that `columns` has for it."""
+    keys = zip(_names(result, frame, by), columns, strict=True)
+    stubs = _stubs(result, by)
+    return crossed(caption, stubs, dict(zip(keys, cells, strict=True)), note, len(stubs) > 1)
+
+
+def method_labels(result: TransportResult, names: pd.Series) -> list[str]:
+    return [result.label(name) for name in names]

@@ -1,0 +1,106 @@
+"""The methods paragraphs for the network, and for comparisons with a published target study."""
+
+from collections.abc import Iterator
+
+from trialbridge.core import series
+from trialbridge.effects.methods import METHODS
+from trialbridge.effects.result import TransportResult
+from trialbridge.pooling.posterior import PRIOR_DF
+from trialbridge.pooling.scales import SCALES
+from trialbridge.report.prose import Citations
+from trialbridge.report.transport.comparisons import with_published
+from trialbridge.report.transport.figures import by_trial
+
+
+def network_methods(result: TransportResult, cite: Citations) -> Iterator[str]:
+    options, arms = result.options, result.network
+    if arms.empty:
+        return
+    outcome, published = options.outcome_type, "published" in set(arms.design)
+    yield (
+        "In the network, each trial had its own intercept, so that treatments were compared "
+        "within trials. The model was fitted by Laplace's approximation."
+    )
+    if options.pooling == "common" or arms.study.nunique() == 1:
+        yield "Each treatment's effect was taken to be common to the trials."
+    else:
+        yield (
+            "Effects varied between trials, with one standard deviation τ for all comparisons. It "
+            f"was integrated out under a half-t prior {cite('rover')} with {PRIOR_DF} degrees of "
+            f"freedom and a scale of {outcome.prior_methods(options.prior, outcome.model_scale)}."
+        )
+    if options.covariates:
+        yield from _adjustment(result, cite, published=published)
+    gaps = result.missingness[result.missingness.missing > 0]
+    if (gaps.study.isin(arms.study) & (gaps.variable == "outcome")).any():
+        given = "the arm and the covariates" if options.covariates else "the arm"
+        yield f"The network took missing outcomes to be missing at random, given {given}."
+    if len(result.ranks) > 2:
+        yield "Ranks came from draws of the posterior."
+    if len(result.inconsistency):
+        yield f"Direct and indirect evidence were compared by side-splitting {cite('splitting')}."
+
+
+def _adjustment(result: TransportResult, cite: Citations, *, published: bool) -> Iterator[str]:
+    options = result.options
+    yield "Each trial's slopes varied around common ones."
+    if options.modifiers is not None:
+        named = f"Only {series(options.modifiers)}" if options.modifiers else "No covariate"
+        yield f"{named} could modify effects."
+    for name, members in options.classes.items():
+        yield f"{series(members)} shared their modifiers, as the class {name}."
+    has_rows = "rows" in set(result.network.design)
+    if has_rows and options.modifiers != []:
+        yield (
+            "Modification was shrunk, except in the direction in which the target differs from the "
+            "trials with rows."
+        )
+    if published:
+        yield (
+            "A published arm's likelihood was the model averaged over integration points with that "
+            f"arm's means, SDs and shares {cite('multilevel')}"
+            + (", and the correlations and skewness of the trials with rows." if has_rows else ".")
+        )
+    if published and has_rows and options.modifiers != []:
+        yield (
+            "The modifiers of a treatment with no rows, itself or in its class, varied around the "
+            "other treatments'."
+        )
+    yield "Contrasts are marginal, and their intervals include the target's sampling error."
+
+
+def matches_published(result: TransportResult) -> bool:
+    matched = any(METHODS[name].comparison for name in by_trial(result.pooled).method)
+    return matched and result.target_kind == "baseline table" and bool(result.target_study)
+
+
+def indirect_methods(result: TransportResult, cite: Citations) -> Iterator[str]:
+    options, study = result.options, result.target_study
+    if matches_published(result):
+        whose = "every covariate" if options.modifiers is None else series(options.modifiers)
+        yield (
+            f"The entropy weights matched {study} on {whose or 'no covariate'}: means and shares "
+            f"and, if within reach, SDs and any printed medians {cite('maic')}."
+        )
+    if len(anchored := with_published(result, anchored=True)):
+        names = [
+            f"{METHODS[m].comparison.lower()} ({METHODS[m].label})"
+            for m in anchored.method.unique()
+        ]
+        pooled = result.pooled.merge(anchored[["treatment", "method"]])
+        varies = options.pooling != "common" and pooled.trials.max() > 1
+        yield (
+            f"The {series(names)} comparisons with {study} were Bucher's contrasts "
+            f"{cite('bucher')} through {options.control}, on the scale of the "
+            f"{options.outcome_type.pooling_scale(SCALES[options.scale])}."
+        )
+        if varies:
+            yield "Where trials were pooled, their τ² was added to the published effect's variance."
+    if len(with_published(result, anchored=False)):
+        yield (
+            f"For the unanchored comparisons, an arm's patients with an outcome were weighted to "
+            f"each arm of {study} on every covariate {cite('maic')}. The matching-adjusted "
+            "estimate is their weighted mean, and the simulated one the weighted mean of "
+            f"predictions from a {options.outcome_type.words.regression} regression. Each had a "
+            "sandwich variance, and was compared with the published arm as an independent sample."
+        )
