@@ -14,7 +14,15 @@ from trialbridge.prediction.options import DevelopOptions
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
-RUNNABLE = ["tutorial-transport", "tutorial-develop", "sites", "plan", "report", "../README"]
+RUNNABLE = [
+    "tutorial-transport",
+    "tutorial-develop",
+    "tutorial-dossier",
+    "sites",
+    "plan",
+    "report",
+    "../README",
+]
 
 
 def text_of(page):
