@@ -73,26 +73,29 @@ class Join(FileKeys):
         return given if isinstance(given, dict) else {str(name): name for name in as_list(given)}
 
 
-def _check_changes(recodes: dict[str, dict[str, list[str]]], factors: dict[str, float]) -> None:
-    for column, recode in recodes.items():
-        olds = [old for olds in recode.values() for old in set(olds)]
-        if twice := sorted({old for old in olds if olds.count(old) > 1}):
-            raise ValueError(f"recode.{column} gives {listing(twice)} two new values")
-    if 0 in factors.values():
-        raise ValueError("multiply cannot be 0")
-
-
-class TableKeys(FileKeys):
+class ColumnKeys(FileKeys):
     rename: dict[Name, Name] = {}
     """The analysis' name = the table's name."""
-    join: Annotated[list[Join], BeforeValidator(as_list)] = []
     missing: dict[Name, Labels] = {}
     recode: dict[Name, dict[Label, Cells]] = {}
     multiply: dict[Name, Number] = {}
 
     @model_validator(mode="after")
     def _unambiguous(self) -> Self:
-        _check_changes(self.recode, self.multiply)
+        for column, recode in self.recode.items():
+            olds = [old for olds in recode.values() for old in set(olds)]
+            if twice := sorted({old for old in olds if olds.count(old) > 1}):
+                raise ValueError(f"recode.{column} gives {listing(twice)} two new values")
+        if 0 in self.multiply.values():
+            raise ValueError("multiply cannot be 0")
+        return self
+
+
+class TableKeys(ColumnKeys):
+    join: Annotated[list[Join], BeforeValidator(as_list)] = []
+
+    @model_validator(mode="after")
+    def _defined_once(self) -> Self:
         made = [*self.rename, *(name for join in self.join for name in join.columns)]
         if twice := sorted({name for name in made if made.count(name) > 1}):
             raise ValueError(f"rename and join define {listing(twice)} twice")
@@ -106,19 +109,11 @@ class DataKeys(TableKeys):
     """The baseline column to subtract from the outcome."""
 
 
-class PublishedKeys(FileKeys):
+class PublishedKeys(ColumnKeys):
+    """Here `multiply` names a covariate or the outcome, and acts on all its columns."""
+
     study: Label | None = None
     """The name of the one study in this table."""
-    rename: dict[Name, Name] = {}
-    missing: dict[Name, Labels] = {}
-    recode: dict[Name, dict[Label, Cells]] = {}
-    multiply: dict[Name, Number] = {}
-    """By covariate or outcome, for all its columns."""
-
-    @model_validator(mode="after")
-    def _unambiguous(self) -> Self:
-        _check_changes(self.recode, self.multiply)
-        return self
 
 
 class StudyKeys(Record):
