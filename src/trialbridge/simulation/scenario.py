@@ -11,11 +11,13 @@ from pydantic import Field, ValidationError
 from trialbridge.core import Bools, Floats, InputError, Record
 from trialbridge.core.stored import explain
 from trialbridge.data.labels import Number, Whole
+from trialbridge.data.published.studies import as_target
 from trialbridge.data.studies import (
     BaselineTable,
     Covariate,
     Encoding,
     Population,
+    PublishedStudy,
     Study,
     SurveyDesign,
 )
@@ -30,6 +32,7 @@ ENROLLED_SHARE = 0.03
 CLUSTER_SIZE = 100
 CLUSTER_CORRELATION = 0.1
 ARMS = ("control", "treatment")
+COMPARATOR = "comparator"
 
 ByPerson = Callable[[Floats], Floats | float]
 ByPatient = Callable[[Floats, Bools], Floats | float]
@@ -64,7 +67,10 @@ class Scenario(Record):
     """The share who are treated."""
     heterogeneity: Number = Field(0.0, ge=0)
     """τ, the SD of a shift in each trial's `effect`. The truth is that of no shift."""
-    target: Literal["rows", "survey", "table"] = "rows"
+    target: Literal["rows", "survey", "table", "published"] = "rows"
+    """The last is a trial of a comparator against the control, known only from print."""
+    comparator: ByPerson = lambda x: 1 + x[:, 0] + x[:, 1]
+    """What that comparator adds to `baseline`. The truth is then the treatment against it."""
     target_size: Whole = Field(1500, ge=10, le=1_000_000)
     clusters: Whole = Field(30, ge=2)
     """In a survey, two to a stratum."""
@@ -117,7 +123,9 @@ def draw(scenario: Scenario, rng: np.random.Generator) -> DataSet:
     baseline, effect, selection = (
         _values(scenario, name, POPULATION, people) for name in ("baseline", "effect", "selection")
     )
-    means = outcome.expected(np.array([baseline, baseline + effect])).mean(axis=1)
+    printed = scenario.target == "published"
+    rival = _values(scenario, "comparator", POPULATION, people) if printed else 0 * effect
+    means = outcome.expected(np.array([baseline + rival, baseline + effect])).mean(axis=1)
     control, treatment = SCALES[scenario.scale].g(means)
 
     chances = [enrolment(scores, ENROLLED_SHARE) for scores in np.atleast_2d(selection)]
@@ -134,7 +142,34 @@ def draw(scenario: Scenario, rng: np.random.Generator) -> DataSet:
         x = _as_recorded(scenario, x, treated, rng)
         studies.append(Study(f"trial {number}", ARMS, treated.astype(int), x, y, np.arange(n)))
     encoding = Encoding(covariates=[Covariate(name=f"x{j + 1}") for j in range(measured)])
-    return DataSet(encoding, studies, _target(scenario, people, rng), float(treatment - control))
+    target = (
+        as_target(_published(scenario, people[:, :measured], baseline, rival, rng), encoding)
+        if printed
+        else _target(scenario, people, rng)
+    )
+    return DataSet(encoding, studies, target, float(treatment - control))
+
+
+def _published(
+    scenario: Scenario, x: Floats, baseline: Floats, effect: Floats, rng: np.random.Generator
+) -> PublishedStudy:
+    """Two equal arms, sampled at random from the population."""
+    outcome, n = Binary() if scenario.binary else Continuous(), scenario.target_size // 2
+    rows, treated = rng.integers(POPULATION, size=2 * n), np.arange(2 * n) >= n
+    added = effect[rows] + scenario.heterogeneity * rng.normal()
+    noise = partial(_values, scenario, "noise", 2 * n, rng, treated)
+    y = outcome.draw(baseline[rows] + treated * added, rng, noise).reshape(2, n)
+    arms = x[rows].reshape(2, n, -1)
+    return PublishedStudy(
+        name="published trial",
+        arms=(ARMS[0], COMPARATOR),
+        n=np.array([n, n]),
+        means=arms.mean(axis=1),
+        sds=arms.std(axis=1),
+        medians=np.full((2, x.shape[1]), np.nan),
+        outcomes=y.mean(axis=1),
+        ses=np.full(2, np.nan) if scenario.binary else y.std(axis=1, ddof=1) / np.sqrt(n),
+    )
 
 
 def _as_recorded(scenario: Scenario, x: Floats, treated: Bools, rng: np.random.Generator) -> Floats:

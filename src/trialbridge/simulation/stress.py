@@ -113,6 +113,7 @@ _PRODUCT: dict[str, Any] = {
 _UNIT_SD: dict[str, Any] = {"baseline": _zero, "effect": lambda x: 0.5, "patients": 400}
 """The outcome's SD is 1, and each trial's standard error about 0.1."""
 _TABLE: dict[str, Any] = {"target": "table", "target_size": 500}
+_PRINTED: dict[str, Any] = {"target": "published", "target_size": 600}
 _CURVED: dict[str, Any] = {"effect": _curved, "selection": _narrow}
 _NULL: dict[str, Any] = {"baseline": _zero, "effect": _zero}
 _SCALES = {"difference": "risk difference", "ratio": "risk ratio", "odds_ratio": "odds ratio"}
@@ -225,6 +226,25 @@ SCENARIOS = [
     Scenario("baseline table", **_TABLE),
     Scenario("baseline table, common event", **_TABLE, **_COMMON),
     Scenario("baseline table, curved outcome and selection", **_TABLE, **_CURVED),
+    Scenario("published comparator", trials=2, **_PRINTED),
+    Scenario("published comparator, poor overlap", trials=2, selection=_poor_overlap, **_PRINTED),
+    Scenario("published comparator, curved effect", trials=2, **_CURVED, **_PRINTED),
+    Scenario(
+        "published comparator, other modifiers",
+        trials=2,
+        comparator=lambda x: 2 - x[:, 0],
+        **_PRINTED,
+    ),
+    Scenario("published comparator, heterogeneity", trials=4, heterogeneity=0.25, **_PRINTED),
+    Scenario("published comparator, dropout", trials=2, **_DROPOUT, **_PRINTED),
+    Scenario(
+        "published comparator, common event",
+        trials=2,
+        scale="odds_ratio",
+        comparator=lambda x: -0.3 + 0.4 * x[:, 0] + 0.3 * x[:, 1],
+        **_COMMON,
+        **_PRINTED,
+    ),
     # No method can be right in these: the data do not hold what the truth depends on.
     Scenario("baseline table, product", **_TABLE, **_PRODUCT),
     Scenario("hidden modifier", hidden=1, effect=lambda x: 2 + x[:, 0] + 2 * x[:, 1]),

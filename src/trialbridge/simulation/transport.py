@@ -7,20 +7,19 @@ from functools import partial
 import numpy as np
 
 from trialbridge.core import Floats, InputError, stream
-from trialbridge.data.studies import Population
+from trialbridge.data.studies import BaselineTable, Population
 from trialbridge.effects.analysis import first_stage
 from trialbridge.effects.methods import BEFORE_TRANSPORT, METHODS, NETWORK
 from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.second_stage.synthesis import Synthesis, assess, synthesise
-from trialbridge.pooling.effect import Pooled
-from trialbridge.pooling.posterior import Posterior
+from trialbridge.pooling.scales import SCALES
 from trialbridge.simulation.experiment import (
     EFFECT_MEASURES,
     Experiment,
     effect_scores,
     failure_scores,
 )
-from trialbridge.simulation.scenario import ARMS, DataSet, Scenario, draw
+from trialbridge.simulation.scenario import ARMS, COMPARATOR, DataSet, Scenario, draw
 
 MEASURES = (*EFFECT_MEASURES, "warned", "missed_unwarned")
 """The last two: the report opened with a doubt; the interval missed, and it did not."""
@@ -40,7 +39,8 @@ def _options(scenario: Scenario, names: list[str], **more: object) -> TransportO
 def _synthesis(data: DataSet, options: TransportOptions) -> Synthesis | None:
     try:
         summaries, target = first_stage(data.encoding, data.studies, data.target, options)
-        return synthesise(summaries, (), target, data.encoding, options)
+        printed = data.target.from_study if isinstance(data.target, BaselineTable) else None
+        return synthesise(summaries, [printed] if printed else [], target, data.encoding, options)
     except InputError:  # No trial gave an estimate.
         return None
 
@@ -48,19 +48,24 @@ def _synthesis(data: DataSet, options: TransportOptions) -> Synthesis | None:
 def _scores(both: Synthesis | None, method: str, data: DataSet) -> list[float]:
     if both is None:
         return [*failure_scores(len(data.studies)), 1.0, 0.0]
-    pooled: Pooled | Posterior
+    options, printed = both.meta.options, both.meta.target.from_study
+    other = COMPARATOR if printed else ARMS[0]
     if both.network and METHODS[method].across_studies:
-        pooled, balance, used = both.network.contrast(1, 0), np.nan, len(both.network.data.studies)
+        pair = map(both.network.data.treatments.index, (ARMS[1], other))
+        row = options.shown(both.network.contrast(next(pair), next(pair)))
+        balance, used = np.nan, len(both.network.data.summaries)
     else:
-        pooled = both.meta.effects[ARMS[1], method].pooled
         smds = [np.abs(trial.smd) for trial in both.meta.estimates(ARMS[1], method).values()]
         balance, used = float(np.mean(smds)), len(smds)
-    low, high = pooled.interval(both.meta.options.level)
+        rows = [row for row in both.indirect if row["comparator"] == other]
+        row = rows[0] if printed else options.shown(both.meta.effects[ARMS[1], method].pooled)
+    shown = np.array([row["estimate"], row["ci_low"], row["ci_high"]])
+    estimate, low, high = np.log(shown) if SCALES[options.scale].is_ratio else shown
     lost = len(data.studies) - used
     # An unweighted headline always carries the doubt that it does not describe the target.
     warned = not METHODS[method].transports or any(one.severity == "doubt" for one in assess(both))
     silent_miss = not (warned or low <= data.truth <= high)
-    scores = effect_scores(data.truth, pooled.estimate, low, high, pooled.se, balance, lost)
+    scores = effect_scores(data.truth, estimate, low, high, row["se"], balance, lost)
     return [*scores, float(warned), float(silent_miss)]
 
 
@@ -78,9 +83,9 @@ def score(
     results = {method: headed_by(method) for method in methods if method != BEFORE_TRANSPORT}
     if BEFORE_TRANSPORT in methods:
         # Every analysis includes it.
-        results[BEFORE_TRANSPORT] = next(filter(None, results.values()), None) or headed_by(
-            BEFORE_TRANSPORT
-        )
+        results[BEFORE_TRANSPORT] = next(
+            (both for both in results.values() if both and both.meta.has_answer), None
+        ) or headed_by(BEFORE_TRANSPORT)
     return {method: np.array([_scores(results[method], method, data)]) for method in methods}
 
 
@@ -93,10 +98,13 @@ def _fingerprint(data: DataSet) -> str:
 
 
 def experiment(scenario: Scenario) -> Experiment:
-    """By default it runs `unweighted`, and the method that would head the report."""
+    """By default it runs `unweighted`, the best method that works trial by trial, and `network`."""
     options = _options(scenario, ["x"])
-    methods = options.methods_for(target_rows=scenario.target != "table")
-    methods += [NETWORK] if options.runs_network else []
+    methods = options.methods_for(target_rows=scenario.target in ("rows", "survey"))
+    usual = [BEFORE_TRANSPORT, options.primary_among(methods)]
+    if scenario.target == "published":
+        usual = methods = [name for name in methods if METHODS[name].comparison]
+    network = [NETWORK] if options.runs_network else []
     settings = {k: v for k, v in scenario if k != "replicates" and not callable(v)}
     settings["the digest of its data"] = _fingerprint(draw(scenario, stream(0, "fingerprint")))
     return Experiment(
@@ -104,9 +112,7 @@ def experiment(scenario: Scenario) -> Experiment:
         cells=[{"scenario": scenario.name}],
         measures=MEASURES,
         score=partial(score, scenario),
-        methods=methods,
-        replicates=dict.fromkeys(
-            [BEFORE_TRANSPORT, options.primary_among(methods)], scenario.replicates
-        ),
+        methods=methods + network,
+        replicates=dict.fromkeys(usual + network, scenario.replicates),
         settings=settings,
     )

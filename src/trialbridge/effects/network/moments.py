@@ -82,9 +82,15 @@ def study_moments(study: Study, basis: Basis, options: TransportOptions) -> Stud
         impute_study(study, basis.encoding, options.seed, m, outcomes=False).x
         for m in range(imputations if np.isnan(study.x[:, measured]).any() else 1)
     ]
-    centre, family = float(np.nanmean(study.y)), options.outcome_type.family
+    centre, family = (
+        options.outcome_type.units(float(np.nanmean(study.y)), 1)[0],
+        options.outcome_type.family,
+    )
     completed = [
-        [_completed(x[rows], study.y[rows], measured, basis.encoding, family) for x in copies]
+        [
+            _completed(x[rows], study.y[rows] - centre, measured, basis.encoding, family)
+            for x in copies
+        ]
         for rows in (study.arm == arm for arm in arms)
     ]
     samples = [basis.columns(own[0].x[:: 1 + len(own[0].x) // BATCH]) for own in completed]
@@ -190,10 +196,10 @@ def _arm(
         for start in range(0, len(one.y), BATCH):
             rows = slice(start, start + BATCH)
             z = np.column_stack(
-                [with_intercept(basis.columns(one.x[rows])[:, kept] - origin), one.y[rows] - centre]
+                [with_intercept(basis.columns(one.x[rows])[:, kept] - origin), one.y[rows]]
             )
             total += z.T @ z / len(one.y)
-        total[-1, -1] += one.square - np.mean(one.y**2)
+        total[-1, -1] = one.square
     means = squares.mean(axis=0)[0, 1:]
     covariance = squares.mean(axis=0)[1:, 1:] - np.outer(means, means)
     lines, outcome = int(np.sum(basis.tier[kept] == LINES)), options.outcome_type
@@ -205,23 +211,21 @@ def _arm(
         effective_size=float(np.mean([one.effective_size for one in copies])),
         means=means + np.append(origin, centre),
         covariance=covariance,
-        imputation_variances=_between(squares, lines, outcome.family, centre)
-        if len(copies) > 1
-        else None,
+        imputation_variances=_between(squares, lines, outcome.family) if len(copies) > 1 else None,
         correction=None
         if outcome.exact_quadratic or not lines
         else _correction(basis.columns(one.x[::every])[:, kept], one.y[::every], lines, outcome),
     )
 
 
-def _between(squares: Floats, lines: int, family: Family, centre: float) -> Floats:
+def _between(squares: Floats, lines: int, family: Family) -> Floats:
     """What imputing adds to the variances of the arm's level, at its own means, and its slopes."""
     own = np.arange(lines + 1)
     grams, moments = squares[:, own[:, None], own], squares[:, own, -1]
     ridge = 1e-3 * (np.diag(grams.mean(axis=0)) - grams.mean(axis=0)[0] ** 2) + 1e-9
     coefficients = np.linalg.solve(grams + np.diag(ridge), moments[..., None])[..., 0]
     coefficients[:, 0] = coefficients @ grams.mean(axis=0)[0]
-    slope = max(float(family.variance(np.array(centre + moments[:, 0].mean()))), 0.01)
+    slope = max(float(family.variance(moments[:, 0].mean())), 0.01)
     return np.diag(between_imputations(coefficients / slope))
 
 
