@@ -47,7 +47,8 @@ class Columns:
 class Treatments:
     classes: Ints
     gaps: Floats
-    """Classes by columns: the target's means less those of its trials with rows."""
+    """Classes by columns: Σ⁻¹d, where d is the target's means less those of its trials with rows,
+    and Σ their covariance. What is uncorrelated with that score has the same mean in both."""
     has_rows: Bools
     """By class."""
 
@@ -193,7 +194,7 @@ class MultilevelPrior:
         # A class known only from print lies around the mean of the others.
         around = member * has_rows + np.outer(member @ ~has_rows, has_rows) / max(has_rows.sum(), 1)
         slopes, modifiers = np.eye(width)[:, 1:], np.eye(width)[:, 1:][:, columns.modifies]
-        gaps = treatments.gaps * columns.modifies
+        gaps = treatments.gaps.copy()
         gaps /= np.maximum(np.linalg.norm(gaps, axis=1, keepdims=True), 1e-9)
         along_gaps = (around[:, None, :] * (slopes @ gaps.T)).reshape(-1, len(has_rows))
         shared = [

@@ -76,6 +76,10 @@ def _young_or_old(x: Floats) -> Floats:
     return np.where((x[:, 0] > 0) == np.array([[False], [True], [True]]), 0.0, -50.0)
 
 
+def _on_ten(strength: float, x: Floats) -> Floats:
+    return 0.5 * x[:, :2].sum(axis=1) + strength * x[:, 2:].sum(axis=1)
+
+
 def _zero(x: Floats) -> float:
     return 0.0
 
@@ -112,6 +116,12 @@ _PRODUCT: dict[str, Any] = {
 }
 _UNIT_SD: dict[str, Any] = {"baseline": _zero, "effect": lambda x: 0.5, "patients": 400}
 """The outcome's SD is 1, and each trial's standard error about 0.1."""
+_TEN: dict[str, Any] = {
+    "people": partial(_more_covariates, 10),
+    "baseline": lambda x: x[:, :2].sum(axis=1) + 0.2 * x[:, 2:].sum(axis=1),
+    "trials": 4,
+    "patients": 200,
+}
 _TABLE: dict[str, Any] = {"target": "table", "target_size": 500}
 _PRINTED: dict[str, Any] = {"target": "published", "target_size": 600}
 _CURVED: dict[str, Any] = {"effect": _curved, "selection": _narrow}
@@ -156,13 +166,13 @@ SCENARIOS = [
         effect=lambda x: 2 + x[:, :2].sum(axis=1) + 0.25 * x[:, 2:6].sum(axis=1),
         selection=lambda x: 0.5 * x[:, :2].sum(axis=1) + 0.15 * x[:, 2:10].sum(axis=1),
     ),
+    Scenario("10 covariates", selection=partial(_on_ten, 0.15), **_TEN),
+    Scenario("10 covariates, all select", selection=partial(_on_ten, 0.5), **_TEN),
     Scenario(
-        "10 covariates",
-        people=partial(_more_covariates, 10),
-        baseline=lambda x: x[:, :2].sum(axis=1) + 0.2 * x[:, 2:].sum(axis=1),
-        selection=lambda x: 0.5 * x[:, :2].sum(axis=1) + 0.15 * x[:, 2:].sum(axis=1),
-        trials=4,
-        patients=200,
+        "10 covariates, all modify",
+        selection=partial(_on_ten, 0.3),
+        effect=lambda x: 2 + 0.15 * x.sum(axis=1),
+        **_TEN,
     ),
     Scenario("complementary trials", effect=_curved, selection=_young_or_old, trials=3),
     Scenario("skewed outcome", noise=_skewed),

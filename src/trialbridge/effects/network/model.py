@@ -18,6 +18,7 @@ from trialbridge.effects.network.populations import populations
 from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.second_stage.pool import TargetError
 from trialbridge.effects.target import TargetSummary, sampling_error
+from trialbridge.learners.likelihood import Normal, mixture
 from trialbridge.network.multilevel import (
     SETTING_SD,
     Columns,
@@ -38,6 +39,7 @@ MOST_UNKNOWNS = 4000
 FAR = 2.33
 """SDs from an arm's mean, beyond which a hundredth of its patients lie on either side."""
 MOST_BEYOND = 0.9
+RIDGE = 0.02
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,8 @@ class NetworkModel:
 
         modifiers = encoding.names if options.modifiers is None else options.modifiers
         may_modify = np.isin([fold(name) for name in encoding.names], [fold(m) for m in modifiers])
-        columns = Columns(basis.group, may_modify[basis.covariates].sum(axis=1) == 2)
+        self.modifies = may_modify[basis.covariates].sum(axis=1) == 2
+        columns = Columns(basis.group, self.modifies)
         # One trial says nothing of τ.
         tau = options.prior * self.link_sd if options.pooling != "common" and studies > 1 else 0.0
         prior = MultilevelPrior(columns, self.classes, self.arms, self.link_sd, tau)
@@ -152,10 +155,15 @@ class NetworkModel:
         likelihoods, rows = self.likelihoods, slice(len(self.likelihoods.y))
         gaps = np.zeros((classes.max() + 1, len(self.basis.names)))
         of_arm, study = classes[self.arms.treatment[rows]], self.arms.study[rows]
+        own = 1 + np.flatnonzero(self.modifies & (self.basis.tier == LINES))
         for c in np.unique(of_arm):
             weights = likelihoods.size * np.isin(study, study[of_arm == c])
-            gap = self.people.target.mean(axis=0) - np.average(likelihoods.means, 0, weights)
-            gaps[c] = gap[1:] * (self.basis.tier == LINES)
+            parts = zip(likelihoods.means, likelihoods.covariances, strict=True)
+            trials = mixture(
+                [Normal(m[own], v[np.ix_(own, own)]) for m, v in parts], weights / weights.sum()
+            )
+            gap = self.people.target[:, own].mean(axis=0) - trials.mean
+            gaps[c, own - 1] = np.linalg.solve(trials.covariance + RIDGE * np.eye(len(own)), gap)
         return Treatments(classes, gaps, np.isin(np.arange(len(gaps)), of_arm))
 
     @cached_property

@@ -5,7 +5,7 @@ the columns z with y, and the second only the distribution of z. So one summary 
 coefficients, and no study has a fit of its own whose errors could sway its weight.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from trialbridge.core import Bools, Floats
 from trialbridge.data.canonical import in_content_order
 from trialbridge.data.dominance import dominant
 from trialbridge.data.impute.chained_equations import impute_study
-from trialbridge.data.studies import Encoding, Study
+from trialbridge.data.studies import Study
 from trialbridge.effects.features import moments
 from trialbridge.effects.network.basis import (
     LINES,
@@ -24,16 +24,14 @@ from trialbridge.effects.network.basis import (
     Basis,
     skewness,
 )
+from trialbridge.effects.network.dropout import CompletedArm, completed_arms
 from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.summary import ArmMoments, StudyMoments
-from trialbridge.learners.dropout import chance_observed, flexible_columns
 from trialbridge.learners.glm import Family, with_intercept
-from trialbridge.learners.smoother import learnt_penalty, smoother
 from trialbridge.outcomes.base import OutcomeType
 from trialbridge.pooling.estimates import between_imputations
 
 PATIENTS_PER_COLUMN = 3
-FEWEST_FOR_DROPOUT = 5
 MOST_LEVERAGE = 0.95
 # Rows are taken in batches of this size, and fits that only refine the summary take no more.
 BATCH = 20_000
@@ -59,18 +57,6 @@ def expected_quadratic(
     return ((mu @ powers[:2].T)[:, None] @ both)[:, 0], information
 
 
-@dataclass(frozen=True)
-class _Completed:
-    """One arm under one imputation."""
-
-    x: Floats
-    y: Floats
-    """With dropout, each patient's augmented outcome."""
-    square: float
-    """The mean of y², had everyone's been observed."""
-    effective_size: float
-
-
 def study_moments(study: Study, basis: Basis, options: TransportOptions) -> StudyMoments:
     if not study.with_outcome.any():
         return StudyMoments(columns=[], skewness={}, arms=[])
@@ -86,13 +72,14 @@ def study_moments(study: Study, basis: Basis, options: TransportOptions) -> Stud
         options.outcome_type.units(float(np.nanmean(study.y)), 1)[0],
         options.outcome_type.family,
     )
-    completed = [
-        [
-            _completed(x[rows], study.y[rows] - centre, measured, basis.encoding, family)
-            for x in copies
-        ]
-        for rows in (study.arm == arm for arm in arms)
+    rows, terms = np.isin(study.arm, arms), measured[basis.encoding.owner]
+    by_copy = [
+        completed_arms(
+            x, basis.encoding.design(x)[:, terms], study.y[rows] - centre, study.arm[rows], family
+        )
+        for x in (copy[rows] for copy in copies)
     ]
+    completed = list(zip(*by_copy, strict=True))
     samples = [basis.columns(own[0].x[:: 1 + len(own[0].x) // BATCH]) for own in completed]
     kept = _room_for(samples, basis, measured, options.min_cell)
     return StudyMoments(
@@ -109,36 +96,6 @@ def study_moments(study: Study, basis: Basis, options: TransportOptions) -> Stud
             for arm, own in zip(arms, completed, strict=True)
         ],
     )
-
-
-def _completed(
-    x: Floats, y: Floats, measured: Bools, encoding: Encoding, family: Family
-) -> _Completed:
-    """A missing outcome is predicted by a spline regression Q, weighted by 1/P(observed).
-
-    Each outcome becomes Q + (y − Q)/P(observed), or Q if it is missing. Means of these are right if
-    either Q or that chance is (Bang and Robins, Biometrics 2005;61:962).
-    """
-    seen = ~np.isnan(y)
-    terms = encoding.design(x)[:, measured[encoding.owner]]
-    if seen.all() or seen.sum() < FEWEST_FOR_DROPOUT or not np.ptp(y[seen]) or not terms.size:
-        return _Completed(x[seen], y[seen], float(np.mean(y[seen] ** 2)), float(seen.sum()))
-    weights = 1 / chance_observed(terms, seen)[seen]
-    z, group = flexible_columns(terms)
-    least = np.where(group > 0, 0.1, family.flat_penalty)
-    penalty = learnt_penalty(z[seen], y[seen], family, least, group)
-    # A small arm cannot see its own curves, but the bias from ignoring them adds up over many.
-    penalty = np.where(group == 2, np.minimum(penalty, 1.0), penalty)
-    fit = smoother(z[seen], y[seen], family, penalty, weights / weights.mean())
-    predicted = family.mean(z @ fit.coefficients)
-    augmented = predicted.copy()
-    augmented[seen] += weights * (y[seen] - fit.fitted)
-    noise = np.average((y[seen] - fit.fitted) * (y[seen] - fit.held_out), weights=weights)
-    slope = family.variance(predicted)
-    pull = fit.pull(slope @ z / len(y))
-    size = slope.mean() / (pull**2 @ slope[seen])
-    square = float(np.mean(predicted * (2 * augmented - predicted)) + noise)
-    return _Completed(x, augmented, square, min(float(size), float(seen.sum())))
 
 
 def _room_for(arms: list[Floats], basis: Basis, measured: Bools, min_cell: int) -> Bools:
@@ -183,7 +140,7 @@ def _apart(columns: Floats) -> bool:
 def _arm(
     treatment: str,
     n: int,
-    copies: list[_Completed],
+    copies: Sequence[CompletedArm],
     basis: Basis,
     kept: Bools,
     centre: float,

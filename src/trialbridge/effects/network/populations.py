@@ -13,13 +13,17 @@ from trialbridge.core import Floats, InputError, Ints, listing
 from trialbridge.data.studies import PublishedStudy
 from trialbridge.effects import features
 from trialbridge.effects.features import feature_names, from_terms
-from trialbridge.effects.network.basis import Basis
+from trialbridge.effects.network.basis import SPLINES, Basis
 from trialbridge.effects.summary import StudyMoments, TrialSummary
 from trialbridge.effects.target import TargetSummary
 from trialbridge.learners.glm import with_intercept
 from trialbridge.learners.likelihood import Normal, mixture
 from trialbridge.network.borrowing import Measured, complete, joint_moments, over_arms
 from trialbridge.network.published import Shape, as_covariates, correlation_of
+
+SPLINE_WEIGHT = 0.4
+"""Over part of the range, a spline can pass for a square. On equal terms the two would share a
+curve, and flatten it beyond the trials' patients."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,7 @@ def populations(
     variances = (np.diag(mixture(parts).covariance) + in_target.var(axis=0)) / 2
     gaps = (mixture(parts).mean - in_target.mean(axis=0)) ** 2
     scale = np.sqrt(np.where(variances > 1e-20, variances, np.where(gaps > 1e-20, gaps, 1)))
+    scale[1:][basis.tier == SPLINES] /= SPLINE_WEIGHT
     lifts = [lift / scale[:, None] for lift in lifts]
     return Populations(lifts, [own / scale for own in points], in_target / scale, scale, in_trials)
 
