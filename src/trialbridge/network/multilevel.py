@@ -27,8 +27,10 @@ from trialbridge.pooling.posterior import tau_posterior
 # Prior SDs, in the outcome's SDs: of an intercept or an effect, which is as good as flat; of a
 # study's slopes around the common ones; and of modification along the gap.
 FLAT_SD, SLOPE_SD, GAP_SD = 10.0, 0.07, 1.0
-# A learnt SD is drawn towards these values, which count as one coefficient.
-LINE_SD, MODIFIER_SD, CURVE_SD = 0.3, 0.1, 0.04
+# A learnt SD is drawn towards these values, which count as one coefficient or a few.
+LINE_SD, MODIFIER_SD, CURVE_SD = 0.3, 0.1, 0.025
+# Among more curves and products than this, each is smaller and needs more evidence to stand out.
+FEW_CURVES = 3
 SETTING_SD = 0.35
 """The scale of the prior on how far studies' intercepts differ."""
 FEWEST_STEPS, MOST_STEPS, SETTLED, LONGEST_STEP = 7, 60, 0.02, 1.5
@@ -220,7 +222,9 @@ class MultilevelPrior:
         self.lines = 1 + np.flatnonzero(columns.group == 0)
         self.has_rows, self.gaps = has_rows, gaps[:, columns.modifies]
         # Two classes' modifiers differ by twice the variance of either.
-        typical = np.where(np.arange(groups) > 0, CURVE_SD, [[LINE_SD], [MODIFIER_SD]])
+        curve_sd = CURVE_SD * min(FEW_CURVES / max(groups - 1, 1), 1) ** 0.5
+        typical = np.where(np.arange(groups) > 0, curve_sd, [[LINE_SD], [MODIFIER_SD]])
+        self.counts = np.tile(np.where(np.arange(groups) > 0, max(0.75 * np.log(groups), 1), 1), 2)
         self.typical = ((unit * typical) ** 2 / [[1], [2]]).ravel()
         self.least = 2 * self.typical[own + groups]
         flat = (FLAT_SD * unit) ** 2
@@ -244,11 +248,11 @@ class MultilevelPrior:
         """A group's variance becomes Σξ² over its degrees of freedom (MacKay, 1992)."""
         learnt = np.flatnonzero(self.group >= 0)
         group, size = self.group[learnt], len(self.typical)
-        squares = np.bincount(group, mean[learnt] ** 2, size) + self.typical
+        squares = np.bincount(group, mean[learnt] ** 2, size) + self.counts * self.typical
         self.variances = self.variances.copy()
-        self.variances[learnt] = (squares / (np.bincount(group, determined[learnt], size) + 1))[
-            group
-        ]
+        self.variances[learnt] = (
+            squares / (np.bincount(group, determined[learnt], size) + self.counts)
+        )[group]
         if self.tau:
             u = slice(-len(self.arms.study), None)
             self.variances[u] = (mean[u] @ mean[u] + self.tau**2 / 4) / (determined[u].sum() + 1)

@@ -37,7 +37,7 @@ class Synthesis:
 
     @cached_property
     def checks(self) -> list[TransportCheck]:
-        return list(check_transport(self.meta))
+        return list(check_transport(self.meta)) if self.meta.methods else []
 
     @cached_property
     def inconsistency(self) -> list[dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -28,8 +29,8 @@ def extended(table: pd.DataFrame, rows: list[dict[str, Any]]) -> pd.DataFrame:
     """With these rows too, each after the others of its treatment."""
     if not rows:
         return table
-    together = pd.DataFrame([*table.to_dict("records"), *rows], columns=table.columns)
-    return together.sort_values("treatment", kind="stable", ignore_index=True)
+    own = table.to_dict("records") if len(table) else []
+    return pd.DataFrame(sorted([*own, *rows], key=itemgetter("treatment")), columns=table.columns)
 
 
 def pooled(meta: MetaAnalysis) -> pd.DataFrame:
