@@ -23,6 +23,7 @@ from trialbridge.effects.features import feature_names
 from trialbridge.effects.first_stage.eligibility import apply_eligibility
 from trialbridge.effects.first_stage.trials import summarise_trials
 from trialbridge.effects.methods import METHODS
+from trialbridge.effects.network.basis import PRODUCTS, basis_of
 from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.result import TransportResult
 from trialbridge.effects.summary import TrialSummary
@@ -126,7 +127,9 @@ def summarize_trials(
     to_approve = review(exported, encoding, options)
 
     by_trial = summarise_trials(eligible, encoding, prepared, options)[0]
-    to_approve += _dominated(by_trial) if min_cell > 1 else []
+    to_approve += (
+        [*_dominated(by_trial), *_joint_counts(by_trial, prepared.summary)] if min_cell > 1 else []
+    )
     summaries: list[Stored] = [*by_trial]
     if not isinstance(population, TargetSummary):
         summaries.append(prepared.summary)
@@ -147,6 +150,18 @@ def _dominated(summaries: Sequence[TrialSummary]) -> Iterator[str]:
                     f"In study '{summary.study}', one patient holds {share:.0%} of an arm's weight "
                     f"under {listing(shares)}, so its mean is near that patient's outcome."
                 )
+
+
+def _joint_counts(summaries: Sequence[TrialSummary], target: TargetSummary) -> Iterator[str]:
+    basis = basis_of(target.encoding, target.means, target.sds, target.categories)
+    products = np.compress(basis.tier == PRODUCTS, basis.names)
+    of_categories = {*products[basis.discrete[basis.pairs].all(axis=1)]}
+    for summary in summaries:
+        if summary.moments and of_categories.intersection(summary.moments.columns):
+            yield (
+                f"Study '{summary.study}' exports products of categories. From them follow counts "
+                "of four categories together, or of two and a binary outcome, which may be small."
+            )
 
 
 def pool_trials(

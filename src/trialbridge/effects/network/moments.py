@@ -11,28 +11,18 @@ import numpy as np
 
 from trialbridge.core import Bools, Floats
 from trialbridge.data.canonical import in_content_order
-from trialbridge.data.dominance import dominant
 from trialbridge.data.impute.chained_equations import impute_study
 from trialbridge.data.studies import Study
 from trialbridge.effects.features import moments
-from trialbridge.effects.network.basis import (
-    LINES,
-    MOST_IMPUTATIONS,
-    PRODUCTS,
-    SPLINES,
-    SQUARES,
-    Basis,
-    skewness,
-)
+from trialbridge.effects.network.basis import LINES, MOST_IMPUTATIONS, Basis, skewness
 from trialbridge.effects.network.dropout import CompletedArm, completed_arms
+from trialbridge.effects.network.room import columns_for
 from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.summary import ArmMoments, StudyMoments
 from trialbridge.learners.glm import Family, with_intercept
 from trialbridge.outcomes.base import OutcomeType
 from trialbridge.pooling.estimates import between_imputations
 
-PATIENTS_PER_COLUMN = 3
-MOST_LEVERAGE = 0.95
 # Rows are taken in batches of this size, and fits that only refine the summary take no more.
 BATCH = 20_000
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(11)
@@ -81,7 +71,7 @@ def study_moments(study: Study, basis: Basis, options: TransportOptions) -> Stud
     ]
     completed = list(zip(*by_copy, strict=True))
     samples = [basis.columns(own[0].x[:: 1 + len(own[0].x) // BATCH]) for own in completed]
-    kept = _room_for(samples, basis, measured, options.min_cell)
+    kept = columns_for(samples, basis, measured, options.min_cell)
     return StudyMoments(
         columns=np.compress(kept, basis.names).tolist(),
         skewness={
@@ -96,45 +86,6 @@ def study_moments(study: Study, basis: Basis, options: TransportOptions) -> Stud
             for arm, own in zip(arms, completed, strict=True)
         ],
     )
-
-
-def _room_for(arms: list[Floats], basis: Basis, measured: Bools, min_cell: int) -> Bools:
-    """The lines that the study measured, and each further tier that every arm has room for."""
-    known = measured[basis.covariates].all(axis=1)
-    kept = known & (basis.tier == LINES)
-    room = min(map(len, arms)) // PATIENTS_PER_COLUMN - 1
-    if kept.sum() >= room:
-        return kept
-    for columns in arms if min_cell > 1 else ():
-        known &= ~_describe_a_few(np.nan_to_num(columns), basis, min_cell)
-    choices = []
-    for tier in (SQUARES, PRODUCTS, SPLINES):
-        if (more := kept | (known & (basis.tier == tier))).sum() <= room:
-            choices.append(kept := more)
-    safe = (k for k in choices[::-1] if min_cell == 1 or not any(_apart(z[:, k]) for z in arms))
-    return next(safe, kept & (basis.tier == LINES))
-
-
-def _describe_a_few(columns: Floats, basis: Basis, min_cell: int) -> Bools:
-    """The columns whose moments with the outcome would be those of under `min_cell` patients."""
-    squares = np.sort((columns - columns.mean(axis=0)) ** 2, axis=0)
-    few = squares[-min_cell:].sum(axis=0) > 0.9 * squares.sum(axis=0)
-    for k in np.flatnonzero(few):
-        few[k] = dominant(columns[:, k], min_cell) > 0
-    products = np.flatnonzero(basis.tier == PRODUCTS)
-    for k, pair in zip(products, basis.pairs, strict=True):
-        if basis.discrete[pair].all():
-            cells = np.bincount((columns[:, pair] > columns[:, pair].min(axis=0)) @ [1, 2])
-            few[k] |= ((cells > 0) & (cells < min_cell)).any()
-    return few
-
-
-def _apart(columns: Floats) -> bool:
-    """Whether a regression on these columns would all but fit one patient exactly."""
-    centred = columns - columns.mean(axis=0)
-    values, vectors = np.linalg.eigh(centred.T @ centred)
-    kept = values > 1e-12 * values.max(initial=0)
-    return bool(np.max((centred @ vectors[:, kept]) ** 2 @ (1 / values[kept])) > MOST_LEVERAGE)
 
 
 def _arm(
