@@ -16,9 +16,10 @@ from scipy.special import ndtr
 import trialbridge as tb
 
 OPT = "pocket_depth0 bleeding0 plaque0 age bmi black public_assistance tobacco"
+AGES = {"variables": {"age": {"min": 10, "max": 100}}}
 ANALYSES = {
     "opt": {"control": "control", "covariates": OPT.split(), "imputations": 5},
-    "manylabs": {"control": "low_anchor", "covariates": ["age", "male"], "imputations": 2},
+    "manylabs": {"control": "low_anchor", "covariates": ["age", "male"], "imputations": 2} | AGES,
 }
 COLUMNS = ["method", "estimate", "se", "ci_low", "ci_high", "pi_low", "pi_high", "trials"]
 

@@ -49,6 +49,7 @@ def test_the_table_of_methods_is_the_codes():
         f"| `{name}` | {'yes' if method.needs_rows else 'no'} | {', '.join(method.outcomes)} "
         f"| `{method.weights}` | {method.least_per_arm} |"
         for name, method in METHODS.items()
+        if not method.across_studies
     ]
     assert "\n".join(rows) in text_of("methods-transport")
 

@@ -66,7 +66,7 @@ def test_pooling_the_sites_equals_a_single_run(sites, tmp_path):
     root, trials, target, centre = sites
     single = tb.run(write_plan(tmp_path, trials, target, **SETTINGS))
     pooled = tb.pool(centre, [root / name / "out" for name in ("C", "A", "B", "target")])
-    assert len(pooled.pooled) == 8
+    assert len(pooled.pooled) == 9
     assert_same_tables(pooled, single)
     assert pooled.notes == single.notes
     assert pooled.weights is None

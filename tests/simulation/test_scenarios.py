@@ -97,6 +97,9 @@ def test_every_stress_scenario_gives_an_estimate():
     for scenario in stress.SCENARIOS:
         experiment = scoring.experiment(scenario)
         scores = experiment.score(0, 0, list(experiment.replicates))
+        # The network has no weights, and so no balance.
+        balance = experiment.measures.index("balance")
+        assert np.isfinite(np.delete(scores.pop("network"), balance)).all(), scenario.name
         assert np.isfinite(list(scores.values())).all(), scenario.name
 
 

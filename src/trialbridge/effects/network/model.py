@@ -138,7 +138,9 @@ class NetworkModel:
         # For a category, this limit is passed where the arms have under three such patients.
         limits = np.where(basis.discrete, likelihoods.n[arms].sum() / FEWEST_IN_CATEGORY, FAR**2)
         squares = (self.people.target[:, None, lines] - means[arms]) ** 2
-        far = (squares > limits * variances[arms] + 1e-4).all(axis=1)
+        # Matching the target's means moves its points a little off their categories.
+        slack = np.where(basis.discrete, 0.25, 1e-4)
+        far = (squares > limits * variances[arms] + slack).all(axis=1)
         owner = feature_owners(basis.encoding)
         return {
             name: round(float(far[:, owner == j].any(axis=1).mean()), 2)

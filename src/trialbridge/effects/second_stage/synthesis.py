@@ -61,7 +61,7 @@ def synthesise(
             network = _network(data, summaries, target, encoding, options)
         except FitError as error:
             failure = str(error)
-            notes.append(note("no_network", doubt=bool(published), reason=failure))
+            notes.append(note("no_network", doubt=bool(data.published), reason=failure))
     in_network = network.data.studies if network else []
     used = {*in_network, *([target.from_study] if contrasts else [])}
     if unused := [study.name for study in published if study.name not in used]:

@@ -35,6 +35,8 @@ def network_methods(result: TransportResult, cite: Citations) -> Iterator[str]:
     if (gaps.study.isin(arms.study) & (gaps.variable == "outcome")).any():
         given = "the arm and the covariates" if options.covariates else "the arm"
         yield f"The network took missing outcomes to be missing at random, given {given}."
+        if options.covariates:
+            yield "It predicted them by a spline regression, with weights for dropout."
     if len(result.ranks) > 2:
         yield "Ranks came from draws of the posterior."
     if len(result.inconsistency):
