@@ -134,6 +134,7 @@ def test_a_class_lends_its_modifiers_and_without_one_the_limits_widen():
     assert contrast(alone, "b").se > 2 * contrast(lent, "b").se
     assert doubted(alone, "assumed_modifiers", arm="b")
     assert not noted(lent, "assumed_modifiers")
+    assert "for a against b is" in lent.answers[-1]
 
 
 def test_without_modifiers_the_effect_is_the_same_everywhere():
@@ -225,3 +226,16 @@ def test_a_small_category_exports_no_products(tmp_path):
     texts = {p.name: p.read_text("utf-8") for p in (tmp_path / "out").glob("*.json")}
     has_product = {name: "×" in text or "u00d7" in text for name, text in texts.items()}
     assert [has_product[name] for name in sorted(texts) if "target" not in name] == [True, False]
+
+
+def test_side_splitting_allows_for_heterogeneity_as_leaving_the_trial_out_does():
+    trials = [trial(f"s{j}", arms, 600) for j, arms in enumerate(DESIGNS[:3])]
+    split = network(trials, None, covariates=[]).inconsistency.set_index(
+        ["treatment", "comparator"]
+    )
+    split, without = (
+        split.loc["b", "a"],
+        contrast(network(trials[:2], None, covariates=[]), "b", "a"),
+    )
+    assert split.indirect == approx(without.estimate, abs=0.01)
+    assert split.indirect_high - split.indirect == approx(1.96 * without.se, rel=0.05)

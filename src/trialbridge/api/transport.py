@@ -70,7 +70,9 @@ def check_trials(
 ) -> tuple[dict[str, Any], list[Note]]:
     options = with_implied_event(trials, options)
     loaded, population = load_with_target(trials, target, options)
-    tables, notes = check_overlap(loaded.encoding, loaded.studies, population, options)
+    tables, notes = check_overlap(
+        loaded.encoding, loaded.studies, population, options, loaded.published
+    )
     tables["published"] = as_read(loaded.published, loaded.encoding)
     return tables, [*loaded.notes, *(note for s in loaded.published for note in s.notes), *notes]
 

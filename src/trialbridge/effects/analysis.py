@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from trialbridge.core import InputError, Note, distinct
+from trialbridge.core import InputError, Note, distinct, note
 from trialbridge.data.describe import describe_published, frames
 from trialbridge.data.disclosure import dominated
 from trialbridge.data.studies import Encoding, Population, PublishedStudy, Study
@@ -22,6 +22,7 @@ from trialbridge.effects.second_stage.meta_analysis import gather, nothing_left
 from trialbridge.effects.second_stage.synthesis import arm_spellings, assess, synthesise
 from trialbridge.effects.summary import TrialSummary
 from trialbridge.effects.target import AnyTarget, TargetSummary, prepare_target
+from trialbridge.network.studies import connected
 
 
 def analyse(
@@ -120,7 +121,11 @@ def second_stage(
 
 
 def check_overlap(
-    encoding: Encoding, studies: Sequence[Study], target: AnyTarget, options: TransportOptions
+    encoding: Encoding,
+    studies: Sequence[Study],
+    target: AnyTarget,
+    options: TransportOptions,
+    published: Sequence[PublishedStudy] = (),
 ) -> tuple[dict[str, pd.DataFrame], list[Note]]:
     """The first stage under the simplest weights, of which nothing about outcomes is kept."""
     has_rows = isinstance(target, Population)
@@ -141,7 +146,14 @@ def check_overlap(
         raise InputError(nothing_left(meta))
     rows = []
     notes = [note for summary in summaries for note in summary.notes] + meta.target.notes
-    notes += [] if network else doubts.about_unused(meta)
+    arms = {s.study: list(s.description.arms) for s in summaries} | {
+        s.name: list(s.arms) for s in published
+    }
+    linked = connected(list(arms.values()), options.control)
+    if not network:
+        notes += doubts.about_unused(meta)
+    elif apart := [name for name, own in arms.items() if len(own) < 2 or own[0] not in linked]:
+        notes.append(note("not_in_network", apart, doubt=True, fitted=True))
     for treatment, comparisons in meta.comparisons.items():
         for study, comparison in comparisons.items():
             row = {"study": study, "treatment": treatment, "n": comparison.n}

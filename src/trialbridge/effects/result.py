@@ -13,6 +13,8 @@ from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.summary import JointArms
 from trialbridge.pooling.scales import SCALES
 
+MOST_ANSWERS = 4
+
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class TransportResult(Result):
@@ -67,8 +69,23 @@ class TransportResult(Result):
         """The primary method's result in words, for each treatment."""
         before = {(row.treatment, row.method): row for row in self.before_transport.itertuples()}
         rows = (row for row in self.pooled.itertuples() if row.method == self.primary)
-        answers = [self._answer(row, before.get((row.treatment, row.method))) for row in rows]
-        return answers + self._unanchored_answers()
+        answers = [
+            self._answer(row, self.options.control, before.get((row.treatment, row.method)))
+            for row in rows
+        ]
+        return answers + self._against_published() + self._unanchored_answers()
+
+    def _against_published(self) -> list[str]:
+        """Treatments with rows against those known only from print, unless they are many."""
+        with_rows = {*self.network.treatment[self.network.design == "rows"]}
+        rows = [
+            row
+            for row in self.contrasts.itertuples()
+            if row.method == self.primary and row.anchored and METHODS[row.method].across_studies
+            if row.treatment in with_rows and row.comparator not in with_rows
+            if self.options.control not in (row.treatment, row.comparator)
+        ]
+        return [self._answer(row, row.comparator) for row in rows if len(rows) <= MOST_ANSWERS]
 
     def _unanchored_answers(self) -> list[str]:
         # Each contrast is followed by its reverse.
@@ -83,21 +100,25 @@ class TransportResult(Result):
             if row.method == method
         ]
 
-    def _answer(self, row: Any, before: Any | None) -> str:
-        options = self.options
-        patients = "trial's own patients" if row.trials == 1 else "trials' own patients"
+    def _answer(self, row: Any, comparator: str, before: Any | None = None) -> str:
+        options, together = self.options, METHODS[row.method].across_studies
+        trials = self.network.study.nunique() if together else int(row.trials)
+        source = (
+            f"a network of {trials} trials" if together and trials > 1 else count(trials, "trial")
+        )
+        patients = "trial's own patients" if trials == 1 else "trials' own patients"
         if before is not None and before.excluded:
             patients += f", less the {before.excluded:,} in categories that the target lacks"
         sentences = [
             f"In the {'target population' if self.transported else patients}, the "
-            f"{options.effect_label} for {row.treatment} against {options.control} is "
+            f"{options.effect_label} for {row.treatment} against {comparator} is "
             f"{_interval(row, f'{level_label(options.level)} CI ')}, by "
-            f"{self.label(row.method)} from {count(int(row.trials), 'trial')}."
+            f"{self.label(row.method)} from {source}."
         ]
         null = SCALES[options.scale].shown(0)
         direction = "higher" if row.estimate > null else "lower"
         sentences.append(
-            verdict(row, null, options.control, options.better)
+            verdict(row, null, comparator, options.better)
             or f"The {options.outcome_type.words.measure} is {direction} with {row.treatment}."
         )
         if before is not None and self.transported:

@@ -21,8 +21,6 @@ from scipy import sparse
 
 from trialbridge.core import Bools, FitError, Floats, Ints
 from trialbridge.learners.glm import inverse
-from trialbridge.learners.likelihood import Normal, mixed
-from trialbridge.pooling.posterior import tau_posterior
 
 # Prior SDs, in the outcome's SDs: of an intercept or an effect, which is as good as flat; of a
 # study's slopes around the common ones; and of modification along the gap.
@@ -260,72 +258,3 @@ class MultilevelPrior:
             along = mean[len(self.group) :][: len(self.gaps), None] * self.gaps
             spread = np.var((mean[self.gamma] + along)[self.has_rows], axis=0, ddof=1)
             self.variances[self.gamma[~self.has_rows]] = self.least + spread * (1 + 1 / known)
-
-
-@dataclass(frozen=True)
-class OverTau:
-    """Some linear functions of the unknowns, at each point of a grid of τ."""
-
-    tau: Floats
-    probabilities: Floats
-    means: Floats
-    covariances: Floats
-
-    @cached_property
-    def mixed(self) -> Normal:
-        within = np.tensordot(self.probabilities, self.covariances, 1)
-        return mixed(self.means, within, self.probabilities)
-
-
-def over_tau(fit: MultilevelFit, functions: Floats, without: int | None = None) -> OverTau:
-    """Under τ's half-t prior, and perhaps `without` one study.
-
-    With the other unknowns integrated out, u has the information M = VΛVᵀ and the score r. Then
-    Vᵀu has independent entries, with variances w = 1/(Λ + 2/τ²) and means wVᵀr.
-    """
-    h, g = information(fit.prior, {j: one for j, one in enumerate(fit.studies) if j != without})
-    rest, scale = len(g) - len(fit.prior.arms.study), fit.prior.tau
-    mean, covariance = posterior(h[:rest, :rest], g[:rest], fit.prior.variances[:rest])
-    gain = covariance @ h[:rest, rest:]
-    precisions, rotation = np.linalg.eigh(h[rest:, rest:] - h[rest:, :rest] @ gain)
-    precisions, score = np.maximum(precisions, 0), (g[rest:] - h[rest:, :rest] @ mean) @ rotation
-    loadings = (functions[:, rest:] - functions[:, :rest] @ gain) @ rotation
-
-    def variances(tau: Floats) -> Floats:
-        return tau[:, None] ** 2 / (2 + precisions * tau[:, None] ** 2)
-
-    def log_likelihood(tau: Floats) -> Floats:
-        penalty = np.log1p(precisions * tau[:, None] ** 2 / 2).sum(axis=1)
-        return (variances(tau) @ score**2 - penalty) / 2
-
-    tau, probabilities = np.zeros(1), np.ones(1)
-    if scale:
-        finest = min(scale, float(precisions.max() + 1e-12) ** -0.5)
-        tau, probabilities = tau_posterior(log_likelihood, scale, finest, 20 * scale)
-    w = variances(tau)
-    means = functions[:, :rest] @ mean + (w * score) @ loadings.T
-    common = functions[:, :rest] @ covariance @ functions[:, :rest].T
-    return OverTau(tau, probabilities, means, common + (loadings * w[:, None]) @ loadings.T)
-
-
-def split_evidence(fit: MultilevelFit, shifts: Floats, functions: Floats) -> list[Normal]:
-    """For each row of `shifts` (by arm): its function, and ω, in a model that adds ω × shift.
-
-    This is side-splitting (White, Stata J 2015;15:951), at a typical τ. ω has a flat prior.
-    """
-    h, g = information(fit.prior, dict(enumerate(fit.studies)))
-    u = slice(-len(fit.prior.arms.study), None)
-    across = h[:, u] @ shifts.T
-    gains = fit.covariance @ across
-    variances = 1 / (np.sum(shifts.T * across[u], axis=0) - np.sum(across * gains, axis=0))
-    omegas = variances * (shifts @ g[u] - fit.mean @ across)
-    splits = []
-    for function, gain, omega, variance in zip(functions, gains.T, omegas, variances, strict=True):
-        moves = np.array([-function @ gain, 1])
-        own = np.diag([function @ fit.covariance @ function, 0])
-        splits.append(
-            Normal(
-                [function @ fit.mean, 0] + moves * omega, own + np.outer(moves, moves) * variance
-            )
-        )
-    return splits

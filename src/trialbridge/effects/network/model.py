@@ -13,6 +13,7 @@ from trialbridge.effects.features import feature_owners
 from trialbridge.effects.first_stage.eligibility import COMMON_SHARE, FEWEST_IN_CATEGORY
 from trialbridge.effects.network.basis import LINES, basis_of
 from trialbridge.effects.network.data import NetworkData
+from trialbridge.effects.network.heterogeneity import ArmEffects, OverTau
 from trialbridge.effects.network.likelihood import Likelihoods
 from trialbridge.effects.network.populations import populations
 from trialbridge.effects.options import TransportOptions
@@ -25,10 +26,8 @@ from trialbridge.network.multilevel import (
     MultilevelFit,
     MultilevelPrior,
     NetworkArms,
-    OverTau,
     Treatments,
     fit_multilevel,
-    over_tau,
 )
 from trialbridge.pooling import effect as rules
 from trialbridge.pooling.estimates import between_imputations
@@ -66,7 +65,7 @@ class TargetMeans:
             gradients = gradients - np.outer(
                 self.by_level / self.by_level[holding], gradients[holding]
             )
-        grid = over_tau(self.fit, gradients, without)
+        grid = ArmEffects(self.fit, gradients, without).over_tau()
         means = grid.means + self.values - gradients @ self.fit.mean
         added = self.level_variance * np.outer(self.by_level, self.by_level)
         return replace(grid, means=means, covariances=grid.covariances + added)

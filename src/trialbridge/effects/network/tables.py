@@ -11,9 +11,9 @@ from scipy.special import ndtr, ndtri
 
 from trialbridge.core import stream
 from trialbridge.data.labels import fold
+from trialbridge.effects.network.heterogeneity import ArmEffects
 from trialbridge.effects.network.model import NetworkModel
 from trialbridge.effects.options import TransportOptions
-from trialbridge.network.multilevel import split_evidence
 from trialbridge.network.studies import connected
 from trialbridge.pooling.posterior import Posterior
 
@@ -164,7 +164,8 @@ def inconsistency(model: NetworkModel) -> Iterator[Row]:
     contrasts = [model.gradient(*pair, model.grid) for pair in pairs]
     functions = np.array([gradient @ model.means.gradients for _, gradient in contrasts])
     fit, z = model.means.fit, ndtri((1 + options.level) / 2)
-    splits = split_evidence(fit, np.array(shifts), functions)
+    effects = ArmEffects(fit, functions)
+    splits = [effects.split(k, shift) for k, shift in enumerate(shifts)]
     for (t, s), (estimate, gradient), function, split in zip(
         pairs, contrasts, functions, splits, strict=True
     ):
