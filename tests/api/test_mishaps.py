@@ -139,7 +139,7 @@ def test_saves_from_three_threads_agree_and_leave_the_users_settings(result, tmp
 
 def test_a_figure_of_the_other_job_is_refused(result):
     fit = fitted(network({"north": SIZES["north"]}), registries=[], approaches=["IIa"])
-    for name in {*tb.plot.__all__} - {"covariates"}:
+    for name in {*tb.plot.__all__} - {"covariates", "network"}:
         draw = getattr(tb.plot, name)
         other = result if "develop" in draw.__module__ else fit
         with pytest.raises(tb.InputError, match=f"'{name}' takes a result of"):

@@ -239,3 +239,11 @@ def test_side_splitting_allows_for_heterogeneity_as_leaving_the_trial_out_does()
     )
     assert split.indirect == approx(without.estimate, abs=0.01)
     assert split.indirect_high - split.indirect == approx(1.96 * without.se, rel=0.05)
+
+
+def test_a_study_far_from_the_others_in_level_changes_no_effect():
+    trials = five()
+    moved = [trials[0].assign(outcome=trials[0].outcome + 500), *trials[1:]]
+    before, after = (network(rows, people()).pooled for rows in (trials, moved))
+    assert after.estimate.to_numpy() == approx(before.estimate, abs=0.005)
+    assert after.se.to_numpy() == approx(before.se, rel=0.02)

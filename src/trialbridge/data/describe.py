@@ -9,7 +9,6 @@ from pydantic import Field, model_validator
 from trialbridge.core import Floats, Record, two_valued
 from trialbridge.data.dominance import dominant, heaviest, is_scale
 from trialbridge.data.options import MIN_CELL
-from trialbridge.data.published.studies import pooled_moments
 from trialbridge.data.studies import (
     BaselineTable,
     Change,
@@ -19,6 +18,7 @@ from trialbridge.data.studies import (
     PublishedStudy,
     Step,
     Study,
+    pooled_moments,
 )
 
 if TYPE_CHECKING:

@@ -203,3 +203,10 @@ class BaselineTable:
     notes: tuple[Note, ...] = ()
     from_study: PublishedStudy | None = None
     """The published trial whose patients it describes."""
+
+
+def pooled_moments(n: Ints, means: Floats, sds: Floats) -> tuple[Floats, Floats]:
+    """The mean and SD of all arms' patients together, from arrays with a row for each arm."""
+    mean = n @ means / n.sum()
+    squares = (n - 1) @ sds**2 + n @ (means - mean) ** 2
+    return mean, np.sqrt(squares / max(n.sum() - 1, 1))

@@ -182,11 +182,17 @@ class MultilevelPrior:
     """Independent normal priors on the unknowns, and the map from those to coefficients.
 
     The unknowns are β, δ and γ, then each study's α, and then each arm's u. `unit` is the outcome's
-    SD on the linear predictor, and `tau` the scale of τ's prior.
+    SD on the linear predictor, `tau` the scale of τ's prior, and `flat` the SD of α and δ.
     """
 
     def __init__(
-        self, columns: Columns, treatments: Treatments, arms: NetworkArms, unit: float, tau: float
+        self,
+        columns: Columns,
+        treatments: Treatments,
+        arms: NetworkArms,
+        unit: float,
+        tau: float,
+        flat: float,
     ) -> None:
         width, classes = len(columns.group) + 1, treatments.classes
         has_rows = treatments.has_rows
@@ -225,12 +231,11 @@ class MultilevelPrior:
         self.counts = np.tile(np.where(np.arange(groups) > 0, max(0.75 * np.log(groups), 1), 1), 2)
         self.typical = ((unit * typical) ** 2 / [[1], [2]]).ravel()
         self.least = 2 * self.typical[own + groups]
-        flat = (FLAT_SD * unit) ** 2
         self.variances = np.concatenate(
             [
-                np.where(self.group < 0, flat, (0.3 * unit) ** 2),
+                np.where(self.group < 0, flat**2, (0.3 * unit) ** 2),
                 np.full(len(has_rows), (GAP_SD * unit) ** 2 / 2),
-                np.full(len(arms.of), flat),
+                np.full(len(arms.of), flat**2),
                 np.full(len(arms.study), tau**2 / 2),
             ]
         )

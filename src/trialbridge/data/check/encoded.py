@@ -16,9 +16,15 @@ from trialbridge.data.findings import Findings
 from trialbridge.data.harmonise.keys import HarmonisedTable
 from trialbridge.data.labels import fold, label, repeated
 from trialbridge.data.options import Options
-from trialbridge.data.published.studies import pooled_moments
 from trialbridge.data.read.columns import Text
-from trialbridge.data.studies import Covariate, Encoding, Population, PublishedStudy, Study
+from trialbridge.data.studies import (
+    Covariate,
+    Encoding,
+    Population,
+    PublishedStudy,
+    Study,
+    pooled_moments,
+)
 
 _ACCENTED = re.compile(r"[^\x00-\x7f]+")
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from trialbridge import outcomes
-from trialbridge.core import Floats, InputError, Ints, Note, listing, note
+from trialbridge.core import Floats, InputError, Note, listing, note
 from trialbridge.data.findings import Findings
 from trialbridge.data.labels import fold, repeated
 from trialbridge.data.options import Options
@@ -17,7 +17,7 @@ from trialbridge.data.published.baseline import has_bare_percentages, summaries
 from trialbridge.data.published.outcome import are_bare_ratios, results
 from trialbridge.data.published.table import OUTCOME, PrintedTable, Row, header_of, key_of
 from trialbridge.data.sources import Published
-from trialbridge.data.studies import BaselineTable, Encoding, PublishedStudy, Study
+from trialbridge.data.studies import BaselineTable, Encoding, PublishedStudy, Study, pooled_moments
 
 AnyOptions = TypeVar("AnyOptions", bound=Options)
 
@@ -165,13 +165,6 @@ def as_read(published: Sequence[PublishedStudy], encoding: Encoding) -> pd.DataF
         ]
     frame = pd.DataFrame(rows, columns=["study", "arm", "n", *names])
     return frame.dropna(axis=1, how="all") if rows else frame
-
-
-def pooled_moments(n: Ints, means: Floats, sds: Floats) -> tuple[Floats, Floats]:
-    """The mean and SD of all arms' patients together, from arrays with a row for each arm."""
-    mean = n @ means / n.sum()
-    squares = (n - 1) @ sds**2 + n @ (means - mean) ** 2
-    return mean, np.sqrt(squares / max(n.sum() - 1, 1))
 
 
 def as_target(study: PublishedStudy, encoding: Encoding) -> BaselineTable:

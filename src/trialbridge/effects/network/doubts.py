@@ -87,6 +87,9 @@ def _about_extrapolation(model: NetworkModel) -> Iterator[Note]:
 def _about_assumed_modifiers(model: NetworkModel) -> Iterator[Note]:
     """It is no doubt in the treatment's own trial, where its effect was seen."""
     data, classes = model.data, model.classes
+    if not data.summaries and model.means.fit.prior.gamma.size:
+        yield note("modifiers_without_rows", doubt=True)
+        return
     at_home = dict(zip(data.studies, data.arms, strict=True)).get(model.target.from_study or "", ())
     for name, c in zip(data.treatments, classes.classes, strict=True):
         if not classes.has_rows[c] and model.means.fit.prior.gamma.size:

@@ -21,6 +21,7 @@ from trialbridge.effects.second_stage.pool import TargetError
 from trialbridge.effects.target import TargetSummary, sampling_error
 from trialbridge.learners.likelihood import Normal, mixture
 from trialbridge.network.multilevel import (
+    FLAT_SD,
     SETTING_SD,
     Columns,
     MultilevelFit,
@@ -118,8 +119,10 @@ class NetworkModel:
         columns = Columns(basis.group, self.modifies)
         # One trial says nothing of τ.
         tau = options.prior * self.link_sd if options.pooling != "common" and studies > 1 else 0.0
-        prior = MultilevelPrior(columns, self.classes, self.arms, self.link_sd, tau)
-        fit = fit_multilevel(self.likelihoods.quadratics, self.likelihoods.start(), prior)
+        start = self.likelihoods.start()
+        flat = FLAT_SD * max(self.link_sd, np.ptp(start[:, 0]) / 4)
+        prior = MultilevelPrior(columns, self.classes, self.arms, self.link_sd, tau, flat)
+        fit = fit_multilevel(self.likelihoods.quadratics, start, prior)
         self.means = self._in_target(fit)
         self.grid = self.means.over_tau()
 
@@ -164,7 +167,9 @@ class NetworkModel:
                 [Normal(m[own], v[np.ix_(own, own)]) for m, v in parts], weights / weights.sum()
             )
             gap = self.people.target[:, own].mean(axis=0) - trials.mean
-            gaps[c, own - 1] = np.linalg.solve(trials.covariance + RIDGE * np.eye(len(own)), gap)
+            # Where the trials do not vary, they can tell nothing of modification.
+            values, vectors = np.linalg.eigh(trials.covariance)
+            gaps[c, own - 1] = vectors @ (gap @ vectors * (values > RIDGE) / (values + RIDGE))
         return Treatments(classes, gaps, np.isin(np.arange(len(gaps)), of_arm))
 
     @cached_property
