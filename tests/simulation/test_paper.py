@@ -86,3 +86,9 @@ def test_failed_fits_are_counted_and_a_missing_interval_misses(monkeypatch):
     assert found.loc[1, 5, 0, "default"][measures].tolist() == [1, 5, 0]
     assert found.loc[1, 5, 2, "published"][measures[:2]].tolist() == [0, 3]
     assert found.loc[1, 4, 0, "default"].failed_fits == 0
+
+
+def test_the_network_is_scored_under_our_inference_alone(tmp_path):
+    summary = tb.simulate("paper", tmp_path, replicates=1, methods=["network"], jobs=1)
+    assert list(summary.inference) == ["default"] * 120
+    assert summary.bias.abs().max() < 0.5

@@ -103,9 +103,7 @@ class TransportResult(Result):
     def _answer(self, row: Any, comparator: str, before: Any | None = None) -> str:
         options, together = self.options, METHODS[row.method].across_studies
         trials = self.network.study.nunique() if together else int(row.trials)
-        source = (
-            f"a network of {trials} trials" if together and trials > 1 else count(trials, "trial")
-        )
+        source = f"{trials} linked trials" if together and trials > 1 else count(trials, "trial")
         patients = "trial's own patients" if trials == 1 else "trials' own patients"
         if before is not None and before.excluded:
             patients += f", less the {before.excluded:,} in categories that the target lacks"

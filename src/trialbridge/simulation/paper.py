@@ -15,10 +15,15 @@ from scipy.optimize import brentq
 
 from trialbridge.core import Bools, FitError, Floats, stream
 from trialbridge.data.options import PUBLISHED
+from trialbridge.data.studies import Covariate, Encoding, Population, Study
+from trialbridge.effects.analysis import first_stage
 from trialbridge.effects.comparison import Setup, TargetView, compare
 from trialbridge.effects.estimators.outcome_model import Outcomes, outcomes_of
 from trialbridge.effects.first_stage.fitting import MethodFit, fit_method, weights_of
 from trialbridge.effects.methods import METHODS, Method
+from trialbridge.effects.network.data import linked_studies
+from trialbridge.effects.network.model import NetworkModel
+from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.second_stage.pool import Pooling, TargetError, pool_effect
 from trialbridge.effects.weights.selection import Weights
 from trialbridge.learners.glm import expit
@@ -42,7 +47,7 @@ OUTCOME = Continuous()
 SETUPS = {"default": Setup(OUTCOME), "published": Setup(OUTCOME, PUBLISHED)}
 REPLICATES = {
     "unweighted": 1000, "logistic": 1000, "gbm": 200, "superlearner": 1000, "bart": 200,
-    "tmle": 1000,
+    "tmle": 1000, "network": 200,
 }  # fmt: skip
 
 
@@ -109,6 +114,50 @@ def _both_inferences(
 
 def score(seed: int, replicate: int, methods: Sequence[str]) -> dict[str, Floats]:
     target, trials = draw(seed, replicate)
+    by_trial = [name for name in methods if not METHODS[name].across_studies]
+    scores = _by_trial(target, trials, seed, replicate, by_trial) if by_trial else {}
+    return scores | {
+        name: _together(target, trials, name) for name in methods if name not in scores
+    }
+
+
+def _together(target: Floats, trials: dict[tuple[int, int], Trial], method: str) -> Floats:
+    """The paper has no such method, so there are no scores under its inference."""
+    encoding = Encoding(covariates=[Covariate(name="x1"), Covariate(name="x2")])
+    given = {"control": "0", "covariates": encoding.names, "methods": [method], "jobs": 1}
+    options = TransportOptions.parse(given, "paper")
+    population, scores = Population(target, np.ones(TARGET)), {}
+    for model in COEFFICIENTS:
+        studies = [
+            Study(
+                str(key),
+                ("0", "1"),
+                one.treated.astype(int),
+                one.x,
+                one.outcome(model),
+                np.arange(len(one.x)),
+            )
+            for key, one in trials.items()
+        ]
+        summaries, described = first_stage(encoding, studies, population, options)
+        by_key = dict(zip(trials, summaries, strict=True))
+        for keys in {trials_of(selection, samples) for _, selection, samples in SCENARIOS}:
+            data = linked_studies([by_key[key] for key in keys], (), {}, options)
+            effect = NetworkModel(data, described, encoding, options).contrast(1, 0)
+            scores[model, keys] = effect_scores(
+                truth(model), effect.estimate, *effect.interval(0.95), effect.se, np.nan, 0
+            )
+    ours = np.array([scores[model, trials_of(*design)] for model, *design in SCENARIOS])
+    return np.vstack([ours, np.full(ours.shape, np.nan)])
+
+
+def _by_trial(
+    target: Floats,
+    trials: dict[tuple[int, int], Trial],
+    seed: int,
+    replicate: int,
+    methods: Sequence[str],
+) -> dict[str, Floats]:
     sds = target.std(axis=0)
     sds[0] = target[:, 0].std(ddof=1)
     view = TargetView(target.mean(axis=0), sds, target, np.ones(TARGET))
@@ -160,7 +209,7 @@ def experiments() -> list[Experiment]:
             cells,
             EFFECT_MEASURES,
             score,
-            [m for m in METHODS if not METHODS[m].across_studies],
+            list(METHODS),
             REPLICATES,
             {},
         )

@@ -167,11 +167,12 @@ def summarise(store: Store, experiments: Sequence[Experiment]) -> pd.DataFrame:
             columns: dict[str, object] = {"method": method, "replicates": total}
             for j, measure in enumerate(one.measures):
                 if measure in COUNTS:
-                    columns[measure] = np.rint(mean[:, j] * total).astype(int)
+                    columns[measure] = np.rint(np.nan_to_num(mean[:, j]) * total).astype(int)
                 else:
                     columns |= {measure: mean[:, j], f"{measure}_mcse": error[:, j]}
                 if measure == "mse":
                     root = np.sqrt(mean[:, j])
                     columns |= {"rmse": root, "rmse_mcse": error[:, j] / np.fmax(2 * root, 1e-300)}
-            frames.append(pd.DataFrame(list(one.cells)).assign(**columns))
+            scored = ~np.isnan(mean).all(axis=1)
+            frames.append(pd.DataFrame(list(one.cells)).assign(**columns)[scored])
     return pd.concat(frames, ignore_index=True)

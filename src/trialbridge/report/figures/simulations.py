@@ -108,7 +108,7 @@ def figures(study: str, summary: pd.DataFrame) -> dict[str, Figure]:
         return {"balance": paper_grid(summary, "balance", "default")} | {
             f"{measure}_{inference}": paper_grid(summary, measure, inference)
             for measure in ("bias", "mse", "coverage", "width")
-            for inference in _INFERENCES
+            for inference in dict.fromkeys(summary.inference)
         }
     shown, title = ["bias", "rmse", "coverage", "width"], "The effect in the target"
     if study == "prediction":
