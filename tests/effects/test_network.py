@@ -247,3 +247,11 @@ def test_a_study_far_from_the_others_in_level_changes_no_effect():
     before, after = (network(rows, people()).pooled for rows in (trials, moved))
     assert after.estimate.to_numpy() == approx(before.estimate, abs=0.005)
     assert after.se.to_numpy() == approx(before.se, rel=0.02)
+
+
+def test_the_report_shows_each_published_arm_as_it_was_read(tmp_path):
+    tables = printed(trial("u", ["placebo", "b"], binary=True), binary=True)
+    result = network([trial("p", ["placebo", "a"], binary=True)], people(), tables, event=1)
+    page = tb.save(result, tmp_path).read_text("utf-8")
+    shown = page[page.index("as they were read") :].split("</table>")[0]
+    assert all(f"{share:.1%}" in shown for share in tables.events / tables.n)

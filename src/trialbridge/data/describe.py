@@ -248,3 +248,25 @@ def frames(descriptions: Sequence[Description], encoding: Encoding) -> dict[str,
         "flow": pd.DataFrame(flow, columns=["study", "step", "arm", "n"]),
         "harmonised": pd.DataFrame(harmonised, columns=["study", "column", "change"]),
     }
+
+
+def published_frames(
+    published: Sequence[PublishedStudy], encoding: Encoding
+) -> dict[str, "DataFrame"]:
+    """The tables as they were read. A contrast is on its `scale`, so a ratio is a logarithm."""
+    import pandas as pd
+
+    if not published:
+        return {}
+    outcomes, baseline = [], []
+    for study in published:
+        for a, treatment in enumerate(study.arms):
+            arm, scale = (study.name, treatment), study.scale and study.scale.name
+            outcomes.append((*arm, study.n[a], scale, study.outcomes[a], study.ses[a]))
+            terms = zip(encoding.terms, study.means[a], study.sds[a], strict=True)
+            baseline += [(*arm, *term) for term in terms if not np.isnan(term[1])]
+    keys = ["study", "treatment"]
+    return {
+        "published": pd.DataFrame(outcomes, columns=[*keys, "n", "scale", "estimate", "se"]),
+        "published_baseline": pd.DataFrame(baseline, columns=[*keys, "term", "mean", "sd"]),
+    }

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from trialbridge.core import InputError, Note, distinct, note
-from trialbridge.data.describe import describe_published, frames
+from trialbridge.data.describe import describe_published, frames, published_frames
 from trialbridge.data.disclosure import dominated
 from trialbridge.data.studies import Encoding, Population, PublishedStudy, Study
 from trialbridge.effects.first_stage.eligibility import apply_eligibility
@@ -96,6 +96,7 @@ def second_stage(
         "capped_weights": sensitivity.capped_weights(meta),
         "transport_check": sensitivity.transport_check(meta, both.checks),
     }
+    named |= published_frames(published, encoding)
     named["convergence"], named["traces"] = tables.chains(meta)
     named["tipping_point"], named["modifiers"] = sensitivity.hidden_modifier(meta)
     rows = network_rows(both.network, NETWORK, heads=heads) if both.network else defaultdict(list)

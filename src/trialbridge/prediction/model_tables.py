@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from trialbridge.core import FitError, Floats
+from trialbridge.data.describe import published_frames
 from trialbridge.network.hierarchical import hierarchical
 from trialbridge.network.posteriors import HYPERPRIORS
 from trialbridge.network.random_effects import SecondStage
@@ -53,7 +54,7 @@ def model_tables(development: Development) -> dict[str, pd.DataFrame]:
     low, high = network.options.variable(network.options.outcome).limits
     limits = ["estimate", "ci_low", "ci_high"]
     tables["effects"][limits] = tables["effects"][limits].clip(low - high, high - low)
-    return tables | (_published(network) if network.published else {})
+    return tables | published_frames(network.published, network.encoding)
 
 
 def _arms(network: DevelopNetwork) -> _Rows:
@@ -63,22 +64,6 @@ def _arms(network: DevelopNetwork) -> _Rows:
     for study in network.published:
         for treatment, n in zip(study.arms, study.n.tolist(), strict=True):
             yield study.name, "published", treatment, n
-
-
-def _published(network: DevelopNetwork) -> dict[str, pd.DataFrame]:
-    """The tables as they were read. A contrast is on its `scale`, so a ratio is a logarithm."""
-    outcomes, baseline = [], []
-    for study in network.published:
-        for a, treatment in enumerate(study.arms):
-            arm, scale = (study.name, treatment), study.scale and study.scale.name
-            outcomes.append((*arm, study.n[a], scale, study.outcomes[a], study.ses[a]))
-            terms = zip(network.encoding.terms, study.means[a], study.sds[a], strict=True)
-            baseline += [(*arm, *term) for term in terms if not np.isnan(term[1])]
-    keys = ["study", "treatment"]
-    return {
-        "published": pd.DataFrame(outcomes, columns=[*keys, "n", "scale", "estimate", "se"]),
-        "published_baseline": pd.DataFrame(baseline, columns=[*keys, "term", "mean", "sd"]),
-    }
 
 
 def _study_coefficients(network: DevelopNetwork) -> _Rows:

@@ -5,9 +5,11 @@ from typing import Any
 
 import pandas as pd
 
-from trialbridge.core import decimals
+from trialbridge.core import capital, decimals
 from trialbridge.core.result import Result
 from trialbridge.data.studies import PRIMARY_STEP
+from trialbridge.network.borrowing import zero_or_one
+from trialbridge.pooling.scales import SCALES
 from trialbridge.report.numbers import ABSENT, number, percent, with_spread
 from trialbridge.report.page import Block, Table
 
@@ -99,3 +101,29 @@ def missingness(result: Result) -> Block:
     }
     note = "Studies and variables that are not listed are complete."
     return crossed("Missing values", ["Study", "Arm"], cells, note)
+
+
+def published(result: Result) -> Table:
+    outcome, cells = result.options.outcome_type, {}
+    for row in result.tables["published"].itertuples():
+        if pd.isna(row.scale):
+            name = capital(outcome.words.measure)
+        else:
+            name = capital(outcome.pooling_scale(SCALES[row.scale]))
+        if pd.isna(row.estimate):
+            cell = "reference"
+        elif pd.isna(row.se):
+            cell = percent(row.estimate, 1)
+        else:
+            name, cell = f"{name} (SE)", with_spread(row.estimate, row.se, decimals([row.se]))
+        column = f"{name} (SE)" if pd.isna(row.estimate) else name
+        cells[(row.study, row.treatment), column] = cell
+    for term, rows in result.tables["published_baseline"].groupby("term", sort=False):
+        shares = zero_or_one(rows["mean"].to_numpy(), rows.sd.to_numpy()).all()
+        places = decimals(rows.sd, 2)
+        for row in rows.itertuples():
+            cells[(row.study, row.treatment), term] = (
+                percent(row.mean) if shares else with_spread(row.mean, row.sd, places)
+            )
+    note = "Covariates are given as mean (SD), or as a share."
+    return crossed("The published trials, as they were read", ["Study", "Arm"], cells, note, True)

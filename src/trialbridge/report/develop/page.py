@@ -8,8 +8,6 @@ import pandas as pd
 from trialbridge.core import capital, count, decimals, level_label, listing
 from trialbridge.core.result import verdict
 from trialbridge.learners.convergence import FEWEST_DRAWS, HIGH_RHAT
-from trialbridge.network.borrowing import zero_or_one
-from trialbridge.pooling.scales import SCALES
 from trialbridge.prediction.fit import Fit
 from trialbridge.prediction.options import FIRST_STAGES
 from trialbridge.prediction.validation.performance import LOSSES
@@ -21,7 +19,7 @@ from trialbridge.report.develop.methods import methods, studies_in_words, used_a
 from trialbridge.report.develop.validation import discrimination, one_total, validation
 from trialbridge.report.figures.distributions import covariates_plot
 from trialbridge.report.figures.graph import network
-from trialbridge.report.numbers import interval, number, percent, significant, span, with_spread
+from trialbridge.report.numbers import interval, number, significant, span, with_spread
 from trialbridge.report.page import Block, Plot, Report, Table, other_notes, sections
 from trialbridge.report.studies import crossed
 
@@ -124,7 +122,7 @@ def _studies(fit: Fit) -> Iterator[Block]:
     cells = {((row.study, row.design), row.treatment): number(row.n) for row in arms.itertuples()}
     yield crossed("Patients with an outcome, in each arm", ["Study", "Design"], cells)
     if "published" in fit.tables:
-        yield _published(fit)
+        yield studies.published(fit)
         yield "The rest of this section describes the studies with rows."
     with_rows = arms.study[arms.design != "published"]
     if silent := sorted(set(with_rows) - set(fit.tables["baseline"].study)):
@@ -136,32 +134,6 @@ def _studies(fit: Fit) -> Iterator[Block]:
             covariates_plot(target=False),
             studies.missingness(fit),
         )
-
-
-def _published(fit: Fit) -> Table:
-    outcome, cells = fit.options.outcome_type, {}
-    for row in fit.tables["published"].itertuples():
-        if pd.isna(row.scale):
-            name = capital(outcome.words.measure)
-        else:
-            name = capital(outcome.pooling_scale(SCALES[row.scale]))
-        if pd.isna(row.estimate):
-            cell = "reference"
-        elif pd.isna(row.se):
-            cell = percent(row.estimate, 1)
-        else:
-            name, cell = f"{name} (SE)", with_spread(row.estimate, row.se, decimals([row.se]))
-        column = f"{name} (SE)" if pd.isna(row.estimate) else name
-        cells[(row.study, row.treatment), column] = cell
-    for term, rows in fit.tables["published_baseline"].groupby("term", sort=False):
-        shares = zero_or_one(rows["mean"].to_numpy(), rows.sd.to_numpy()).all()
-        places = decimals(rows.sd, 2)
-        for row in rows.itertuples():
-            cells[(row.study, row.treatment), term] = (
-                percent(row.mean) if shares else with_spread(row.mean, row.sd, places)
-            )
-    note = "Covariates are given as mean (SD), or as a share."
-    return crossed("The published trials, as they were read", ["Study", "Arm"], cells, note, True)
 
 
 def _estimates(frame: pd.DataFrame) -> list[str]:

@@ -41,7 +41,11 @@ def transport_report(result: TransportResult) -> Report:
         "The network": network.network_section(result),
         "Indirect comparisons": network.anchored_section(result),
         "Unanchored comparisons": network.unanchored_section(result),
-        "Who was analysed": [*_analysed(result), *studies.people(result)],
+        "Who was analysed": [
+            *_analysed(result),
+            *studies.people(result),
+            *([studies.published(result)] if "published" in result.tables else []),
+        ],
         described: _described(result),
         "Balance": _balance(result),
         "Heterogeneity": _heterogeneity(result),
