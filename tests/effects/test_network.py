@@ -255,3 +255,20 @@ def test_the_report_shows_each_published_arm_as_it_was_read(tmp_path):
     page = tb.save(result, tmp_path).read_text("utf-8")
     shown = page[page.index("as they were read") :].split("</table>")[0]
     assert all(f"{share:.1%}" in shown for share in tables.events / tables.n)
+
+
+def over_the_one_stage_ratio(seed):
+    rng, n = np.random.default_rng(seed), 60 * 80
+    rows = pd.DataFrame({"study": np.arange(n) // 60, "arm": np.resize(["placebo", "a"], n)})
+    rows = rows.assign(x=1 * (rng.random(n) < 0.25), z=1 * (rng.random(n) < 0.4))
+    log_odds = -3 + 3 * rows.x + 2 * rows.z + (rows.arm == "a") * (rows.x - 1)
+    rows["outcome"] = 1 * (rng.logistic(size=n) < log_odds)
+    target = pd.DataFrame({"x": np.resize([0, 1], 1000), "z": 1 * (np.arange(1000) < 200)})
+    fit = smf.logit("outcome ~ arm * (x + z)", rows).fit(disp=0)
+    risks = [fit.predict(target.assign(arm=arm)).mean() for arm in ("a", "placebo")]
+    ours = contrast(network([rows], target, event=1, scale="ratio"), "a")
+    return ours.estimate * risks[1] / risks[0]
+
+
+def test_small_trials_with_a_steep_category_give_the_one_stage_ratio_on_average():
+    assert np.mean([over_the_one_stage_ratio(seed) for seed in range(4)]) == approx(1, abs=0.04)

@@ -144,7 +144,8 @@ def _correction(columns: Floats, y: Floats, lines: int, outcome: OutcomeType) ->
     """
     means, covariance = moments(with_intercept(columns), np.ones(len(y)))
     z, family = with_intercept(columns), outcome.family
-    penalty = np.diag(covariance) * np.where(np.arange(len(means)) > lines, 100, 2) + 1e-6
+    # A firmer ridge would leave a small arm's fit far from the network's, where slopes are steep.
+    penalty = np.diag(covariance) * np.where(np.arange(len(means)) > lines, 100, 0.1) + 1e-6
     centred = with_intercept(columns - means[1:])
     penalty[0] = family.flat_penalty
     beta = family.fit(centred, y, penalty=penalty, tolerance=1e-3).coefficients

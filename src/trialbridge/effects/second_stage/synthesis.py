@@ -9,6 +9,7 @@ from typing import Any
 from trialbridge.core import FitError, InputError, Note, listing, note
 from trialbridge.data.labels import fold, spellings
 from trialbridge.data.studies import Encoding, PublishedStudy
+from trialbridge.effects.first_stage.eligibility import SUPPORT_STEP
 from trialbridge.effects.methods import METHODS, NETWORK
 from trialbridge.effects.network.data import NetworkData, linked_studies
 from trialbridge.effects.network.doubts import about_network
@@ -158,6 +159,10 @@ def assess(both: Synthesis) -> list[Note]:
             for one in doubts.about_trials(meta, both.checks)
             if one.code in doubts.ABOUT_ONE_METHOD
         ]
+        if excluded := [
+            s for s, d in meta.descriptions.items() if d.steps and d.steps[-1].step == SUPPORT_STEP
+        ]:
+            said.append(note("network_excludes_none", excluded))
         if left := [name for name in meta.descriptions if name not in network.data.studies]:
             serious = any(len(meta.descriptions[name].arms) > 1 for name in left)
             said.append(note("not_in_network", left, doubt=serious, fitted=True))
