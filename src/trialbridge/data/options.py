@@ -166,6 +166,15 @@ class Options(Record):
         """The treatments that have a class."""
         return [treatment for members in self.classes.values() for treatment in members]
 
+    def class_numbers(self, treatments: Sequence[str]) -> list[int]:
+        """Each one's class, numbered from the first's. One that is in none has its own."""
+        named = {fold(t): k for k, own in enumerate(self.classes.values()) for t in own}
+        keys = [named.get(fold(name), name) for name in treatments]
+        return [list(dict.fromkeys(keys)).index(key) for key in keys]
+
+    def may_modify(self, covariates: Sequence[str]) -> list[bool]:
+        return [self.modifiers is None or name in self.modifiers for name in covariates]
+
     def variable(self, name: str) -> Variable:
         """What is declared of a covariate or the outcome; perhaps nothing."""
         return self.variables.get(name, Variable())

@@ -185,6 +185,11 @@ class PublishedStudy:
     from_quartiles: tuple[str, ...] = ()
     """The covariates whose means were not printed, but estimated."""
 
+    def unreported(self, encoding: Encoding) -> list[str]:
+        """The covariates of which no arm gives a mean or shares."""
+        unknown = np.unique(encoding.owner[np.isnan(self.means).all(axis=0)])
+        return [encoding.names[j] for j in unknown]
+
     @property
     def are_shares(self) -> Bools:
         """By term: whether it is 0 or 1, in every arm that reports it."""

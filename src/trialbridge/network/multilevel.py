@@ -21,6 +21,7 @@ from scipy import sparse
 
 from trialbridge.core import Bools, FitError, Floats, Ints
 from trialbridge.learners.glm import inverse
+from trialbridge.pooling.posterior import SETTING_SD
 
 # Prior SDs, in the outcome's SDs: of an intercept or an effect, which is as good as flat; of a
 # study's slopes around the common ones; and of modification along the gap.
@@ -29,8 +30,6 @@ FLAT_SD, SLOPE_SD, GAP_SD = 10.0, 0.07, 1.0
 LINE_SD, MODIFIER_SD, CURVE_SD = 0.3, 0.1, 0.025
 # Among more curves and products than this, each is smaller and needs more evidence to stand out.
 FEW_CURVES = 3
-SETTING_SD = 0.35
-"""The scale of the prior on how far studies' intercepts differ."""
 FEWEST_STEPS, MOST_STEPS, SETTLED, LONGEST_STEP = 7, 60, 0.02, 1.5
 
 

@@ -13,7 +13,6 @@ from typing import Self
 import numpy as np
 
 from trialbridge.core import Bools, FitError, Floats, Ints
-from trialbridge.data.labels import fold
 from trialbridge.data.studies import Encoding, PublishedStudy
 from trialbridge.learners.glm import solve, with_intercept
 from trialbridge.learners.likelihood import Normal, design_squares, is_interaction, mixture
@@ -96,15 +95,12 @@ class Network:
     @property
     def classes(self) -> Ints:
         """Each treatment's, numbered from the control's. One that is in none has its own."""
-        named = {fold(t): k for k, own in enumerate(self.options.classes.values()) for t in own}
-        keys = [named.get(fold(name), name) for name in self.treatments]
-        return np.array([list(dict.fromkeys(keys)).index(key) for key in keys])
+        return np.array(self.options.class_numbers(self.treatments))
 
     @property
     def modifying(self) -> Bools:
         """Which of a block's columns may differ between classes; never the intercept."""
-        chosen = self.encoding.names if self.options.modifiers is None else self.options.modifiers
-        allowed = np.array([name in chosen for name in self.encoding.names])
+        allowed = np.array(self.options.may_modify(self.encoding.names))
         return np.r_[False, allowed[self.encoding.owner]]
 
     @property

@@ -14,6 +14,8 @@ from scipy.special import gammaln, stdtr, stdtrit
 
 from trialbridge.core import Bools, Floats
 
+SETTING_SD = 0.35
+"""The scale of the prior on how far settings' own means differ, in outcome SDs."""
 PRIOR_DF = 3
 NODES = 32
 

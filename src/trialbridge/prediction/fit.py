@@ -62,15 +62,10 @@ def _from_print(development: Development) -> Iterator[Note]:
     network = development.network
     for treatment in np.compress(network.assumed, network.treatments).tolist():
         yield _doubt("assumed_modifiers", arm=treatment)
-    first = np.unique(network.encoding.owner, return_index=True)[1]
-    lacking = {
-        study.name: np.compress(np.isnan(study.means[:, first]).all(axis=0), network.encoding.names)
-        for study in network.published
-    }
     yield from merge_studies(
-        _doubt("unreported_covariates", [name], columns=columns.tolist())
-        for name, columns in lacking.items()
-        if len(columns)
+        _doubt("unreported_covariates", [study.name], columns=columns)
+        for study in network.published
+        if (columns := study.unreported(network.encoding))
     )
 
 

@@ -101,9 +101,7 @@ def _about_unmeasured(model: NetworkModel) -> Iterator[Note]:
     lacking = [
         [name for name in encoding.names if name not in own.skewness] for own in data.moments
     ]
-    for study in data.published:
-        unknown = np.unique(encoding.owner[np.isnan(study.means).all(axis=0)])
-        lacking.append([encoding.names[j] for j in unknown])
+    lacking += [study.unreported(encoding) for study in data.published]
     n = model.likelihoods.n
     affected = np.array([bool(names) for names in lacking])[arms.study]
     shares = np.bincount(arms.treatment, n * affected) / np.bincount(arms.treatment, n)

@@ -22,7 +22,6 @@ from trialbridge.effects.target import TargetSummary, sampling_error
 from trialbridge.learners.likelihood import Normal, mixture
 from trialbridge.network.multilevel import (
     FLAT_SD,
-    SETTING_SD,
     Columns,
     MultilevelFit,
     MultilevelPrior,
@@ -32,7 +31,7 @@ from trialbridge.network.multilevel import (
 )
 from trialbridge.pooling import effect as rules
 from trialbridge.pooling.estimates import between_imputations
-from trialbridge.pooling.posterior import Posterior
+from trialbridge.pooling.posterior import SETTING_SD, Posterior
 from trialbridge.pooling.scales import SCALES
 
 MOST_UNKNOWNS = 4000
@@ -113,8 +112,7 @@ class NetworkModel:
                 )
         self.link_sd = self.outcome.link_sd(self.likelihoods.sd) / self.likelihoods.unit
 
-        modifiers = encoding.names if options.modifiers is None else options.modifiers
-        may_modify = np.isin([fold(name) for name in encoding.names], [fold(m) for m in modifiers])
+        may_modify = np.array(options.may_modify(encoding.names), bool)
         self.modifies = may_modify[basis.covariates].sum(axis=1) == 2
         columns = Columns(basis.group, self.modifies)
         # One trial says nothing of τ.
@@ -151,11 +149,7 @@ class NetworkModel:
 
     @cached_property
     def classes(self) -> Treatments:
-        named = {fold(t): name for name, members in self.options.classes.items() for t in members}
-        keys = [
-            (True, named[fold(t)]) if fold(t) in named else (False, t) for t in self.data.treatments
-        ]
-        classes = np.array([list(dict.fromkeys(keys)).index(key) for key in keys])
+        classes = np.array(self.options.class_numbers(self.data.treatments))
         likelihoods, rows = self.likelihoods, slice(len(self.likelihoods.y))
         gaps = np.zeros((classes.max() + 1, len(self.basis.names)))
         of_arm, study = classes[self.arms.treatment[rows]], self.arms.study[rows]

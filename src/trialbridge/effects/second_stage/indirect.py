@@ -11,15 +11,16 @@ from trialbridge.core import InputError, Note, listing, note
 from trialbridge.data.labels import fold
 from trialbridge.data.studies import PublishedStudy
 from trialbridge.effects.methods import METHODS
+from trialbridge.effects.second_stage.doubts import LOW_ESS_SHARE
 from trialbridge.effects.second_stage.meta_analysis import MetaAnalysis
 from trialbridge.effects.second_stage.pool import pool_effect
 from trialbridge.effects.summary import SingleArm, TrialSummary
+from trialbridge.network.studies import connected
 from trialbridge.pooling.effect import Pooled
 from trialbridge.pooling.estimates import ArmEstimates, Estimate, TrialArms
 from trialbridge.pooling.posterior import Posterior
 
 Row = dict[str, Any]
-LOW_ESS_SHARE = 0.25
 
 
 def indirect_contrasts(meta: MetaAnalysis, study: PublishedStudy) -> tuple[list[Row], list[Note]]:
@@ -148,11 +149,9 @@ def _about_matching(meta: MetaAnalysis, methods: Sequence[str]) -> Iterator[Note
 
 def unlinked(arms: dict[str, Iterable[str]], start: str) -> list[str]:
     """The studies that no chain of shared treatments joins to `start`."""
-    left = {study: {fold(arm) for arm in own} for study, own in arms.items()}
-    reached = left.pop(start)
-    while joined := [study for study, own in left.items() if own & reached]:
-        reached = reached.union(*(left.pop(study) for study in joined))
-    return list(left)
+    folded = {study: [fold(arm) for arm in own] for study, own in arms.items()}
+    reached = connected(folded.values(), folded[start][0])
+    return [study for study, own in folded.items() if reached.isdisjoint(own)]
 
 
 def unanchored_contrasts(

@@ -12,12 +12,10 @@ from trialbridge.outcomes.base import OutcomeType
 from trialbridge.pooling import effect as rules
 from trialbridge.pooling.effect import Pooled, dersimonian_laird, reml, typical_variance
 from trialbridge.pooling.estimates import TrialArms, between_imputations, variance_of_sum
-from trialbridge.pooling.posterior import Posterior
+from trialbridge.pooling.posterior import SETTING_SD, Posterior
 from trialbridge.pooling.scales import DIFFERENCE, Scale
 
 Rule = Literal["random", "common", "hartung_knapp"]
-SETTING_PRIOR = 0.35
-"""The scale of the prior on τ for an arm's own mean, in outcome SDs."""
 
 
 @dataclass(frozen=True)
@@ -123,7 +121,7 @@ def pool_arm(trials: TrialArms, arm: int, weights: Floats, pooling: Pooling) -> 
     means, _, c, df = trials.part(arm)
     estimate, family = float(weights @ means), pooling.outcome.family
     centre, v, sds = pooling.outcome.arm_spread(trials, arm, weights, corrected=pooling.pool_arms)
-    spread = rules.posterior(means, v, c, df, SETTING_PRIOR * sds)
+    spread = rules.posterior(means, v, c, df, SETTING_SD * sds)
     tau2 = spread.tau2 if spread.informative > 1 else 0.0
     if not pooling.pool_arms:
         tau2 = rules.pool_dersimonian_laird(means, v).tau2
