@@ -103,7 +103,7 @@ class Count(OutcomeType):
 @pytest.fixture
 def counts(monkeypatch):
     monkeypatch.setitem(outcomes.OUTCOME_TYPES, "count", Count)
-    monkeypatch.setattr(outcomes, "chosen", Count)
+    monkeypatch.setattr(outcomes, "chosen", lambda *fields, **_: Count(*fields))
     table = network({name: {"usual": 300, "new": 300} for name in "ABC"})
     eta = 1 + 0.02 * (table.age - 50) - 0.5 * (table.arm == "new")
     return table.assign(outcome=np.random.default_rng(0).poisson(np.exp(eta)))

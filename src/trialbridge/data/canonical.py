@@ -42,4 +42,5 @@ def _ranks(values: Floats | Ints) -> tuple[Ints, int]:
 
 
 def in_content_order(study: Study, encoding: Encoding) -> Study:
-    return study.take(content_order(study.x, encoding, study.y, study.arm))
+    exposure = [] if study.exposure is None else [study.exposure]
+    return study.take(content_order(study.x, encoding, *exposure, study.y, study.arm))

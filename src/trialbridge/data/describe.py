@@ -55,6 +55,15 @@ class Distribution(Record):
     """By arm; a target has the one key `all`."""
 
 
+class ArmFollowUp(Record):
+    """Counts on the outcome's grid, of the patients who have an outcome."""
+
+    at_risk: list[Count]
+    """At each of its times."""
+    events: list[Count]
+    """In each of its intervals."""
+
+
 class Description(Record):
     name: str
     n: Count
@@ -65,6 +74,8 @@ class Description(Record):
     """A continuous outcome's mean and SD over all arms, by which other units show."""
     non_event: str | None = None
     missing_outcomes: dict[str, Count] = {}
+    follow_up: dict[str, ArmFollowUp] | None = None
+    """By arm, for an outcome that has curves."""
     steps: list[Step] = []
     changes: list[Change] = []
 

@@ -104,6 +104,12 @@ class Options(Record):
     arm: Name = "arm"
     outcome: Name = "outcome"
     event: Label | None = None
+    time: Name | None = None
+    """The column of follow-up times. `outcome` is then the status."""
+    horizon: Annotated[Number, Field(gt=0)] | None = None
+    """The last time of interest."""
+    censored: Labels | None = None
+    """The statuses that count as censoring, if there are several."""
     better: Literal["lower", "higher"] | None = None
     id: Name | None = None
     variables: dict[str, Variable] = {}
@@ -181,7 +187,18 @@ class Options(Record):
 
     def settings(self) -> dict[str, Any]:
         """What every site must share. Columns' names, wording and the machinery may differ."""
-        local = {"study", "arm", "outcome", "id", "jobs", "scheduler", "title", "about"}
+        local = {
+            "study",
+            "arm",
+            "outcome",
+            "time",
+            "censored",
+            "id",
+            "jobs",
+            "scheduler",
+            "title",
+            "about",
+        }
         local |= {"min_cell", "better", "level", "modifiers", "classes"}
         shared = self.model_dump(mode="json", exclude=local, exclude_none=True)
         # A range only checks a site's values, and bounds the centre's limits.
@@ -199,4 +216,11 @@ class Options(Record):
 
     @property
     def outcome_type(self) -> OutcomeType:
-        return outcomes.chosen(self.outcome, self.event, self.variable(self.outcome).limits)
+        return outcomes.chosen(
+            self.outcome,
+            self.event,
+            self.variable(self.outcome).limits,
+            time=self.time,
+            horizon=self.horizon,
+            censored=self.censored or (),
+        )

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from trialbridge.core import Bools, Floats, Ints, Note, Record
 from trialbridge.learners.splines import natural_spline
+from trialbridge.learners.survival.follow_up import FollowUp
 from trialbridge.pooling.scales import Scale
 
 
@@ -184,6 +185,8 @@ class PublishedStudy:
     notes: tuple[Note, ...] = ()
     from_quartiles: tuple[str, ...] = ()
     """The covariates whose means were not printed, but estimated."""
+    curves: tuple[FollowUp, ...] | None = None
+    """Each arm's rows, as reconstructed from its figure. `outcomes` are their shares of events."""
 
     def unreported(self, encoding: Encoding) -> list[str]:
         """The covariates of which no arm gives a mean or shares."""

@@ -109,7 +109,7 @@ METHODS = {
         sampler=True,
         compiled=True,
         least_per_arm=10,
-        outcomes=("continuous", "binary"),
+        outcomes=("continuous", "binary", "time_to_event"),
         caveat="shrunk_modification",
     ),
     "tmle": Method(

@@ -28,6 +28,7 @@ class TransportOptions(Options):
     methods: Annotated[Sequence[str], BeforeValidator(as_list)] | None = None
     primary: str | None = None
     scale: str = "difference"
+    """By default, the first that the outcome has."""
     pooling: Rule = "random"
     priors: PoolingPriors = PoolingPriors()
     unanchored: bool = False
@@ -51,6 +52,13 @@ class TransportOptions(Options):
             if isinstance(learner, type) or not (hasattr(learner, "fit") and predicts):
                 raise ValueError(f"'{name}' must be a Python object with fit() and predict()")
         return dict(given)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _first_scale(cls, given: Any) -> Any:
+        if isinstance(given, Mapping) and given.get("time") and "scale" not in given:
+            return {**given, "scale": "hazard_ratio"}
+        return given
 
     @field_serializer("learners", "outcome_learners")
     def _names_only(self, learners: dict[str, Any]) -> list[str]:

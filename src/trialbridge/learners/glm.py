@@ -62,6 +62,42 @@ class GlmFit:
     """False under separation, where the likelihood has no maximum."""
 
 
+def newton(
+    z: Floats,
+    loss: Callable[[Floats], float],
+    derivatives: Callable[[Floats], tuple[Floats, Floats]],
+    penalty: Floats | float,
+    start: Floats | None,
+    tolerance: float,
+) -> GlmFit:
+    """Minimise loss(Zβ) + ½ Σ penaltyⱼ βⱼ², halving any overshoot.
+
+    `derivatives` gives the score and the information, from Zβ.
+    """
+    beta = np.zeros(z.shape[1]) if start is None else start
+    diagonal = np.diag_indices(len(beta))
+
+    def penalised(beta: Floats) -> tuple[float, Floats]:
+        eta = z @ beta
+        return loss(eta) + float(np.sum(penalty * beta**2)) / 2, eta
+
+    current, eta = penalised(beta)
+    for _ in range(40):
+        score, information = derivatives(eta)
+        information[diagonal] += penalty
+        step = solve(information, score - penalty * beta)
+        # Newton's error squares at each step, so such a step leaves one under `tolerance`.
+        if np.abs(z @ step).max() ** 2 < tolerance:
+            return GlmFit(beta + step, information)
+        for _ in range(30):
+            proposed, eta = penalised(beta + step)
+            if proposed <= current + 1e-12 * abs(current):
+                break
+            step = step / 2
+        beta, current = beta + step, proposed
+    return GlmFit(beta, information, converged=False)
+
+
 @dataclass(frozen=True)
 class Family:
     """A distribution with its canonical link (McCullagh and Nelder, 1989, chapter 2)."""
@@ -93,31 +129,16 @@ class Family:
         start: Floats | None = None,
         tolerance: float = 1e-9,
     ) -> GlmFit:
-        """Maximise Σ w·loglik − ½ Σ penaltyⱼ βⱼ² by Newton's method, halving any overshoot."""
-        beta = np.zeros(z.shape[1]) if start is None else start
-        diagonal = np.diag_indices(len(beta))
+        def loss(eta: Floats) -> float:
+            eta = eta + offset
+            return float(np.sum(weights * (self.cumulant(eta) - y * eta)))
 
-        def loss(beta: Floats) -> tuple[float, Floats]:
-            eta = z @ beta + offset
-            deviance = self.cumulant(eta) - y * eta
-            return float(np.sum(weights * deviance) + np.sum(penalty * beta**2) / 2), eta
-
-        current, eta = loss(beta)
-        for _ in range(40):
-            mu = self.mean(eta)
+        def derivatives(eta: Floats) -> tuple[Floats, Floats]:
+            mu = self.mean(eta + offset)
             information = (z.T * (weights * np.maximum(self.variance(mu), 1e-12))) @ z
-            information[diagonal] += penalty
-            step = solve(information, z.T @ (weights * (y - mu)) - penalty * beta)
-            # Newton's error squares at each step, so such a step leaves one under `tolerance`.
-            if np.abs(z @ step).max() ** 2 < tolerance:
-                return GlmFit(beta + step, information)
-            for _ in range(30):
-                proposed, eta = loss(beta + step)
-                if proposed <= current + 1e-12 * abs(current):
-                    break
-                step = step / 2
-            beta, current = beta + step, proposed
-        return GlmFit(beta, information, converged=False)
+            return z.T @ (weights * (y - mu)), information
+
+        return newton(z, loss, derivatives, penalty, start, tolerance)
 
     def dispersion(
         self, z: Floats, y: Floats, beta: Floats, weights: Floats | float, df: float
@@ -175,5 +196,12 @@ BINOMIAL = Family(
     variance=lambda p: p * (1 - p),
     inside=lambda p: np.clip(p, 1e-9, 1 - 1e-9),
     cumulant=lambda eta: np.maximum(eta, 0) + np.log1p(np.exp(-np.abs(eta))),
+)
+POISSON = Family(
+    mean=lambda eta: np.exp(np.minimum(eta, 100.0)),
+    link=np.log,
+    variance=np.asarray,
+    inside=lambda rate: np.maximum(rate, 1e-9),
+    cumulant=lambda eta: np.exp(np.minimum(eta, 100.0)),
 )
 logistic = BINOMIAL.fit

@@ -7,6 +7,7 @@ from scipy.linalg import lapack
 
 from trialbridge.core import FitError, Floats, Ints
 from trialbridge.learners.glm import Family, solve
+from trialbridge.learners.survival.hazards import ProportionalHazards
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def smoother(
 def learnt_penalty(
     z: Floats,
     y: Floats,
-    family: Family,
+    family: Family | ProportionalHazards,
     least: Floats,
     group: Ints,
     weights: Floats | float = 1.0,

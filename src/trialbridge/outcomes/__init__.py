@@ -1,16 +1,30 @@
 """The types of outcome. Nothing outside this package asks which one it has."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from math import inf
 
 from trialbridge.outcomes.base import OutcomeType
 from trialbridge.outcomes.binary import Binary
 from trialbridge.outcomes.continuous import Continuous
+from trialbridge.outcomes.time_to_event import TimeToEvent
 
-OUTCOME_TYPES: dict[str, type[OutcomeType]] = {kind.name: kind for kind in (Continuous, Binary)}
+OUTCOME_TYPES: dict[str, type[OutcomeType]] = {
+    kind.name: kind for kind in (Continuous, Binary, TimeToEvent)
+}
 
 
-def chosen(column: str, event: str | None, declared: tuple[float, float]) -> OutcomeType:
+def chosen(
+    column: str,
+    event: str | None,
+    declared: tuple[float, float],
+    *,
+    time: str | None = None,
+    horizon: float | None = None,
+    censored: Sequence[str] = (),
+) -> OutcomeType:
     """The type that these options ask for."""
+    if time is not None:
+        return TimeToEvent(column, event, declared, time, horizon or inf, tuple(censored))
     return (Continuous if event is None else Binary)(column, event, declared)
 
 

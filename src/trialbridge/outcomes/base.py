@@ -11,6 +11,7 @@ import numpy as np
 from trialbridge.core import Bools, Floats, InputError, Ints
 from trialbridge.learners.glm import Family
 from trialbridge.learners.likelihood import Blocks, Nested
+from trialbridge.learners.survival.follow_up import FollowUp
 from trialbridge.pooling.estimates import TrialArms
 from trialbridge.pooling.scales import Scale
 
@@ -36,6 +37,9 @@ class OutcomeColumn(Protocol):
 
     def indicator(self, label: str) -> Floats:
         """1 where it has this label and 0 elsewhere; NaN where it is missing."""
+
+    def times(self) -> Floats:
+        """The column of follow-up times that goes with it."""
 
 
 class PrintedArms(Protocol):
@@ -147,6 +151,15 @@ class OutcomeType(ABC):
     def limits(self) -> tuple[float, float]:
         """Where an expected outcome can lie."""
         return self.declared
+
+    @property
+    def grid(self) -> Floats | None:
+        """For a type whose arms have curves: the times at which they are given, from zero."""
+        return None
+
+    def follow_up(self, y: Floats, exposure: Floats | None) -> FollowUp:
+        """For a type with a `grid`, from patients who all have an outcome."""
+        raise NotImplementedError
 
     def units(self, mean: float, sd: float) -> tuple[float, float]:
         """The centre and unit by which outcomes with these moments are standardised."""

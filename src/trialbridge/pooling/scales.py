@@ -1,7 +1,7 @@
 """The scales of an effect: g(treated mean) − g(control mean)."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,4 +26,6 @@ class Scale:
 DIFFERENCE = Scale("difference", np.asarray, np.ones_like, np.asarray, is_ratio=False)
 RATIO = Scale("ratio", np.log, np.reciprocal, np.exp, is_ratio=True)
 ODDS_RATIO = Scale("odds_ratio", logit, lambda p: 1 / (p - p * p), expit, is_ratio=True)
-SCALES = {scale.name: scale for scale in (DIFFERENCE, RATIO, ODDS_RATIO)}
+HAZARD_RATIO = replace(RATIO, name="hazard_ratio")
+RMST_DIFFERENCE = replace(DIFFERENCE, name="rmst_difference")
+SCALES = {s.name: s for s in (DIFFERENCE, RATIO, ODDS_RATIO, HAZARD_RATIO, RMST_DIFFERENCE)}

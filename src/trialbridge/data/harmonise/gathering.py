@@ -62,7 +62,8 @@ def read_sources(
         keys = data.keys
         groups = [options.arm, options.study]
         baseline = [keys.change_from] if keys.change_from else []
-        numbers = {*covariates, *baseline, options.outcome}
+        time = [options.time] if options.time else []
+        numbers = {*covariates, *baseline, *time, options.outcome}
         event = [] if options.outcome_type.is_number else [options.outcome]
         where = "The data" if len(tables) == 1 else f"Table {number}"
         with findings.gathering():
@@ -71,7 +72,7 @@ def read_sources(
                 keys,
                 f"The table of '{keys.study}'" if keys.study else where,
                 findings,
-                names=[*groups, options.outcome, *covariates, *baseline, *extra],
+                names=[*groups, options.outcome, *time, *covariates, *baseline, *extra],
                 labels={*groups, *categories, *event, *set(extra).difference(numbers)},
                 id=options.id,
                 seek_id=options.id is None,

@@ -45,6 +45,10 @@ class RecordedOutcome:
         blank = text.spread(map(means_missing, text.names), True, bool)
         return np.where(blank, np.nan, text.among([label]))
 
+    def times(self) -> Floats:
+        (part,) = self.parts
+        return part.numbers(str(self.options.time))
+
     def numbers(self, if_two_labels: str) -> Floats:
         (part,), name, baseline = self.parts, self.options.outcome, self.baseline
         column, variable, subject = (
@@ -77,7 +81,7 @@ def read_response(
     part: HarmonisedTable, options: Options, baseline: str | None, findings: Findings
 ) -> Response:
     """All NaN if there is a problem, which `findings` then holds."""
-    needed = [options.outcome, *([baseline] if baseline else [])]
+    needed = [name for name in (options.outcome, options.time, baseline) if name]
     if sum(part.require(name, findings) for name in needed) == len(needed):
         with findings.gathering():
             return options.outcome_type.read(RecordedOutcome([part], options, baseline))

@@ -1,0 +1,104 @@
+"""The time to an event, which censoring may hide, analysed up to a horizon."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import inf
+
+import numpy as np
+
+from trialbridge.core import Bools, FitError, Floats
+from trialbridge.learners.glm import POISSON
+from trialbridge.learners.likelihood import Blocks, Nested
+from trialbridge.learners.survival.follow_up import INTERVALS, FollowUp
+from trialbridge.outcomes.base import OutcomeColumn, OutcomeType, Pair, Response, Words
+from trialbridge.pooling.scales import DIFFERENCE, HAZARD_RATIO, RATIO, RMST_DIFFERENCE
+
+GUMBEL_SD = np.pi / np.sqrt(6)
+"""That of a log cumulative hazard at the event."""
+
+
+@dataclass(frozen=True)
+class TimeToEvent(OutcomeType):
+    """A response's `y` is 1 for an event by the horizon, and its `exposure` the recorded time."""
+
+    time: str = "time"
+    horizon: float = inf
+    censored: tuple[str, ...] = ()
+
+    name = "time_to_event"
+    family = POISSON
+    words = Words(
+        measure="risk",
+        expected="the risk that {subject} is {event}",
+        axis="risk",
+        preposition="of",
+        regression="proportional hazards",
+        linear_predictor="log hazard",
+        prior_unit="on the log hazard scale",
+        predicted="Probability that {outcome} is {event}",
+        effect_unit=" percentage points",
+        patient_interval="for this patient's probability",
+    )
+    scales = {
+        HAZARD_RATIO: "hazard ratio",
+        RMST_DIFFERENCE: "difference in restricted mean survival time",
+        DIFFERENCE: "risk difference",
+        RATIO: "risk ratio",
+    }
+    model_scale = HAZARD_RATIO
+    effect_prior = 0.3 / GUMBEL_SD
+    is_number = False
+
+    # Reading, and disclosure control
+
+    def read(self, column: OutcomeColumn) -> Response:
+        status, time = column.indicator(str(self.event)), column.times()
+        y = np.where(
+            np.isnan(time + status), np.nan, status * (self._in_intervals(time) <= INTERVALS)
+        )
+        return Response(y, np.where(np.isnan(y), np.nan, time))
+
+    def check(self, column: OutcomeColumn, observed: Sequence[Floats], partial: bool) -> None:
+        pass
+
+    def cells(self, y: Floats) -> dict[str, Bools]:
+        return {"the event": y == 1}
+
+    def fewer_events(self, n: float, mean: float) -> float:
+        return n * max(mean, 0)
+
+    # Fitting
+
+    def _in_intervals(self, time: Floats) -> Floats:
+        """Rounded, so that a change of units cannot move a time across an interval's edge."""
+        return np.round(time / self.horizon * INTERVALS, 9)
+
+    @property
+    def grid(self) -> Floats:
+        return np.arange(INTERVALS + 1) * self.horizon / INTERVALS
+
+    def follow_up(self, y: Floats, exposure: Floats | None) -> FollowUp:
+        assert exposure is not None
+        return FollowUp(np.minimum(self._in_intervals(exposure), INTERVALS), y)
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        return 0.0, 1.0
+
+    def link_sd(self, sd: float) -> float:
+        return GUMBEL_SD
+
+    def can_pool(self, variance: float) -> bool:
+        return True
+
+    def likelihoods(self, blocks: Blocks, gram: Floats, withheld: Bools, rough: bool) -> Nested:
+        raise FitError("develop does not take a time to an event")
+
+    # Pooling arms' means
+
+    # Predicting
+
+    def effect_limits(self, eta: Pair, v: Pair, covariance: Floats, z: float) -> Floats:
+        raise FitError("develop does not take a time to an event")
+
+    # Wording
