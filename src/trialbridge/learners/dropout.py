@@ -12,14 +12,15 @@ LEAST_CHANCE = 0.02
 MOST_PRODUCTS = 45
 
 
-def flexible_columns(x: Floats) -> tuple[Floats, Ints]:
+def flexible_columns(x: Floats, *, products: bool = True) -> tuple[Floats, Ints]:
     """An intercept, standardised lines, their curves and two-way products, in groups 0 to 3."""
     x = x[:, np.ptp(x, axis=0) > 0]
     lines = (x - x.mean(axis=0)) / x.std(axis=0)
     curves = np.hstack([lines[:, :0], *(curvature_columns(line, line) for line in lines.T)])
     first, second = np.triu_indices(lines.shape[1], 1)
-    products = lines[:, first] * lines[:, second] if len(first) <= MOST_PRODUCTS else lines[:, :0]
-    blocks = [np.ones((len(x), 1)), lines, curves, products]
+    wanted = products and len(first) <= MOST_PRODUCTS
+    pairs = lines[:, first] * lines[:, second] if wanted else lines[:, :0]
+    blocks = [np.ones((len(x), 1)), lines, curves, pairs]
     return np.hstack(blocks), np.repeat(np.arange(4), [block.shape[1] for block in blocks])
 
 

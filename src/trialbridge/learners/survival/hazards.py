@@ -17,6 +17,8 @@ from trialbridge.learners.glm import GlmFit, newton
 from trialbridge.learners.survival.follow_up import FollowUp
 
 LARGEST_LOG_RATIO = 50
+ENOUGH_ROWS = 20_000
+"""For a fit that only sets penalties or weights."""
 
 
 def relative_hazard(eta: Floats) -> Floats:
@@ -70,10 +72,16 @@ class ProportionalHazards:
         part[:, :-1] += np.cumsum(whole[:, :0:-1], axis=1)[:, ::-1]
         return part
 
+    def _totals(self, ratio: Floats) -> Floats:
+        # A cell may have no time at risk.
+        return np.maximum(self.over_time_at_risk(ratio), 1e-30)
+
+    def baseline(self, eta: Floats) -> Floats:
+        return self.events / self._totals(relative_hazard(eta))
+
     def risk_sets(self, z: Floats, eta: Floats) -> RiskSets:
         ratio = relative_hazard(eta)
-        # Events at time zero can leave a cell with no time at risk.
-        totals = np.maximum(self.over_time_at_risk(ratio), 1e-30)
+        totals = self._totals(ratio)
         baseline = self.events / totals
         means = self.over_time_at_risk(z * ratio[:, None]) / totals[..., None]
         expected = ratio * self.follow_up.accrued(baseline, self.stratum)
@@ -93,7 +101,7 @@ class ProportionalHazards:
         """`y` is the follow-up's own `event`, and no `weights` are taken."""
 
         def loss(eta: Floats) -> float:
-            totals = np.maximum(self.over_time_at_risk(relative_hazard(eta)), 1e-30)
+            totals = self._totals(relative_hazard(eta))
             return float(np.sum(self.events * np.log(totals)) - y @ eta)
 
         def derivatives(eta: Floats) -> tuple[Floats, Floats]:
