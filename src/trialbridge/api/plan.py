@@ -95,7 +95,8 @@ def _for_the_record(value: Any, key: str = "") -> Any:
         return {name: _for_the_record(part, name) for name, part in value.items()}
     if isinstance(value, list):
         return [_for_the_record(part) for part in value]
-    return PureWindowsPath(value).name if key == "file" and isinstance(value, str) else value
+    is_path = key in ("file", "curves") and isinstance(value, str)
+    return PureWindowsPath(value).name if is_path else value
 
 
 def run(

@@ -147,9 +147,9 @@ def pool(plan: PathLike, files: Paths, output: PathLike | None = None) -> Result
     for path in paths:
         findings.record_input(path)
     published = [table for table in read.data if isinstance(table, Published)]
-    for table in published:
-        if os.path.isfile(table.table):  # Otherwise loading says so.
-            findings.record_input(table.table)
+    for file in (file for table in published for file in table.files):
+        if os.path.isfile(file):  # Otherwise loading says so.
+            findings.record_input(file)
     try:
         result = read.job.pool([*opened, *published], read.target, read.options)
         return finish(replace(result, inputs=findings.inputs()), read, output)

@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 
 from trialbridge.core import Floats, Record, two_valued
 from trialbridge.data.dominance import dominant, heaviest, is_scale
+from trialbridge.data.follow_up import ByArm, Count, counted, follow_up_frames, printed_counts
 from trialbridge.data.options import MIN_CELL
 from trialbridge.data.studies import (
     BaselineTable,
@@ -20,6 +21,7 @@ from trialbridge.data.studies import (
     Study,
     pooled_moments,
 )
+from trialbridge.outcomes.base import OutcomeType
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -29,8 +31,6 @@ PERCENTS = (5, 25, 50, 75, 95)
 # With fewer values, a mean and an SD give them away, and the outer quantiles are the extremes.
 FEWEST_FOR_MEAN = 3
 FEWEST_FOR_QUANTILES = 21
-
-Count = Annotated[int, Field(ge=0, le=10**12)]
 
 
 class Distribution(Record):
@@ -55,15 +55,6 @@ class Distribution(Record):
     """By arm; a target has the one key `all`."""
 
 
-class ArmFollowUp(Record):
-    """Counts on the outcome's grid, of the patients who have an outcome."""
-
-    at_risk: list[Count]
-    """At each of its times."""
-    events: list[Count]
-    """In each of its intervals."""
-
-
 class Description(Record):
     name: str
     n: Count
@@ -74,7 +65,7 @@ class Description(Record):
     """A continuous outcome's mean and SD over all arms, by which other units show."""
     non_event: str | None = None
     missing_outcomes: dict[str, Count] = {}
-    follow_up: dict[str, ArmFollowUp] | None = None
+    follow_up: ByArm | None = None
     """By arm, for an outcome that has curves."""
     steps: list[Step] = []
     changes: list[Change] = []
@@ -87,11 +78,15 @@ class Description(Record):
         for missing in [self.missing_outcomes, *(one.missing for one in self.covariates)]:
             if any(n > sizes.get(arm, -1) for arm, n in missing.items()):
                 raise ValueError("a count of missing values does not fit its arm")
+        if any(own.at_risk[0] > sizes.get(arm, -1) for arm, own in (self.follow_up or {}).items()):
+            raise ValueError("a number at risk does not fit its arm")
         return self
 
 
-def describe(study: Study, encoding: Encoding, min_cell: int = MIN_CELL) -> Description:
-    """Call it before imputing. It says nothing of any effect.
+def describe(
+    study: Study, encoding: Encoding, min_cell: int = MIN_CELL, kind: OutcomeType | None = None
+) -> Description:
+    """Call it before imputing. Only `follow_up`, which needs `kind`, says anything of an effect.
 
     An arm of under `min_cell` patients is only counted. It enters no comparison, so the study's
     means less those of the compared patients would be its own.
@@ -115,6 +110,7 @@ def describe(study: Study, encoding: Encoding, min_cell: int = MIN_CELL) -> Desc
         outcome=None if outcome.values else outcome.model_copy(update={"quantiles": None}),
         non_event=study.non_event,
         missing_outcomes=by_arm(np.isnan(study.y)),
+        follow_up=counted(study, kind, min_cell) if kind else None,
         steps=list(study.steps),
         changes=list(study.changes),
     )
@@ -212,8 +208,14 @@ def coarse_quantiles(observed: Floats, weights: Floats | None, sd: float) -> lis
     return [round(float(value), -power) + 0.0 for value in np.round(exact / step) * step]
 
 
-def frames(descriptions: Sequence[Description], encoding: Encoding) -> dict[str, "DataFrame"]:
-    """The tables `baseline`, `missingness`, `flow` and `harmonised`.
+def frames(
+    descriptions: Sequence[Description],
+    encoding: Encoding,
+    grid: Floats | None = None,
+    published: Sequence[PublishedStudy] = (),
+) -> dict[str, "DataFrame"]:
+    """The tables `baseline`, `missingness`, `flow` and `harmonised`; and those of follow-up, which
+    are on the outcome's `grid` and take in the `published` curves.
 
     `level` is missing for a number. `arm` is missing for a target, and in `flow` for all arms
     together.
@@ -248,6 +250,8 @@ def frames(descriptions: Sequence[Description], encoding: Encoding) -> dict[str,
             sizes = [(None, step.n), *step.by_arm.items()]
             flow += [(one.name, step.step, arm, n) for arm, n in sizes]
         harmonised += [(one.name, change.column, change.change) for change in one.changes]
+    followed = {one.name: one.follow_up for one in descriptions if one.arms}
+    followed |= {study.name: printed_counts(study) for study in published}
     numbers = ["count", "share", "mean", "sd", *quantiles]
     return {
         "baseline": pd.DataFrame(
@@ -258,6 +262,7 @@ def frames(descriptions: Sequence[Description], encoding: Encoding) -> dict[str,
         ),
         "flow": pd.DataFrame(flow, columns=["study", "step", "arm", "n"]),
         "harmonised": pd.DataFrame(harmonised, columns=["study", "column", "change"]),
+        **follow_up_frames(followed, grid),
     }
 
 

@@ -98,7 +98,7 @@ def load(
     blocks += [population.x] if isinstance(population, Population) else []
     indicators = _indicators(encoding, blocks) if sources.published else []
     published = published_studies(
-        sources.published, encoding, studies, indicators, spelt, options, findings
+        sources.published, sources.curves, encoding, studies, indicators, spelt, options, findings
     )
     target_study = sources.target_study
     del sources  # The studies hold their own copies.
@@ -266,6 +266,7 @@ def _studies(
     printed = [{fold(row.study): row.study for row in table.rows} for table in sources.published]
     checks.check_studies(studies, [n for own in printed for n in own.values()], options, findings)
     with findings.gathering():
+        parts += [curves.part for curves in sources.curves if curves]
         column = RecordedOutcome([p for p in parts if options.outcome in p.columns], options)
         observed = [study.y[~np.isnan(study.y)] for study in studies]
         options.outcome_type.check(column, observed, unseen)

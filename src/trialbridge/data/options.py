@@ -135,10 +135,10 @@ class Options(Record):
             raise ValueError(
                 f"covariates needs from {self.fewest_covariates} to {limits.TERMS} names"
             )
-        roles = [self.study, self.arm, self.outcome, *([self.id] if self.id else [])]
+        roles = [self.study, self.arm, self.outcome, *filter(None, [self.time, self.id])]
         if twice := repeated([*roles, *{fold(name): name for name in self.covariates}.values()]):
             raise ValueError(
-                f"{listing(twice)} can be only one of study, arm, outcome, id and a covariate"
+                f"{listing(twice)} can be only one of study, arm, outcome, time, id and a covariate"
             )
         for name in self.variables:
             if name not in (known := [*self.covariates, self.outcome]):
@@ -151,6 +151,12 @@ class Options(Record):
             raise ValueError(f"variables.{self.outcome} is the outcome, so takes only min and max")
         if not self.outcome_type.is_number and outcome != Variable():
             raise ValueError(f"variables.{self.outcome}: an outcome with an event has no range")
+        return self
+
+    @model_validator(mode="after")
+    def _censored_apart(self) -> Self:
+        if fold(self.event or "") in map(fold, self.censored or ()):
+            raise ValueError(f"censored lists '{self.event}', which is the event")
         return self
 
     @model_validator(mode="after")

@@ -153,14 +153,24 @@ class Published:
 
     Its columns are `study`, `arm` and `n`; then `events`, or `mean` and `sd`, or `estimate`, `se`
     and `scale`; then covariates, as `age_mean` and `age_sd`, `male` or `sex=M`.
+
+    For a time to an event, `curves` (a frame, a path or a `Data`) holds the rows that were
+    reconstructed from Kaplan-Meier figures: study, arm, time and status. They replace the results.
     """
 
-    def __init__(self, table: Any, **keys: Any) -> None:
-        self.table = table
+    def __init__(self, table: Any, curves: Any = None, **keys: Any) -> None:
+        self.table, self.curves = table, curves
         self.keys = PublishedKeys.parse(keys, name_of(table, "Published"))
 
     def __repr__(self) -> str:
         return _shown("Published", self.table, self.keys)
+
+    @property
+    def files(self) -> list[Any]:
+        """Its table, and then those that its curves come from."""
+        if isinstance(self.curves, Data):
+            return [self.table, self.curves.table, *(join.file for join in self.curves.keys.join)]
+        return [self.table] if self.curves is None else [self.table, self.curves]
 
 
 class Target:
@@ -227,15 +237,19 @@ def _shown(kind: str, table: Any, keys: Record) -> str:
     return f"{kind}({', '.join([name_of(table, '...'), *given])})"
 
 
-def data_from_plan(entry: dict[str, Any], folder: Path) -> Data:
-    data = Data(_file(entry, folder, "[[data]]"))
-    data.keys = DataKeys.parse(_other_keys(entry, folder), f"[[data]] for {data.table.name}")
+def data_from_plan(entry: dict[str, Any], folder: Path, where: str = "[[data]]") -> Data:
+    data = Data(_file(entry, folder, where))
+    data.keys = DataKeys.parse(_other_keys(entry, folder), f"{where} for {data.table.name}")
     return data
 
 
 def published_from_plan(entry: dict[str, Any], folder: Path) -> Published:
     published = Published(_file(entry, folder, "[[published]]"))
     keys = {key: value for key, value in entry.items() if key != "file"}
+    if isinstance(curves := keys.pop("curves", None), str):
+        published.curves = _file({"file": curves}, folder, "curves")
+    elif curves is not None:
+        published.curves = data_from_plan(curves, folder, "[published.curves]")
     published.keys = PublishedKeys.parse(keys, f"[[published]] for {published.table.name}")
     return published
 

@@ -22,8 +22,17 @@ def chosen(
     horizon: float | None = None,
     censored: Sequence[str] = (),
 ) -> OutcomeType:
-    """The type that these options ask for."""
+    """The type that these options ask for. It raises `ValueError` if they make none."""
+    if time is None and (horizon or censored):
+        raise ValueError(
+            f"{'horizon' if horizon else 'censored'} needs time, the column of follow-up times"
+        )
     if time is not None:
+        if event is None:
+            raise ValueError(
+                f"time needs event: the value of '{column}' that marks an event, such as 1 or, in "
+                "ADaM's CNSR, 0"
+            )
         return TimeToEvent(column, event, declared, time, horizon or inf, tuple(censored))
     return (Continuous if event is None else Binary)(column, event, declared)
 

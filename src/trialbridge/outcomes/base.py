@@ -133,6 +133,11 @@ class OutcomeType(ABC):
         """Each arm's mean outcome and its standard error, which is NaN if the family gives it."""
         raise InputError(f"A {self.name} outcome cannot take published arms.")
 
+    @property
+    def printed_scales(self) -> list[Scale]:
+        """Those on which a published contrast can be used."""
+        return list(self.scales)
+
     def impossible(self, scale: Scale, estimate: float, se: float, n: tuple[int, int]) -> str:
         """Why two arms of these sizes cannot give a published contrast; empty if they can."""
         return ""

@@ -11,7 +11,7 @@ from trialbridge.learners.glm import POISSON
 from trialbridge.learners.likelihood import Blocks, Nested
 from trialbridge.learners.survival.follow_up import INTERVALS, FollowUp
 from trialbridge.outcomes.base import OutcomeColumn, OutcomeType, Pair, Response, Words
-from trialbridge.pooling.scales import DIFFERENCE, HAZARD_RATIO, RATIO, RMST_DIFFERENCE
+from trialbridge.pooling.scales import DIFFERENCE, HAZARD_RATIO, RATIO, RMST_DIFFERENCE, Scale
 
 GUMBEL_SD = np.pi / np.sqrt(6)
 """That of a log cumulative hazard at the event."""
@@ -51,6 +51,9 @@ class TimeToEvent(OutcomeType):
 
     # Reading, and disclosure control
 
+    printed = "curves"
+    if_not_printed = "Counts of events, medians and other ratios depend on each trial's follow-up."
+
     def read(self, column: OutcomeColumn) -> Response:
         status, time = column.indicator(str(self.event)), column.times()
         y = np.where(
@@ -60,6 +63,19 @@ class TimeToEvent(OutcomeType):
 
     def check(self, column: OutcomeColumn, observed: Sequence[Floats], partial: bool) -> None:
         pass
+
+    @property
+    def printed_scales(self) -> list[Scale]:
+        return [HAZARD_RATIO]
+
+    def impossible(self, scale: Scale, estimate: float, se: float, n: tuple[int, int]) -> str:
+        # The variance is least if everybody has the event.
+        if se < 0.7 * (least := np.sqrt(1 / n[0] + 1 / n[1])):
+            return (
+                f"with a standard error of {se:.2g}, but arms of these sizes give at least "
+                f"{least:.2g} for a log hazard ratio. Check n, and that the se is the logarithm's."
+            )
+        return ""
 
     def cells(self, y: Floats) -> dict[str, Bools]:
         return {"the event": y == 1}

@@ -103,6 +103,32 @@ def missingness(result: Result) -> Block:
     return crossed("Missing values", ["Study", "Arm"], cells, note)
 
 
+def follow_up(result: Result) -> Iterator[Block]:
+    """Nothing for an outcome without curves."""
+    if (frame := result.tables["follow_up"]).empty:
+        return
+    horizon = result.options.horizon
+    places = decimals([horizon / 12], 2)
+
+    def median(time: float) -> str:
+        return "not reached" if pd.isna(time) else number(time, places)
+
+    rows = [
+        [study, arm, *map(number, counts), median(middle), number(last, places)]
+        for study, arm, *counts, middle, last in frame.itertuples(index=False)
+    ]
+    yield Table(
+        "Follow-up in each study",
+        ["Study", "Arm", "Patients", "Events", "Censored", "Median follow-up", "Followed to"],
+        rows,
+        f"Up to the horizon, {horizon:g}, at which those without an event count as censored. The "
+        "median is by reverse Kaplan-Meier, interpolated between twelve equal steps. The last "
+        "column is the last of those steps with someone at risk.",
+        stubs=2,
+        grouped=True,
+    )
+
+
 def published(result: Result) -> Table:
     outcome, cells = result.options.outcome_type, {}
     for row in result.tables["published"].itertuples():

@@ -10,6 +10,7 @@ from trialbridge.data.harmonise.keys import HarmonisedTable, harmonise
 from trialbridge.data.labels import fold
 from trialbridge.data.options import Options
 from trialbridge.data.published.checks import without_totals
+from trialbridge.data.published.curves import Curves, check_listed, parted, read_curves
 from trialbridge.data.published.table import PrintedTable, read_table
 from trialbridge.data.sources import (
     BaselineKeys,
@@ -29,6 +30,8 @@ class Sources:
     target: tuple[HarmonisedTable, TargetKeys] | None
     baseline: BaselineKeys | None
     published: list[PrintedTable]
+    curves: list[Curves | None]
+    """For each of `published`."""
     target_study: str | None
     complete: bool
     """False if a table could not be read, so that nothing is known to be absent everywhere."""
@@ -50,13 +53,19 @@ def read_sources(
     categories = [name for name, v in options.variables.items() if v.levels and not v.bands]
 
     tables = list(tables) if isinstance(tables, list | tuple) else [tables]
-    studies, printed = [], []
+    studies, printed, curves = [], [], []
     for number, table in enumerate(tables, 1):
         if isinstance(table, Published):
             with findings.gathering():
                 where = "The published table" if len(tables) == 1 else f"Table {number}"
-                read = read_table(table, covariates, options, where, findings)
-                printed.append(replace(read, rows=without_totals(read.rows, findings)))
+                arms, figures = parted(table, options)
+                read = read_table(arms, covariates, options, where, findings)
+                read = replace(read, rows=without_totals(read.rows, findings))
+                own = read_curves(figures, options, findings) if figures else None
+                if own:
+                    check_listed(own, read.rows, read.where)
+                printed.append(read)
+                curves.append(own)
             continue
         data = table if isinstance(table, Data) else Data(table)
         keys = data.keys
@@ -106,4 +115,4 @@ def read_sources(
         published = target.keys
     study = target.keys.study if target and isinstance(target.keys, StudyKeys) else None
     complete = len(studies) + len(printed) == len(tables)
-    return Sources(covariates, studies, rows, published, printed, study, complete)
+    return Sources(covariates, studies, rows, published, printed, curves, study, complete)

@@ -26,7 +26,10 @@ def impute_study(
     """One completed copy. The outcome always informs; it is filled only if `outcomes`.
 
     Otherwise having no outcome informs too, since dropout may depend on the missing covariate.
+    A time to an event is never filled. It informs through its status and its arm's cumulative
+    hazard (White and Royston, Stat Med 2009;28:1982).
     """
+    outcomes = outcomes and study.exposure is None
     if not _fillable(study.x) and not (outcomes and _fillable(study.y)):
         return study
     x, y = study.x.copy(), study.y.copy()
@@ -37,6 +40,8 @@ def impute_study(
         y[absent] = np.nanmean(y)
     if not np.isnan(y).all():
         variables.append(_variable(y, Covariate(name="outcome"), is_outcome=True))
+        if study.exposure is not None:
+            variables.append(_variable(cumulative_hazards(study), Covariate(name="hazard")))
     terms = 1 + sum(variable.terms.shape[1] for variable in variables)
     rng = stream(seed, study.name, imputation, "impute")
     # Arms go by their first row, so that their labels cannot change a draw.
@@ -52,6 +57,19 @@ def impute_study(
         else:
             _fill(variables, np.arange(len(y)), rng, inside, arms)
     return replace(study, x=x, y=y if outcomes else study.y)
+
+
+def cumulative_hazards(study: Study) -> Floats:
+    """Nelson and Aalen's estimate in each patient's arm, at their time; without one, the mean."""
+    assert study.exposure is not None
+    hazards, known = np.zeros(len(study.y)), ~np.isnan(study.y)
+    for arm in range(len(study.arms)):
+        rows = np.flatnonzero(known & (study.arm == arm))
+        _, time, leavers = np.unique(study.exposure[rows], return_inverse=True, return_counts=True)
+        at_risk = np.cumsum(leavers[::-1])[::-1]
+        hazards[rows] = np.cumsum(np.bincount(time, study.y[rows]) / at_risk)[time]
+    hazards[~known] = hazards[known].mean()
+    return hazards
 
 
 def impute_covariates(

@@ -58,7 +58,7 @@ def results(rows: Sequence[Row], options: Options) -> tuple[Floats, Floats, Scal
     way_out = "Fill that in, or drop those rows." if columns else kind.if_not_printed
     raise InputError(
         f"{rows[0].where}: study '{rows[0].study}' has no result for {listing(lacking)}. A "
-        f"{kind.name} outcome needs {kind.printed}, or else estimate, se and scale. {way_out}"
+        f"{_named(kind)} outcome needs {kind.printed}, or else estimate, se and scale. {way_out}"
     )
 
 
@@ -89,6 +89,10 @@ def _contrasts(rows: Sequence[Row], kind: OutcomeType) -> tuple[Floats, Floats, 
     return estimates, ses, scale
 
 
+def _named(kind: OutcomeType) -> str:
+    return kind.name.replace("_", "-")
+
+
 def are_bare_ratios(rows: Sequence[Row]) -> bool:
     """Whether a study's ratios have no limits, which alone could show that they are logarithms."""
     logged = any(fold(row[SCALE].text).startswith("log") for row in rows)
@@ -98,16 +102,18 @@ def are_bare_ratios(rows: Sequence[Row]) -> bool:
 def _scale(row: Row, kind: OutcomeType) -> tuple[Scale, bool]:
     """The scale, and whether its estimates are typed as logarithms."""
     typed = fold(row[SCALE].text).replace("_", " ").replace("-", " ")
-    for scale, name in kind.scales.items():
+    for scale in kind.printed_scales:
+        name = kind.scales[scale]
         spellings = (scale.name.replace("_", " "), name, "".join(word[0] for word in name.split()))
         if typed in spellings:
             return scale, False
         if scale.is_ratio and typed in (f"log {spelling}" for spelling in spellings):
             return scale, True
-    names = [name for name, scale in SCALES.items() if scale in kind.scales]
+    names = [name for name, scale in SCALES.items() if scale in kind.printed_scales]
     way_out = kind.if_not_printed if typed.endswith(("ratio", "or", "rr")) else ""
+    are = "scales are" if len(names) == len(kind.scales) else "published estimates must be on"
     raise row.error(
-        SCALE, f"but a {kind.name} outcome's scales are {listing(names)}. {way_out}".strip()
+        SCALE, f"but a {_named(kind)} outcome's {are} {listing(names)}. {way_out}".strip()
     )
 
 

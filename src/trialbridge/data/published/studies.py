@@ -14,6 +14,7 @@ from trialbridge.data.labels import fold, repeated
 from trialbridge.data.options import Options
 from trialbridge.data.published import checks, statistics
 from trialbridge.data.published.baseline import has_bare_percentages, summaries
+from trialbridge.data.published.curves import Curve, Curves, curves_of
 from trialbridge.data.published.outcome import are_bare_ratios, results
 from trialbridge.data.published.table import OUTCOME, PrintedTable, Row, header_of, key_of
 from trialbridge.data.sources import Published
@@ -38,6 +39,7 @@ def with_implied_event(tables: Any, options: AnyOptions) -> AnyOptions:
 
 def published_studies(
     tables: Sequence[PrintedTable],
+    curves: Sequence[Curves | None],
     encoding: Encoding,
     with_rows: Sequence[Study],
     indicators: Sequence[bool | None],
@@ -51,7 +53,7 @@ def published_studies(
     studies = []
     pairs = zip(encoding.covariates, indicators, strict=True)
     shares = [covariate.name for covariate, indicator in pairs if covariate.levels or indicator]
-    for table in tables:
+    for table, figures in zip(tables, curves, strict=True):
         percentages = False
         with findings.gathering():
             percentages = has_bare_percentages(table, shares)
@@ -72,7 +74,8 @@ def published_studies(
             with findings.gathering():
                 rows = [table.rows[i] for i in places]
                 names = tuple(arms[i] for i in places)
-                studies.append(_study(rows, names, baseline[:, places], encoding, options))
+                drawn = curves_of(rows, figures)
+                studies.append(_study(rows, names, baseline[:, places], drawn, encoding, options))
         del findings.problems[before + 5 :]  # One cause often recurs in every study.
     findings.notes += _absent(tables, encoding)
     _check_together(tables, with_rows, encoding, shares, options, findings)
@@ -103,6 +106,7 @@ def _study(
     rows: Sequence[Row],
     arms: tuple[str, ...],
     baseline: Floats,
+    curves: Sequence[Curve],
     encoding: Encoding,
     options: Options,
 ) -> PublishedStudy:
@@ -131,11 +135,19 @@ def _study(
         "from_quartiles": list(dict.fromkeys(from_quartiles)),
     }
     notes = tuple(note(code, [name], columns=names) for code, names in remarks.items() if names)
-    values, ses, scale = results(rows, options)
+    if curves:
+        sizes = np.array([len(curve.y) for curve in curves])
+        if other := np.compress(sizes != n, arms).tolist():
+            n, notes = sizes, (*notes, note("sizes_from_curves", [name], arms=other))
+        shares = np.array([curve.y.mean() for curve in curves])
+        values, ses, scale = shares, np.full(len(n), np.nan), None
+    else:
+        values, ses, scale = results(rows, options)
     if scale and scale.is_ratio and are_bare_ratios(rows):
         notes += (note("bare_ratios", [name], scale=scale.name),)
     fields = name, arms, n, means, sds, medians, values, ses, scale
-    return PublishedStudy(*fields, notes, tuple(remarks["from_quartiles"]))
+    followed = tuple(options.outcome_type.follow_up(curve.y, curve.time) for curve in curves)
+    return PublishedStudy(*fields, notes, tuple(remarks["from_quartiles"]), followed or None)
 
 
 def _absent(tables: Sequence[PrintedTable], encoding: Encoding) -> list[Note]:
