@@ -90,8 +90,9 @@ def check_develop(
 ) -> tuple[dict[str, Any], list[Note]]:
     """Every check short of fitting; then tables of the studies, and notes. No effect is shown."""
     loaded = load_studies(studies, options)
-    described = [describe(study, loaded.encoding, options.min_cell) for study in loaded.studies]
-    tables = frames(described, loaded.encoding)
+    kind = options.outcome_type
+    described = [describe(s, loaded.encoding, options.min_cell, kind) for s in loaded.studies]
+    tables = frames(described, loaded.encoding, kind.grid, loaded.published)
     tables["overlap"], far = overlap(loaded.studies, loaded.encoding)
     tables["published"] = as_read(loaded.published, loaded.encoding)
     own = [*(s.notes for s in loaded.studies), *(s.notes for s in loaded.published)]

@@ -81,7 +81,9 @@ def second_stage(
     ]
     descriptions += [describe_published(study, encoding) for study in published]
     every = tables.pooled(meta)
-    named = frames([*descriptions, target.description], encoding) | {
+    named = frames(
+        [*descriptions, target.description], encoding, options.outcome_type.grid, published
+    ) | {
         "pooled": every[every.method.isin(meta.methods)].reset_index(drop=True),
         "heterogeneity": every,
         "per_trial": tables.per_trial(meta),
@@ -166,7 +168,9 @@ def check_overlap(
         notes += doubts.on_treatment(meta, treatment, own)
     overlap = tables.frame(rows, "study treatment n ess worst_smd worst_smd_weighted")
     descriptions = [*(summary.description for summary in summaries), meta.target.description]
-    return frames(descriptions, encoding) | {"overlap": overlap}, notes
+    return frames(descriptions, encoding, options.outcome_type.grid, published) | {
+        "overlap": overlap
+    }, notes
 
 
 def first_stage(

@@ -213,7 +213,9 @@ def build_fit(
     summaries = sorted(summaries, key=lambda summary: summary.study)
     descriptions = tuple(s.description for s in summaries if s.description is not None)
     tables = model_tables(development)
-    tables |= frames(descriptions, encoding) | score_tables(scores, development.network, optimism)
+    published = development.network.published
+    tables |= frames(descriptions, encoding, options.outcome_type.grid, published)
+    tables |= score_tables(scores, development.network, optimism)
     sources = [s.notes for s in summaries] + [[*s.notes] for s in development.network.published]
     from_sites = merge_studies(one for own in sources for one in own)
     stages, step = development.network.stages, development.step

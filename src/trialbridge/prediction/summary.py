@@ -145,7 +145,7 @@ def summarise(
             study=study.name,
             settings=options.settings(),
             encoding=encoding,
-            description=_description(study, encoding, options.min_cell),
+            description=_description(study, encoding, options),
             first_stage=stage,
             without=[
                 Remainder(parts=parts, first_stage=rest)
@@ -158,12 +158,13 @@ def summarise(
     return done
 
 
-def _description(study: Study, encoding: Encoding, min_cell: int) -> Description:
+def _description(study: Study, encoding: Encoding, options: DevelopOptions) -> Description:
     """Missing values among everyone, but distributions among the fitted patients only.
 
     Two sets of means would differ by the covariates of the few who have no outcome.
     """
-    everyone, fitted = describe(study, encoding, min_cell), with_outcomes(study)
+    min_cell, fitted = options.min_cell, with_outcomes(study)
+    everyone = describe(study, encoding, min_cell, options.outcome_type)
     if fitted is study:
         return everyone
     covariates = [

@@ -103,7 +103,9 @@ def summarise_trials(
             TrialSummary(
                 study=trial.included.name,
                 settings=options.settings(),
-                description=describe(trial.included, encoding, options.min_cell),
+                description=describe(
+                    trial.included, encoding, options.min_cell, options.outcome_type
+                ),
                 notes=list(trial.included.notes),
                 features=target.summary.features,
                 target_means=target.summary.means.mean(axis=0),

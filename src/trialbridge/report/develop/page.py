@@ -128,6 +128,7 @@ def _studies(fit: Fit) -> Iterator[Block]:
     if silent := sorted(set(with_rows) - set(fit.tables["baseline"].study)):
         yield f"What follows leaves out {listing(silent)}, which sent only coefficients."
     yield from studies.people(fit)
+    yield from studies.follow_up(fit)
     if len(fit.tables["baseline"]):
         yield from (
             studies.baseline(fit, "Among the patients with an outcome."),

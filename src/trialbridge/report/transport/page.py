@@ -191,6 +191,7 @@ def _described(result: TransportResult) -> Iterator[Block]:
         yield covariates_plot(target=True)
     if len(result.missingness):
         yield studies.missingness(result)
+    yield from studies.follow_up(result)
 
 
 def _balance(result: TransportResult) -> Iterator[Block]:
