@@ -5,13 +5,15 @@ from dataclasses import dataclass
 import pandas as pd
 
 from trialbridge.api.plan import PathLike, read_plan
-from trialbridge.core import bullets, count, printable, series
+from trialbridge.core import bullets, count, listing, printable, series
+from trialbridge.data.follow_up import ArmFollowUp, follow_up_frames
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Checked:
     tables: dict[str, pd.DataFrame]
-    """`flow`, `harmonised`, `baseline`, `missingness`, `published` and `overlap`."""
+    """`flow`, `harmonised`, `baseline`, `missingness`, `published` and `overlap`; and `follow_up`
+    and `at_risk`, with each study's arms together."""
     notes: tuple[str, ...]
 
     def __repr__(self) -> str:
@@ -21,6 +23,7 @@ class Checked:
             "Harmonised": self.tables["harmonised"],
             "Published arms, as they were read": self.tables["published"],
             "Missing values": missing[missing.missing > 0],
+            "Follow-up to the horizon, all arms together": self.tables["follow_up"],
             "Overlap": self.tables["overlap"],
         }
         parts = [f"The data can be analysed.\n{bullets(self._summary())}"]
@@ -60,6 +63,7 @@ class Checked:
         gaps = [f"{name} {_percent(share)}" for name, share in shares.items() if share]
         if len(sizes):
             lines.append(f"Missing in the studies: {series(gaps, 4) or 'nothing'}.")
+        lines += _events(self.tables["follow_up"], self.tables["at_risk"])
         lines += _worst_overlap(self.tables["overlap"])
         return [
             *lines,
@@ -71,6 +75,30 @@ class Checked:
 
 def _percent(share: float) -> str:
     return f"{share:.0%}" if share >= 0.01 else "under 1%"
+
+
+def _events(studies: pd.DataFrame, at_risk: pd.DataFrame) -> list[str]:
+    if studies.empty:
+        return []
+    horizon = at_risk.time.max()
+    early = studies.study[studies.followed_to < horizon]
+    line = (
+        f"By the horizon, {horizon:g}: {count(studies.events.sum(), 'event')} in "
+        f"{count(studies.patients.sum(), 'patient')}, with "
+        f"{at_risk.at_risk[at_risk.time == horizon].sum():,} still at risk."
+    )
+    return [f"{line} Follow-up ends before it in {listing(early, 4)}." if len(early) else line]
+
+
+def _over_arms(at_risk: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """Events by arm would show the effect."""
+    totals = at_risk.groupby(["study", "time"], sort=False)[["at_risk", "events"]].sum()
+    studies = {
+        str(study): {"": ArmFollowUp(at_risk=own.at_risk.tolist(), events=own.events.tolist()[1:])}
+        for study, own in totals.groupby("study", sort=False)
+    }
+    frames = follow_up_frames(studies, at_risk.time.unique())
+    return {name: frame.drop(columns="arm") for name, frame in frames.items()}
 
 
 def _worst_overlap(overlap: pd.DataFrame) -> list[str]:
@@ -90,4 +118,4 @@ def check(plan: PathLike) -> Checked:
     """Read and check a plan's data. An `InputError` has a line for every problem found."""
     read = read_plan(plan)
     tables, notes = read.job.check(read.data, read.target, read.options)
-    return Checked(tables, tuple(map(str, notes)))
+    return Checked(tables | _over_arms(tables["at_risk"]), tuple(map(str, notes)))

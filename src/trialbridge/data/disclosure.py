@@ -5,9 +5,10 @@ from itertools import combinations, pairwise
 
 import numpy as np
 
-from trialbridge.core import Bools, Floats, InputError, count, two_valued
+from trialbridge.core import Bools, Floats, InputError, count, series, two_valued
 from trialbridge.data.dominance import dominant, heaviest, is_scale, stands_apart
 from trialbridge.data.findings import Findings
+from trialbridge.data.follow_up import counted
 from trialbridge.data.labels import label
 from trialbridge.data.options import Options
 from trialbridge.data.studies import Covariate, Encoding, Population, Study
@@ -30,6 +31,7 @@ def review(
         with findings.gathering():
             check_disclosure(rows, encoding, options, parameters)
         listed += small_two_way_counts(rows, encoding, options)
+        listed += small_intervals(rows, options) if isinstance(rows, Study) else []
     if findings.problems:
         findings.problems.append(LAST_RESORT)
     findings.stop_if_any()
@@ -178,6 +180,27 @@ def small_two_way_counts(
             if 0 < size < min_cell
         ]
     return listed
+
+
+def small_intervals(study: Study, options: Options) -> Iterator[str]:
+    """A line for each arm whose counts of follow-up tell when a few patients left."""
+    grid, least = options.outcome_type.grid, options.min_cell
+    for arm, own in (counted(study, options.outcome_type) or {}).items():
+        assert grid is not None
+        counts = {
+            "events in the intervals to": own.events,
+            "censored in the intervals to": own.censored.tolist(),
+            "at risk at": own.at_risk[1:],
+        }
+        parts = [
+            f"{words} {series(times)}"
+            for words, sizes in counts.items()
+            if (
+                times := [f"{t:.4g}" for t, n in zip(grid[1:], sizes, strict=True) if 0 < n < least]
+            )
+        ]
+        if parts:
+            yield f"Study '{study.name}', arm '{arm}' has under {least} {'; '.join(parts)}."
 
 
 def _groups(study: Study | Population) -> Iterator[tuple[str, Floats, Floats | None]]:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from trialbridge.core import Bools, Floats, InputError, Note, distinct, listing, note, suggest
 from trialbridge.data import limits
 from trialbridge.data.check import encoded as checks
+from trialbridge.data.check import horizon
 from trialbridge.data.check.repeats import check_unnamed_id, constants, redundant
 from trialbridge.data.findings import Findings
 from trialbridge.data.harmonise import targets
@@ -77,12 +78,13 @@ def load(
     extra: Sequence[str] = (),
     lacking: Literal["stop", "allow"] = "stop",
     partial: bool = False,
+    elsewhere: bool | None = None,
 ) -> Loaded:
     """Read, harmonise, check and encode.
 
     `extra` columns are read as labels where they exist. With `lacking="allow"`, a covariate that a
     study lacks is all NaN there. `partial` is one site of several: the encoding then follows from
-    the options alone.
+    the options alone. `elsewhere` is whether other studies exist, if that is not `partial`.
     """
     findings = Findings()
     sources = read_sources(tables, target, options, extra, findings)
@@ -100,7 +102,7 @@ def load(
     published = published_studies(
         sources.published, sources.curves, encoding, studies, indicators, spelt, options, findings
     )
-    target_study = sources.target_study
+    target_study, curves = sources.target_study, sources.curves
     del sources  # The studies hold their own copies.
     studies = checks.check_covariates(
         studies,
@@ -113,6 +115,10 @@ def load(
         published=published,
     )
     findings.stop_if_any()
+    if options.outcome_type.grid is not None:
+        elsewhere = partial if elsewhere is None else elsewhere
+        horizon.check_rows(studies, published, curves, options, elsewhere, findings)
+        studies = [replace(study, status=None) for study in studies]
     if target_study is not None:
         population = _study_as_target(target_study, [*studies, *published], encoding, partial)
     notes = distinct(findings.notes)

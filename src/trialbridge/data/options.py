@@ -141,15 +141,15 @@ class Options(Record):
                 f"{listing(twice)} can be only one of study, arm, outcome, time, id and a covariate"
             )
         for name in self.variables:
-            if name not in (known := [*self.covariates, self.outcome]):
+            if name not in (known := [*self.covariates, self.outcome, *filter(None, [self.time])]):
                 raise ValueError(
                     f"variables names '{name}', which is neither a covariate nor the outcome. "
                     + suggest(name, known)
                 )
-        outcome = self.variable(self.outcome)
-        if outcome.levels or outcome.bands or outcome.knots:
-            raise ValueError(f"variables.{self.outcome} is the outcome, so takes only min and max")
-        if not self.outcome_type.is_number and outcome != Variable():
+        for name in filter(None, [self.outcome, self.time]):
+            if (own := self.variable(name)).levels or own.bands or own.knots:
+                raise ValueError(f"variables.{name} is the outcome, so takes only min and max")
+        if not self.outcome_type.is_number and self.variable(self.outcome) != Variable():
             raise ValueError(f"variables.{self.outcome}: an outcome with an event has no range")
         return self
 

@@ -112,6 +112,8 @@ class Study:
     non_event: str | None = None
     behind_bands: dict[str, Floats] = field(default_factory=dict)
     """The numbers of each covariate that `x` holds in bands."""
+    status: Floats | None = None
+    """The `Response`'s, which loading drops once it has been checked."""
 
     @property
     def with_outcome(self) -> Ints:
@@ -187,6 +189,8 @@ class PublishedStudy:
     """The covariates whose means were not printed, but estimated."""
     curves: tuple[FollowUp, ...] | None = None
     """Each arm's rows, as reconstructed from its figure. `outcomes` are their shares of events."""
+    changes: tuple[Change, ...] = ()
+    """What was harmonised in the curves."""
 
     def unreported(self, encoding: Encoding) -> list[str]:
         """The covariates of which no arm gives a mean or shares."""

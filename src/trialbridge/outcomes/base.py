@@ -39,7 +39,7 @@ class OutcomeColumn(Protocol):
         """1 where it has this label and 0 elsewhere; NaN where it is missing."""
 
     def times(self) -> Floats:
-        """The column of follow-up times that goes with it."""
+        """The column of follow-up times that goes with it, checked to hold durations."""
 
 
 class PrintedArms(Protocol):
@@ -57,6 +57,8 @@ class Response:
     """Each patient's time at risk, for a type that has one."""
     non_event: str | None = None
     """The other label, by which sites can tell that they mean the same event."""
+    status: Floats | None = None
+    """For a type with a `grid`: 1 for an event at any time, even beyond the grid's end."""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from math import inf
 
 import numpy as np
 
-from trialbridge.core import Bools, FitError, Floats
+from trialbridge.core import Bools, FitError, Floats, InputError, listing, suggest
 from trialbridge.learners.glm import POISSON
 from trialbridge.learners.likelihood import Blocks, Nested
 from trialbridge.learners.survival.follow_up import INTERVALS, FollowUp
@@ -56,13 +56,28 @@ class TimeToEvent(OutcomeType):
 
     def read(self, column: OutcomeColumn) -> Response:
         status, time = column.indicator(str(self.event)), column.times()
-        y = np.where(
-            np.isnan(time + status), np.nan, status * (self._in_intervals(time) <= INTERVALS)
-        )
-        return Response(y, np.where(np.isnan(y), np.nan, time))
+        time = np.where(np.isnan(status), np.nan, time)
+        y = np.where(np.isnan(time), np.nan, status * (self._in_intervals(time) <= INTERVALS))
+        others = [] if self.censored else column.values(other_than=self.event)
+        return Response(y, time, next(iter(others), None), status)
 
     def check(self, column: OutcomeColumn, observed: Sequence[Floats], partial: bool) -> None:
-        pass
+        """Beside the event, only one status may occur, or those that `censored` lists."""
+        name, event = self.column, str(self.event)
+        values, others = column.values(), column.values(other_than=event)
+        stray = set(others).intersection(*map(column.values, self.censored))
+        unexplained = bool(stray if self.censored else others[1:])
+        # A site's trial may have had no event.
+        if values and others == values and (unexplained or not partial):
+            hint = suggest(event, values)
+            raise InputError(f"The event '{event}' never occurs in '{name}'. {hint}")
+        if unexplained:
+            unlisted = f", and censored lacks {listing(sorted(stray), 6)}" if self.censored else ""
+            raise InputError(
+                f"'{name}' has {listing(others, 6)} beside the event '{event}'{unlisted}. List "
+                "those that mean censoring under censored, and any unknown status under missing. "
+                "Competing risks are not supported; recode one as the event for a composite."
+            )
 
     @property
     def printed_scales(self) -> list[Scale]:
@@ -91,7 +106,7 @@ class TimeToEvent(OutcomeType):
 
     @property
     def grid(self) -> Floats:
-        return np.arange(INTERVALS + 1) * self.horizon / INTERVALS
+        return np.append(0, np.arange(1, INTERVALS + 1) * self.horizon / INTERVALS)
 
     def follow_up(self, y: Floats, exposure: Floats | None) -> FollowUp:
         assert exposure is not None

@@ -6,11 +6,13 @@ from itertools import combinations, permutations
 import numpy as np
 
 from trialbridge.core import InputError, Note, listing, note
+from trialbridge.data.check.horizon import check_counts
 from trialbridge.data.describe import Description, Distribution
 from trialbridge.data.findings import Findings
+from trialbridge.data.follow_up import ByArm, printed_counts
 from trialbridge.data.labels import fold, label
 from trialbridge.data.options import Options
-from trialbridge.data.studies import Covariate, Encoding
+from trialbridge.data.studies import Change, Covariate, Encoding, PublishedStudy
 
 FEWEST_TO_COMPARE = 10
 
@@ -58,7 +60,10 @@ def units_note(name: str, moments: Mapping[str, tuple[float, float]]) -> list[No
 
 
 def compare_sites(
-    descriptions: Sequence[Description], encoding: Encoding, options: Options
+    descriptions: Sequence[Description],
+    encoding: Encoding,
+    options: Options,
+    published: Sequence[PublishedStudy] = (),
 ) -> list[Note]:
     """The checks that no site could make alone. Stops as loading would, or returns the notes."""
     findings = Findings()
@@ -99,6 +104,11 @@ def compare_sites(
         for one, other in permutations(studies, 2)
         if one.n == other.n + 1 and _one_row_more(one, other)
     ]
+    followed: dict[str, tuple[ByArm, Sequence[Change]]] = {
+        d.name: (d.follow_up, d.changes) for d in descriptions if d.follow_up
+    }
+    followed |= {s.name: (arms, s.changes) for s in published if (arms := printed_counts(s))}
+    check_counts(followed, options, findings)
     findings.stop_if_any()
     return findings.notes
 

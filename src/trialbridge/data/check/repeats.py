@@ -113,7 +113,9 @@ def repeated_studies(studies: Sequence[Study]) -> list[str]:
         return []
     samples = _alike_samples(studies, ENOUGH_ROWS / min(len(study.y) for study in studies))
     tallies = [
-        np.unique(_hashes(study.x[rows], study.y[rows]), return_counts=True)
+        np.unique(
+            _hashes(study.x[rows], *(part[rows] for part in _response(study))), return_counts=True
+        )
         for study, rows in zip(studies, samples, strict=True)
     ]
     pairs = dict.fromkeys(_overlapping(tallies), "nearly the same")
@@ -122,6 +124,10 @@ def repeated_studies(studies: Sequence[Study]) -> list[str]:
         f"Studies '{studies[i].name}' and '{studies[j].name}' hold {how} patients. List them once."
         for (i, j), how in pairs.items()
     ]
+
+
+def _response(study: Study) -> list[Floats]:
+    return [study.y] if study.exposure is None else [study.y, study.exposure]
 
 
 def _identical(
@@ -152,7 +158,7 @@ def _identical(
 
 def _by_arm(study: Study) -> bytes:
     """Equal for the same rows, with their arms, in any order."""
-    return np.sort(_hashes(study.x, study.y, study.arm)).tobytes()
+    return np.sort(_hashes(study.x, *_response(study), study.arm)).tobytes()
 
 
 def _overlapping(tallies: Sequence[tuple[Hashes, Ints]]) -> list[tuple[int, int]]:

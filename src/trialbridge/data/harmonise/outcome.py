@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trialbridge.core import Floats, InputError, listing
+from trialbridge.core import Floats, InputError, count, listing
 from trialbridge.data.check.plausibility import check_codes, check_range
 from trialbridge.data.findings import Findings
 from trialbridge.data.harmonise.keys import HarmonisedTable
@@ -15,6 +15,8 @@ from trialbridge.data.options import Options, Variable
 from trialbridge.data.read.columns import Text, as_text
 from trialbridge.data.read.numerals import is_number, kind_of, means_missing
 from trialbridge.outcomes.base import Response
+
+DURATIONS = "Times are durations since randomisation, and not dates."
 
 
 @dataclass(frozen=True)
@@ -46,8 +48,39 @@ class RecordedOutcome:
         return np.where(blank, np.nan, text.among([label]))
 
     def times(self) -> Floats:
-        (part,) = self.parts
-        return part.numbers(str(self.options.time))
+        (part,), name = self.parts, str(self.options.time)
+        self._check_adam(part)
+        subject, variable = part.subject(name), self.options.variable(name)
+        values = part.numbers(name, f" {DURATIONS}")
+        check_range(values, variable, part, subject)
+        if negative := int(np.count_nonzero(values < 0)):
+            raise InputError(
+                f"{subject} is negative in {count(negative, 'row')}. {DURATIONS} Correct them or, "
+                "if they stand for a missing time, list them under missing."
+            )
+        own = np.fmin.reduce(values), np.fmax.reduce(values)
+        first, last = np.divide(own, part.factors.get(name, 1))
+        # Calendar years; or days since 1900, 1960 or 1970, as spreadsheets, SAS and R keep them.
+        if variable.min is None and (
+            1900 < first < last < 2100 or 10_000 < first < last < 2 * first
+        ):
+            raise InputError(
+                f"{subject} seems to hold dates, since none of its values is near 0. {DURATIONS} "
+                f"If they are, declare variables.{name}.min."
+            )
+        if last >= 99:  # Many trials end at 9 months or 96 weeks.
+            check_codes(values, name, variable, part)
+        return values
+
+    def _check_adam(self, part: HarmonisedTable) -> None:
+        name, event = self.options.outcome, str(self.options.event)
+        changes = " ".join(one.change.casefold() for one in part.changes if one.column == name)
+        is_adam = "'cnsr'" in changes or (not changes and fold(name) == "cnsr")
+        if is_adam and "recoded" not in changes and fold(event) == "1":
+            raise InputError(
+                f"{part.where}: in ADaM's CNSR, 1 is censoring and 0 the event. Give event = 0, or "
+                "recode that column."
+            )
 
     def numbers(self, if_two_labels: str) -> Floats:
         (part,), name, baseline = self.parts, self.options.outcome, self.baseline

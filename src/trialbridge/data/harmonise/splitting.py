@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -82,6 +83,7 @@ def split(
             changes=changes,
             exposure=None if response.exposure is None else response.exposure[rows],
             non_event=response.non_event,
+            status=None if response.status is None else response.status[rows],
             behind_bands={name: values[rows] for name, values in behind_bands.items()},
         )
         with findings.gathering():
@@ -96,6 +98,8 @@ def split(
                 )
             if not options.id and not findings.unusable:
                 check_repeated_rows(one)
+                if one.exposure is not None:  # Times show copies that a few categories cannot.
+                    check_repeated_rows(replace(one, x=np.column_stack([one.x, one.exposure])))
         studies.append(one)
     return studies
 

@@ -31,8 +31,8 @@ class Curve:
     arm: str
     y: Floats
     time: Floats
-    events: int
-    """Those after the horizon too, as a paper counts them."""
+    status: Floats
+    """1 for an event at any time, as a paper counts them."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,13 @@ class Curves:
     part: HarmonisedTable
     by_arm: Mapping[tuple[str, str], Curve]
     """By the folded names of the study and the arm."""
+
+    @property
+    def by_study(self) -> dict[str, list[Curve]]:
+        groups: dict[str, list[Curve]] = {}
+        for (study, _), curve in self.by_arm.items():
+            groups.setdefault(study, []).append(curve)
+        return {arms[0].study: arms for arms in groups.values()}
 
 
 def parted(published: Published, options: Options) -> tuple[Published, Data | None]:
@@ -89,10 +96,9 @@ def read_curves(curves: Data, options: Options, findings: Findings) -> Curves:
             f"{part.table.lacks(absent[0])} Curves take a row for each reconstructed patient, "
             f"with {listing(needed)}, and not a figure's coordinates."
         )
-    column = RecordedOutcome([part], options, keys.change_from)
-    response = options.outcome_type.read(column)
-    assert response.exposure is not None
-    status, arm = column.indicator(str(options.event)), as_text(part.columns[options.arm])
+    response = options.outcome_type.read(RecordedOutcome([part], options, keys.change_from))
+    assert response.exposure is not None and response.status is not None
+    status, arm = response.status, as_text(part.columns[options.arm])
     own = as_text(part.columns[options.study]) if options.study in part.columns else None
     if keys.study and own is not None and len(set(map(fold, own.counts))) > 1:
         raise InputError(
@@ -120,7 +126,7 @@ def read_curves(curves: Data, options: Options, findings: Findings) -> Curves:
     return Curves(
         part,
         {
-            key: Curve(*spelt[key], response.y[at], response.exposure[at], int(status[at].sum()))
+            key: Curve(*spelt[key], response.y[at], response.exposure[at], status[at])
             for key, at in zip(spelt, groups, strict=False)
         },
     )
@@ -166,9 +172,9 @@ def _check_counts(row: Row, curve: Curve) -> None:
             "outcome, and check that the arms are not swapped.",
         )
     if row[EVENTS]:
-        printed = statistics.events(row)
+        printed, events = statistics.events(row), int(curve.status.sum())
         slack = max(EVENTS_SLACK * printed, FEW) + abs(size - n)
-        if abs(curve.events - printed) > slack:
-            inverted = abs(size - curve.events - printed) <= slack
+        if abs(events - printed) > slack:
+            inverted = abs(size - events - printed) <= slack
             cause = "Its status seems inverted." if inverted else "Check both, or empty this cell."
-            raise row.error(EVENTS, f"but its curve has {count(curve.events, 'event')}. {cause}")
+            raise row.error(EVENTS, f"but its curve has {count(events, 'event')}. {cause}")

@@ -1,6 +1,7 @@
 """From published tables to `PublishedStudy`, and from one of those to a target."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any, TypeVar
 
@@ -75,7 +76,10 @@ def published_studies(
                 rows = [table.rows[i] for i in places]
                 names = tuple(arms[i] for i in places)
                 drawn = curves_of(rows, figures)
-                studies.append(_study(rows, names, baseline[:, places], drawn, encoding, options))
+                one = _study(rows, names, baseline[:, places], drawn, encoding, options)
+                studies.append(
+                    replace(one, changes=tuple(figures.part.changes)) if figures else one
+                )
         del findings.problems[before + 5 :]  # One cause often recurs in every study.
     findings.notes += _absent(tables, encoding)
     _check_together(tables, with_rows, encoding, shares, options, findings)
