@@ -225,7 +225,7 @@ def _pool(
     ]
     check_registries([summary.study for summary in summaries], options)
     described = sorted((s.description for s in summaries if s.description), key=lambda d: d.name)
-    notes = [*remarks, *compare_sites(described, encoding, options)]
+    notes = [*remarks, *compare_sites(described, encoding, options, published)]
     network = assemble(summaries, options, published)
     check_arms(network.treatments, options, partial=False)
     if stale := [one.study for one in scores if one.evidence != digest(network)]:

@@ -82,7 +82,7 @@ def load_with_target(
 ) -> tuple[Loaded, AnyTarget]:
     lacking: Any = "allow" if options.runs_network else "stop"
     if summary := exported_target(target, options):
-        return load(trials, options, lacking=lacking, partial=True), summary
+        return load(trials, options, lacking=lacking, partial=True, elsewhere=partial), summary
     if target is None and options.covariates:
         raise InputError("transport needs a target: a table of people, or a baseline table.")
     loaded = load(trials, options, target, lacking=lacking, partial=partial)
@@ -224,7 +224,7 @@ def pool_trials(
         *sorted((s.description for s in aligned), key=lambda d: d.name),
         target.description,
     ]
-    notes = compare_sites(descriptions, encoding, options)
+    notes = compare_sites(descriptions, encoding, options, published)
     notes += loaded.notes if loaded and tables else ()
     return second_stage(aligned, target, encoding, options, notes, published)
 

@@ -20,7 +20,9 @@ MEANING = {
     "features": "The names of the covariates and their categories.",
     "description": "Numbers of people in each arm and category, at each step of the preparation "
     "and with missing values; each covariate's mean, SD and coarsely rounded quantiles; the "
-    "outcome's mean and SD, or its two values; and the recodes and unit factors that were applied.",
+    "outcome's mean and SD, or its two values; for a time to an event, each arm's numbers of "
+    "events and at risk in twelve equal intervals; and the recodes and unit factors that were "
+    "applied.",
     "notes": "Remarks on the analysis, by code. They are given in words below.",
     "release": "The earlier release of trialbridge that made the summary.",
     "target_means": "The means of the target population's covariates.",
