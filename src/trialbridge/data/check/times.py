@@ -23,7 +23,7 @@ CHANCE = 0.01
 LEAST_LENGTH, LEAST_HAZARD = 3, 4
 """The ratios that must each be passed."""
 NOTED, REFUSED, REFUSED_IF_UNSEEN = 5, 7, 11
-"""Of the two ratios' geometric mean. A length that had to be extrapolated is weaker evidence."""
+"""Of the two ratios' geometric mean. A length far beyond the horizon is weaker evidence."""
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ def check_times(studies: Sequence[Leavers], options: Options, findings: Findings
     for pair in _with_largest(unless("multiplied by 1")):
         short, long = sorted(pair, key=lambda study: study.length)
         factor = _unit_factor(short, long)
-        if factor > (REFUSED_IF_UNSEEN if long.length > long.horizon else REFUSED):
+        if factor > (REFUSED_IF_UNSEEN if long.length > 2 * long.horizon else REFUSED):
             problems.append(
                 f"'{options.time}' seems to be in other units in study '{short.name}' than in "
                 f"'{long.name}': its follow-up is far shorter and its events come far faster, "
