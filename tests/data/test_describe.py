@@ -10,7 +10,7 @@ from data_cases import least, loaded, trials, with_cell
 from trialbridge.core.errors import InputError
 from trialbridge.data.describe import Description, describe, describe_target, frames
 from trialbridge.data.disclosure import check_disclosure, small_two_way_counts
-from trialbridge.data.draft import draft_plan
+from trialbridge.data.draft.plan import draft_plan
 from trialbridge.data.sources import Data, Target, data_from_plan
 
 TRIAL = trials(120, studies=["A"])

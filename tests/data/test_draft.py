@@ -8,9 +8,10 @@ import pandas as pd
 import pytest
 from data_cases import trials
 from plans import write_plan
+from time_cases import followed, in_print
 
 import trialbridge as tb
-from trialbridge.data.draft import draft_plan
+from trialbridge.data.draft.plan import draft_plan
 
 CLEAN = trials(240)
 
@@ -78,7 +79,7 @@ def test_it_asks_for_the_job_and_for_registries():
     ("columns", "question"),
     [
         ({"outcome": CLEAN.age, "status": CLEAN.outcome > 0}, "censored"),
-        ({"outcome": np.resize([0, 1, 2], 240), "time": CLEAN.age}, "censored"),
+        ({"outcome": np.resize([0, 1, 2], 240), "time_since_onset": CLEAN.age}, "censored"),
         ({"outcome": np.resize([1, 2, 3], 240)}, "scores to average"),
     ],
 )
@@ -99,9 +100,45 @@ ADSL = pd.DataFrame(
 ).assign(AGE=CLEAN.age, TRTDUR=np.arange(240), ITTFL=["N"] * 10 + ["Y"] * 230)
 
 
-def test_times_to_an_event_are_refused():
-    with pytest.raises(tb.InputError, match=r"adtte\.csv .* 'CNSR' .* Time-to-event"):
-        draft(adtte=ADSL.assign(AVAL=CLEAN.age, CNSR=CLEAN.index % 2))
+TIMED = followed(n=240)
+ADTTE = ADSL.assign(PARAMCD="OS", AVAL=TIMED.time, CNSR=(1 - TIMED.outcome) * (1 + TIMED.index % 3))
+
+
+def events(text):
+    """By a horizon that it asks for."""
+    with pytest.raises(tb.InputError, match="needs horizon"):
+        check(text)
+    return check(text.replace("# horizon =", "horizon = 24")).tables["follow_up"].events.tolist()
+
+
+def expected(rows):
+    return rows.outcome[rows.time <= 24].sum()
+
+
+@pytest.mark.parametrize("files", [{}, {"adsl": ADSL}])
+def test_adtte_works_as_it_comes(files):
+    text = draft(**files, adtte=pd.concat([ADTTE, ADTTE.assign(PARAMCD="PFS", AVAL=1, CNSR=0)]))
+    assert "Which parameter" in text and "censored = [1, 2, 3]" in text
+    assert events(text.replace("PARAMCD = []", 'PARAMCD = "OS"')) == [expected(TIMED[10:])]
+
+
+def test_ordinary_times_and_curves():
+    rival = followed("P", arms=("placebo", "rival"))
+    table, curves = in_print(rival)
+    own = TIMED.rename(columns={"time": "os_months", "outcome": "death"})
+    text = draft(own=own, table=table, curves=curves.rename(columns={"outcome": "status"}))
+    assert '# covariates = ["age", "sex"]' in text and "marks the event" in text
+    text = text.replace('event = ""', "event = 1").replace("[transport]", "[develop]")
+    assert events(text) == [expected(TIMED), expected(rival)]
+    assert "is the time, of 'os_months' and 'pfs'" in draft(own=own.assign(pfs=own.os_months))
+
+
+def test_adtte_beside_an_ordinary_file_must_be_recoded():
+    other = followed("B").assign(id=range(400))
+    text = draft(adtte=ADTTE, other=other).replace('event = ""', "event = 1")
+    assert "CNSR is 0 for an event" in text
+    text = text.replace('recode.outcome = ""', "recode.outcome = { 1 = 0, 0 = [1, 2, 3] }")
+    assert events(text) == [expected(other), expected(TIMED[10:])]
 
 
 def test_adam_subjects_and_visits_become_a_join():

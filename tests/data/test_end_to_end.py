@@ -8,7 +8,7 @@ import pytest
 from transport_data import COVARIATES, QUICK, transport, trials_and_target
 
 import trialbridge as tb
-from trialbridge.data.draft import draft_plan
+from trialbridge.data.draft.plan import draft_plan
 
 PAGE = (Path(__file__).parents[2] / "docs" / "harmonise.md").read_text(encoding="utf-8")
 

@@ -16,7 +16,7 @@ import trialbridge as tb
 from trialbridge.api.plan import read_plan
 from trialbridge.data.canonical import in_content_order
 from trialbridge.data.describe import describe, describe_target, frames
-from trialbridge.data.draft import draft_plan
+from trialbridge.data.draft.plan import draft_plan
 from trialbridge.data.load import load
 from trialbridge.data.published.studies import with_implied_event
 from trialbridge.effects.options import TransportOptions

@@ -11,7 +11,7 @@ from trialbridge.core.folders import write_files
 
 def init(files: Sequence[Path], output: Path | None) -> str:
     """An existing plan is never overwritten."""
-    from trialbridge.data.draft import draft_plan
+    from trialbridge.data.draft.plan import draft_plan
 
     draft = draft_plan(files, checked_path(output).parent if output else Path())
     if output:

@@ -11,9 +11,11 @@ from pathlib import Path
 import numpy as np
 
 from trialbridge.core import InputError, count, listing
+from trialbridge.data.draft import times
+from trialbridge.data.draft.lines import comment, question, renamed, string
+from trialbridge.data.draft.profiles import ROLE_NAMES, File, Profile, differences, profile_file
 from trialbridge.data.findings import Findings
 from trialbridge.data.labels import fold
-from trialbridge.data.profiles import ROLE_NAMES, File, Profile, differences, profile_file
 from trialbridge.data.read.columns import as_text
 from trialbridge.data.read.identifiers import usual_identifier
 
@@ -31,8 +33,6 @@ KEYS = """\
 _STUDY = re.compile(r"study|trial|protocol|source|cohort|dataset")
 _TARGET = re.compile(r"target|population")
 _REGISTRY = re.compile(r"regist|cohort|observ|survey")
-_CENSORING = re.compile(r"cens|cnsr|(^|[\W_])(status|event|dead|died|death)($|[\W_])")
-_TIME = re.compile(r"time|follow|^(days|weeks|months|years|fu)$|(^|[\W_])(os|pfs|dfs|tte|surv)")
 _STATISTIC = re.compile(r"(_(mean|sd|se|median|q1|q3|iqr|percent))+$|=.*", re.IGNORECASE)
 _ADAM_BASELINE = re.compile(r"age|sex|race|ethnic|country|region\d*|base|.+bl")
 
@@ -43,47 +43,52 @@ def draft_plan(files: Sequence[str | os.PathLike[str]], relative_to: Path) -> st
     for file in map(Path, files):
         with findings.gathering():
             tables.append(profile_file(file))
-            _refuse_censored_times(tables[-1])
     findings.stop_if_any()
     if not tables:
         raise InputError("Name at least one file to draft a plan from.")
     published = [one for one in tables if one.is_published]
     tables = [one for one in tables if one not in published]
+    curves = {one: rows for one in published if (rows := times.curves_of(one, tables))}
+    tables = [one for one in tables if one not in curves.values()]
     joins = {one: long for one in tables if (long := _outcomes_of(one, tables))}
     tables = [one for one in tables if one not in joins.values()]
     bare = [one for one in tables if not one.role("arm") and not one.role("outcome")]
     target = bare[0] if len(bare) == 1 < len(tables) + len(published) else None
     studies = [one for one in tables if one is not target]
+    with_outcomes = [*(joins.get(one, one) for one in studies), *curves.values()]
+    timings = {one: times.timing(one) for one in with_outcomes}
+    timed = [own for own in timings.values() if own]
+    adam = all(own and own.is_adam for own in timings.values())
 
     lines = [
         "# A draft: answer each QUESTION, and check each line against the study's protocol.",
         "format = 1",
-        *_options(studies, tables, joins, published),
+        *_options(studies, tables, published, [c for own in timed for c in own.columns]),
+        *(times.options(timed, adam) if timed else _event(with_outcomes)),
     ]
     if unlike := differences(tables):
-        lines += ["", "# Where the files disagree:", *(_comment(f"  {line}") for line in unlike)]
+        lines += ["", "# Where the files disagree:", *(comment(f"  {line}") for line in unlike)]
     lines += ["", KEYS]
     for one in studies:
         lines += ["", "[[data]]", _file_line(one, relative_to), *_study(one, len(studies) == 1)]
-        lines += [*_roles(one, joins.get(one)), *_rows(one, bool(target)), *_columns(one)]
-        if long := joins.get(one):
+        long, own = joins.get(one), timings[joins.get(one, one)]
+        outcome = [] if long else times.roles(own, adam) if timed else _outcome(one, "rename")
+        lines += [*_roles(one, outcome), *times.recode(own, adam), *_rows(one, bool(target))]
+        lines += _columns(one)
+        if long:
             lines += ["", "[[data.join]]", _file_line(long, relative_to), 'on = "USUBJID"']
-            lines += [_outcome(long, "columns"), *_visit(long, joined=True), *_columns(long)]
+            lines += times.roles(own, adam, joined=True) if timed else _outcome(long, "columns")
+            lines += [*_visit(long, joined=True), *_columns(long)]
     for one in published:
         lines += ["", "[[published]]", _file_line(one, relative_to), *_printed(one), *_columns(one)]
+        if rows := curves.get(one):
+            lines += ["", "[published.curves]", _file_line(rows, relative_to), *_printed(rows)]
+            lines += [*times.roles(timings[rows], adam), *times.recode(timings[rows], adam)]
+            lines += _columns(rows)
     if target:
         lines += ["", "[target]", _file_line(target, relative_to), *_design(target)]
         lines += _columns(target)
     return "\n".join([*lines, "", *_job(studies, target, bare, published)]) + "\n"
-
-
-def _refuse_censored_times(one: File) -> None:
-    if (censoring := one.first(["cnsr"])) and (one.role("arm") or one.role("outcome")):
-        raise InputError(
-            f"{one.path.name} holds times to an event, since '{censoring.name}' marks censoring. "
-            "Time-to-event outcomes are not supported, and a mean of censored times is wrong. "
-            "Use another outcome, such as the event by a time to which everyone was followed."
-        )
 
 
 def _outcomes_of(one: File, tables: list[File]) -> File | None:
@@ -96,7 +101,7 @@ def _outcomes_of(one: File, tables: list[File]) -> File | None:
 
 
 def _options(
-    studies: list[File], tables: list[File], joins: dict[File, File], published: list[File]
+    studies: list[File], tables: list[File], published: list[File], outcomes: list[Profile]
 ) -> list[str]:
     arms = [
         arm
@@ -107,14 +112,15 @@ def _options(
     control = next((arm for name in CONTROLS for arm in arms if fold(arm) == name), None)
     about = f"The arms are {listing(dict.fromkeys(arms))}." if arms else ""
     if control is None:
-        lines = [_question('control = ""', f"Which arm is the control? {about}")]
+        lines = [question('control = ""', f"Which arm is the control? {about}")]
     else:
-        lines = [f"control = {_string(control)}  {_comment(about)}"]
+        lines = [f"control = {string(control)}  {comment(about)}"]
     shared = [
         column.name
         for first in tables[:1]
         for key, column in first.columns.items()
         if all(key in one.columns and _may_be_covariate(key, one) for one in tables)
+        and column not in outcomes
     ]
     if not tables:
         stems = (_STATISTIC.sub("", c.name) for c in published[0].columns.values())
@@ -122,15 +128,19 @@ def _options(
     shared = [name for name in shared if all(one.reports(name) for one in published)]
     # Other outcomes may be among these columns, and adjusting for one would bias the result.
     lines += [
-        _question("covariates = []", "Which were measured before treatment? Every file has these:"),
-        _comment(f"covariates = [{', '.join(map(_string, shared))}]"),
+        question("covariates = []", "Which were measured before treatment? Every file has these:"),
+        comment(f"covariates = [{', '.join(map(string, shared))}]"),
     ]
     if studies and all(one.role("id") for one in studies):
         lines.append('id = "id"')
-    outcomes = (joins.get(one, one).role("outcome") for one in studies)
-    if two := next((one.levels for one in outcomes if one and len(one.levels) == 2), None):
-        lines.append(_question('event = ""', f"Which of {listing(two)} counts as the event?"))
     return lines
+
+
+def _event(files: list[File]) -> list[str]:
+    outcomes = (one.role("outcome") for one in files)
+    if two := next((one.levels for one in outcomes if one and len(one.levels) == 2), None):
+        return [question('event = ""', f"Which of {listing(two)} counts as the event?")]
+    return []
 
 
 def _may_be_covariate(key: str, one: File) -> bool:
@@ -147,14 +157,14 @@ def _file_line(one: File, relative_to: Path) -> str:
         path = Path(os.path.relpath(one.path, relative_to))
     except ValueError:  # On Windows, another drive has no relative path.
         path = one.path.resolve()
-    return f"file = {_string(path.as_posix())}  # {count(one.rows, 'row')}"
+    return f"file = {string(path.as_posix())}  # {count(one.rows, 'row')}"
 
 
 def _study(one: File, alone: bool) -> list[str]:
     """If trials were merged, arms of different trials would be compared as if randomised."""
     if column := one.role("study"):
-        return _renamed("study", column)
-    own_name = f"study = {_string(one.path.stem)}"
+        return renamed("study", column)
+    own_name = f"study = {string(one.path.stem)}"
     others = [c for c in one.columns.values() if c not in (one.role("arm"), one.role("outcome"))]
     groups = [c for c in others if 1 < c.distinct <= one.rows / 4]
     likely = [c.name for c in groups if _STUDY.search(fold(c.name)) or _has_own_arms(one, c)]
@@ -162,15 +172,15 @@ def _study(one: File, alone: bool) -> list[str]:
         return [own_name]
     perhaps = f" Perhaps {listing(likely, 3)}." if likely else ""
     return [
-        _question('rename.study = ""', f"Which column names the study?{perhaps}"),
-        _comment(f"If the file is one study, write this instead: {own_name}"),
+        question('rename.study = ""', f"Which column names the study?{perhaps}"),
+        comment(f"If the file is one study, write this instead: {own_name}"),
     ]
 
 
 def _printed(one: File) -> list[str]:
     study, arm = one.role("study"), one.role("arm")
-    lines = _renamed("study", study) if study else [_question('rename.study = ""', _WHICH_STUDY)]
-    return lines + (_renamed("arm", arm) if arm else [])
+    lines = renamed("study", study) if study else [question('rename.study = ""', _WHICH_STUDY)]
+    return lines + (renamed("arm", arm) if arm else [])
 
 
 def _has_own_arms(one: File, column: Profile) -> bool:
@@ -189,47 +199,46 @@ def _has_one_arm_each(one: File, column: Profile) -> bool:
     return many and bool((np.count_nonzero(cells, axis=1) == 1).all())
 
 
-def _renamed(role: str, column: Profile) -> list[str]:
-    return [] if fold(column.name) == role else [f"rename.{role} = {_string(column.name)}"]
-
-
-def _roles(one: File, long: File | None) -> list[str]:
+def _roles(one: File, outcome: list[str]) -> list[str]:
     if not (arm := one.role("arm")):
-        lines = [_question('rename.arm = ""', "Which column is the arm?")]
+        lines = [question('rename.arm = ""', "Which column is the arm?")]
     elif clusters := [c.name for c in one.columns.values() if _has_one_arm_each(one, c)]:
         words = (
             f"Each value of {listing(clusters, 3)} has one arm. Were they randomised as clusters? "
-            f"That is not supported. If patients were randomised, write {_string(arm.name)}."
+            f"That is not supported. If patients were randomised, write {string(arm.name)}."
         )
-        lines = [_question('rename.arm = ""', words)]
+        lines = [question('rename.arm = ""', words)]
     else:
-        lines = _renamed("arm", arm)
-    if not long and (outcome := _outcome(one, "rename")) != 'rename.outcome = "outcome"':
-        lines.append(outcome)
-    return lines + (_renamed("id", column) if (column := one.role("id")) else [])
+        lines = renamed("arm", arm)
+    return lines + outcome + (renamed("id", column) if (column := one.role("id")) else [])
 
 
-def _outcome(one: File, key: str) -> str:
+def _outcome(one: File, key: str) -> list[str]:
+    line = _outcome_line(one, key)
+    return [] if line == 'rename.outcome = "outcome"' else [line]
+
+
+def _outcome_line(one: File, key: str) -> str:
     """The line that names the outcome's column, or asks for it."""
     blank, outcome = f'{key}.outcome = ""', one.role("outcome")
     if not outcome:
-        return _question(blank, "Which column is the outcome?")
-    name = _string(outcome.name)
+        return question(blank, "Which column is the outcome?")
+    name = string(outcome.name)
     # A status beside a time, or a time beside a status.
-    partner = _TIME if 0 < len(outcome.levels) <= 3 else _CENSORING
+    partner = times.TIME if 0 < len(outcome.levels) <= 3 else times.STATUS
     signs = [
         c.name
         for folded, c in one.columns.items()
-        if c is not outcome and partner.search(folded) and (partner is _TIME) != bool(c.levels)
+        if c is not outcome and partner.search(folded) and (partner is times.TIME) != bool(c.levels)
     ]
     if signs:
-        return _question(
+        return question(
             blank,
-            f"Does {listing(signs, 3)} mean that follow-up was censored? Time-to-event outcomes "
-            f"are not supported. If it was not, write {name}.",
+            f"Does {listing(signs, 3)} mean that follow-up was censored? Then name the status "
+            f"here, and add time, event and horizon above. If it was not, write {name}.",
         )
     if len(outcome.levels) > 2 and not one.is_long:
-        return _question(
+        return question(
             blank,
             f"Are {listing(outcome.levels)} scores to average? If so, write {name}. If they are "
             "categories, also recode them into two and name the event.",
@@ -263,7 +272,7 @@ def _visit(one: File, *, joined: bool) -> list[str]:
         lines.append(f'{_keep(derived)} = ""  # observed values; the others are imputed afresh')
     elif derived:
         words = f'Keep "" for observed values, or derived ones too, of {listing(derived.levels)}?'
-        lines.append(_question(f"{_keep(derived)} = []", words))
+        lines.append(question(f"{_keep(derived)} = []", words))
     if not joined:
         lines.append(
             "# Patients without that row would vanish. To keep them, give ADSL to init too."
@@ -280,7 +289,7 @@ def _keep(column: Profile) -> str:
 
 
 def _keep_which(column: Profile, words: str) -> str:
-    return _question(
+    return question(
         f"{_keep(column)} = []", f"{words}, of {listing(as_text(column.column).counts)}?"
     )
 
@@ -292,7 +301,7 @@ def _design(target: File) -> list[str]:
         return lines
     words = f"'{sign.name}' suggests a survey. Which column is its {{}}? If none, delete this line."
     return lines + [
-        _question(f'{key} = ""', words.format(key)) for key in ("weight", "strata", "cluster")
+        question(f'{key} = ""', words.format(key)) for key in ("weight", "strata", "cluster")
     ]
 
 
@@ -312,7 +321,7 @@ def _job(
         return ["# The job: [transport], which needs a [target], or [develop].", "[transport]"]
     if doubtful := bare or [one for one in studies if _TARGET.search(fold(one.path.stem))]:
         return [
-            _comment(
+            comment(
                 f"QUESTION: Which job? {listing(f.path.name for f in doubtful)} may be a target."
             ),
             "# For effects in a target, turn its [[data]] into [target] and uncomment [transport].",
@@ -323,7 +332,7 @@ def _job(
     lines = ["# The job: [develop] or, if you add a [target], [transport].", "[develop]"]
     if any(map(_may_hold_a_registry, studies)):
         words = "Which studies were not randomised? If all were, write []."
-        return [*lines, _question('registries = [""]', words)]
+        return [*lines, question('registries = [""]', words)]
     return [*lines, "# registries = []  # name any study that was not randomised"]
 
 
@@ -338,25 +347,5 @@ def _may_hold_a_registry(one: File) -> bool:
 
 
 def _columns(one: File) -> list[str]:
-    lines = [_comment(f"  {column.name}: {column.words}") for column in one.columns.values()]
-    return [_comment(str(one.reading)), *lines] if one.reading else lines
-
-
-def _question(line: str, words: str) -> str:
-    return f"{line}  {_comment(f'QUESTION: {words}'.rstrip())}"
-
-
-def _escaped(text: str, also: str = "") -> str:
-    return "".join(c if c.isprintable() and c not in also else _escape(c) for c in text)
-
-
-def _escape(character: str) -> str:
-    return "\\" + character if character in '"\\' else f"\\U{ord(character):08X}"
-
-
-def _string(text: str) -> str:
-    return '"' + _escaped(text, '"\\') + '"'
-
-
-def _comment(text: str) -> str:
-    return "# " + _escaped(text)
+    lines = [comment(f"  {column.name}: {column.words}") for column in one.columns.values()]
+    return [comment(str(one.reading)), *lines] if one.reading else lines

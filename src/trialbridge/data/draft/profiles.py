@@ -79,11 +79,10 @@ class File:
 
     @property
     def is_published(self) -> bool:
-        """Whether it has a row for each arm, with that arm's size and result."""
+        """Whether it has a row for each arm, with that arm's size and any result."""
         keys = {key_of(column.name, []) or ("", "") for column in self.columns.values()}
         printed = {statistic for _, statistic in keys}
-        result = printed & {"events", "mean", "mean_sd", "mean_se", "estimate"}
-        if not result or not (arm := self.role("arm")) or self.role("id"):
+        if not printed & {"events", "n"} or not (arm := self.role("arm")) or self.role("id"):
             return False
         study = self.role("study")
         few = self.rows <= 2 * (arm.distinct + 1) * (study.distinct if study else 1)

@@ -1,0 +1,1 @@
+"""`init`: a first plan, drafted from the files."""
