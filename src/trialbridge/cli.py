@@ -67,8 +67,8 @@ def demo(name: str | None = None, /, *, output: MaybeFolder = None, jobs: Jobs =
     """Write an example's plan and data, and run it.
 
     Args:
-        name: periodontal (real), schizophrenia, arthritis or dossier (all synthetic). The default
-            is periodontal and then arthritis, each in a folder of its own.
+        name: periodontal (real), schizophrenia, arthritis, dossier or oncology (all synthetic). The
+            default is periodontal and then arthritis, each in a folder of its own.
     """
     for each in [name] if name else ["periodontal", "arthritis"]:
         folder = output if name and output else (output or Path("trialbridge-demo")) / each

@@ -7,7 +7,7 @@ from trialbridge.core import InputError, suggest
 from trialbridge.core.folders import write_files
 
 BUNDLED = Path(__file__).parent / "bundled"
-EXAMPLES = ("periodontal", "schizophrenia", "arthritis", "dossier")
+EXAMPLES = ("periodontal", "schizophrenia", "arthritis", "dossier", "oncology")
 
 
 def _drawn(name: str) -> dict[str, str]:
@@ -24,6 +24,10 @@ def _drawn(name: str) -> dict[str, str]:
         from trialbridge.simulation.dossier import dossier
 
         frames = dossier()
+    elif name == "oncology":
+        from trialbridge.simulation.oncology import oncology
+
+        frames = oncology()
     return {
         f"synthetic_{table}.csv": frame.to_csv(index=False, lineterminator="\n")
         for table, frame in frames.items()
@@ -33,7 +37,8 @@ def _drawn(name: str) -> dict[str, str]:
 def example(name: str, folder: str | os.PathLike[str]) -> Path:
     """Write an example's plan and data into `folder`, and return the plan's path.
 
-    `periodontal` is a real trial; `schizophrenia`, `arthritis` and `dossier` are synthetic.
+    `periodontal` is a real trial. `schizophrenia`, `arthritis`, `dossier` and `oncology`, which
+    has a time to an event, are synthetic.
     """
     if name not in EXAMPLES:
         raise InputError(f"'{name}' is not an example. {suggest(name, EXAMPLES)}")
