@@ -11,6 +11,7 @@ from time_cases import KEYS, followed, in_print
 import trialbridge as tb
 from trialbridge.api.plan import read_plan
 from trialbridge.data.load import load
+from trialbridge.report import studies
 
 ROWS = followed()
 TABLE, CURVES = in_print(followed("P", 300, arms=("placebo", "rival")))
@@ -104,3 +105,17 @@ def test_in_a_plan(tmp_path, curves):
     assert_same(data.published[0])
     assert "curves.csv" in data.inputs and "in/" not in str(plan.keys)
     assert tb.check(plan.path).tables["follow_up"].patients.tolist() == [400, 300]
+
+
+def test_pool_takes_curves_and_records_their_file(tmp_path):
+    TABLE.to_csv(tmp_path / "table.csv", index=False)
+    CURVES.to_csv(tmp_path / "curves.csv", index=False)
+    keys = {"control": "placebo", "covariates": ["age"], "jobs": 1, **KEYS}
+    keys |= {"published": [{"file": "table.csv", "curves": "curves.csv"}]}
+    job = {"methods": ["unweighted"]}
+    plan = write_plan(tmp_path, ROWS, ROWS[["age"]], transport=job, **keys)
+    result = tb.pool(plan, tb.summarize(plan, tmp_path / "out").files)
+    assert "curves.csv" in result.inputs
+    (table,) = studies.follow_up(result)
+    assert [row[2] for row in table.rows] == ["200", "200", "150", "150"]
+    assert {row[5] for row in table.rows} == {"over 24"}

@@ -1,6 +1,7 @@
 """The tables that describe the studies, in both reports."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from math import isclose
 from typing import Any
 
 import pandas as pd
@@ -110,11 +111,12 @@ def follow_up(result: Result) -> Iterator[Block]:
     horizon = result.options.horizon
     places = decimals([horizon / 12], 2)
 
-    def median(time: float) -> str:
-        return "not reached" if pd.isna(time) else number(time, places)
+    def median(time: float, last: float) -> str:
+        beyond = pd.isna(time) and isclose(last, horizon)
+        return f"over {horizon:g}" if beyond else number(time, places)
 
     rows = [
-        [study, arm, *map(number, counts), median(middle), number(last, places)]
+        [study, arm, *map(number, counts), median(middle, last), number(last, places)]
         for study, arm, *counts, middle, last in frame.itertuples(index=False)
     ]
     yield Table(
