@@ -6,6 +6,7 @@ each other arm, which holds the differences from it.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -39,8 +40,20 @@ def mixed(means: Floats, within: Floats, weights: Floats) -> Normal:
 # Under a flat prior on σ, the posterior of σ² has a mean only from four degrees of freedom.
 FEWEST_DF = 4
 
-Blocks = Sequence[tuple[Floats, Floats]]
-"""Each arm's (1, standardised terms) and outcomes."""
+
+class Block(NamedTuple):
+    """One arm's patients."""
+
+    z: Floats
+    """(1, standardised terms)."""
+    y: Floats
+    exposure: Floats | None = None
+    """Their times at risk, if the outcome has any."""
+    weights: Floats | float = 1.0
+    """For an outcome with times at risk: to stand in for those who lack one."""
+
+
+Blocks = Sequence[Block]
 
 
 @dataclass(frozen=True)
@@ -114,15 +127,15 @@ def estimable(gram: Floats, width: int, room: int, withheld: Bools | None = None
 
 def least_squares(blocks: Blocks, gram: Floats, withheld: Bools | None = None) -> Nested:
     """With and without interactions. `gram` is ZᵀZ."""
-    width, n = blocks[0][0].shape[1], sum(len(y) for _, y in blocks)
-    moment = np.array([y @ z for z, y in blocks])
+    width, n = blocks[0][0].shape[1], sum(len(y) for _, y, *_ in blocks)
+    moment = np.array([y @ z for z, y, *_ in blocks])
     moment[0] = moment.sum(axis=0)
     kept = estimable(gram, width, n - FEWEST_DF, withheld)
     if n - len(kept) < FEWEST_DF:
         raise FitError("it has too few patients with an outcome")
     gram = gram[np.ix_(kept, kept)]
     estimate = solve(gram, moment.ravel()[kept])
-    rss = sum(float(y @ y) for _, y in blocks) - float(estimate @ moment.ravel()[kept])
+    rss = sum(float(y @ y) for _, y, *_ in blocks) - float(estimate @ moment.ravel()[kept])
     if rss < 1e-9 * n:
         raise FitError("its outcome is constant, or follows exactly from the arm and covariates")
     full = Likelihood(kept, estimate, gram, rss, n)

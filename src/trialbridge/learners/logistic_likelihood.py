@@ -32,9 +32,9 @@ def logistic_likelihoods(
     tolerance: float = 1e-5,
 ) -> likelihood.Nested:
     """With and without interactions. `gram` is ZᵀZ."""
-    width, y = blocks[0][0].shape[1], np.concatenate([y for _, y in blocks])
+    width, y = blocks[0][0].shape[1], np.concatenate([y for _, y, *_ in blocks])
     kept = likelihood.estimable(gram, width, len(y) - likelihood.FEWEST_DF, withheld)
-    z = np.concatenate([likelihood.design(z, a, kept) for a, (z, _) in enumerate(blocks)])
+    z = np.concatenate([likelihood.design(z, a, kept) for a, (z, *_) in enumerate(blocks)])
     main = int((~likelihood.is_interaction(kept, width)).sum())
     without, mean = _averaged(kept[:main], width, z[:, :main], y, np.zeros(main), tolerance)
     start = np.r_[mean, np.zeros(len(kept) - main)]
@@ -46,10 +46,9 @@ def _averaged(
 ) -> tuple[likelihood.Likelihood, Floats]:
     """The quadratic form, and m. The search starts from `mean`."""
     interactions = likelihood.is_interaction(columns, width)
-    learnt = (((columns % width > 0) & ~interactions, SLOPE_SD), (interactions, INTERACTION_SD))
-    prior = np.where(columns == 0, INTERCEPT_SD, EFFECT_SD) ** 2
-    for group, sd in learnt:
-        prior[group] = sd**2
+    groups = (columns % width > 0) & ~interactions, interactions
+    fixed = np.where(columns == 0, INTERCEPT_SD, EFFECT_SD) ** 2
+    prior = learnt_variances(fixed, groups, 0 * mean, 0 * mean)
     spread, offset = np.zeros(len(y)), np.zeros(len(y))
     for _ in range(200):
         earlier, penalty = mean, 1 / prior
@@ -63,14 +62,24 @@ def _averaged(
         covariance = solve(gram + np.diag(penalty), np.eye(len(mean)))
         spread = np.sqrt(np.einsum("ij,ij->i", z @ covariance, z))
         offset = logit(np.clip(_expected(eta, spread)[0], 1e-15, 1 - 1e-15)) - np.clip(eta, -34, 34)
-        # MacKay's update: each coefficient counts as far as the data determine it.
-        determined = 1 - np.diag(covariance) * penalty
-        for group, sd in learnt:
-            squares = mean[group] @ mean[group] + PRIOR_WEIGHT * sd**2
-            prior[group] = squares / (determined[group].sum() + PRIOR_WEIGHT)
+        prior = learnt_variances(prior, groups, mean, 1 - np.diag(covariance) * penalty)
     return likelihood.Likelihood(
         columns, mean + solve(gram, penalty * mean), gram, None, len(y)
     ), mean
+
+
+def learnt_variances(
+    prior: Floats, groups: tuple[Bools, Bools], mean: Floats, determined: Floats
+) -> Floats:
+    """`prior`, after MacKay's update for the slopes and for the interactions.
+
+    Each coefficient counts as far as the data have `determined` it.
+    """
+    prior = prior.copy()
+    for group, sd in zip(groups, (SLOPE_SD, INTERACTION_SD), strict=True):
+        squares = mean[group] @ mean[group] + PRIOR_WEIGHT * sd**2
+        prior[group] = squares / (determined[group].sum() + PRIOR_WEIGHT)
+    return prior
 
 
 def _expected(eta: Floats, spread: Floats) -> tuple[Floats, Floats]:

@@ -35,7 +35,7 @@ class Heterogeneity:
     component: Ints
     """Which τ each random effect has."""
     shrunk: Bools | None = None
-    """Coefficients with a N(0, τ²) prior, whose τ is the last."""
+    """Coefficients with a N(0, τ²) prior: a row for each such τ, which are the last."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def pool_network(
     size = len(total) - 1
     free = np.ones(size, dtype=bool)
     if heterogeneity is not None and heterogeneity.shrunk is not None:
-        free = ~heterogeneity.shrunk
+        free = ~heterogeneity.shrunk.any(axis=0)
     block = np.ix_(np.flatnonzero(free), np.flatnonzero(free))
     fallback = np.zeros(size) if fallback is None else fallback
     silent, unidentified = _where_silent(total[block], fallback[free])
@@ -140,7 +140,7 @@ class _GivenTau:
         self.cross = np.ascontiguousarray(loadings.transpose(0, 2, 1) @ squares[:, :-1])
         self.inner = np.ascontiguousarray(self.cross[:, :, :-1] @ loadings)
         self.component = heterogeneity.component
-        self.shrunk = np.flatnonzero([] if shrunk is None else shrunk)
+        self.shrunk = [] if shrunk is None else [np.flatnonzero(group) for group in shrunk]
         self.total = total.copy()
         # Keeps the last pivot positive when the fit is perfect, whatever the rounding.
         self.total[-1, -1] += 1 + 1e-9 * total[-1, -1]
@@ -155,10 +155,10 @@ class _GivenTau:
             log_likelihood = -_absorb(self.inner, self.cross, sds, absorbed)
             absorbed = absorbed.reshape(len(sds), -1, len(self.total))
             remaining = self.total - absorbed.transpose(0, 2, 1) @ absorbed
-            if len(self.shrunk):
-                prior_sd = np.maximum(tau[rows, -1], 1e-7)
-                remaining[:, self.shrunk, self.shrunk] += prior_sd[:, None] ** -2
-                log_likelihood -= len(self.shrunk) * np.log(prior_sd)
+            for c, group in enumerate(self.shrunk, -len(self.shrunk)):
+                prior_sd = np.maximum(tau[rows, c], 1e-7)
+                remaining[:, group, group] += prior_sd[:, None] ** -2
+                log_likelihood -= len(group) * np.log(prior_sd)
             pivots = np.diagonal(np.linalg.cholesky(remaining), axis1=1, axis2=2)
             log_likelihood -= np.log(pivots[:, :-1]).sum(axis=1) + pivots[:, -1] ** 2 / 2
             yield rows, log_likelihood, remaining

@@ -11,8 +11,8 @@ import numpy as np
 
 from trialbridge.core import Floats
 
-# A Korobov lattice, chosen for its evenness in up to five dimensions.
-NODES, GENERATOR = 251, 20
+# Korobov lattices, chosen for their evenness in up to five dimensions, and in six or seven.
+NODES, GENERATORS = 251, (20, 46)
 # Grids are even in s = asinh(τ / (KNEE × the prior's scale)): linear near zero, then logarithmic.
 KNEE, WIDEST = 0.02, 8.5
 SWEEPS = 3
@@ -42,7 +42,7 @@ def nodes(log_likelihood: Callable[[Floats], Floats], scales: Floats) -> tuple[F
 
     s, log_weights = np.empty((NODES, size)), np.zeros(NODES)
     for c, (grid, density) in enumerate(traced):
-        lattice = (np.arange(NODES) * GENERATOR**c % NODES + 0.25) / NODES
+        lattice = (np.arange(NODES) * GENERATORS[size > 5] ** c % NODES + 0.25) / NODES
         s[:, c], proposal = _quantiles(grid, FLATTEN * density, 1 - np.abs(2 * lattice - 1))
         log_weights += _log_prior(s[:, c]) - proposal
     return KNEE * scales * np.sinh(s), log_weights
