@@ -12,7 +12,7 @@ from scipy.special import expit, ndtri
 from scipy.stats import qmc
 
 from trialbridge.core.errors import InputError
-from trialbridge.outcomes.binary import risk_difference_limits
+from trialbridge.outcomes.risk_limits import risk_difference_limits
 from trialbridge.prediction.model import load_model
 
 PATIENTS = pd.DataFrame({"age": [45.0, 65.0], "score": [-1.0, 0.5], "sex": ["F", "M"]}, [7, 3])

@@ -17,10 +17,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trialbridge.core import Floats, Ints
-from trialbridge.learners.dropout import chance_observed, flexible_columns
-from trialbridge.learners.glm import Family, solve
-from trialbridge.learners.likelihood import Likelihood, Nested, design, is_interaction
+from trialbridge.core import Bools, Floats, Ints
+from trialbridge.learners.dropout import LEAST_CHANCE, chance_observed, flexible_columns
+from trialbridge.learners.glm import Family, expit, logistic, solve
+from trialbridge.learners.likelihood import Blocks, Likelihood, Nested, design, is_interaction
 from trialbridge.learners.smoother import learnt_penalty
 
 # Penalties do not depend on the number of patients, so this many are enough to learn them from.
@@ -71,16 +71,33 @@ class Dropout:
                 yield a, self.rows(a, chosen), arm.y[chosen], arm.weights[chosen]
 
 
-def fit_dropout(blocks: Sequence[tuple[Floats, Floats]], columns: Ints, family: Family) -> Dropout:
+def stand_in_weights(z: Floats, observed: Bools) -> Floats:
+    """1/π in one arm, for a likelihood that has no working response to predict.
+
+    They add up to the effective sample size, so the information pays for their spread.
+    """
+    # A lone patient's covariates must change nothing that is exported.
+    if np.count_nonzero(~observed) < 2:
+        return np.ones(len(z))
+    if len(z) <= ENOUGH_ROWS:
+        chance = chance_observed(z[:, 1:], observed)
+    else:
+        x, some = np.hstack([z, z[:, 1:] ** 2]), slice(None, None, len(z) // ENOUGH_ROWS)
+        chance = expit(x @ logistic(x[some], 1.0 * observed[some], penalty=0.1).coefficients)
+    inverse = observed / np.maximum(chance, LEAST_CHANCE)
+    return inverse * inverse.sum() / (inverse @ inverse)
+
+
+def fit_dropout(blocks: Blocks, columns: Ints, family: Family) -> Dropout:
     """`blocks` holds each arm's (1, x) and y, with NaN for a missing outcome."""
-    sizes = [int(np.count_nonzero(~np.isnan(y))) for _, y in blocks]
+    sizes = [int(np.count_nonzero(~np.isnan(y))) for _, y, *_ in blocks]
     every = _stride(sizes, ENOUGH_ROWS)
-    blocks = [(z[::every], y[::every]) for z, y in blocks]
-    columns_of_all, shared = _curves(np.vstack([z[:, 1:] for z, _ in blocks]))
-    curves = np.split(columns_of_all, np.cumsum([len(y) for _, y in blocks])[:-1])
+    sample = [(z[::every], y[::every]) for z, y, *_ in blocks]
+    columns_of_all, shared = _curves(np.vstack([z[:, 1:] for z, _ in sample]))
+    curves = np.split(columns_of_all, np.cumsum([len(y) for _, y in sample])[:-1])
     arms = [
         _Arm(z, own, np.nan_to_num(y), ~np.isnan(y) / chance_observed(z[:, 1:], ~np.isnan(y)))
-        for (z, y), own in zip(blocks, curves, strict=True)
+        for (z, y), own in zip(sample, curves, strict=True)
     ]
     bends = np.flatnonzero(shared == SPLINES)
     groups = np.r_[np.zeros(len(columns), int), shared, np.full(len(bends) * len(arms), BY_ARM)]

@@ -7,6 +7,8 @@ from pydantic import Field, WithJsonSchema, model_validator
 
 from trialbridge.core import Array, Floats, Ints, Record, check_covariance, listing, suggest
 from trialbridge.data.labels import repeated
+from trialbridge.learners.survival.follow_up import INTERVALS
+from trialbridge.learners.survival.smooth_hazards import TIME_TERMS
 
 INTERCEPT = "intercept"
 FitKind = Literal["plain", "main", "lasso", "lasso_second"]
@@ -30,6 +32,15 @@ class Arm(Record):
         total = self.n * np.outer(mean, mean)
         total[1:, 1:] += (self.n - 1) * self.covariance / np.outer(scale, scale)
         return total
+
+
+class Followed(Record):
+    """How long an arm was followed, in intervals of the grid."""
+
+    entered: int = Field(ge=1, le=INTERVALS)
+    """Those in which anyone was at risk."""
+    reach: int = Field(ge=0, le=INTERVALS)
+    """Those over which its curve is known."""
 
 
 class Coefficient(Record):
@@ -59,7 +70,7 @@ class StudyFit(Record):
 
 
 class Expansion(Record):
-    """The point at which a study is to take the quadratic of its logistic likelihood."""
+    """The point at which a study is to take the quadratic of its likelihood."""
 
     centre: Vector
     sizes: dict[str, int]
@@ -109,6 +120,8 @@ class FirstStage(Record):
     """Terms whose slope or interactions were not fitted, since they describe a few patients."""
     dropout_shift: Vector | None = None
     """If the fits allow for dropout: the terms' means over everyone, less those over `arms`."""
+    followed: list[Followed] | None = None
+    """For each arm, if the outcome is a time. The fits then have time terms too."""
     pooled_fits: dict[FitKind, StudyFit] = Field(default={}, exclude=True)
     """After a step of Newton's method, what is pooled in place of `fits`. No summary holds it."""
 
@@ -120,10 +133,23 @@ class FirstStage(Record):
     def n(self) -> int:
         return sum(arm.n for arm in self.arms)
 
+    @property
+    def time_terms(self) -> tuple[str, ...]:
+        return () if self.followed is None else TIME_TERMS
+
+    @property
+    def block(self) -> list[str]:
+        """The names of each arm's columns in the full design."""
+        return [INTERCEPT, *self.terms, *self.time_terms]
+
+    @property
+    def entered(self) -> list[int | None]:
+        return [one.entered for one in self.followed or ()] or [None] * len(self.arms)
+
     def columns(self, fit: StudyFit) -> Ints:
         """Each coefficient's place in the full design: arm by arm, the intercept and each term."""
         arms = {name: a for a, name in enumerate(self.treatments)}
-        terms = {name: k for k, name in enumerate([INTERCEPT, *self.terms])}
+        terms = {name: k for k, name in enumerate(self.block)}
         return np.array([arms[c.treatment] * len(terms) + terms[c.term] for c in fit.coefficients])
 
     def moments(self, scale: Floats) -> tuple[Floats, Floats]:
@@ -133,7 +159,7 @@ class FirstStage(Record):
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
-        size, terms = len(self.terms), [INTERCEPT, *self.terms]
+        size, terms = len(self.terms), self.block
         if len(set(terms)) < len(terms) or repeated(self.treatments):
             raise ValueError("a term or an arm is listed twice")
         if any(v.shape != (size,) for v in [self.centre, *(arm.means for arm in self.arms)]):
@@ -142,6 +168,8 @@ class FirstStage(Record):
             raise ValueError(f"dropout_shift needs {size} values, one a term")
         if len(self.arm_support) not in (0, len(self.arms)):
             raise ValueError("arm_support needs one entry for each arm")
+        if self.followed is not None and len(self.followed) != len(self.arms):
+            raise ValueError("followed needs one entry for each arm")
         shares = self.residual_shares
         if shares is not None and (shares.shape != (len(self.arms),) or (shares < 0).any()):
             raise ValueError("residual_shares needs one share for each arm")

@@ -10,9 +10,10 @@ import numpy as np
 from trialbridge.core import FitError, Floats, parallel_map
 from trialbridge.data.studies import Encoding, Study
 from trialbridge.learners.likelihood import Nested, design, design_squares
+from trialbridge.learners.survival.smooth_hazards import with_time
 from trialbridge.network.dropout import Dropout, corrected, correction
 from trialbridge.network.first_stage import Arm, FirstStage
-from trialbridge.network.imputed import Imputed, Standardised, impute_studies
+from trialbridge.network.imputed import Imputed, Standardised, everyone_once, impute_studies
 from trialbridge.network.options import NetworkOptions
 from trialbridge.network.posteriors import Units, study_fits
 from trialbridge.network.support import study_support
@@ -57,16 +58,17 @@ def _complete(copy: tuple[Standardised, Floats]) -> _Completed | FitError:
     if not rows.units.treatments:
         return FitError("none of its patients has an outcome")
     blocks = rows.blocks(rows.completed(fill))
-    squares = [z.T @ z for z, _ in blocks]
-    given = blocks, design_squares(squares), rows.withheld
+    squares = [block.z.T @ block.z for block in blocks]
+    entered = [arm.entered for arm in rows.followed or ()] or [None] * len(blocks)
+    given = blocks, design_squares(list(map(with_time, squares, entered))), rows.withheld
     try:
         likelihoods = rows.options.outcome_type.likelihoods(*given, rough=rows.options.one_stage)
-        full = likelihoods[0]
-        fitted = (design(z, a, full.columns) @ full.estimate for a, (z, _) in enumerate(blocks))
-        rss = [np.sum((y - own) ** 2) for (_, y), own in zip(blocks, fitted, strict=True)]
-        return _Completed(np.array(squares), np.array(rss), likelihoods)
     except FitError as error:
         return error
+    full, rss = likelihoods[0], np.zeros(len(blocks))
+    for a, (z, y, *_) in enumerate(blocks if full.rss is not None else ()):
+        rss[a] = np.sum((y - design(z, a, full.columns) @ full.estimate) ** 2)
+    return _Completed(np.array(squares), rss, likelihoods)
 
 
 def _combine(group: tuple[Imputed, list[_Completed | FitError], bool]) -> FirstStage | FitError:
@@ -76,7 +78,7 @@ def _combine(group: tuple[Imputed, list[_Completed | FitError], bool]) -> FirstS
         return failures[0]
     rows, dropout = imputed.rows, imputed.dropout
     study, units, options = rows.study, rows.units, rows.options
-    likelihoods, width = [copy.likelihoods for copy in completed], len(units.terms) + 1
+    likelihoods, width = [copy.likelihoods for copy in completed], len(units.block)
     has_residuals = likelihoods[0][0].rss is not None
     try:
         if dropout is not None:
@@ -106,7 +108,8 @@ def _combine(group: tuple[Imputed, list[_Completed | FitError], bool]) -> FirstS
         residual_shares=rss / rss.sum() if has_residuals else None,
         convergence=convergence,
         withheld=[units.terms[k - 1] for k in np.unique(np.flatnonzero(rows.withheld) % width)],
-        dropout_shift=None if dropout is None else _shift(dropout, rows),
+        dropout_shift=_shift(imputed),
+        followed=rows.followed,
     )
 
 
@@ -120,9 +123,16 @@ def _own_fit(dropout: Dropout) -> Floats:
     return dropout.family.fit(z[observed], y[observed], penalty=penalty).coefficients
 
 
-def _shift(dropout: Dropout, rows: Standardised) -> Floats:
-    terms = np.vstack([arm.z[:, 1:] for arm in dropout.arms])
-    observed = np.concatenate([arm.weights > 0 for arm in dropout.arms])
+def _shift(imputed: Imputed) -> Floats | None:
+    rows = imputed.rows
+    if imputed.dropout is not None:
+        arms = [(arm.z, arm.weights > 0) for arm in imputed.dropout.arms]
+    elif rows.weights is not None and len(rows.measured):
+        arms = [(z, ~np.isnan(y)) for z, y, *_ in everyone_once(imputed)]
+    else:
+        return None
+    terms = np.vstack([z[:, 1:] for z, _ in arms])
+    observed = np.concatenate([seen for _, seen in arms])
     if np.count_nonzero(~observed) < rows.options.min_cell:
         return np.zeros(terms.shape[1])
     shift = terms.mean(axis=0) - terms[observed].mean(axis=0)

@@ -11,6 +11,9 @@ effects and γ belong to every arm alike, so the choice of control changes nothi
 
 A published trial is one more trial, but its intercept is as good as free: it only compares its
 arms. A class shares its γ; one with no rows gains a further N(0, s²), for s the others' spread.
+
+For a time to an event, a study's baseline hazard has the shape κ + N(0, τ₆²), and effects change
+with time by λ ~ N(0, τ₇²), the same in all studies.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -31,7 +34,7 @@ from trialbridge.network.studies import Network
 from trialbridge.pooling.estimates import StudyEstimate
 from trialbridge.pooling.multivariate import PooledNetwork, pool_network
 
-BASELINE = ("intercept", "slopes")
+BASELINE = ("intercept", "slopes", "shapes")
 MOST_STEPS = 25
 # In log odds, per SD for slopes. From too low a risk, an unchecked step overshoots without bound.
 LONGEST_STEP = 1.5
@@ -43,20 +46,33 @@ FREE_SD = 3.0
 
 @dataclass(frozen=True)
 class _Layout:
-    """What is pooled: α, β and δ; the classes' γ; those that are assumed; the trials' offset."""
+    """What is pooled: α, β and δ; the classes' γ; those that are assumed; the trials' offset; λ."""
 
     to_theta: Floats
     in_trial: Floats
     """The same, with the offset added to the intercept."""
     main: Bools
     """The coefficients of θ that come first."""
-    shrunk: Bools
+    shrunk: dict[str, Bools]
+    """By the name of their τ."""
     assumed: Bools
+    changes: Bools
+    """The coefficients of θ that λ gives."""
 
     def padded(self, values: Floats) -> Floats:
-        """Rows of θ that are zero for every γ, as rows of what is pooled."""
-        rest = np.zeros((len(self.shrunk) - self.main.sum(), *values.shape[1:]))
+        """Rows of θ that are zero for every γ and λ, as rows of what is pooled."""
+        rest = np.zeros((len(self.assumed) - self.main.sum(), *values.shape[1:]))
         return np.concatenate([values[self.main], rest])
+
+    def loadings(self, of_theta: Floats) -> Floats:
+        """Likewise for a random effect, which may move λ."""
+        if not of_theta[self.changes].any():
+            return self.padded(of_theta)
+        own = self.shrunk["changes"]
+        moves = np.linalg.solve(self.to_theta[np.ix_(self.changes, own)], of_theta[self.changes])
+        pooled = self.padded(of_theta - self.to_theta[:, own] @ moves)
+        pooled[own] = moves
+        return pooled
 
 
 @dataclass(frozen=True)
@@ -68,6 +84,7 @@ class _Pooled:
     studies: list[StudyEstimate]
     loadings: Floats
     residual_ratios: Floats
+    taus: list[str]
 
 
 def hierarchical(
@@ -88,10 +105,11 @@ def hierarchical(
         else:
             theta = fit.pooled.with_own[place[target]].mapped(with_baseline)
             varying = {name: u for name, u in fit.typical.items() if name not in BASELINE}
-        names = [*fit.typical, "interactions"]
-        stage = random.second_stage(theta, fit.pooled, names, varying)
+        stage = random.second_stage(theta, fit.pooled, fit.taus, varying)
         if not random.interactions(network).size:  # That τ then governs nothing.
-            stage = replace(stage, taus={name: stage.taus[name] for name in fit.typical})
+            stage = replace(
+                stage, taus={k: v for k, v in stage.taus.items() if k != "interactions"}
+            )
         models[target] = replace(stage, residual_ratios=fit.residual_ratios)
     return models
 
@@ -115,6 +133,8 @@ def _pool(
         "slopes": random.slopes(network),
         "effects": random.effects(network, centred=conventions.symmetric_priors),
     }
+    if network.time_terms:
+        typical["shapes"] = random.shapes(network)
     if network.registries:
         typical["offsets"] = random.offsets(network, np.full(arms, 1 / arms))
     typical = {name: loadings for name, loadings in typical.items() if name not in without}
@@ -135,14 +155,15 @@ def _pool(
     ]
     if layout.assumed.any():
         by_study.append({name: np.zeros_like(u) for name, u in typical.items()})
-    scales = [getattr(network.options.priors, name) for name in [*typical, "interactions"]]
-    padded = [{name: layout.padded(u) for name, u in parts.items()} for parts in by_study]
-    heterogeneity = random.heterogeneity(padded, scales, layout.shrunk)
+    taus = [*typical, *layout.shrunk]
+    scales = [getattr(network.options.priors, name) for name in taus]
+    padded = [{name: layout.loadings(u) for name, u in parts.items()} for parts in by_study]
+    heterogeneity = random.heterogeneity(padded, scales, np.array(list(layout.shrunk.values())))
     pool = partial(
         pool_network,
         heterogeneity=heterogeneity,
         fallback=layout.padded(network.fallback),
-        prior=layout.padded(_slope_precision(network)),
+        prior=layout.padded(_slope_precision(network) + network.time_prior),
         own=own,
         effects=effects or bool(network.published),
     )
@@ -150,24 +171,25 @@ def _pool(
         pooled = _with_published(network, layout, heterogeneity.loadings, studies, pool)
     else:
         pooled = pool(studies)
-    return _Pooled(
-        pooled, layout.to_theta, typical, studies, heterogeneity.loadings, moderated.by_treatment
-    )
+    ratios = moderated.by_treatment
+    return _Pooled(pooled, layout.to_theta, typical, studies, heterogeneity.loadings, ratios, taus)
 
 
 def _layout(network: Network) -> _Layout:
+    unit, main = np.eye(network.size), ~network.interactions & ~network.changes
     if network.options.conventions.symmetric_priors:
         interactions = random.interactions(network, centred=True)
+        changes = random.changes(network, centred=True)
     else:
-        interactions = np.eye(network.size)[:, network.interactions]
+        interactions, changes = unit[:, network.interactions], unit[:, network.changes]
     # Trials have an offset if there are registries to differ from.
     offset = np.zeros((network.size, int(bool(network.trials and network.registries))))
-    main = np.eye(network.size)[:, ~network.interactions]
-    blocks = [main, interactions, random.assumed_interactions(network), offset]
-    kind = np.repeat(range(4), [block.shape[1] for block in blocks])
+    blocks = [unit[:, main], interactions, random.assumed_interactions(network), offset, changes]
+    kind = np.repeat(range(5), [block.shape[1] for block in blocks])
     to_theta = np.hstack(blocks)
     in_trial = to_theta + random.intercept(network) * (kind == 3)
-    return _Layout(to_theta, in_trial, ~network.interactions, kind == 1, kind == 2)
+    shrunk = {"interactions": kind == 1} | ({"changes": kind == 4} if network.time_terms else {})
+    return _Layout(to_theta, in_trial, main, shrunk, kind == 2, network.changes)
 
 
 def _with_published(

@@ -12,8 +12,9 @@ from trialbridge.data.canonical import standardised
 from trialbridge.data.impute.chained_equations import impute_study
 from trialbridge.data.studies import Encoding, Study
 from trialbridge.learners.glm import with_intercept
-from trialbridge.learners.likelihood import FEWEST_DF, Blocks, design_squares, estimable
-from trialbridge.network.dropout import Dropout, fit_dropout
+from trialbridge.learners.likelihood import FEWEST_DF, Block, Blocks, design_squares, estimable
+from trialbridge.network.dropout import Dropout, fit_dropout, stand_in_weights
+from trialbridge.network.first_stage import Followed
 from trialbridge.network.options import NetworkOptions
 from trialbridge.network.posteriors import Units
 
@@ -78,6 +79,9 @@ class Standardised:
     """The terms that the study has, by name, so that the order of covariates changes nothing."""
     withheld: Bools
     """The columns of the full design that would fit a few patients exactly."""
+    followed: list[Followed] | None
+    weights: Floats | None = None
+    """For a time to an event: how many each patient stands in for, if some have no outcome."""
 
     def completed(self, fill: Floats) -> Floats:
         """The covariates, with one imputation's values in their gaps."""
@@ -95,7 +99,10 @@ class Standardised:
             terms = self.encoding.design(x[rows])[:, self.measured]
             z = with_intercept(standardised(terms, units.centre, units.scale))
             y = standardised(study.y[rows], units.outcome_centre, units.outcome_scale)
-            blocks.append((z, y))
+            exposure = None if study.exposure is None else study.exposure[rows]
+            blocks.append(
+                Block(z, y, exposure, 1.0 if self.weights is None else self.weights[rows])
+            )
         return blocks
 
 
@@ -126,6 +133,13 @@ def impute_studies(
     return list(parallel_map(_with_dropout, imputed, jobs=1, label="Modelling dropout"))
 
 
+def with_protected_times(study: Study, options: NetworkOptions) -> Study:
+    if study.exposure is None:
+        return study
+    given = study.y, study.exposure, study.arm, options.min_cell
+    return replace(study, exposure=options.outcome_type.protected_exposure(*given))
+
+
 def _standardise(study: Study, encoding: Encoding, options: NetworkOptions) -> Standardised:
     scored = study.take(~np.isnan(study.y))
     present = np.count_nonzero(~np.isnan(scored.x), axis=0) > 0
@@ -139,11 +153,26 @@ def _standardise(study: Study, encoding: Encoding, options: NetworkOptions) -> S
         centre,
         scale,
         *(options.outcome_type.units(*_location(study.y)) if len(scored.y) else (0.0, 1.0)),
+        options.outcome_type.time_terms,
     )
     slopes, interactions = withheld_columns(scored, encoding, options.min_cell)[:, measured]
-    by_arm = [np.r_[False, interactions if a else slopes] for a in range(len(units.treatments))]
+    ends = 1, len(units.time_terms)
+    by_arm = [np.pad(interactions if a else slopes, ends) for a in range(len(units.treatments))]
     bare = replace(study, ids=np.zeros(len(study.y), np.int8), extra={})  # Less to send to workers.
-    return Standardised(bare, encoding, options, units, measured, np.ravel(by_arm))
+    bare = with_protected_times(bare, options)
+    followed = _followed(scored, bare, options) if units.time_terms else None
+    return Standardised(bare, encoding, options, units, measured, np.ravel(by_arm), followed)
+
+
+def _followed(scored: Study, fitted: Study, options: NetworkOptions) -> list[Followed]:
+    exact, protected = (
+        options.outcome_type.follow_up(scored.y, time[~np.isnan(time)])
+        for time in (np.asarray(scored.exposure), np.asarray(fitted.exposure))
+    )
+    return [
+        Followed(entered=int(protected.interval[rows].max()) + 1, reach=exact.take(rows).reach)
+        for rows in (scored.arm == arm for arm in np.unique(scored.arm))
+    ]
 
 
 def _location(values: Floats) -> tuple[float, float]:
@@ -171,6 +200,22 @@ def _fill(copy: tuple[Standardised, int]) -> Floats:
     return study.x[_gaps(rows.study.x)]
 
 
+def everyone_once(imputed: Imputed) -> Blocks:
+    """Under the first imputation, with the patients who have no outcome."""
+    rows, fill = imputed.rows, imputed.fills[0]
+    if not len(fill) and _gaps(rows.study.x).any():
+        fill = _fill((rows, 0))
+    return rows.blocks(rows.completed(fill), everyone=True)
+
+
+def _weights(imputed: Imputed) -> Floats:
+    study = imputed.rows.study
+    weights = np.ones(len(study.y))
+    for name, (z, y, *_) in zip(imputed.rows.units.treatments, everyone_once(imputed), strict=True):
+        weights[study.arm == study.arms.index(name)] = stand_in_weights(z, ~np.isnan(y))
+    return weights
+
+
 def _with_dropout(imputed: Imputed) -> Imputed:
     """Imputed covariates flatten curves, so this uses the patients who lack none, if it can."""
     rows = imputed.rows
@@ -178,6 +223,8 @@ def _with_dropout(imputed: Imputed) -> Imputed:
     # A lone patient's covariates must change nothing that is exported.
     if not rows.options.conventions.model_dropout or lost.sum() < 2:
         return imputed
+    if rows.units.time_terms:
+        return replace(imputed, rows=replace(rows, weights=_weights(imputed)))
     unmeasured = np.isnan(study.x[~lost]).all(axis=0)
     complete = np.count_nonzero(np.isnan(study.x[:, ~unmeasured]), axis=1) == 0
     usable = np.bincount(study.arm[~lost & complete], minlength=len(study.arms))
@@ -185,9 +232,8 @@ def _with_dropout(imputed: Imputed) -> Imputed:
         rows = replace(rows, study=study.take(complete))
         blocks = rows.blocks(rows.study.x, everyone=True)
     else:
-        fill = imputed.fills[0] if len(imputed.fills[0]) else _fill((rows, 0))
-        blocks = rows.blocks(rows.completed(fill), everyone=True)
-    observed = [z[~np.isnan(y)] for z, y in blocks]
+        blocks = everyone_once(imputed)
+    observed = [z[~np.isnan(y)] for z, y, *_ in blocks]
     if not observed:
         return imputed
     room, width = sum(map(len, observed)) - FEWEST_DF, len(rows.measured) + 1

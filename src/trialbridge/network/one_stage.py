@@ -17,14 +17,15 @@ import numpy as np
 
 from trialbridge.core import FitError, Floats, InputError, Ints, parallel_map
 from trialbridge.data.labels import fold
-from trialbridge.learners.glm import Family, solve
+from trialbridge.learners.glm import solve
 from trialbridge.learners.likelihood import Blocks, Likelihood, Normal, design, is_interaction
 from trialbridge.network.dropout import correction
-from trialbridge.network.first_stage import INTERCEPT, Expansion, FirstStage, StudyFit
+from trialbridge.network.first_stage import Expansion, FirstStage, StudyFit
 from trialbridge.network.hierarchical import LONGEST_STEP, MOST_STEPS, own_coefficients
 from trialbridge.network.imputed import Imputed
 from trialbridge.network.posteriors import Units, in_units, study_fits
 from trialbridge.network.studies import Network
+from trialbridge.outcomes.base import OutcomeType
 
 # The estimates have settled when a step would move none by this many standard errors.
 SETTLED = 0.05
@@ -109,10 +110,10 @@ def quadratic(task: tuple[Imputed, Expansion]) -> StudyFit:
     imputed, expansion = task
     rows, units = imputed.rows, imputed.rows.units
     columns, at = _standardised(expansion, imputed)
-    family = rows.options.outcome_type.family
+    outcome = rows.options.outcome_type
     added = [1 / n for n in expansion.in_network.values()]
     likelihoods = [
-        _newton_step(rows.blocks(rows.completed(fill)), columns, at, added, family)
+        _newton_step(rows.blocks(rows.completed(fill)), columns, at, added, outcome)
         for fill in imputed.fills
     ]
     if (dropout := imputed.dropout) is not None:
@@ -126,7 +127,7 @@ def quadratic(task: tuple[Imputed, Expansion]) -> StudyFit:
 def _standardised(expansion: Expansion, imputed: Imputed) -> tuple[Ints, Floats]:
     study, units = imputed.rows.study, imputed.rows.units
     sizes = study.with_outcome
-    terms = [INTERCEPT, *units.terms]
+    terms = units.block
     if (
         list(map(fold, expansion.sizes)) != list(map(fold, units.treatments))
         or list(expansion.sizes.values()) != sizes[sizes > 0].tolist()
@@ -139,24 +140,24 @@ def _standardised(expansion: Expansion, imputed: Imputed) -> tuple[Ints, Floats]
         )
     arms, named = list(expansion.sizes), expansion.coefficients
     columns = np.array([arms.index(c.treatment) * len(terms) + terms.index(c.term) for c in named])
-    factors = np.r_[1, units.scale][columns % len(terms)]
+    factors = units.block_scale[columns % len(terms)]
     return columns, np.array([c.estimate for c in named]) * factors
 
 
 def _newton_step(
-    blocks: Blocks, columns: Ints, at: Floats, added: Sequence[float], family: Family
+    blocks: Blocks, columns: Ints, at: Floats, added: Sequence[float], outcome: OutcomeType
 ) -> Likelihood:
     """Each treatment gains half an event and half a non-event, spread over all its patients.
 
     That is once in the network, not once a study. It keeps the maximum finite.
     """
     score, information = np.zeros(len(at)), np.zeros((len(at), len(at)))
-    for a, ((terms, y), extra) in enumerate(zip(blocks, added, strict=True)):
-        z = design(terms, a, columns)
-        mean = family.inside(family.mean(z @ at))
-        score += z.T @ (y + extra / 2 - (1 + extra) * mean)
-        information += (z.T * ((1 + extra) * family.variance(mean))) @ z
-    patients = sum(len(y) for _, y in blocks)
+    for a, (arm, extra) in enumerate(zip(blocks, added, strict=True)):
+        picks = design(np.eye(arm.z.shape[1] + len(outcome.time_terms)), a, columns)
+        own_score, own_information = outcome.derivatives(arm, picks @ at, extra)
+        score += picks.T @ own_score
+        information += picks.T @ own_information @ picks
+    patients = sum(len(arm.y) for arm in blocks)
     return Likelihood(columns, at + solve(information, score), information, None, patients)
 
 
@@ -167,7 +168,7 @@ def for_every_approach(network: N) -> N:
         kinds = [k for k in network.options.needed_fits() if k in stage.fits and k != "plain"]
         if kinds and "plain" in stage.pooled_fits:
             full, units = _as_likelihood(stage)
-            main = full.restricted(~is_interaction(full.columns, len(stage.terms) + 1))
+            main = full.restricted(~is_interaction(full.columns, len(stage.block)))
             seed = network.options.seed, name
             others, _ = study_fits([(full, main)], units, kinds, seed, brief=True)
             fits[name] = stage.pooled_fits | others
@@ -179,9 +180,7 @@ def _as_likelihood(stage: FirstStage) -> tuple[Likelihood, Units]:
     variances = np.diag(stage.moments(np.ones(len(stage.terms)))[1])
     scale = np.sqrt(np.where(variances > 0, variances * stage.n / (stage.n - 1), 1))
     columns = stage.columns(fit)
-    factor = np.r_[1, scale][columns % (len(scale) + 1)]
+    units = Units(stage.treatments, stage.terms, stage.centre, scale, 0.0, 1.0, stage.time_terms)
+    factor = units.block_scale[columns % len(units.block)]
     information = solve(fit.covariance * np.outer(factor, factor), np.eye(len(columns)))
-    return (
-        Likelihood(columns, fit.estimates * factor, information, None, stage.n),
-        Units(stage.treatments, stage.terms, stage.centre, scale, 0.0, 1.0),
-    )
+    return Likelihood(columns, fit.estimates * factor, information, None, stage.n), units

@@ -26,6 +26,10 @@ class Priors(Record):
     """Of the confounding in a registry's arms."""
     interactions: _Scale = 0.15
     """Of the pooled effect modifiers around zero, per SD of the covariate."""
+    shapes: _Scale = 0.25
+    """For a time to an event: of the shapes of the studies' baseline hazards."""
+    changes: _Scale = 0.2
+    """Likewise, of the change in effects with time, around proportional hazards."""
 
 
 class NetworkOptions(Options):

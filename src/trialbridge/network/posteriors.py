@@ -28,6 +28,16 @@ class Units:
     scale: Floats
     outcome_centre: float
     outcome_scale: float
+    time_terms: Sequence[str] = ()
+
+    @property
+    def block(self) -> list[str]:
+        """The names of each arm's columns."""
+        return [INTERCEPT, *self.terms, *self.time_terms]
+
+    @property
+    def block_scale(self) -> Floats:
+        return np.r_[1, self.scale, np.ones(len(self.time_terms))]
 
 
 def study_fits(
@@ -40,7 +50,7 @@ def study_fits(
 ) -> tuple[dict[FitKind, StudyFit], dict[FitKind, Convergence]]:
     """Mix the imputations' posteriors. Each likelihood comes with and without interactions."""
     full, main = (_on_shared_columns(group) for group in zip(*likelihoods, strict=True))
-    free = int((~is_interaction(full[0].columns, len(units.terms) + 1)).sum())
+    free = int((~is_interaction(full[0].columns, len(units.block))).sum())
     fits, convergence = {}, {}
     for kind in kinds:
         group = main if kind == "main" else full
@@ -106,9 +116,9 @@ def in_units(
     likelihood: Likelihood, posteriors: Sequence[tuple[Normal, float]], units: Units
 ) -> StudyFit:
     theta = mixture([theta for theta, _ in posteriors])
-    names = [INTERCEPT, *units.terms]
+    names = units.block
     arms, terms = np.divmod(likelihood.columns, len(names))
-    factor = units.outcome_scale / np.r_[1, units.scale][terms]
+    factor = units.outcome_scale / units.block_scale[terms]
     estimates = theta.mean * factor + units.outcome_centre * (likelihood.columns == 0)
     variance = float(np.mean([variance for _, variance in posteriors])) * units.outcome_scale**2
     covariance = theta.covariance * np.outer(factor, factor)

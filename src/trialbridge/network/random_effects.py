@@ -10,6 +10,9 @@ from trialbridge.learners.likelihood import Normal
 from trialbridge.network.studies import Network
 from trialbridge.pooling.multivariate import Heterogeneity, PooledNetwork
 
+# The SD of an offset's first time term, over that of the offset.
+FADING = 0.4
+
 
 @dataclass(frozen=True)
 class SecondStage:
@@ -31,6 +34,16 @@ def intercept(network: Network) -> Floats:
 
 def slopes(network: Network) -> Floats:
     return np.eye(network.size)[:, network.slopes]
+
+
+def shapes(network: Network) -> Floats:
+    return np.eye(network.size)[:, network.shapes]
+
+
+def changes(network: Network, *, centred: bool = False) -> Floats:
+    """Each time term's part of the effects, correlated across treatments as the δ are."""
+    timed = np.eye(network.width)[:, network.shapes[: network.width]]
+    return _by_treatment(_contrasts(len(network.treatments), centred), timed)
 
 
 def effects(network: Network, *, centred: bool = False) -> Floats:
@@ -69,10 +82,18 @@ def _contrasts(size: int, centred: bool) -> Floats:
 
 
 def offsets(network: Network, shares: Floats) -> Floats:
-    """An offset for each arm, less their mean over patients who divide among arms as `shares`."""
+    """An offset for each arm, less their mean over patients who divide among arms as `shares`.
+
+    Confounding fades as the frailer patients leave, so a hazard's offset has a trend in time too.
+    """
     by_arm = np.eye(len(shares)) - shares
     by_arm[1:] -= by_arm[0]
-    return _by_treatment(by_arm, np.eye(network.width, 1))
+    terms = np.eye(network.width, 1)
+    if network.time_terms:
+        terms = np.hstack(
+            [terms, FADING * np.eye(network.width, 1, network.time_terms - network.width)]
+        )
+    return _by_treatment(by_arm, terms)
 
 
 def heterogeneity(

@@ -1,7 +1,8 @@
 """The studies' first stages, written in the coefficients of one network.
 
 θ has a block (intercept, terms) for the control's outcome, and one for each other treatment's
-difference from it. Terms and the outcome are standardised over the studies at hand.
+difference from it. Terms and the outcome are standardised over the studies at hand. For a time to
+an event, each block ends with the time terms: the baseline hazard's shape, then an effect's change.
 """
 
 from collections import Counter
@@ -11,11 +12,14 @@ from dataclasses import replace
 from typing import Self
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from trialbridge.core import Bools, FitError, Floats, Ints
 from trialbridge.data.studies import Encoding, PublishedStudy
 from trialbridge.learners.glm import solve, with_intercept
-from trialbridge.learners.likelihood import Normal, design_squares, is_interaction, mixture
+from trialbridge.learners.likelihood import Normal, design_squares, mixture
+from trialbridge.learners.survival.follow_up import INTERVALS
+from trialbridge.learners.survival.smooth_hazards import with_time
 from trialbridge.network.borrowing import (
     Measured,
     complete,
@@ -30,6 +34,9 @@ from trialbridge.pooling.estimates import StudyEstimate
 
 # Prior SDs of a slope and of an interaction, in the directions of which the studies say nothing.
 SILENT_SLOPE, SILENT_INTERACTION = 0.5, 0.15
+# Prior SDs of a baseline's time terms, and of an effect's where no τ is learnt for them. Late
+# intervals may have almost nobody at risk.
+SHAPE_SD, CHANGE_SD = 1.5, 0.3
 
 
 def connected(studies: Collection[Sequence[str]], control: str) -> set[str]:
@@ -71,11 +78,17 @@ class Network:
         self.treatments = sorted(reached, key=lambda name: (name != options.control, name))
         self.registries = [name for name in self.stages if options.is_registry(name)]
         self.trials = [name for name in self.stages if name not in self.registries]
-        self.width = len(encoding.terms) + 1
+        self.time_terms = len(options.outcome_type.time_terms)
+        self.width = 1 + len(encoding.terms) + self.time_terms
         self.size = len(self.treatments) * self.width
-        self.interactions = is_interaction(np.arange(self.size), self.width)
-        self.slopes = (np.arange(self.size) % self.width > 0) & ~self.interactions
+        block, column = np.divmod(np.arange(self.size), self.width)
+        timed = column > len(encoding.terms)
+        sloped = (column > 0) & ~timed
+        self.slopes, self.interactions = sloped & (block == 0), sloped & (block > 0)
+        self.shapes, self.changes = timed & (block == 0), timed & (block > 0)
+        self.time_prior = self.shapes / SHAPE_SD**2 + self.changes / CHANGE_SD**2
         self.fallback = self.slopes / SILENT_SLOPE**2 + self.interactions / SILENT_INTERACTION**2
+        self.fallback += self.time_prior
 
         position = {term: k for k, term in enumerate(encoding.terms)}
         self._terms = {
@@ -84,7 +97,7 @@ class Network:
         }
         self._standardise()
         measured = {name: self._measured(name) for name in self.stages}
-        joint = joint_moments(list(measured.values()), self.width - 1)
+        joint = joint_moments(list(measured.values()), len(encoding.terms))
         self._completed = {name: complete(study, joint) for name, study in measured.items()}
         self._fitted = self._fitted_somewhere()
         self._mappings: dict[tuple[str, bytes], Floats] = {}
@@ -101,7 +114,7 @@ class Network:
     def modifying(self) -> Bools:
         """Which of a block's columns may differ between classes; never the intercept."""
         allowed = np.array(self.options.may_modify(self.encoding.names))
-        return np.r_[False, allowed[self.encoding.owner]]
+        return np.pad(allowed[self.encoding.owner], (1, self.time_terms))
 
     @property
     def assumed(self) -> Bools:
@@ -137,7 +150,7 @@ class Network:
         return arms
 
     def _standardise(self) -> None:
-        sizes, means, variances = np.zeros((3, len(self.stages), self.width - 1))
+        sizes, means, variances = np.zeros((3, len(self.stages), len(self.encoding.terms)))
         for j, (name, stage) in enumerate(self.stages.items()):
             shift, covariance = stage.moments(np.ones(len(stage.terms)))
             have = self._terms[name]
@@ -185,7 +198,7 @@ class Network:
 
     def enrolled_mean(self, names: Sequence[str]) -> Floats:
         """The standardised terms' mean over these studies' patients, with those who dropped out."""
-        shifts = np.zeros((len(names), self.width - 1))
+        shifts = np.zeros((len(names), len(self.centre)))
         for shift, name in zip(shifts, names, strict=True):
             if (own := self.stages[name].dropout_shift) is not None:
                 shift[:] = self._completed[name][1] @ (own / self.scale[self._terms[name]])
@@ -196,13 +209,33 @@ class Network:
 
         An adjusted odds ratio weights patients by their information p(1 − p), and so does this.
         With a rare event, the plain mean would be of lower risk than the patients whom it rests on.
+        A hazard ratio weights by expected events, and so has an average of the time terms too.
         """
         names = self.trials or self.registries
-        if not self.options.one_stage:
+        if not self.options.one_stage and not self.time_terms:
             return self.enrolled_mean(names)
         studies = (self.estimate(name, "plain") for name in names)
         sums = sum(s.mapping.T @ solve(s.covariance, s.mapping[:, 0]) for s in studies)
         return np.asarray(sums)[1 : self.width] / np.asarray(sums)[0]
+
+    def reach(self, names: Collection[str]) -> Ints:
+        """By treatment: the most intervals for which one of these studies followed it."""
+        reach = np.zeros(len(self.treatments), int)
+        for stage in (self.stages[name] for name in names):
+            for treatment, arm in zip(stage.treatments, stage.followed or (), strict=True):
+                t = self.treatments.index(treatment)
+                reach[t] = max(reach[t], arm.reach)
+        return reach
+
+    def reach_of_all(self) -> Ints:
+        """With the published trials. A hazard ratio alone is taken to hold up to the horizon."""
+        reach = self.reach(self.stages)
+        for study in self.published:
+            own = [curve.reach for curve in study.curves] if study.curves else INTERVALS
+            arms = [self.treatments.index(t) for t in study.arms]
+            unknown = [study.curves is not None or t not in self.with_rows for t in study.arms]
+            reach[arms] = np.maximum(reach[arms], np.multiply(own, unknown))
+        return reach
 
     def with_pooled_fits(self, fits: Mapping[str, Mapping[FitKind, StudyFit]]) -> Self:
         """The same network, in which these stand for some studies' own fits."""
@@ -229,7 +262,8 @@ class Network:
         kept, factor = stage.columns(fit), self.factors(name, fit)
         if (key := (name, kept.tobytes())) not in self._mappings:
             # The kept columns Zₖ take up the others as (ZₖᵀZₖ)⁻¹ZₖᵀZ.
-            gram = design_squares([arm.squares(stage.centre, scale) for arm in stage.arms])
+            squares = (arm.squares(stage.centre, scale) for arm in stage.arms)
+            gram = design_squares(list(map(with_time, squares, stage.entered)))
             mapping = solve(gram[np.ix_(kept, kept)], gram[kept]) @ self._own_coefficients(name)
             self._mappings[key] = mapping * self._fitted
         return StudyEstimate(
@@ -240,7 +274,7 @@ class Network:
 
     def factors(self, name: str, fit: StudyFit) -> Floats:
         """From a study's own units to the network's."""
-        scale = np.r_[1, self.scale[self._terms[name]]]
+        scale = np.r_[1, self.scale[self._terms[name]], np.ones(self.time_terms)]
         return scale[self.stages[name].columns(fit) % len(scale)] / self.outcome_scale
 
     def _fitted_somewhere(self) -> Bools:
@@ -265,19 +299,19 @@ class Network:
         arms[1:] -= arms[0]
         moments, slopes = self._completed[name]
         own_centre = (stage.centre - self.centre[have]) / self.scale[have]
-        terms = np.zeros((len(have) + 1, self.width))
+        terms = np.zeros((len(have) + 1, len(self.centre) + 1))
         terms[0] = np.r_[1, moments.mean + slopes @ (own_centre - moments.mean[have])]
         terms[1:, 1:] = slopes.T
-        return np.asarray(np.kron(arms, terms), dtype=float)
+        return np.asarray(np.kron(arms, block_diag(terms, np.eye(self.time_terms))), dtype=float)
 
     def comparisons(self, name: str, kind: FitKind) -> Bools:
         """Which of a study's coefficients are differences between its arms."""
         stage = self.stages[name]
-        return stage.columns(self.fit(name, kind)) > len(stage.terms)
+        return stage.columns(self.fit(name, kind)) >= len(stage.block)
 
     def in_units(self, at: Floats) -> tuple[Floats, Floats]:
         """A and b for which Aθ + b is in natural units, with intercepts at standardised `at`."""
-        block = np.diag(np.r_[1, 1 / self.scale])
-        block[0, 1:] = at
+        block = np.diag(np.r_[1, 1 / self.scale, np.ones(self.time_terms)])
+        block[0, 1 : 1 + len(at)] = at
         matrix = self.outcome_scale * np.kron(np.eye(len(self.treatments)), block)
         return matrix, self.outcome_centre * (np.arange(self.size) == 0)

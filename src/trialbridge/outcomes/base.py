@@ -10,7 +10,7 @@ import numpy as np
 
 from trialbridge.core import Bools, Floats, InputError, Ints
 from trialbridge.learners.glm import Family
-from trialbridge.learners.likelihood import Blocks, Nested
+from trialbridge.learners.likelihood import Block, Blocks, Nested
 from trialbridge.learners.survival.follow_up import FollowUp
 from trialbridge.pooling.estimates import TrialArms
 from trialbridge.pooling.scales import Scale
@@ -110,6 +110,8 @@ class OutcomeType(ABC):
     loss: ClassVar[str] = "mse"
     discrimination: ClassVar[tuple[str, str]] = "r2", "r2_within_arms"
     """Its measure over all arms, and within them."""
+    time_terms: ClassVar[tuple[str, ...]] = ()
+    """What an arm's regression has after its covariates, if its outcome changes with time."""
     calibration_line: ClassVar[bool] = True
     """Whether calibration is a least-squares line; if not, `row_measures` gives it."""
     printed: ClassVar[str] = "patients' rows"
@@ -209,6 +211,20 @@ class OutcomeType(ABC):
 
     # Predicting
 
+    def protected_exposure(self, y: Floats, exposure: Floats, arm: Ints, min_cell: int) -> Floats:
+        """Times at risk to fit, from which no sum of a regression gives a patient's own back."""
+        return exposure
+
+    def derivatives(self, arm: Block, coefficients: Floats, extra: float) -> Pair:
+        """One arm's score and information in its own coefficients.
+
+        Each patient bears the share `extra` of half an event, and of half a non-event.
+        """
+        offset = 0 if arm.exposure is None else np.log(arm.exposure)
+        mean = self.family.inside(self.family.mean(arm.z @ coefficients + offset))
+        score = arm.z.T @ (arm.y + extra / 2 - (1 + extra) * mean)
+        return score, (arm.z.T * ((1 + extra) * self.family.variance(mean))) @ arm.z
+
     def expected(self, eta: Floats) -> Floats:
         return np.clip(self.family.mean(eta), *self.limits)
 
@@ -225,7 +241,10 @@ class OutcomeType(ABC):
         return self.expected(eta) + noise()
 
     def row_measures(self, eta: Floats, y: Floats) -> dict[str, float]:
-        """The measures of performance that do not follow from means and covariances."""
+        """The measures of performance that do not follow from means and covariances.
+
+        A type with a `grid` has those of `validation/censored.py` instead.
+        """
         return {}
 
     def benefit_measures(

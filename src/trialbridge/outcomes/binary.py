@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from statistics import NormalDist
 
 import numpy as np
 
 from trialbridge.core import Bools, FitError, Floats, InputError, Ints, listing, stream, suggest
-from trialbridge.learners.glm import BINOMIAL, expit, logistic, with_intercept
+from trialbridge.learners.glm import BINOMIAL, logistic, with_intercept
 from trialbridge.learners.likelihood import Blocks, Nested
 from trialbridge.learners.logistic_likelihood import logistic_likelihoods
 from trialbridge.outcomes.base import (
@@ -21,6 +20,7 @@ from trialbridge.outcomes.base import (
     Spread,
     Words,
 )
+from trialbridge.outcomes.risk_limits import risk_difference_limits, script_constants
 from trialbridge.pooling import risks
 from trialbridge.pooling.estimates import TrialArms, variance_of_sum
 from trialbridge.pooling.scales import DIFFERENCE, ODDS_RATIO, RATIO, Scale
@@ -158,8 +158,7 @@ class Binary(OutcomeType):
         return risk_difference_limits(eta, v, covariance, z)
 
     def script_constants(self, z: float) -> dict[str, float]:
-        spiral = {"steps": STEPS, "points": POINTS, "rank": tail_rank(z)}
-        return spiral | {"most_bend": MOST_BEND, "most_turn": MOST_TURN}
+        return script_constants(z)
 
     def draw(self, eta: Floats, rng: np.random.Generator, noise: Callable[[], Floats]) -> Floats:
         return (rng.random(len(eta)) < self.expected(eta)).astype(float)
@@ -207,65 +206,6 @@ class Binary(OutcomeType):
         if scale == ODDS_RATIO:
             return words
         return f"{words}, converted to the {self.pooling_scale(scale)} at the pooled risks"
-
-
-STEPS, POINTS, BATCH = 4, 987, 256
-# In standard deviations: the largest allowance for a bend, and turn on the way to the extreme.
-MOST_BEND, MOST_TURN = 0.2, 0.8
-_SHARES = (np.arange(POINTS) + 0.5) / POINTS
-_SPIRAL = np.sqrt(-2 * np.log(_SHARES)) * np.exp(1j * np.pi * (3 - 5**0.5) * np.arange(POINTS))
-
-
-def tail_rank(z: float) -> int:
-    return int(NormalDist().cdf(-z) * POINTS)
-
-
-def risk_difference_limits(
-    means: tuple[Floats, Floats], variances: tuple[Floats, Floats], covariance: Floats, z: float
-) -> Floats:
-    """The quantiles at ∓z of D = expit(η₁) − expit(η₀), for jointly normal log odds.
-
-    Write η₀ = m₀ + a·u and η₁ = m₁ + b·u, for u standard normal in the plane. Were D's contours
-    straight, its quantile at z would be its extreme on the circle |u| = |z|. If they are nearly so,
-    the mean of D one step to each side of that point allows for their bend. Otherwise, D is worked
-    out on a spiral of equally likely points. `scripts/binary.js` repeats this.
-    """
-    (m0, m1), a = means, np.sqrt(np.maximum(variances[0], 1e-30))
-    b = covariance / a
-    c = np.sqrt(np.maximum(variances[1] - b * b, 1e-30))
-
-    def risks(u: Floats, v: Floats) -> tuple[Floats, Floats]:
-        return expit(m0 + a * u), expit(m1 + b * u + c * v)
-
-    def difference(u: Floats, v: Floats) -> Floats:
-        control, treated = risks(u, v)
-        return treated - control
-
-    def steepest(u: Floats, v: Floats) -> tuple[Floats, Floats, Floats]:
-        control, treated = (p * (1 - p) for p in risks(u, v))
-        along, across = b * treated - a * control, c * treated
-        slope = np.sqrt(along * along + across * across) + 1e-300
-        return along / slope, across / slope, slope
-
-    radius, origin = np.array([[-z], [z]]), np.zeros_like(m0)
-    u, v, slope = steepest(origin, origin)
-    turn = np.zeros((2, len(m0)))
-    for _ in range(STEPS):
-        before, (u, v, slope) = (u, v), steepest(radius * u, radius * v)
-        turn += np.sqrt((u - before[0]) ** 2 + (v - before[1]) ** 2)
-    extreme = difference(radius * u, radius * v)
-    left, right = (difference(radius * u - s * v, radius * v + s * u) for s in (-1, 1))
-    limits = (left + right) / 2
-    straight = (np.abs(limits - extreme) < MOST_BEND * slope) & (turn < MOST_TURN)
-
-    bent = np.flatnonzero(~(straight[0] & straight[1]))
-    rank = tail_rank(z)
-    for start in range(0, len(bent), BATCH):
-        rows = bent[start : start + BATCH, None]
-        control = expit(m0[rows] + a[rows] * _SPIRAL.real)
-        treated = expit(m1[rows] + b[rows] * _SPIRAL.real + c[rows] * _SPIRAL.imag)
-        limits[:, rows[:, 0]] = np.sort(treated - control)[:, [rank, -1 - rank]].T
-    return limits
 
 
 def concordance(score: Floats, observed: Floats) -> float | None:

@@ -6,11 +6,18 @@ from math import inf
 
 import numpy as np
 
-from trialbridge.core import Bools, FitError, Floats, InputError, listing, suggest
+from trialbridge.core import Bools, Floats, InputError, Ints, listing, suggest
 from trialbridge.learners.glm import POISSON
-from trialbridge.learners.likelihood import Blocks, Nested
+from trialbridge.learners.likelihood import Block, Blocks, Nested
 from trialbridge.learners.survival.follow_up import INTERVALS, FollowUp
+from trialbridge.learners.survival.smooth_hazards import (
+    TIME_TERMS,
+    ArmHazards,
+    averaged_times,
+    hazard_likelihoods,
+)
 from trialbridge.outcomes.base import OutcomeColumn, OutcomeType, Pair, Response, Words
+from trialbridge.outcomes.risk_limits import risk_difference_limits, script_constants
 from trialbridge.pooling.scales import DIFFERENCE, HAZARD_RATIO, RATIO, RMST_DIFFERENCE, Scale
 
 GUMBEL_SD = np.pi / np.sqrt(6)
@@ -123,13 +130,44 @@ class TimeToEvent(OutcomeType):
         return True
 
     def likelihoods(self, blocks: Blocks, gram: Floats, withheld: Bools, rough: bool) -> Nested:
-        raise FitError("develop does not take a time to an event")
+        return hazard_likelihoods(list(map(self._hazards, blocks)), gram, withheld, rough=rough)
+
+    def _hazards(self, arm: Block) -> ArmHazards:
+        return ArmHazards(arm.z, self.follow_up(arm.y, arm.exposure), arm.weights)
 
     # Pooling arms' means
 
     # Predicting
 
+    time_terms = TIME_TERMS
+    category_sd = 2.5
+    loss = "brier"
+    discrimination = "concordance", "concordance"
+    calibration_line = False
+
+    def protected_exposure(self, y: Floats, exposure: Floats, arm: Ints, min_cell: int) -> Floats:
+        known, protected = ~np.isnan(y), exposure.copy()
+        times = averaged_times(self.follow_up(y[known], exposure[known]), arm[known], min_cell)
+        protected[known] = times * self.horizon / INTERVALS
+        return protected
+
+    def derivatives(self, arm: Block, coefficients: Floats, extra: float) -> Pair:
+        """The half event is spread over the time at risk. A hazard needs no half non-event."""
+        hazards = self._hazards(arm)
+        score, information = hazards.derivatives(coefficients)
+        return score + extra * len(arm.y) / 2 * hazards.mean_design, information
+
+    def expected(self, eta: Floats) -> Floats:
+        """The risk by some time, from the log of the cumulative hazard then."""
+        return -np.expm1(-self.family.mean(eta))
+
     def effect_limits(self, eta: Pair, v: Pair, covariance: Floats, z: float) -> Floats:
-        raise FitError("develop does not take a time to an event")
+        def slope(eta: Floats) -> Floats:
+            return np.exp(eta - self.family.mean(eta))
+
+        return risk_difference_limits(eta, v, covariance, z, self.expected, slope)
+
+    def script_constants(self, z: float) -> dict[str, float]:
+        return script_constants(z)
 
     # Wording

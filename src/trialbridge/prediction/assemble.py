@@ -99,9 +99,17 @@ def assemble(
             f"No study{which} measured {listing(nowhere)}. Drop it from the covariates."
         )
     try:
-        return DevelopNetwork(stages, encoding, options, published)
+        network = DevelopNetwork(stages, encoding, options, published)
     except FitError as error:
         raise InputError(f"There is nothing to predict between: {error}.") from None
+    grid = options.outcome_type.grid
+    if grid is not None and (reach := network.reach(network.stages).max()) < len(grid) - 1:
+        way_out = f"Give a horizon of at most {grid[reach]:g}" if reach else "Give an earlier one"
+        raise InputError(
+            f"No study with rows follows its patients to the horizon, {grid[-1]:g}, so the "
+            f"baseline hazard there is unknown. {way_out}."
+        )
+    return network
 
 
 def _only(stage: FirstStage, kinds: Sequence[FitKind]) -> FirstStage:
@@ -147,7 +155,9 @@ def _check_fits(summary: StudySummary, options: DevelopOptions) -> None:
                 f"The summary of study '{summary.study}' lacks the fits {listing(absent)} that "
                 "these approaches need. Summarise it again with this plan."
             )
-        if (stage.fits["plain"].residual_variance is not None) != dispersions:
+        if (stage.fits["plain"].residual_variance is not None) != dispersions or (
+            stage.time_terms != options.outcome_type.time_terms
+        ):
             raise InputError(
                 f"The summary of study '{summary.study}' is not of a "
                 f"{options.outcome_type.name} outcome. Summarise it again with this plan."

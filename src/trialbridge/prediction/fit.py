@@ -20,7 +20,12 @@ from trialbridge.prediction.model import Model
 from trialbridge.prediction.model_tables import model_tables
 from trialbridge.prediction.options import HIERARCHICAL, DevelopOptions
 from trialbridge.prediction.summary import StudySummary
-from trialbridge.prediction.validation.performance import LOSSES, Optimism, score_tables
+from trialbridge.prediction.validation.performance import (
+    LOSSES,
+    Optimism,
+    score_tables,
+    scored_earlier,
+)
 from trialbridge.prediction.validation.scores import StudyScores
 
 # Of a treatment's patients.
@@ -37,6 +42,7 @@ def doubts(
     yield from _lost_patients(tables, left_out)
     yield from _disagreements(development, tables["effects"])
     yield from _thin_evidence(development)
+    yield from _about_time(default_model(development.models), tables)
     yield from _poor_predictions(development, tables["performance"])
     for name, stage in network.stages.items():
         if lacks := [c.name for c in network.encoding.covariates if c.terms[0] not in stage.terms]:
@@ -67,6 +73,18 @@ def _from_print(development: Development) -> Iterator[Note]:
         for study in network.published
         if (columns := study.unreported(network.encoding))
     )
+
+
+def _about_time(model: Model, tables: Mapping[str, pd.DataFrame]) -> Iterator[Note]:
+    if model.timing is None:
+        return
+    ends = np.multiply(model.timing.reach, model.timing.horizon / len(model.timing.basis))
+    by_treatment = zip(model.treatments, ends.tolist(), model.timing.beyond(None), strict=True)
+    if short := {treatment: end for treatment, end, beyond in by_treatment if beyond}:
+        yield _doubt("beyond_follow_up", ends=short)
+    for row in tables["proportionality"].query("ci_low > 0 or ci_high < 0").itertuples():
+        ratios = {"early": float(np.exp(row.early)), "late": float(np.exp(row.late))}
+        yield _doubt("effect_changes", arm=row.treatment, split=row.split, **ratios)
 
 
 def _unsettled(development: Development) -> Iterator[Note]:
@@ -229,6 +247,7 @@ def build_fit(
         [name for name, stage in stages.items() if stage.pooled_fits],
         step is not None and step.settled,
     )
+    notes = [*notes, *scored_earlier(scores, options)]
     if step is not None and step.settled:
         notes = [*notes, note("settled", moved=step.moved)]
     return Fit(

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from trialbridge.core.arrays import Bools, Floats, Ints, check_covariance
-from trialbridge.core.errors import listing
+from trialbridge.core.errors import InputError, listing
 from trialbridge.core.stored import Array, Stored, read_stored
 from trialbridge.core.text import printable
 from trialbridge.data.load import load_patients
@@ -20,10 +20,14 @@ from trialbridge.learners.glm import with_intercept
 from trialbridge.network.first_stage import INTERCEPT, Expansion, Support
 from trialbridge.outcomes import OUTCOME_TYPES
 from trialbridge.outcomes.base import OutcomeType
+from trialbridge.prediction.timing import Timing
 
 
 class Model(Stored):
-    """η(x, t) = (1, x - centre) · (estimates[0] + estimates[t]), counting the control's once."""
+    """η(x, t) = (1, x - centre) · (estimates[0] + estimates[t]), counting the control's once.
+
+    With `timing`, each row of `estimates` ends with the time terms, and η is a log hazard.
+    """
 
     KIND = "model"
     FORMAT = 2
@@ -65,6 +69,7 @@ class Model(Stored):
     residual_variance: float = Field(ge=0)
     residual_ratios: Array | None = None
     """Each treatment's residual variance over `residual_variance`, if they differ."""
+    timing: Timing | None = None
     support: list[dict[str, Support]]
     """For each treatment and covariate, the values that its patients vouch for."""
     ranges: dict[str, Variable] = {}
@@ -82,7 +87,11 @@ class Model(Stored):
         if self.outcome_type not in OUTCOME_TYPES:
             raise ValueError(f"outcome_type must be one of {listing(OUTCOME_TYPES)}")
         terms, arms = len(self.encoding.terms), len(self.treatments)
-        if self.estimates.shape != (arms, terms + 1) or self.centre.shape != (terms,):
+        timed = OUTCOME_TYPES[self.outcome_type].time_terms
+        timing = self.timing and (self.timing.basis.shape[1], len(self.timing.reach))
+        if timing != ((len(timed), arms) if timed else None):
+            raise ValueError("timing does not match the outcome's type and the treatments")
+        if self.estimates.shape != (arms, 1 + terms + len(timed)) or self.centre.shape != (terms,):
             raise ValueError("estimates and centre do not match the treatments and terms")
         if len(self.support) != arms:
             raise ValueError("support needs one entry for each treatment")
@@ -97,14 +106,15 @@ class Model(Stored):
     @property
     def typed_outcome(self) -> OutcomeType:
         declared = self.ranges.get(self.outcome, Variable()).limits
-        return OUTCOME_TYPES[self.outcome_type](self.outcome, self.event, declared)
+        timing = self.timing.model_dump(include={"time", "horizon"}) if self.timing else {}
+        return OUTCOME_TYPES[self.outcome_type](self.outcome, self.event, declared, **timing)
 
     @property
     def coefficients(self) -> pd.DataFrame:
         """In the covariates' own units, so the intercepts are at zero, and on the link's scale."""
-        terms = [INTERCEPT, *self.encoding.terms]
+        terms = [INTERCEPT, *self.encoding.terms, *self.typed_outcome.time_terms]
         block = np.eye(len(terms))
-        block[0, 1:] = -self.centre
+        block[0, 1 : 1 + len(self.centre)] = -self.centre
         to_zero = np.kron(np.eye(len(self.treatments)), block)
         variances = ((to_zero @ self.covariance) * to_zero).sum(axis=1)
         return pd.DataFrame(
@@ -116,7 +126,9 @@ class Model(Stored):
             }
         )
 
-    def predict(self, patients: Any, *, id: str | None = None) -> pd.DataFrame:
+    def predict(
+        self, patients: Any, *, id: str | None = None, horizon: float | None = None
+    ) -> pd.DataFrame:
         """A row for each patient and treatment, with the effect against the control.
 
         The outcome's limits are for that one patient's outcome (or risk), the effect's for the
@@ -124,10 +136,14 @@ class Model(Stored):
         `extrapolated` marks values beyond those of that treatment's patients. `id` names the
         patients' identifier, if it is not the one that the model was developed with. Remarks on
         the table are in the result's `attrs["notes"]`.
+
+        For a time to an event, `outcome` is the risk by `horizon`, which may be any time up to the
+        model's own. `extrapolated` then also marks a time beyond that treatment's follow-up.
         """
+        time = self._in_intervals(horizon)
         loaded = load_patients(patients, self.encoding, id or self.id, self.constants, self.ranges)
         arms = len(self.treatments)
-        predicted = predict(self, loaded.x, loaded.behind_bands)
+        predicted = predict(self, loaded.x, loaded.behind_bands, time)
         columns = {name: values.ravel() for name, values in predicted.items()}
         columns["extrapolated"] |= np.repeat(loaded.unlike, arms)
         treatment = np.tile(np.array(self.treatments, dtype=object), len(loaded.x))
@@ -136,6 +152,16 @@ class Model(Stored):
         )
         frame.attrs["notes"] = list(map(str, loaded.notes))
         return frame
+
+    def _in_intervals(self, horizon: float | None) -> float | None:
+        if horizon is None:
+            return None
+        if self.timing is None:
+            raise InputError(
+                f"horizon is for a time to an event, and this model's outcome is "
+                f"{self.outcome_type}. Leave it out."
+            )
+        return self.timing.in_intervals(horizon)
 
     def __repr__(self) -> str:
         where = "a new setting" if self.target is None else self.target
@@ -148,7 +174,10 @@ class Model(Stored):
 
 
 def predict(
-    model: Model, x: Floats, behind_bands: Mapping[str, Floats] | None = None
+    model: Model,
+    x: Floats,
+    behind_bands: Mapping[str, Floats] | None = None,
+    time: float | None = None,
 ) -> dict[str, NDArray[Any]]:
     """Each column of `Model.predict`, as patients by treatments. The calculator repeats this.
 
@@ -157,8 +186,12 @@ def predict(
         ηₜ = zᵀθₜ,    Cov(ηₜ, ηₛ) = zᵀVₜₛz + bₜᵀQ⁻¹bₛ + tr(UₜₛQ⁻¹)
 
     where Q and U are the blocks of `precision` and V for the patient's missing terms, and bₜ holds
-    their slopes.
+    their slopes. `time` is in intervals, and by default the horizon.
     """
+    beyond = _extrapolated(model, x, behind_bands or {})
+    if model.timing is not None:
+        beyond |= model.timing.beyond(time)
+    model = at_time(model, time)
     z, theta = filled(model, x), by_treatment(model)
     eta = z @ theta.T
     blocks = [
@@ -195,8 +228,21 @@ def predict(
         "effect": effect,
         "effect_low": np.minimum(low, effect),
         "effect_high": np.maximum(high, effect),
-        "extrapolated": _extrapolated(model, x, behind_bands or {}),
+        "extrapolated": beyond,
     }
+
+
+def at_time(model: Model, time: float | None = None) -> Model:
+    """Without time terms: η is then the log of the cumulative hazard by this many intervals."""
+    if model.timing is None:
+        return model
+    estimates, slopes = model.timing.accumulated(model.estimates, time)
+    linear = {
+        "estimates": estimates,
+        "covariance": slopes @ model.covariance @ slopes.T,
+        "setting_covariance": slopes @ model.setting_covariance @ slopes.T,
+    }
+    return model.model_copy(update=linear)
 
 
 def by_treatment(model: Model) -> Floats:

@@ -16,6 +16,7 @@ from trialbridge.network.random_effects import SecondStage
 from trialbridge.prediction.development import Development
 from trialbridge.prediction.options import HIERARCHICAL, DevelopNetwork
 from trialbridge.prediction.second_stage import as_models, fit_models
+from trialbridge.prediction.time_tables import over_time
 
 _Rows = Iterator[tuple[Any, ...]]
 _PRIOR_NAMES = {"lasso": "b ~ U(0, 5)", "lasso_second": "1/b ~ Gamma(1, 0.1)"}
@@ -54,6 +55,8 @@ def model_tables(development: Development) -> dict[str, pd.DataFrame]:
     low, high = network.options.variable(network.options.outcome).limits
     limits = ["estimate", "ci_low", "ci_high"]
     tables["effects"][limits] = tables["effects"][limits].clip(low - high, high - low)
+    if network.time_terms:
+        tables |= over_time(development, z)
     return tables | published_frames(network.published, network.encoding)
 
 
@@ -69,7 +72,7 @@ def _arms(network: DevelopNetwork) -> _Rows:
 def _study_coefficients(network: DevelopNetwork) -> _Rows:
     """Intercepts are at the study's own covariate means."""
     for name, stage in network.stages.items():
-        order = {term: k for k, term in enumerate(network.encoding.terms)}
+        order = {term: k for k, term in enumerate([*network.encoding.terms, *stage.time_terms])}
         first = stage.treatments[0]
         for kind, fit in stage.fits.items():
             if kind == "lasso_second":
@@ -109,8 +112,9 @@ def average_effects(
     fitted: DevelopNetwork, stage: SecondStage, whole: DevelopNetwork
 ) -> Iterator[tuple[str, float, float]]:
     """Each treatment, its effect and its standard error, for the average patient of `whole`."""
-    at = whole.centre + whole.scale * whole.average_patient()
-    to_units = fitted.in_units((at - fitted.centre) / fitted.scale)[0]
+    terms, times = np.split(whole.average_patient(), [len(whole.centre)])
+    at = whole.centre + whole.scale * terms
+    to_units = fitted.in_units(np.r_[(at - fitted.centre) / fitted.scale, times])[0]
     theta = stage.theta.mapped(to_units[:: fitted.width])
     for t, treatment in enumerate(fitted.treatments[1:], 1):
         yield treatment, theta.mean[t], np.sqrt(theta.covariance[t, t])

@@ -154,7 +154,10 @@ class DevelopOptions(NetworkOptions):
     def settings(self) -> dict[str, Any]:
         """The column that splits a registry may have any name at its site."""
         ours = {"registries": sorted(self.registries), "split": self.split is not None}
-        return super().settings() | ours
+        settings = super().settings() | ours
+        for name in () if self.outcome_type.time_terms else ("shapes", "changes"):
+            del settings["priors"][name]
+        return settings
 
     def needed_fits(self, *, brief: bool = False) -> list[FitKind]:
         kinds: set[FitKind] = {"plain", *(v.approach.first_stage for v in self.variants())}

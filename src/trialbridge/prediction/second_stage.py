@@ -11,6 +11,7 @@ from trialbridge.core import Bools, FitError, Floats
 from trialbridge.data.labels import fold
 from trialbridge.data.options import Variable
 from trialbridge.learners.likelihood import Normal
+from trialbridge.learners.survival.smooth_hazards import TIME_BASIS
 from trialbridge.network import random_effects as random
 from trialbridge.network.first_stage import FitKind
 from trialbridge.network.hierarchical import hierarchical
@@ -19,7 +20,8 @@ from trialbridge.network.support import treatment_support
 from trialbridge.pooling.estimates import StudyEstimate
 from trialbridge.pooling.multivariate import pool_network
 from trialbridge.prediction.model import Model
-from trialbridge.prediction.options import DevelopNetwork, Variant
+from trialbridge.prediction.options import APPROACHES, DevelopNetwork, Variant
+from trialbridge.prediction.timing import Timing
 
 
 def registries_alone(
@@ -35,14 +37,15 @@ def registries_alone(
     if not names:
         raise FitError("it has no registry")
     studies = [network.estimate_from(name, network.stages[name].fits[kind]) for name in names]
-    pooled = pool_network(studies, fallback=fallback)
+    pooled = pool_network(studies, fallback=fallback, prior=network.time_prior)
     return random.second_stage(pooled.theta, pooled, [], {})
 
 
 def design_naive(network: DevelopNetwork, kind: FitKind) -> SecondStage:
     """Approaches II and IV (equations 4 to 6 and 10)."""
     studies = [network.estimate(name, kind) for name in network.stages]
-    return _pool(network, studies, ~network.interactions if kind == "main" else None)
+    main = ~network.interactions & ~network.changes
+    return _pool(network, studies, main if kind == "main" else None)
 
 
 def design_adjusted(
@@ -92,6 +95,9 @@ def _pool(
     if options.heterogeneity == "full":
         varying |= {"intercept": random.intercept(network), "slopes": random.slopes(network)}
         scales += [priors.intercept, priors.slopes]
+        if network.time_terms:
+            varying["shapes"] = random.shapes(network)
+            scales.append(priors.shapes)
         if fitted is None:
             varying["interaction slopes"] = random.interactions(network)
             scales.append(priors.slopes)
@@ -102,6 +108,7 @@ def _pool(
         [replace(study, mapping=study.mapping[:, kept]) for study in studies],
         random.heterogeneity(by_study, scales) if varying else None,
         fallback=network.fallback[kept],
+        prior=network.time_prior[kept],
     )
     theta = pooled.theta.mapped(np.eye(network.size)[:, kept])
     return random.second_stage(theta, pooled, list(varying), varying)
@@ -217,9 +224,25 @@ def as_models(
             covariance=theta.covariance,
             setting_covariance=matrix @ stage.setting @ matrix.T,
             residual_ratios=_relative(stage.residual_ratios, sizes),
+            timing=_timing(network, served, name),
             **shared,
         )
     return models
+
+
+def _timing(network: DevelopNetwork, served: Sequence[str], approach: str) -> Timing | None:
+    """A treatment's curve needs follow-up on it, and in the studies that give the baseline."""
+    grid = network.options.outcome_type.grid
+    if grid is None:
+        return None
+    alone = APPROACHES[approach.partition("-")[0]].pooling == "registry"
+    reach = network.reach(served) if alone else network.reach_of_all()
+    return Timing(
+        time=str(network.options.time),
+        horizon=network.options.horizon or 0.0,
+        basis=TIME_BASIS,
+        reach=np.minimum(reach, network.reach(served).max()).tolist(),
+    )
 
 
 def _relative(ratios: Floats | None, sizes: Floats) -> Floats | None:

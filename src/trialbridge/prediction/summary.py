@@ -13,9 +13,9 @@ from trialbridge.core.notes import Note, from_sentences, note
 from trialbridge.core.stored import Record, Stored
 from trialbridge.data.describe import Description, describe
 from trialbridge.data.studies import Encoding, Study
-from trialbridge.network.first_stage import INTERCEPT, FirstStage
+from trialbridge.network.first_stage import FirstStage
 from trialbridge.network.fit_studies import fit_studies
-from trialbridge.network.imputed import Imputed, impute_studies, is_small
+from trialbridge.network.imputed import Imputed, impute_studies, is_small, with_protected_times
 from trialbridge.prediction.options import DevelopOptions
 
 # More registries, trials or parts than this are held out in this many groups, not one by one.
@@ -122,7 +122,8 @@ def summarise(
     """The studies' rows must be in content order."""
     groups = [_large_enough(study, parts_of(study, options), options) for study in studies]
     rests = [
-        study.take(~in_parts(study, parts, options))
+        # Or else the whole less a remainder could give a part's few times.
+        with_protected_times(study, options).take(~in_parts(study, parts, options))
         for study, group in zip(studies, groups, strict=True)
         for parts in group
     ]
@@ -185,12 +186,12 @@ def _remarks(
     if (missing.any(axis=0) & ~missing.all(axis=0)).any():
         yield note("covariates_imputed", own, imputations=options.imputations)
     if stage.dropout_shift is not None:
-        yield note("dropout_modelled", own)
+        yield note("dropout_weighted" if stage.time_terms else "dropout_modelled", own)
     elif not scored.all():
         yield note("dropout_omitted", own)
     if stage.withheld:
         yield note("withheld_terms", own, terms=stage.withheld, min_cell=options.min_cell)
-    sloped = {c.treatment for c in stage.fits["plain"].coefficients if c.term != INTERCEPT}
+    sloped = {c.treatment for c in stage.fits["plain"].coefficients if c.term in stage.terms}
     if stage.terms and (not sloped or (len(stage.arms) > 1 and sloped == {stage.treatments[0]})):
         yield note("reduced_fit", own, lacking="interactions" if sloped else "slopes")
     for arm in () if concealed else stage.treatments:

@@ -65,7 +65,9 @@ def averaged_times(follow_up: FollowUp, arm: Ints, fewest: int) -> Floats:
     means = np.bincount(cell, follow_up.fraction[leaves]) / np.maximum(sizes, 1)
     steps = np.maximum(np.round(np.round(means, 7) / ROUNDED_TO), 0.25)
     time = follow_up.time.copy()
-    time[leaves] = follow_up.interval[leaves] + np.where(sizes < fewest, 0.5, steps * ROUNDED_TO)[cell]
+    time[leaves] = (
+        follow_up.interval[leaves] + np.where(sizes < fewest, 0.5, steps * ROUNDED_TO)[cell]
+    )
     return time
 
 
@@ -121,7 +123,7 @@ def hazard_likelihoods(
 ) -> likelihood.Nested:
     """With and without interactions, of which effects that change with time are some.
 
-    As for a logistic fit, each is the quadratic at the maximum under a ridge prior, less that prior.
+    As for a logistic fit, each is the quadratic at the maximum under a ridge, less that ridge.
     """
     width, n = len(gram) // len(arms), sum(len(arm.z) for arm in arms)
     room = n - likelihood.FEWEST_DF + len(arms) * len(TIME_TERMS)

@@ -71,15 +71,26 @@ def _excess(sample: _Sample) -> dict[_Key, float]:
     fitted = fit_models(network, [study.name])[study.name]
     models = list(as_models(network, study.name, fitted).values())
 
-    def performance(rows: Study) -> dict[_Key, float]:
-        patients = scorable(rows, encoding, models[0], options)
-        if not len(patients.y):
-            return {}
+    if not models:
+        return {}
+    sets = [
+        ValidationSet("internal", scorable(rows, encoding, models[0], options), models)
+        for rows in (resample, study)
+    ]
+    if not all(len(one.study.y) for one in sets):
+        return {}
+    # The resample's few last patients may end sooner; both must be scored at one time.
+    times = [time for one in sets if (time := one.time(options)) is not None]
+    if 0 in times:
+        return {}
+
+    def performance(patients: ValidationSet) -> dict[_Key, float]:
+        scored = score(patients, options, time=min(times, default=None))
         return {
             (study.name, one.model, measure.treatment, measure.metric): measure.value
-            for one in score(ValidationSet("internal", patients, models), options).models
+            for one in (scored.models if scored else ())
             for measure in measures([one], options)
         }
 
-    apparent, tested = (performance(resample), performance(study)) if models else ({}, {})
+    apparent, tested = map(performance, sets)
     return {key: value - tested[key] for key, value in apparent.items() if key in tested}

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from trialbridge.core import Floats
+from trialbridge.core import Floats, Note, note
+from trialbridge.core.notes import merge_studies
 from trialbridge.data.describe import PERCENTS
 from trialbridge.learners.glm import independent_columns, solve
 from trialbridge.prediction.options import DevelopNetwork, DevelopOptions
@@ -133,16 +134,16 @@ def _regression(
     return {keys[k]: estimate for k, estimate in zip(kept, estimates, strict=True)}
 
 
-def _within_arms(study: ModelScore) -> dict[str, float]:
-    """The study's measures, with an AUC that compares patients only within an arm.
+def _within_arms(study: ModelScore, name: str) -> dict[str, float]:
+    """The study's measures, with an AUC or concordance that compares patients only within an arm.
 
     Each arm counts by its information, which goes as events × non-events / patients.
     """
-    overall = {metric: value for metric, value in study.measures.items() if metric != "auc"}
-    if arms := [arm for arm in study.arms if "auc" in arm.measures]:
-        weights = [arm.n * arm.covariance[0, 0] for arm in arms]
-        auc = np.average([arm.measures["auc"] for arm in arms], weights=weights)
-        return {"auc": float(auc)} | overall
+    overall = {metric: value for metric, value in study.measures.items() if metric != name}
+    if arms := [arm for arm in study.arms if name in arm.measures]:
+        weights = [arm.n * arm.covariance[0, 0] + 1e-300 for arm in arms]
+        value = np.average([arm.measures[name] for arm in arms], weights=weights)
+        return {name: float(value)} | overall
     return overall
 
 
@@ -150,8 +151,9 @@ def _averaged(scores: Sequence[ModelScore], options: DevelopOptions) -> Iterator
     """Measures that belong to one study; over several, their mean weighted by patients."""
     by_metric: dict[tuple[str | None, str], list[tuple[float, int]]] = defaultdict(list)
     for study in scores:
-        first = study.arms[0]
-        overall = _within_arms(study) if options.conventions.within_arms else study.measures
+        first, name = study.arms[0], options.outcome_type.discrimination[1]
+        within = options.conventions.within_arms or name not in study.measures
+        overall = _within_arms(study, name) if within else study.measures
         for metric, value in overall.items():
             by_metric[None, metric].append((value, sum(arm.n for arm in study.arms)))
         for arm in study.arms:
@@ -237,8 +239,22 @@ def _groups(scores: Sequence[StudyScores], network: DevelopNetwork) -> list[_Gro
             groups.append(_Group(one.validation, name, design, [one]))
             if one.validation == "external":
                 totals[design].append(one)
-    groups += [_Group("external", None, design, members) for design, members in totals.items()]
+    for design, members in totals.items():
+        latest = max(one.time or 0 for one in members)
+        alike = [one for one in members if (one.time or 0) == latest]
+        groups.append(_Group("external", None, design, alike))
     return sorted(groups, key=lambda group: (group.validation != "internal", group.design))
+
+
+def scored_earlier(scores: Sequence[StudyScores], options: DevelopOptions) -> list[Note]:
+    if (grid := options.outcome_type.grid) is None:
+        return []
+    return merge_studies(
+        note("scored_earlier", [study.study], time=float(grid[time]))
+        for study in sorted(scores, key=lambda study: study.study)
+        for time in sorted({one.time or 0 for one in study.validations})
+        if 0 < time < len(grid) - 1
+    )
 
 
 def _differences(group: _Group, options: DevelopOptions) -> Iterator[tuple[Any, ...]]:

@@ -2,19 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from trialbridge.core import Array, Floats, InputError, Record, Stored, listing
+from trialbridge.core import Array, Floats, InputError, Ints, Record, Stored, listing
 from trialbridge.data.describe import PERCENTS
 from trialbridge.data.labels import fold
 from trialbridge.data.studies import Encoding, Study
 from trialbridge.network.first_stage import Expansion, StudyFit
-from trialbridge.prediction.model import Model, by_treatment, filled
+from trialbridge.prediction.model import Model, at_time, by_treatment, filled
 from trialbridge.prediction.options import DevelopOptions
 from trialbridge.prediction.summary import in_parts, parts_of
+from trialbridge.prediction.validation.censored import CensoredArm, calibration, scoring_time
 
 
 class Bin(Record):
@@ -71,6 +73,9 @@ class Validation(Record):
     models: list[ModelScore] = Field(min_length=1)
     loss_covariance: Array
     """Of the models' squared errors, within arms; it gives intervals for their differences."""
+    time: int | None = Field(None, ge=1)
+    """For a time to an event: by how many intervals the risks were scored. Moments and bins are
+    then weighted for censoring."""
 
     @property
     def n(self) -> int:
@@ -116,6 +121,20 @@ class ValidationSet:
     validation: Literal["internal", "external"]
     study: Study
     models: Sequence[Model]
+
+    @cached_property
+    def arms(self) -> dict[int, Ints]:
+        """The rows of each treatment."""
+        return {int(t): np.flatnonzero(self.study.arm == t) for t in np.unique(self.study.arm)}
+
+    def time(self, options: DevelopOptions) -> int | None:
+        """For a time to an event: the latest that both these patients and the models reach."""
+        if self.models[0].timing is None:
+            return None
+        reach = [m.timing.reach[t] for m in self.models if m.timing for t in self.arms]
+        follow_up = options.outcome_type.follow_up(self.study.y, self.study.exposure)
+        arms = [follow_up.take(rows) for rows in self.arms.values()]
+        return scoring_time(arms, min(reach), options.min_cell)
 
 
 def validation_sets(
@@ -187,74 +206,97 @@ def without_small_arms(
 def score_study(
     study: str, evidence: str, sets: Sequence[ValidationSet], options: DevelopOptions
 ) -> StudyScores:
-    scored = [score(one, options, options.min_cell) for one in sets]
+    scored = [found for one in sets if (found := score(one, options, options.min_cell))]
     return StudyScores(
         study=study, settings=options.settings(), evidence=evidence, validations=scored
     )
 
 
 def score(
-    validation_set: ValidationSet, options: DevelopOptions, min_cell: int | None = None
-) -> Validation:
-    """Without `min_cell`, neither bins nor the spread of benefit are given."""
+    validation_set: ValidationSet,
+    options: DevelopOptions,
+    min_cell: int | None = None,
+    time: int | None = None,
+) -> Validation | None:
+    """Without `min_cell`, neither bins nor the spread of benefit are given.
+
+    Risks are scored by `time` intervals, or as late as can be; if that is never, there is no score.
+    """
     fewest = None if min_cell is None else max(min_cell, FEWEST_IN_BIN)
     study, outcome = validation_set.study, validation_set.models[0].typed_outcome
-    z = filled(validation_set.models[0], study.x)
-    arms = {int(t): np.flatnonzero(study.arm == t) for t in np.unique(study.arm)}
-    first = min(arms)
+    if (time := time or validation_set.time(options)) == 0:
+        return None
+    models = [at_time(model, time) for model in validation_set.models]
+    z, arms = filled(models[0], study.x), validation_set.arms
+    first, y, weights, censored = min(arms), study.y, np.ones(len(z)), {}
+    if time is not None:
+        y, follow_up = np.empty(len(z)), outcome.follow_up(study.y, study.exposure)
+        for t, rows in arms.items():
+            prognosis = z[rows] @ by_treatment(models[-1])[t]
+            censored[t] = CensoredArm(follow_up.take(rows), time, prognosis, options.min_cell)
+            y[rows], weights[rows] = censored[t].status, censored[t].weights
     used: dict[int, set[int]] = {t: set() for t in arms}
     low, high = outcome.limits
-    scores, losses = [], np.empty((len(validation_set.models), len(z)))
-    for model, loss in zip(validation_set.models, losses, strict=True):
+    scores, losses = [], np.empty((len(models), len(z)))
+    for model, loss in zip(models, losses, strict=True):
         eta = by_treatment(model) @ z.T
         predicted, own = outcome.expected(eta), eta[study.arm, np.arange(len(z))]
-        columns = np.array([study.y, outcome.expected(own), predicted[first]])
-        loss[:] = (columns[1] - study.y) ** 2
+        columns = np.array([y, outcome.expected(own), predicted[first]])
+        loss[:] = weights * (columns[1] - y) ** 2
         by_arm = []
         for t, rows in arms.items():
             loss[rows] -= loss[rows].mean()
-            measures = outcome.row_measures(own[rows], study.y[rows])
+            own_columns, own_weights, bins = columns[:, rows], weights[rows], []
+            measures = outcome.row_measures(own[rows], y[rows])
+            if censored:
+                measures |= censored[t].concordance(own[rows])
+                measures |= calibration(own_columns[1], own_columns[0], own_weights)
             if t != first and not options.is_registry(study.name):
                 effect, key = predicted[t] - predicted[first], (options.seed, study.name)
-                measures |= outcome.benefit_measures(effect, study.y, (arms[first], rows), key)
-            own_columns, bins = columns[:, rows], []
+                measures |= outcome.benefit_measures(effect, y, (arms[first], rows), key)
             if fewest is not None and min_cell is not None:
-                bins = _bins(own_columns[1], own_columns[0], fewest, used[t], min_cell)
-            by_arm.append(_arm_score(study.arms[t], own_columns, measures, bins))
+                known = own_weights > 0 if censored else slice(None)
+                given = own_columns[1, known], own_columns[0, known], own_weights[known]
+                bins = _bins(*given, fewest, used[t], min_cell)
+            by_arm.append(_arm_score(study.arms[t], own_columns, own_weights, measures, bins))
         spread = fewest is not None and validation_set.validation == "internal" and len(z) > fewest
         effects = zip(study.arms[1:], predicted[1:] - predicted[0], strict=True)
+        overall = calibration(columns[1], y, weights) if censored else outcome.row_measures(own, y)
         scores.append(
             ModelScore(
                 model=model.approach,
                 arms=by_arm,
-                measures=outcome.row_measures(own, study.y),
+                measures=overall,
                 benefit=[_benefit(*pair, high - low) for pair in effects] if spread else [],
             )
         )
     return Validation(
         validation=validation_set.validation,
-        parts=validation_set.models[0].held_out_parts,
+        parts=models[0].held_out_parts,
         models=scores,
         loss_covariance=losses @ losses.T / max(len(z) - len(arms), 1),
+        time=time,
     )
 
 
 def _arm_score(
-    treatment: str, columns: Floats, measures: dict[str, float], bins: list[Bin]
+    treatment: str, columns: Floats, weights: Floats, measures: dict[str, float], bins: list[Bin]
 ) -> ArmScore:
-    means, n = columns.mean(axis=1), columns.shape[1]
+    means = columns @ weights / weights.sum()
     centred = columns - means[:, None]
     return ArmScore(
         treatment=treatment,
-        n=n,
+        n=len(weights),
         means=means,
-        covariance=centred @ centred.T / n,
+        covariance=(centred * weights) @ centred.T / weights.sum(),
         measures=measures,
         bins=bins,
     )
 
 
-def _bins(predicted: Floats, y: Floats, fewest: int, used: set[int], min_cell: int) -> list[Bin]:
+def _bins(
+    predicted: Floats, y: Floats, weights: Floats, fewest: int, used: set[int], min_cell: int
+) -> list[Bin]:
     """Up to `BINS` groups by prediction, of at least `fewest` each. Ties stay together.
 
     `used` gathers where the arm has been cut, for any model. Two cuts a few patients apart would
@@ -264,7 +306,7 @@ def _bins(predicted: Floats, y: Floats, fewest: int, used: set[int], min_cell: i
     if not groups:
         return []
     order = np.argsort(predicted)
-    predicted, y = predicted[order], y[order]
+    predicted, y, weights = predicted[order], y[order], weights[order]
     tolerance = 1e-9 * (predicted[-1] - predicted[0]) + 1e-13 * np.abs(predicted).max()
     steps = np.r_[np.flatnonzero(np.diff(predicted) > tolerance) + 1, n]
     cuts = [0]
@@ -274,9 +316,10 @@ def _bins(predicted: Floats, y: Floats, fewest: int, used: set[int], min_cell: i
             cuts.append(cut)
     used.update(cuts[1:])
     sizes = np.diff([*cuts, n])
-    means, observed = (np.add.reduceat(values, cuts) / sizes for values in (predicted, y))
-    squares = np.add.reduceat((y - np.repeat(observed, sizes)) ** 2, cuts)
-    columns = sizes, means, observed, np.sqrt(squares / (sizes - 1) / sizes)
+    totals = np.add.reduceat(weights, cuts)
+    means, observed = (np.add.reduceat(weights * own, cuts) / totals for own in (predicted, y))
+    squares = np.add.reduceat((weights * (y - np.repeat(observed, sizes))) ** 2, cuts)
+    columns = sizes, means, observed, np.sqrt(squares * sizes / (sizes - 1)) / totals
     return [
         Bin(n=size, predicted=mean, observed=seen, se=se)
         for size, mean, seen, se in zip(*(column.tolist() for column in columns), strict=True)

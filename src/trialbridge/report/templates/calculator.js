@@ -62,6 +62,7 @@ function show(predictions) {
     const warning = card.querySelector(".warning");
     warning.hidden = !predicted.beyond.length;
     warning.querySelector("span").textContent = predicted.beyond.join(", ");
+    card.querySelector(".late")?.toggleAttribute("hidden", !predicted.late);
   });
 }
 
@@ -69,13 +70,17 @@ function update() {
   const entries = covariates.map(read);
   const names = (test) => covariates.filter((_, j) => test(entries[j])).map(({ name }) => name);
   const [wrong, blank] = [names((e) => e.error), names((e) => Number.isNaN(e.value))];
+  const time = model.timing && readTime();
+  if (time?.error) wrong.push("the time");
   results.hidden = wrong.length > 0;
   if (wrong.length) {
     message.textContent = `No prediction until you correct: ${wrong.join(", ")}.`;
     return;
   }
-  const predictions = predict(model, entries.map(({ value }) => value), entries.map(({ number }) => number));
+  const by = (intervals) => predict(model, entries.map(({ value }) => value), entries.map(({ number }) => number), intervals);
+  const predictions = by(time?.intervals);
   show(predictions);
+  if (time) drawCurves(by, time.intervals);
   let text = "Every value is entered.";
   if (blank.length === covariates.length) text = "Nothing is entered yet, so this is for an average patient.";
   else if (blank.length) text = `Left blank, and estimated from the rest: ${blank.join(", ")}. The intervals allow for that.`;

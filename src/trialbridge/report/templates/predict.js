@@ -43,7 +43,17 @@ function beyond(model, t, x, numbers) {
 
 const declared = (model, name) => ({ min: -Infinity, max: Infinity, ...new Map(Object.entries(model.ranges)).get(name) });
 
-function predict(model, x, numbers) {
+// As in timing.py: for each treatment, log Σ eₖ exp(bₖᵀκ) by `time` intervals, and its slopes in κ.
+function accumulated({ timing, estimates }, t, time) {
+  if (!timing) return { gain: 0, slopes: [] };
+  const kappa = timing.basis[0].map((_, j, { length }) => estimates[0].at(j - length) + (t ? estimates[t].at(j - length) : 0));
+  const hazards = timing.basis.map((row, k) => Math.min(Math.max(time - k, 0), 1) * Math.exp(dot(row, kappa)));
+  const total = hazards.reduce((sum, value) => sum + value);
+  return { gain: Math.log(total), slopes: kappa.map((_, j) => dot(hazards, timing.basis.map((row) => row[j])) / total) };
+}
+
+// `time` is in intervals, for a model that has them.
+function predict(model, x, numbers, time) {
   const terms = model.encoding.covariates.flatMap((covariate, j) => termsOf(covariate, x[j]));
   const missing = [...terms.keys()].filter((i) => Number.isNaN(terms[i]));
   const centred = terms.map((term, i) => (Number.isNaN(term) ? 0 : term - model.centre[i]));
@@ -55,8 +65,9 @@ function predict(model, x, numbers) {
 
   // A treatment's coefficients are the control's row of estimates plus its own.
   const arms = [...model.treatments.keys()];
-  const under = (t, row) => arms.flatMap((s) => row.map((value) => (s === 0 || s === t ? value : 0)));
-  const design = arms.map((t) => under(t, z));
+  const timed = arms.map((t) => accumulated(model, t, time));
+  const withTime = (t, row) => [...row, ...timed[t].slopes.map((slope) => slope * row[0])];
+  const under = (t, row) => arms.flatMap((s) => withTime(t, row).map((value) => (s === 0 || s === t ? value : 0)));
   const slopes = arms.map((t) =>
     missing.map((i) => model.estimates[0][i + 1] + (t ? model.estimates[t][i + 1] : 0)),
   );
@@ -73,7 +84,7 @@ function predict(model, x, numbers) {
 
   const mean = (eta) => outcomeType.mean(model, eta);
   const halfWidth = (variance) => model.critical_value * Math.sqrt(Math.max(variance, 0));
-  const etas = design.map((row) => dot(row, model.estimates.flat()));
+  const etas = arms.map((t) => dot(z, model.estimates[0]) + (t ? dot(z, model.estimates[t]) : 0) + timed[t].gain);
   const own = arms.map((t) => covariance(t, t));
   const effectLimits = (t) => outcomeType.effectLimits(model, [etas[0], etas[t]], [own[0], own[t]], covariance(t, 0));
   return arms.map((t) => {
@@ -89,6 +100,7 @@ function predict(model, x, numbers) {
       effect_low: Math.min(low, effect),
       effect_high: Math.max(high, effect),
       beyond: beyond(model, t, x, numbers),
+      late: time > model.timing?.reach[t] + 5e-10,
     };
   });
 }

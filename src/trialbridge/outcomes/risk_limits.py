@@ -1,0 +1,77 @@
+"""Limits for a difference of two risks, each a rising function of a normal linear predictor."""
+
+from collections.abc import Callable
+from statistics import NormalDist
+
+import numpy as np
+
+from trialbridge.core import Floats
+from trialbridge.learners.glm import BINOMIAL, expit
+
+STEPS, POINTS, BATCH = 4, 987, 256
+# In standard deviations: the largest allowance for a bend, and turn on the way to the extreme.
+MOST_BEND, MOST_TURN = 0.2, 0.8
+_SHARES = (np.arange(POINTS) + 0.5) / POINTS
+_SPIRAL = np.sqrt(-2 * np.log(_SHARES)) * np.exp(1j * np.pi * (3 - 5**0.5) * np.arange(POINTS))
+
+
+def tail_rank(z: float) -> int:
+    return int(NormalDist().cdf(-z) * POINTS)
+
+
+def script_constants(z: float) -> dict[str, float]:
+    spiral = {"steps": STEPS, "points": POINTS, "rank": tail_rank(z)}
+    return spiral | {"most_bend": MOST_BEND, "most_turn": MOST_TURN}
+
+
+def risk_difference_limits(
+    means: tuple[Floats, Floats],
+    variances: tuple[Floats, Floats],
+    covariance: Floats,
+    z: float,
+    risk: Callable[[Floats], Floats] = expit,
+    risk_slope: Callable[[Floats], Floats] = lambda eta: BINOMIAL.variance(expit(eta)),
+) -> Floats:
+    """The quantiles at ∓z of D = risk(η₁) − risk(η₀), for jointly normal η.
+
+    Write η₀ = m₀ + a·u and η₁ = m₁ + b·u, for u standard normal in the plane. Were D's contours
+    straight, its quantile at z would be its extreme on the circle |u| = |z|. If they are nearly so,
+    the mean of D one step to each side of that point allows for their bend. Otherwise, D is worked
+    out on a spiral of equally likely points. `scripts/risk.js` repeats this.
+    """
+    (m0, m1), a = means, np.sqrt(np.maximum(variances[0], 1e-30))
+    b = covariance / a
+    c = np.sqrt(np.maximum(variances[1] - b * b, 1e-30))
+
+    def etas(u: Floats, v: Floats) -> tuple[Floats, Floats]:
+        return m0 + a * u, m1 + b * u + c * v
+
+    def difference(u: Floats, v: Floats) -> Floats:
+        control, treated = map(risk, etas(u, v))
+        return treated - control
+
+    def steepest(u: Floats, v: Floats) -> tuple[Floats, Floats, Floats]:
+        control, treated = map(risk_slope, etas(u, v))
+        along, across = b * treated - a * control, c * treated
+        slope = np.sqrt(along * along + across * across) + 1e-300
+        return along / slope, across / slope, slope
+
+    radius, origin = np.array([[-z], [z]]), np.zeros_like(m0)
+    u, v, slope = steepest(origin, origin)
+    turn = np.zeros((2, len(m0)))
+    for _ in range(STEPS):
+        before, (u, v, slope) = (u, v), steepest(radius * u, radius * v)
+        turn += np.sqrt((u - before[0]) ** 2 + (v - before[1]) ** 2)
+    extreme = difference(radius * u, radius * v)
+    left, right = (difference(radius * u - s * v, radius * v + s * u) for s in (-1, 1))
+    limits = (left + right) / 2
+    straight = (np.abs(limits - extreme) < MOST_BEND * slope) & (turn < MOST_TURN)
+
+    bent = np.flatnonzero(~(straight[0] & straight[1]))
+    rank = tail_rank(z)
+    for start in range(0, len(bent), BATCH):
+        rows = bent[start : start + BATCH, None]
+        control = risk(m0[rows] + a[rows] * _SPIRAL.real)
+        treated = risk(m1[rows] + b[rows] * _SPIRAL.real + c[rows] * _SPIRAL.imag)
+        limits[:, rows[:, 0]] = np.sort(treated - control)[:, [rank, -1 - rank]].T
+    return limits

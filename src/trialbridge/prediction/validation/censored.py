@@ -1,0 +1,153 @@
+"""Scoring risks by some time, when censoring hides who had the event by then.
+
+Patients whose status is known are weighted by the inverse of their chance of staying uncensored
+(Graf et al., Stat Med 1999;18:2529). Only the order of patients' times is used.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from trialbridge.core import FitError, Floats, Ints
+from trialbridge.core.jit import jit
+from trialbridge.learners.glm import logistic, logit, with_intercept
+from trialbridge.learners.survival.follow_up import FollowUp
+
+# Censoring is estimated within up to this many groups of like prognosis, of at least this size.
+GROUPS, GROUP_SIZE = 5, 100
+# Above this many patients, predictions are rounded to as many steps, which spares a sort.
+STEPS = 4096
+
+
+def scoring_time(arms: list[FollowUp], latest: int, fewest: int) -> int:
+    """The last time of the grid, up to `latest`, by which every arm's risk is known; or zero."""
+    return next((k for k in range(latest, 0, -1) if all(_known(a, k, fewest) for a in arms)), 0)
+
+
+def _known(follow_up: FollowUp, time: int, fewest: int) -> bool:
+    """Enough are still followed, or enough had the event and the curve has fallen to zero."""
+    still = np.count_nonzero(follow_up.time >= time)
+    ended = follow_up.reach >= time and (follow_up.event[follow_up.time < time] > 0).all()
+    fallen = not still and follow_up.reach >= time and follow_up.event.sum() >= fewest
+    return bool(still >= fewest or fallen or (ended and len(follow_up.time) >= fewest))
+
+
+def censoring_weights(follow_up: FollowUp, time: int) -> Floats:
+    """1/G just before a patient's event or `time`, by Kaplan and Meier; 0 if censored earlier.
+
+    At a tie, events come first. The weighted share of events is then Kaplan and Meier's risk.
+    """
+    own = np.minimum(follow_up.time, time)
+    lost = (own < time) & (follow_up.event == 0)
+    distinct, place = np.unique(own, return_inverse=True)
+    censored = np.bincount(place, lost, len(distinct))
+    later = len(own) - np.cumsum(np.bincount(place))
+    staying = np.cumprod(1 - censored / np.maximum(later + censored, 1))
+    return ~lost / np.r_[1, staying[:-1]][place]
+
+
+@dataclass(frozen=True)
+class CensoredArm:
+    follow_up: FollowUp
+    time: int
+    """By which risks are scored, in intervals."""
+    prognosis: Floats
+    """One model's predictions, by which censoring may differ."""
+    fewest: int
+
+    @cached_property
+    def status(self) -> Floats:
+        return self.follow_up.event * (self.follow_up.time <= self.time)
+
+    @cached_property
+    def weights(self) -> Floats:
+        """With mean 1. There are as many groups as leave each with a known risk."""
+        n, codes = len(self.prognosis), _ranked(self.prognosis)[0]
+        below = np.r_[0, np.cumsum(np.bincount(codes))][codes] / n
+        for groups in range(min(max(n // GROUP_SIZE, 1), GROUPS), 0, -1):
+            group = (below * groups).astype(int)
+            members = [rows for g in range(groups) if len(rows := np.flatnonzero(group == g))]
+            parts = [self.follow_up.take(rows) for rows in members]
+            if all(_known(part, self.time, self.fewest) for part in parts):
+                break
+        weights = np.empty(n)
+        for rows, part in zip(members, parts, strict=True):
+            weights[rows] = censoring_weights(part, self.time)
+        return weights
+
+    @cached_property
+    def _by_time(self) -> tuple[Ints, Ints, Floats]:
+        """The rows from the last to leave, the starts of their ties, and their statuses.
+
+        A patient who is censored at the time of an event outlasts it.
+        """
+        key = np.column_stack([np.minimum(self.follow_up.time, self.time), 1 - self.status])
+        order = np.lexsort(key.T[::-1])[::-1]
+        starts = np.flatnonzero(np.diff(key[order], axis=0).any(axis=1)) + 1
+        return order, np.r_[0, starts, len(order)], self.status[order]
+
+    def concordance(self, eta: Floats) -> dict[str, float]:
+        """Harrell's: of the pairs in which one is known to have had the event first, by `time`, the
+        share in which that one had the higher prediction. Ties in the prediction count a half."""
+        codes, values = _ranked(eta)
+        order, starts, status = self._by_time
+        agree, pairs = _concordant(codes[order], starts, status, len(values))
+        return {"concordance": agree / pairs} if pairs else {}
+
+
+def calibration(risk: Floats, status: Floats, weights: Floats) -> dict[str, float]:
+    """The weighted logistic intercept with the predicted log odds as an offset, and their slope."""
+    codes, eta = _ranked(logit(np.clip(risk, 1e-12, 1 - 1e-12)))
+    totals, events = (np.bincount(codes, w, len(eta)) for w in (weights, weights * status))
+    if not 1e-9 < events.sum() < totals.sum() - 1e-9:
+        return {}
+    measures, z, shares = {}, with_intercept(eta), events / np.maximum(totals, 1e-300)
+    for name, columns in (("calibration_intercept", 1), ("calibration_slope", 2)):
+        if columns == 2 and np.ptp(eta) < 1e-6:
+            continue
+        try:
+            fit = logistic(z[:, :columns], shares, totals, offset=eta)
+        except FitError:
+            continue
+        if fit.converged:  # Under separation there is no such number.
+            measures[name] = float(fit.coefficients[-1]) + columns - 1
+    return measures
+
+
+def _ranked(scores: Floats) -> tuple[Ints, Floats]:
+    """Each score's place among rising values."""
+    if len(scores) <= STEPS:
+        values, codes = np.unique(np.round(scores, 9), return_inverse=True)
+        return codes, values
+    # Even in asinh, so that one wild prediction leaves the others their steps.
+    centre, spread = scores.mean(), scores.std() + 1e-9
+    squeezed = np.arcsinh((scores - centre) / spread)
+    low, step = squeezed.min(), (np.ptp(squeezed) + 1e-3) / STEPS
+    codes = ((squeezed - low) / step).astype(int)
+    sizes = np.bincount(codes)
+    return (np.cumsum(sizes > 0) - 1)[codes], np.bincount(codes, scores)[sizes > 0] / sizes[
+        sizes > 0
+    ]
+
+
+@jit()
+def _concordant(codes: Ints, starts: Ints, status: Floats, size: int) -> tuple[float, float]:
+    """Those who left later are counted by their code in a Fenwick tree."""
+    tree, tied = np.zeros(size + 1), np.zeros(size)
+    agree = pairs = 0.0
+    for group in range(len(starts) - 1):
+        start, end = starts[group], starts[group + 1]
+        for i in range(start, end if status[start] else start):
+            node = codes[i]
+            agree, pairs = agree + tied[node] / 2, pairs + start
+            while node > 0:
+                agree += tree[node]
+                node -= node & -node
+        for i in range(start, end):
+            tied[codes[i]] += 1
+            node = codes[i] + 1
+            while node <= size:
+                tree[node] += 1
+                node += node & -node
+    return agree, pairs
