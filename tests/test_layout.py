@@ -88,9 +88,9 @@ class Count(OutcomeType):
         return 1.0
 
     def likelihoods(self, blocks, gram, withheld, rough):
-        y, width = np.concatenate([y for _, y in blocks]), blocks[0][0].shape[1]
+        y, width = np.concatenate([arm.y for arm in blocks]), blocks[0].z.shape[1]
         kept = estimable(gram, width, len(y), withheld)
-        fit = self.family.fit(np.vstack([design(z, a, kept) for a, (z, _) in enumerate(blocks)]), y)
+        fit = self.family.fit(np.vstack([design(b.z, a, kept) for a, b in enumerate(blocks)]), y)
         full = Likelihood(kept, fit.coefficients, fit.information, None, len(y))
         return full, full.restricted(~is_interaction(kept, width))
 

@@ -105,11 +105,17 @@ def run(
 
 
 @app.command(sort_key=5)
-def predict(model: Path, patients: Path, /, *, output: MaybeFile = None) -> None:
-    """Predict each patient's outcome under every treatment, as CSV."""
+def predict(
+    model: Path, patients: Path, /, *, output: MaybeFile = None, horizon: float | None = None
+) -> None:
+    """Predict each patient's outcome under every treatment, as CSV.
+
+    Args:
+        horizon: For a time to an event, when to give the risk by. The default is the model's.
+    """
     from trialbridge.api.commands import predict
 
-    table, notes = predict(model, patients, output)
+    table, notes = predict(model, patients, output, horizon)
     if output:
         _say(f"Wrote {output}")
     else:

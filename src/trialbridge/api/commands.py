@@ -19,7 +19,9 @@ def init(files: Sequence[Path], output: Path | None) -> str:
     return draft
 
 
-def predict(model: Path, patients: Path, output: Path | None) -> tuple[str, Sequence[str]]:
+def predict(
+    model: Path, patients: Path, output: Path | None, horizon: float | None = None
+) -> tuple[str, Sequence[str]]:
     """The predictions as CSV, and any notes on them. Only earlier predictions are overwritten."""
     from trialbridge.prediction.model import load_model
     from trialbridge.report.tables import to_csv
@@ -29,7 +31,7 @@ def predict(model: Path, patients: Path, output: Path | None) -> tuple[str, Sequ
         raise InputError(f"'{output}' is one of the inputs. Write the predictions elsewhere.")
     if output and os.path.isdir(output):
         raise InputError(f"'{output}' is a folder. Name a file, such as predictions.csv.")
-    predictions = load_model(model).predict(patients)
+    predictions = load_model(model).predict(patients, horizon=horizon)
     table = to_csv(predictions)
     if output:
         partial = output.with_name(f".{output.name}.{os.getpid()}.part")

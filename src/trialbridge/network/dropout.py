@@ -83,7 +83,9 @@ def stand_in_weights(z: Floats, observed: Bools) -> Floats:
         chance = chance_observed(z[:, 1:], observed)
     else:
         x, some = np.hstack([z, z[:, 1:] ** 2]), slice(None, None, len(z) // ENOUGH_ROWS)
-        chance = expit(x @ logistic(x[some], 1.0 * observed[some], penalty=0.1).coefficients)
+        chance = expit(
+            x @ logistic(x[some], observed[some].astype(float), penalty=0.1).coefficients
+        )
     inverse = observed / np.maximum(chance, LEAST_CHANCE)
     return inverse * inverse.sum() / (inverse @ inverse)
 

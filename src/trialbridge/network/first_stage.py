@@ -43,6 +43,10 @@ class Followed(Record):
     """Those over which its curve is known."""
 
 
+def intervals_entered(followed: list[Followed] | None, arms: int) -> list[int | None]:
+    return [None] * arms if followed is None else [arm.entered for arm in followed]
+
+
 class Coefficient(Record):
     """For the study's first arm, part of its outcome; for another, of the difference from that."""
 
@@ -141,10 +145,6 @@ class FirstStage(Record):
     def block(self) -> list[str]:
         """The names of each arm's columns in the full design."""
         return [INTERCEPT, *self.terms, *self.time_terms]
-
-    @property
-    def entered(self) -> list[int | None]:
-        return [one.entered for one in self.followed or ()] or [None] * len(self.arms)
 
     def columns(self, fit: StudyFit) -> Ints:
         """Each coefficient's place in the full design: arm by arm, the intercept and each term."""

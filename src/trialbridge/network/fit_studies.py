@@ -12,7 +12,7 @@ from trialbridge.data.studies import Encoding, Study
 from trialbridge.learners.likelihood import Nested, design, design_squares
 from trialbridge.learners.survival.smooth_hazards import with_time
 from trialbridge.network.dropout import Dropout, corrected, correction
-from trialbridge.network.first_stage import Arm, FirstStage
+from trialbridge.network.first_stage import Arm, FirstStage, intervals_entered
 from trialbridge.network.imputed import Imputed, Standardised, everyone_once, impute_studies
 from trialbridge.network.options import NetworkOptions
 from trialbridge.network.posteriors import Units, study_fits
@@ -59,7 +59,7 @@ def _complete(copy: tuple[Standardised, Floats]) -> _Completed | FitError:
         return FitError("none of its patients has an outcome")
     blocks = rows.blocks(rows.completed(fill))
     squares = [block.z.T @ block.z for block in blocks]
-    entered = [arm.entered for arm in rows.followed or ()] or [None] * len(blocks)
+    entered = intervals_entered(rows.followed, len(blocks))
     given = blocks, design_squares(list(map(with_time, squares, entered))), rows.withheld
     try:
         likelihoods = rows.options.outcome_type.likelihoods(*given, rough=rows.options.one_stage)

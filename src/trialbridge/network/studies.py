@@ -27,7 +27,7 @@ from trialbridge.network.borrowing import (
     over_arms,
     people_of_table,
 )
-from trialbridge.network.first_stage import FirstStage, FitKind, StudyFit
+from trialbridge.network.first_stage import FirstStage, FitKind, StudyFit, intervals_entered
 from trialbridge.network.options import NetworkOptions
 from trialbridge.network.published import PublishedArms
 from trialbridge.pooling.estimates import StudyEstimate
@@ -263,7 +263,8 @@ class Network:
         if (key := (name, kept.tobytes())) not in self._mappings:
             # The kept columns Zₖ take up the others as (ZₖᵀZₖ)⁻¹ZₖᵀZ.
             squares = (arm.squares(stage.centre, scale) for arm in stage.arms)
-            gram = design_squares(list(map(with_time, squares, stage.entered)))
+            entered = intervals_entered(stage.followed, len(stage.arms))
+            gram = design_squares(list(map(with_time, squares, entered)))
             mapping = solve(gram[np.ix_(kept, kept)], gram[kept]) @ self._own_coefficients(name)
             self._mappings[key] = mapping * self._fitted
         return StudyEstimate(

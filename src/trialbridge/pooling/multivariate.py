@@ -72,7 +72,7 @@ def pool_network(
     size = len(total) - 1
     free = np.ones(size, dtype=bool)
     if heterogeneity is not None and heterogeneity.shrunk is not None:
-        free = ~heterogeneity.shrunk.any(axis=0)
+        free = np.count_nonzero(heterogeneity.shrunk, axis=0) == 0
     block = np.ix_(np.flatnonzero(free), np.flatnonzero(free))
     fallback = np.zeros(size) if fallback is None else fallback
     silent, unidentified = _where_silent(total[block], fallback[free])

@@ -83,8 +83,8 @@ def _about_time(model: Model, tables: Mapping[str, pd.DataFrame]) -> Iterator[No
     if short := {treatment: end for treatment, end, beyond in by_treatment if beyond}:
         yield _doubt("beyond_follow_up", ends=short)
     for row in tables["proportionality"].query("ci_low > 0 or ci_high < 0").itertuples():
-        ratios = {"early": float(np.exp(row.early)), "late": float(np.exp(row.late))}
-        yield _doubt("effect_changes", arm=row.treatment, split=row.split, **ratios)
+        early, late = np.exp([row.early, row.late]).tolist()
+        yield _doubt("effect_changes", arm=row.treatment, split=row.split, early=early, late=late)
 
 
 def _unsettled(development: Development) -> Iterator[Note]:
@@ -198,8 +198,13 @@ class Fit(Result):
             *([count(designs["published"], "published trial")] if "published" in designs else []),
             count(designs.get("registry", 0), "registry", "registries"),
         ]
+        subject = model.outcome
+        if model.timing is not None:
+            subject = (
+                f"the time until {model.outcome} is {model.event}, up to {model.timing.horizon:g},"
+            )
         lines = [
-            f"{count(len(self.models), 'model')} of {model.outcome} from {series(studies)} "
+            f"{count(len(self.models), 'model')} of {subject} from {series(studies)} "
             f"({count(arms['n'].sum(), 'patient')}), for {model.target or 'a new setting'}",
             f"{capital(outcome.pooling_scale(outcome.model_scale))}s against {model.treatments[0]} "
             f"for an average patient ({model.name}, {level_label(model.level)} limits):",

@@ -154,7 +154,7 @@ class DevelopOptions(NetworkOptions):
     def settings(self) -> dict[str, Any]:
         """The column that splits a registry may have any name at its site."""
         ours = {"registries": sorted(self.registries), "split": self.split is not None}
-        settings = super().settings() | ours
+        settings: dict[str, Any] = super().settings() | ours
         for name in () if self.outcome_type.time_terms else ("shapes", "changes"):
             del settings["priors"][name]
         return settings

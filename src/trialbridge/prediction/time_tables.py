@@ -44,8 +44,8 @@ def _curves(model: Model, z: float) -> _Rows:
     for t, treatment in enumerate(model.treatments):
         yield model.name, treatment, 0.0, 1.0, 1.0, 1.0
         for k, then in enumerate(by_time[: model.timing.reach[t]], 1):
-            rows = np.unique([0, t * then.estimates.shape[1]])
-            sd = np.sqrt((then.covariance + then.setting_covariance)[np.ix_(rows, rows)].sum())
+            rows = sorted({0, t * then.estimates.shape[1]})
+            sd = np.sqrt(np.sum((then.covariance + then.setting_covariance)[np.ix_(rows, rows)]))
             risks = outcome.expected(by_treatment(then)[t, 0] + z * sd * np.array([0, 1, -1]))
             yield model.name, treatment, _time(model, k), *(1 - risks)
 
@@ -65,7 +65,7 @@ def _designs(model: Model, patient: Floats) -> Iterator[tuple[int, Floats]]:
 
 def _effect(model: Model, t: int, design: Floats) -> tuple[float, float]:
     own = slice(t * len(design), (t + 1) * len(design))
-    variance = design @ model.covariance[own, own] @ design
+    variance = float(design @ model.covariance[own, own] @ design)
     return float(design @ model.estimates[t]), float(np.sqrt(max(variance, 0)))
 
 

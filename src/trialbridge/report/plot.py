@@ -1,6 +1,7 @@
 """`tb.plot`: every figure of the reports, as a function of the result that returns a Figure."""
 
 from trialbridge.report.develop.figures import benefit, effects
+from trialbridge.report.develop.over_time import hazard_ratios, predicted_curves
 from trialbridge.report.develop.validation import (
     calibration,
     calibration_by_model,
@@ -26,7 +27,7 @@ from trialbridge.report.transport.figures import forest, leave_one_out, methods,
 
 __all__ = [
     "balance", "benefit", "calibration", "calibration_by_model", "covariates", "differences",
-    "effective_sizes", "effects", "forest", "hidden_modifier", "inconsistency", "indirect",
-    "leave_one_out", "methods", "network", "performance", "ranks", "traces", "transport_check",
-    "treatments", "unanchored",
+    "effective_sizes", "effects", "forest", "hazard_ratios", "hidden_modifier", "inconsistency",
+    "indirect", "leave_one_out", "methods", "network", "performance", "predicted_curves", "ranks",
+    "traces", "transport_check", "treatments", "unanchored",
 ]  # fmt: skip

@@ -99,7 +99,7 @@ class CensoredArm:
 def calibration(risk: Floats, status: Floats, weights: Floats) -> dict[str, float]:
     """The weighted logistic intercept with the predicted log odds as an offset, and their slope."""
     codes, eta = _ranked(logit(np.clip(risk, 1e-12, 1 - 1e-12)))
-    totals, events = (np.bincount(codes, w, len(eta)) for w in (weights, weights * status))
+    totals, events = (np.bincount(codes, w).astype(float) for w in (weights, weights * status))
     if not 1e-9 < events.sum() < totals.sum() - 1e-9:
         return {}
     measures, z, shares = {}, with_intercept(eta), events / np.maximum(totals, 1e-300)

@@ -31,6 +31,17 @@ def named(fit: Fit) -> str:
     return "the hierarchical model" if name == HIERARCHICAL else f"model {name}"
 
 
+def predicted(fit: Fit, subject: str) -> str:
+    """What the models give, of `subject`."""
+    outcome, options = fit.options.outcome_type, fit.options
+    if outcome.grid is None:
+        return outcome.say(outcome.words.expected, subject=subject)
+    return (
+        f"the risk of the event ({options.outcome} = {options.event}) by any time up to "
+        f"{options.horizon:g}, in the unit of '{options.time}',"
+    )
+
+
 def axis_name(fit: Fit) -> str:
     return fit.options.outcome_type.say(fit.options.outcome_type.words.axis)
 

@@ -7,8 +7,10 @@ import pandas as pd
 
 from trialbridge import __version__
 from trialbridge.core import count, level_label, series
+from trialbridge.network.studies import CHANGE_SD
 from trialbridge.prediction.fit import Fit
 from trialbridge.prediction.options import FIRST_STAGES, HIERARCHICAL, Approach
+from trialbridge.report.develop.figures import predicted
 from trialbridge.report.develop.validation import discrimination
 from trialbridge.report.page import Block, Table
 from trialbridge.report.prose import Citations, covariate_list
@@ -69,7 +71,7 @@ def _approaches(fit: Fit) -> dict[str, Approach]:
 def _first_stage(fit: Fit, cite: Citations) -> Iterator[str]:
     options, model = fit.options, fit.model
     words = options.outcome_type.words
-    quantity = options.outcome_type.say(words.expected, subject=model.outcome)
+    quantity = predicted(fit, model.outcome)
     arms, conduct = fit.tables["network"], fit.conduct
     several = arms.study.nunique() > 1
     printed = "published" in fit.tables
@@ -85,11 +87,13 @@ def _first_stage(fit: Fit, cite: Citations) -> Iterator[str]:
     yield f"The covariates were {covariate_list(model.encoding.names, options)}."
     yield (
         f"{each if several else 'A'} Bayesian "
-        f"{words.regression} regression on the covariates, the "
+        f"{'hazard' if model.timing else words.regression} regression on the covariates, the "
         "treatments and their interactions was fitted, as far as the study could estimate them."
     )
     gaps = fit.tables["missingness"].query("variable == 'outcome' and missing > 0")
-    if conduct.for_dropout:
+    if model.timing:
+        yield from _hazards(fit)
+    elif conduct.for_dropout:
         yield (
             f"In {count(len(conduct.for_dropout), 'study', 'studies')}, missing outcomes were "
             "predicted from a penalised regression with curves and products of the covariates, "
@@ -118,19 +122,44 @@ def _first_stage(fit: Fit, cite: Citations) -> Iterator[str]:
         )
 
 
+def _hazards(fit: Fit) -> Iterator[str]:
+    yield (
+        "It was a Poisson regression on time at risk in twelve equal intervals up to the horizon. "
+        "The log baseline hazard, and each treatment's log hazard ratio, followed a natural spline "
+        "in log time with four terms, whose knots depended on the horizon alone; the covariates' "
+        "hazard ratios were constant. Censoring was taken as independent of the event, given the "
+        "arm and covariates."
+    )
+    if fit.options.min_cell > 1:
+        yield (
+            "To protect patients, those of an arm who left an interval with the same status were "
+            f"given their mean time or, if fewer than {fit.options.min_cell}, its middle."
+        )
+    if weighted := len(fit.conduct.for_dropout):
+        yield (
+            f"In {count(weighted, 'study', 'studies')}, patients with a time and a status were "
+            "weighted by the inverse probability of having them in that arm, and counted as their "
+            "effective number."
+        )
+
+
 def _second_stage(fit: Fit, cite: Citations) -> Iterator[str]:
     options, approaches = fit.options, _approaches(fit)
     if HIERARCHICAL in approaches:
         yield from _hierarchical(fit)
     if refitted := len(fit.conduct.at_pooled_fit):
         ending = "until the estimates settled" if fit.conduct.settled else "but had not yet settled"
+        half = (
+            "Half an event was" if fit.model.timing else "Half an event and half a non-event were"
+        )
         yield (
             f"The score and information of {count(refitted, 'study', 'studies')} were taken at the "
             "hierarchical model's fit and pooled again, which is Newton's method on the one-stage "
-            f"likelihood, {ending}. Half an event and half a non-event were added to each "
-            "treatment, over all its patients."
+            f"likelihood, {ending}. {half} added to each treatment, over all its patients."
         )
-    if options.one_stage:
+    if fit.model.timing:
+        yield "Average effects weight patients and times by their expected events."
+    elif options.one_stage:
         yield "Average effects weight patients by p(1 − p), as an adjusted odds ratio does."
     if published := [name for name in approaches if name != HIERARCHICAL]:
         noun = "Model {} follows" if len(published) == 1 else "Models {} follow"
@@ -139,7 +168,14 @@ def _second_stage(fit: Fit, cite: Citations) -> Iterator[str]:
         yield f"Their pooling of all the studies {HETEROGENEITY[options.heterogeneity]}."
         if options.heterogeneity != "common":
             full = options.heterogeneity == "full"
-            yield _priors(fit, "Those", ["intercept", "slopes", "effects"] if full else ["effects"])
+            names = ["intercept", "slopes", "effects", *(["shapes"] if fit.model.timing else [])]
+            yield _priors(fit, "Those", names if full else ["effects"])
+    if fit.model.timing and published:
+        yield (
+            "In those models, a change of effect with time counted as an interaction, and had a "
+            f"normal prior with SD {CHANGE_SD * options.outcome_type.link_sd(1):.2g} for each time "
+            "term."
+        )
     place = f"the patients of {fit.model.target}" if fit.model.target else "a new setting"
     yield f"Predictions are for {place}."
 
@@ -157,6 +193,10 @@ def _hierarchical(fit: Fit) -> Iterator[str]:
         parts.append("one shrinkage prior on the interactions")
     else:
         names.remove("interactions")
+    if fit.model.timing:
+        parts.insert(1, "a random shape for each study's baseline hazard")
+        parts.append("a prior that shrank the effects towards proportional hazards")
+        names += ["shapes", "changes"]
     if arms.study.nunique() > 1:
         yield f"The hierarchical model pooled the unshrunk coefficients, with {series(parts)}."
     else:
@@ -247,6 +287,13 @@ def _validation(fit: Fit) -> Iterator[str]:
         )
     if len(others := external.drop(held_out.index)):
         yield f"The final models were scored on {studies_in_words(others)}."
+    if len(scores) and fit.model.timing:
+        yield (
+            "Risks were scored at the horizon or, where follow-up was too short, at the last "
+            "twelfth of it that every arm reached. Patients whose status was then known were "
+            "weighted by the inverse of their Kaplan-Meier probability of being uncensored, within "
+            "their arm and up to five groups of like predicted risk. Concordance was Harrell's."
+        )
     if len(scores) and options.conventions.within_arms:
         yield (
             f"{discrimination(fit)} was measured within arms, and the "

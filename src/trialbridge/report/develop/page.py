@@ -16,6 +16,7 @@ from trialbridge.report.develop import figures
 from trialbridge.report.develop.calculator import calculator
 from trialbridge.report.develop.figures import named
 from trialbridge.report.develop.methods import methods, studies_in_words, used_arms
+from trialbridge.report.develop.over_time import constancy, over_time
 from trialbridge.report.develop.validation import discrimination, one_total, validation
 from trialbridge.report.figures.distributions import covariates_plot
 from trialbridge.report.figures.graph import network
@@ -29,13 +30,22 @@ COMPONENTS = {
     "effects": "Studies' treatment effects (τ)",
     "offsets": "Confounding in registries' arms",
     "interactions": "Interactions, around zero",
+    "shapes": "Shapes of studies' baseline hazards",
+    "changes": "Changes of effects with time",
     "interaction slopes": "Studies' interactions",
 }
+
+TIME_TERMS = (
+    "Hazards are per twelfth of the horizon. The time terms are a spline in log time that averages "
+    "zero over the horizon: the baseline's shape in the first column, and an effect's change in "
+    "the others. "
+)
 
 
 def develop_report(fit: Fit) -> Report:
     parts: dict[str, Iterable[Block]] = {
         "Treatment effects": _effects(fit),
+        "Over time": over_time(fit, _average_patient(fit)),
         "The studies": _studies(fit),
         "The model": _model(fit),
         "Performance": validation(fit),
@@ -60,7 +70,7 @@ def _average_patient(fit: Fit) -> str:
 def _answers(fit: Fit) -> Iterator[str]:
     model, places = fit.model, figures.effect_decimals(fit)
     outcome = fit.options.outcome_type
-    quantity = outcome.say(outcome.words.expected, subject=f"a patient's {model.outcome}")
+    quantity = figures.predicted(fit, f"a patient's {model.outcome}")
     place = f"patients like those of {model.target}" if model.target else "a new setting"
     arms = used_arms(fit)
     yield (
@@ -76,6 +86,7 @@ def _answers(fit: Fit) -> Iterator[str]:
             f"({level_label(model.level)} interval {span(row.ci_low, row.ci_high, places)})."
         )
         yield f"{text} {verdict(row, null, model.treatments[0], model.better)}".strip()
+    yield from constancy(fit)
     scores, loss = fit.tables["performance"], fit.options.outcome_type.loss
     total = scores[scores.study.isna() & scores.treatment.isna() & (scores.model == model.name)]
     total = one_total(total[total.design.isin(total.design[total.metric == loss])])
@@ -129,6 +140,7 @@ def _studies(fit: Fit) -> Iterator[Block]:
         yield f"What follows leaves out {listing(silent)}, which sent only coefficients."
     yield from studies.people(fit)
     yield from studies.follow_up(fit)
+    yield from studies.follow_up(fit)
     if len(fit.tables["baseline"]):
         yield from (
             studies.baseline(fit, "Among the patients with an outcome."),
@@ -177,6 +189,7 @@ def _model(fit: Fit) -> Iterator[Block]:
         f"In the covariates' own units, so intercepts are at zero. The first column gives the "
         f"{scale} with the control; add another column for that treatment. "
         + ("Primes mark the terms of a restricted cubic spline. " if splines else "")
+        + (TIME_TERMS if fit.model.timing else "")
         + "To predict, use calculator.html or model.json, which keep every digit.",
     )
     taus = fit.tables["heterogeneity"]

@@ -203,6 +203,7 @@ CALIBRATION = {
     "r2": "R²",
     "r2_within_arms": "R² within arms",
     "auc": "AUC",
+    "concordance": "C index",
     "calibration_intercept": "Outcome intercept",
     "calibration_slope": "Outcome slope",
     "benefit_intercept": "Benefit intercept",
@@ -246,6 +247,13 @@ def validation(fit: Fit) -> Iterator[Block]:
     outcomes = one_total(scores[~for_benefit])
     many = outcomes.groupby("validation").study.nunique().max() > MOST_STUDIES
     few = f" The {MOST_STUDIES} largest studies are drawn." if many else ""
+    predictor = fit.options.outcome_type.words.linear_predictor
+    if fit.model.timing:
+        predictor = "log odds of the risk"
+        yield (
+            f"Scores are of the risk by time {fit.options.horizon:g}, unless a note names an "
+            "earlier one. Observed risks and errors are weighted for censoring."
+        )
     if len(outcomes):
         caption = f"Each model's {loss} and bias"
         yield Plot(performance, caption, f"Bias is predicted minus observed.{few}")
@@ -271,8 +279,8 @@ def validation(fit: Fit) -> Iterator[Block]:
         yield Plot(calibration_by_model, caption, f"{groups}.{few}")
 
     within = " Each arm has its own intercept, so the average effect earns no credit."
-    if (scores.metric == "auc").any():
-        within += " The AUC of all arms compares patients within their own arm."
+    if scores.metric.isin(["auc", "concordance"]).any():
+        within += f" The {discrimination(fit)} of all arms compares patients within their own arm."
     within = within if fit.options.conventions.within_arms else ""
     for kind, rows in outcomes.groupby("validation", sort=False):
         title, meaning = KINDS[kind]
@@ -285,7 +293,7 @@ def validation(fit: Fit) -> Iterator[Block]:
             f"{title}: calibration and {discrimination(fit)}",
             rows[~errors],
             "Intercepts should be near 0 and slopes near 1. Outcome: the observed outcome "
-            f"regressed on the predicted {outcome.words.linear_predictor}. "
+            f"regressed on the predicted {predictor}. "
             "Benefit: regressed on the prediction under the control (control slope) and on the "
             "predicted effect, whose slope is unstable where predicted effects hardly differ."
             + within,

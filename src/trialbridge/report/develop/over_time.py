@@ -1,0 +1,125 @@
+"""For a time to an event: a develop report's curves, and whether effects change with time."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from trialbridge.core import InputError, decimals, level_label, series
+from trialbridge.prediction.fit import Fit
+from trialbridge.report.develop.figures import named
+from trialbridge.report.figures import style
+from trialbridge.report.figures.charts import need
+from trialbridge.report.figures.style import GREY, WIDTH, Sheet, styled
+from trialbridge.report.numbers import interval, number
+from trialbridge.report.page import Block, Plot, Table
+
+HEIGHT = 190
+
+
+def when(fit: Fit, time: float) -> str:
+    horizon = fit.options.horizon or 1
+    return number(time, 0 if time == round(time) else decimals([horizon / 12], 2))
+
+
+def _table(fit: Fit, name: str) -> pd.DataFrame:
+    if name not in fit.tables:
+        raise InputError("This figure is for a time to an event.")
+    return need(fit.tables[name], "no treatment was followed for a twelfth of the horizon")
+
+
+def _sheet(fit: Fit, frame: pd.DataFrame, label: str) -> tuple[Sheet, Axes, dict[str, Any]]:
+    looks = {
+        name: {"color": style.series(t)["color"], "linestyle": "-"}
+        for t, name in enumerate(fit.model.treatments)
+        if name in set(frame.treatment)
+    }
+    top = style.key_height(looks) + 8
+    sheet = Sheet(top + HEIGHT + 36)
+    sheet.key(0, looks)
+    axes = sheet.axes(50, top, WIDTH - 66, HEIGHT)
+    axes.set_xlim(0, fit.options.horizon)
+    sheet.text(WIDTH / 2 + 17, sheet.height - 9, f"Time ({fit.options.time})", 300, ha="center")
+    sheet.text(9, top + HEIGHT / 2, label, HEIGHT, rotation=90, ha="center", va="center")
+    return sheet, axes, looks
+
+
+@styled
+def predicted_curves(fit: Fit) -> Figure:
+    """The default model's survival curve under each treatment, for an average patient."""
+    frame = _table(fit, "curves")
+    sheet, axes, looks = _sheet(fit, frame, "Chance of no event")
+    for name, own in frame.groupby("treatment", sort=False):
+        band = {"color": looks[name]["color"], "alpha": 0.1, "linewidth": 0}
+        axes.fill_between(own.time, own.ci_low, own.ci_high, **band)
+        axes.plot(own.time, own.survival, **looks[name])
+    axes.set_ylim(top=1)
+    return sheet.figure
+
+
+@styled
+def hazard_ratios(fit: Fit) -> Figure:
+    """Each treatment's hazard ratio over time, by the default model."""
+    frame = _table(fit, "hazard_ratios")
+    sheet, axes, looks = _sheet(fit, frame, "Hazard ratio")
+    axes.axhline(1, color=GREY, linewidth=0.6)
+    for name, own in frame.groupby("treatment", sort=False):
+        times = own[["start", "end"]].to_numpy().ravel()
+        ratio, low, high = np.exp(own[["estimate", "ci_low", "ci_high"]].to_numpy().repeat(2, 0).T)
+        axes.fill_between(times, low, high, color=looks[name]["color"], alpha=0.1, linewidth=0)
+        axes.plot(times, ratio, **looks[name])
+    axes.set_ylim(bottom=0, top=min(axes.get_ylim()[1], 2 * np.exp(max(frame.estimate.max(), 0))))
+    return sheet.figure
+
+
+def constancy(fit: Fit) -> Iterator[str]:
+    """For the answer."""
+    frame = fit.tables.get("proportionality")
+    if frame is None or frame.empty:
+        return
+    if len(changing := frame.treatment[(frame.ci_low > 0) | (frame.ci_high < 0)]):
+        yield (
+            f"The effect of {series(changing)} changes with time, so one hazard ratio is only an "
+            "average. The predicted risks allow for the change."
+        )
+    else:
+        yield "No effect clearly changes with time; the predicted risks allow for some change."
+
+
+def over_time(fit: Fit, patient: str) -> Iterator[Block]:
+    """`patient` names the one for whom effects are given."""
+    if "curves" not in fit.tables:
+        return
+    level, place = level_label(fit.model.level), fit.model.target or "a new setting"
+    yield Plot(
+        predicted_curves,
+        f"Survival under each treatment, by {named(fit)}",
+        f"For a patient with the mean covariates, in {place}. The {level} bands include the spread "
+        "between settings, which the treatments mostly share, so their overlap says nothing of an "
+        "effect. A curve stops where its follow-up does.",
+    )
+    if (frame := fit.tables["proportionality"]).empty:
+        return
+    yield Plot(
+        hazard_ratios,
+        f"Hazard ratios against {fit.model.treatments[0]} over time",
+        f"For {patient}, with {level} bands. A level line means proportional hazards.",
+    )
+    yield Table(
+        "Whether the effects change with time",
+        ["Treatment", "Early: up to", "Early ratio", "Later ratio", f"Later over early ({level})"],
+        [
+            [
+                *(row.treatment, when(fit, row.split)),
+                *(number(np.exp(ratio), 2) for ratio in (row.early, row.late)),
+                interval(np.exp(row.estimate), np.exp(row.ci_low), np.exp(row.ci_high), 2),
+            ]
+            for row in frame.itertuples()
+        ],
+        "Hazard ratios in the first third of follow-up and after it. The last column is 1 under "
+        "proportional hazards. The model shrinks it towards 1, so with few events a real change "
+        "may not show.",
+    )
