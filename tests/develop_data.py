@@ -105,3 +105,23 @@ def printed(rows, covariates=("age", "score", "sex")):
                 row |= {f"{name}_mean": own[name].mean(), f"{name}_sd": own[name].std()}
         table.append(row)
     return pd.DataFrame(table)
+
+
+TIMED = {"time": "months", "event": "died", "horizon": 24}
+
+
+def timed(sizes=SIZES, *, seed=1, missing=False, times=1, delay=0, ends=None):
+    """`network`'s patients, with times to death. Half of `EFFECTS` starts after `delay` months."""
+    table, rng = network(sizes, seed=seed, times=times), np.random.default_rng(seed)
+    eta = 0.02 * (table.age - 55) + 0.5 * table.score + 0.3 * (table.sex == "M")
+    untreated = 30 * rng.exponential(size=len(table)) * np.exp(-eta)
+    slower = np.exp(-table.arm.map(EFFECTS) / 2)
+    event = np.where(untreated < delay, untreated, delay + (untreated - delay) * slower)
+    lost = np.minimum(rng.exponential(80, len(table)), table.study.map(ends or {}).fillna(36))
+    table["outcome"], table["months"] = (
+        np.where(event < lost, "died", "alive"),
+        np.minimum(event, lost),
+    )
+    for column in ("score", "sex", "months") if missing else ():
+        table[column] = table[column].mask(rng.random(len(table)) < 0.1)
+    return table

@@ -13,12 +13,14 @@ import pytest
 import statsmodels.api as sm
 from develop_data import (
     SIZES,
+    TIMED,
     assert_same_tables,
     fitted,
     network,
     options,
     pool_studies,
     summarize_studies,
+    timed,
     validate_models,
 )
 from notes import needs_a_trip, noted
@@ -85,6 +87,18 @@ def test_sites_agree_with_a_single_run(data, keys, tmp_path):
     pd.testing.assert_frame_equal(
         single.model.predict(table), apart.model.predict(table), rtol=1e-10
     )
+    assert single.doubts == apart.doubts
+
+
+@pytest.mark.parametrize(
+    "keys", [{"target_registry": "north"}, {"as_published": True, "heterogeneity": "full"}]
+)
+def test_sites_agree_on_a_time_to_an_event(keys, tmp_path):
+    table = timed(missing=True, ends={"trial 1": 9}, times=2)
+    table.loc[table.study == "trial 2", "score"] = np.nan
+    keys |= {"approaches": ["IIb", "IIIb", "hierarchical"], "registry_weights": 0.5, **TIMED}
+    single, apart = fitted(table, **keys), across_sites(table, tmp_path, **keys)
+    assert_same_tables(single, apart, 1e-9)
     assert single.doubts == apart.doubts
 
 

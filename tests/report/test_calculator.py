@@ -24,7 +24,7 @@ FLAGS = [
 ]  # fmt: skip
 needs_browser = pytest.mark.skipif(BROWSER is None, reason="Chromium is not on PATH")
 ARMS = [HOSTILE[0], HOSTILE[1], SCRIPT]
-SITE = "site <i>"
+SITE, TIME = "site <i>", "Risk by the time"
 # Fills in the form by its labels, as a user would, and notes what the page then shows.
 USER = """<script>
 const seen = ENTRIES.map((pairs) => new Map(Object.entries(pairs))).map((entry) => {
@@ -36,6 +36,7 @@ const seen = ENTRIES.map((pairs) => new Map(Object.entries(pairs))).map((entry) 
   }
   const cards = [...document.querySelectorAll(".treatment")].filter((card) => card.offsetParent);
   return {
+    curves: [...document.querySelectorAll(".curve")].map((line) => line.points.length),
     message: document.getElementById("message").textContent,
     form: document.querySelector("form").innerText,
     cards: cards.map((card) => ({
@@ -79,6 +80,15 @@ def model_of(kind):
         "binary": 1 * (y > 0),
         "rare": 1 * (y > 2.8),
     }
+    timed = {}
+    if kind == "timed":
+        # The last treatment's study ends early, and the effects wane.
+        event, end = (
+            8 * (rng.exponential(size=1200) * np.exp(-y / 2)) ** (1 - arm / 5),
+            np.where(rows.study == "A", 6, 20),
+        )
+        rows["days"], outcomes[kind] = np.minimum(event, end), 1 * (event < end)
+        timed = {"time": "days", "horizon": 12}
     rows = rows.assign(arm=np.array(ARMS)[arm], outcome=outcomes[kind])
     variables = {"age": {"knots": [40, 50, 60, 70]}, "weight": {"bands": [70, 90], "max": 400}}
     if kind == "bounded":
@@ -90,8 +100,9 @@ def model_of(kind):
         variables=variables,
         registries=["C"],
         approaches=["hierarchical"],
-        event=1 if kind in ("binary", "rare") else None,
+        event=1 if kind in ("binary", "rare", "timed") else None,
         jobs=1,
+        **timed,
     ).model
 
 
@@ -111,7 +122,7 @@ def use(model, entries, folder):
 
 
 @needs_browser
-@pytest.mark.parametrize("kind", ["continuous", "bounded", "binary", "rare"])
+@pytest.mark.parametrize("kind", ["continuous", "bounded", "binary", "rare", "timed"])
 def test_the_page_gives_the_numbers_of_predict(kind, tmp_path):
     model, rng = model_of(kind), np.random.default_rng(1)
     patients = people(rng, 40)
@@ -122,8 +133,13 @@ def test_the_page_gives_the_numbers_of_predict(kind, tmp_path):
     patients = patients.mask(np.vstack([np.zeros((8, 5), dtype=bool), patterns]))
     entries = [{k: str(v) for k, v in row.dropna().items()} for _, row in patients.iterrows()]
 
-    cards = [card for seen in use(model, entries, tmp_path) for card in seen["cards"]]
     expected = model.predict(patients)
+    if model.timing:
+        earlier = [model.predict(patients[::8], horizon=time) for time in (0.3, 6)]
+        expected = pd.concat([expected, *earlier])
+        entries += [entry | {TIME: time} for time in ("0,3", "6") for entry in entries[::8]]
+
+    cards = [card for seen in use(model, entries, tmp_path) for card in seen["cards"]]
     assert 0 < expected.extrapolated.mean() < 1
     for card, (_, row) in zip(cards, expected.iterrows(), strict=True):
         assert card["treatment"] == row.treatment
@@ -151,6 +167,16 @@ def test_what_is_typed_is_read_rightly_or_refused(tmp_path):
     assert "average patient" in nothing["message"]
     assert all("weight" in card["warning"] for card in far["cards"])
     assert "cannot be over 400" in impossible["form"] and not impossible["cards"]
+
+
+@needs_browser
+def test_curves_are_dotted_beyond_follow_up_and_later_times_are_refused(tmp_path):
+    entries = [{}, {TIME: "12.5"}, {TIME: "0"}, {TIME: "soon"}]
+    drawn, *refused = use(model_of("timed"), entries, tmp_path)
+    assert drawn["curves"] == [13, 1, 13, 1, 7, 7]
+    assert "does not reach that time" in drawn["cards"][2]["warning"]
+    assert all(not seen["cards"] and "correct: the time" in seen["message"] for seen in refused)
+    assert "at most 12" in refused[0]["form"]
 
 
 def test_the_page_stands_alone_and_labels_stay_text():

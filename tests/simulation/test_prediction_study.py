@@ -31,6 +31,12 @@ def test_the_stress_study_draws_both_jobs(tmp_path, monkeypatch):
     monkeypatch.setattr(stress, "SCENARIOS", stress.SCENARIOS[:1])
     summary = tb.simulate("stress", tmp_path, replicates=1, jobs=1)
     ours = summary[summary.method == "hierarchical"]
-    assert ours.scenario.tolist() == [f"develop: {one.name}" for one in prediction_stress.STRAINS]
+    names = [one.name for one in prediction_stress.STRAINS]
+    names += [
+        f"{one.name}, {by}"
+        for one in prediction_stress.SURVIVAL
+        for by in prediction_stress.SCORED_AT
+    ]
+    assert ours.scenario.tolist() == [f"develop: {name}" for name in names]
     assert len(summary) > len(ours) and not summary.failed.any()
     assert "develop: dropout" in (tmp_path / "figures" / "summary.svg").read_text("utf-8")

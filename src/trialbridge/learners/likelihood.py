@@ -49,8 +49,8 @@ class Block(NamedTuple):
     y: Floats
     exposure: Floats | None = None
     """Their times at risk, if the outcome has any."""
-    weights: Floats | float = 1.0
-    """For an outcome with times at risk: to stand in for those who lack one."""
+    weights: Floats | None = None
+    """For a time to an event, by interval: to stand in for those who are no longer seen."""
 
 
 Blocks = Sequence[Block]

@@ -17,9 +17,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trialbridge.core import Bools, Floats, Ints
-from trialbridge.learners.dropout import LEAST_CHANCE, chance_observed, flexible_columns
-from trialbridge.learners.glm import Family, expit, logistic, solve
+from trialbridge.core import Floats, Ints
+from trialbridge.learners.dropout import chance_observed, flexible_columns
+from trialbridge.learners.glm import Family, solve
 from trialbridge.learners.likelihood import Blocks, Likelihood, Nested, design, is_interaction
 from trialbridge.learners.smoother import learnt_penalty
 
@@ -69,25 +69,6 @@ class Dropout:
             for start in range(0, len(arm.y), step):
                 chosen = slice(start, start + step)
                 yield a, self.rows(a, chosen), arm.y[chosen], arm.weights[chosen]
-
-
-def stand_in_weights(z: Floats, observed: Bools) -> Floats:
-    """1/π in one arm, for a likelihood that has no working response to predict.
-
-    They add up to the effective sample size, so the information pays for their spread.
-    """
-    # A lone patient's covariates must change nothing that is exported.
-    if np.count_nonzero(~observed) < 2:
-        return np.ones(len(z))
-    if len(z) <= ENOUGH_ROWS:
-        chance = chance_observed(z[:, 1:], observed)
-    else:
-        x, some = np.hstack([z, z[:, 1:] ** 2]), slice(None, None, len(z) // ENOUGH_ROWS)
-        chance = expit(
-            x @ logistic(x[some], observed[some].astype(float), penalty=0.1).coefficients
-        )
-    inverse = observed / np.maximum(chance, LEAST_CHANCE)
-    return inverse * inverse.sum() / (inverse @ inverse)
 
 
 def fit_dropout(blocks: Blocks, columns: Ints, family: Family) -> Dropout:

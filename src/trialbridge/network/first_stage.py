@@ -126,6 +126,7 @@ class FirstStage(Record):
     """If the fits allow for dropout: the terms' means over everyone, less those over `arms`."""
     followed: list[Followed] | None = None
     """For each arm, if the outcome is a time. The fits then have time terms too."""
+    censoring_weighted: bool | None = None
     pooled_fits: dict[FitKind, StudyFit] = Field(default={}, exclude=True)
     """After a step of Newton's method, what is pooled in place of `fits`. No summary holds it."""
 

@@ -110,6 +110,7 @@ def _combine(group: tuple[Imputed, list[_Completed | FitError], bool]) -> FirstS
         withheld=[units.terms[k - 1] for k in np.unique(np.flatnonzero(rows.withheld) % width)],
         dropout_shift=_shift(imputed),
         followed=rows.followed,
+        censoring_weighted=(rows.weights and rows.weights.for_censoring) or None,
     )
 
 
@@ -127,7 +128,7 @@ def _shift(imputed: Imputed) -> Floats | None:
     rows = imputed.rows
     if imputed.dropout is not None:
         arms = [(arm.z, arm.weights > 0) for arm in imputed.dropout.arms]
-    elif rows.weights is not None and len(rows.measured):
+    elif rows.weights and rows.weights.for_dropout:
         arms = [(z, ~np.isnan(y)) for z, y, *_ in everyone_once(imputed)]
     else:
         return None

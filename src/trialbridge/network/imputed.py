@@ -13,7 +13,9 @@ from trialbridge.data.impute.chained_equations import impute_study
 from trialbridge.data.studies import Encoding, Study
 from trialbridge.learners.glm import with_intercept
 from trialbridge.learners.likelihood import FEWEST_DF, Block, Blocks, design_squares, estimable
-from trialbridge.network.dropout import Dropout, fit_dropout, stand_in_weights
+from trialbridge.learners.survival import stand_ins
+from trialbridge.learners.survival.smooth_hazards import vouched_for
+from trialbridge.network.dropout import Dropout, fit_dropout
 from trialbridge.network.first_stage import Followed
 from trialbridge.network.options import NetworkOptions
 from trialbridge.network.posteriors import Units
@@ -67,6 +69,16 @@ def _merged(counts: Ints, min_cell: int) -> Bools:
 
 # One patient in this many, of each arm, must have every covariate for the rest to be set aside.
 FEWEST_COMPLETE = 3
+# Without an outcome. A lone patient's covariates must change nothing that is exported.
+FEWEST_LOST = 2
+
+
+@dataclass(frozen=True)
+class Weights:
+    by_arm: Sequence[Floats | None]
+    """The patients with an outcome, by intervals."""
+    for_dropout: bool
+    for_censoring: bool
 
 
 @dataclass(frozen=True)
@@ -80,8 +92,8 @@ class Standardised:
     withheld: Bools
     """The columns of the full design that would fit a few patients exactly."""
     followed: list[Followed] | None
-    weights: Floats | None = None
-    """For a time to an event: how many each patient stands in for, if some have no outcome."""
+    weights: Weights | None = None
+    """These two are for a time to an event."""
 
     def completed(self, fill: Floats) -> Floats:
         """The covariates, with one imputation's values in their gaps."""
@@ -94,15 +106,14 @@ class Standardised:
     def blocks(self, x: Floats, *, everyone: bool = False) -> Blocks:
         """Of the patients with an outcome, unless `everyone`."""
         study, units, blocks = self.study, self.units, []
-        for treatment in units.treatments:
+        for a, treatment in enumerate(units.treatments):
             rows = (study.arm == study.arms.index(treatment)) & (everyone | ~np.isnan(study.y))
             terms = self.encoding.design(x[rows])[:, self.measured]
             z = with_intercept(standardised(terms, units.centre, units.scale))
             y = standardised(study.y[rows], units.outcome_centre, units.outcome_scale)
             exposure = None if study.exposure is None else study.exposure[rows]
-            blocks.append(
-                Block(z, y, exposure, 1.0 if self.weights is None else self.weights[rows])
-            )
+            weights = None if everyone or not self.weights else self.weights.by_arm[a]
+            blocks.append(Block(z, y, exposure, weights))
         return blocks
 
 
@@ -170,7 +181,9 @@ def _followed(scored: Study, fitted: Study, options: NetworkOptions) -> list[Fol
         for time in (np.asarray(scored.exposure), np.asarray(fitted.exposure))
     )
     return [
-        Followed(entered=int(protected.interval[rows].max()) + 1, reach=exact.take(rows).reach)
+        Followed(
+            entered=int(protected.interval[rows].max()) + 1, reach=vouched_for(exact.take(rows))
+        )
         for rows in (scored.arm == arm for arm in np.unique(scored.arm))
     ]
 
@@ -208,23 +221,32 @@ def everyone_once(imputed: Imputed) -> Blocks:
     return rows.blocks(rows.completed(fill), everyone=True)
 
 
-def _weights(imputed: Imputed) -> Floats:
-    study = imputed.rows.study
-    weights = np.ones(len(study.y))
-    for name, (z, y, *_) in zip(imputed.rows.units.treatments, everyone_once(imputed), strict=True):
-        weights[study.arm == study.arms.index(name)] = stand_in_weights(z, ~np.isnan(y))
-    return weights
+def _with_weights(imputed: Imputed) -> Imputed:
+    """A hazard has no working response to predict, so those who remain are weighted."""
+    rows, weights = imputed.rows, []
+    for_dropout = for_censoring = False
+    for z, y, exposure, _ in everyone_once(imputed):
+        seen = ~np.isnan(y)
+        follow_up = rows.options.outcome_type.follow_up(y[seen], np.asarray(exposure)[seen])
+        own = stand_ins.for_censoring(z[seen, 1:], follow_up)
+        for_censoring |= own is not None
+        if np.count_nonzero(~seen) >= FEWEST_LOST:
+            for_dropout = True
+            own = stand_ins.for_missing(z[:, 1:], seen)[:, None] * (1 if own is None else own)
+        weights.append(None if own is None else stand_ins.stabilised(own, follow_up))
+    return replace(
+        imputed, rows=replace(rows, weights=Weights(weights, for_dropout, for_censoring))
+    )
 
 
 def _with_dropout(imputed: Imputed) -> Imputed:
     """Imputed covariates flatten curves, so this uses the patients who lack none, if it can."""
     rows = imputed.rows
     study, lost = rows.study, np.isnan(rows.study.y)
-    # A lone patient's covariates must change nothing that is exported.
-    if not rows.options.conventions.model_dropout or lost.sum() < 2:
+    if rows.options.conventions.model_dropout and rows.units.time_terms:
+        return _with_weights(imputed)
+    if not rows.options.conventions.model_dropout or lost.sum() < FEWEST_LOST:
         return imputed
-    if rows.units.time_terms:
-        return replace(imputed, rows=replace(rows, weights=_weights(imputed)))
     unmeasured = np.isnan(study.x[~lost]).all(axis=0)
     complete = np.count_nonzero(np.isnan(study.x[:, ~unmeasured]), axis=1) == 0
     usable = np.bincount(study.arm[~lost & complete], minlength=len(study.arms))

@@ -19,7 +19,7 @@ from trialbridge.data.studies import Encoding, PublishedStudy
 from trialbridge.learners.glm import solve, with_intercept
 from trialbridge.learners.likelihood import Normal, design_squares, mixture
 from trialbridge.learners.survival.follow_up import INTERVALS
-from trialbridge.learners.survival.smooth_hazards import with_time
+from trialbridge.learners.survival.smooth_hazards import vouched_for, with_time
 from trialbridge.network.borrowing import (
     Measured,
     complete,
@@ -218,20 +218,18 @@ class Network:
         sums = sum(s.mapping.T @ solve(s.covariance, s.mapping[:, 0]) for s in studies)
         return np.asarray(sums)[1 : self.width] / np.asarray(sums)[0]
 
-    def reach(self, names: Collection[str]) -> Ints:
-        """By treatment: the most intervals for which one of these studies followed it."""
+    def reach(self, names: Collection[str], *, published: bool = False) -> Ints:
+        """By treatment: the most intervals for which one of these studies followed it.
+
+        For a treatment without rows, a `published` hazard ratio is taken to hold to the horizon.
+        """
         reach = np.zeros(len(self.treatments), int)
         for stage in (self.stages[name] for name in names):
             for treatment, arm in zip(stage.treatments, stage.followed or (), strict=True):
                 t = self.treatments.index(treatment)
                 reach[t] = max(reach[t], arm.reach)
-        return reach
-
-    def reach_of_all(self) -> Ints:
-        """With the published trials. A hazard ratio alone is taken to hold up to the horizon."""
-        reach = self.reach(self.stages)
-        for study in self.published:
-            own = [curve.reach for curve in study.curves] if study.curves else INTERVALS
+        for study in self.published if published else ():
+            own = list(map(vouched_for, study.curves)) if study.curves else INTERVALS
             arms = [self.treatments.index(t) for t in study.arms]
             unknown = [study.curves is not None or t not in self.with_rows for t in study.arms]
             reach[arms] = np.maximum(reach[arms], np.multiply(own, unknown))

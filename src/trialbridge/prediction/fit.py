@@ -42,7 +42,7 @@ def doubts(
     yield from _lost_patients(tables, left_out)
     yield from _disagreements(development, tables["effects"])
     yield from _thin_evidence(development)
-    yield from _about_time(default_model(development.models), tables)
+    yield from _about_time(development, tables)
     yield from _poor_predictions(development, tables["performance"])
     for name, stage in network.stages.items():
         if lacks := [c.name for c in network.encoding.covariates if c.terms[0] not in stage.terms]:
@@ -75,10 +75,16 @@ def _from_print(development: Development) -> Iterator[Note]:
     )
 
 
-def _about_time(model: Model, tables: Mapping[str, pd.DataFrame]) -> Iterator[Note]:
+def _about_time(development: Development, tables: Mapping[str, pd.DataFrame]) -> Iterator[Note]:
+    network, model = development.network, default_model(development.models)
     if model.timing is None:
         return
-    ends = np.multiply(model.timing.reach, model.timing.horizon / len(model.timing.basis))
+    step = model.timing.horizon / len(model.timing.basis)
+    ends = np.multiply(model.timing.reach, step)
+    randomised = network.reach(network.trials, published=True) * step
+    by_design = zip(model.treatments[1:], randomised[1:].tolist(), ends[1:], strict=True)
+    if early := {treatment: last for treatment, last, end in by_design if 0 < last < end}:
+        yield _doubt("late_only_in_registries", ends=early)
     by_treatment = zip(model.treatments, ends.tolist(), model.timing.beyond(None), strict=True)
     if short := {treatment: end for treatment, end, beyond in by_treatment if beyond}:
         yield _doubt("beyond_follow_up", ends=short)
@@ -159,6 +165,8 @@ class Conduct:
     """Studies that could not be used."""
     for_dropout: Sequence[str]
     """Studies whose fits allow for their missing outcomes."""
+    for_censoring: Sequence[str]
+    """Studies whose time at risk was weighted."""
     at_pooled_fit: Sequence[str]
     """Studies whose likelihood was taken again at the pooled fit."""
     settled: bool
@@ -249,6 +257,7 @@ def build_fit(
     conduct = Conduct(
         [study.name for study in left_out],
         [name for name, stage in stages.items() if stage.dropout_shift is not None],
+        [name for name, stage in stages.items() if stage.censoring_weighted],
         [name for name, stage in stages.items() if stage.pooled_fits],
         step is not None and step.settled,
     )

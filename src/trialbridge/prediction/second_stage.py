@@ -236,7 +236,7 @@ def _timing(network: DevelopNetwork, served: Sequence[str], approach: str) -> Ti
     if grid is None:
         return None
     alone = APPROACHES[approach.partition("-")[0]].pooling == "registry"
-    reach = network.reach(served) if alone else network.reach_of_all()
+    reach = network.reach(served) if alone else network.reach(network.stages, published=True)
     return Timing(
         time=str(network.options.time),
         horizon=network.options.horizon or 0.0,

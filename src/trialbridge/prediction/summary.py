@@ -189,6 +189,8 @@ def _remarks(
         yield note("dropout_weighted" if stage.time_terms else "dropout_modelled", own)
     elif not scored.all():
         yield note("dropout_omitted", own)
+    if stage.censoring_weighted:
+        yield note("censoring_weighted", own)
     if stage.withheld:
         yield note("withheld_terms", own, terms=stage.withheld, min_cell=options.min_cell)
     sloped = {c.treatment for c in stage.fits["plain"].coefficients if c.term in stage.terms}

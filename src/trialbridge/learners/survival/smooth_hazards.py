@@ -3,8 +3,8 @@
     log hₖ(x) = (1, x)ᵀθ + bₖᵀκ
 
 for interval k, where θ and κ are the arm's own, and bₖ is a row of `TIME_BASIS`. It is a Poisson
-regression on time at risk. The hazard is a patient's factor times an interval's, so no sum needs a
-row for each patient and interval.
+regression on time at risk. The hazard is a patient's factor times an interval's, so the design
+needs only a row for each patient.
 """
 
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from trialbridge.learners.glm import newton, solve
 from trialbridge.learners.logistic_likelihood import EFFECT_SD, learnt_variances
 from trialbridge.learners.splines import natural_spline
 from trialbridge.learners.survival.follow_up import INTERVALS, FollowUp
-from trialbridge.learners.survival.hazards import ProportionalHazards, relative_hazard
+from trialbridge.learners.survival.hazards import relative_hazard
 
 KNOTS = np.array([0.5, 1.5, 3.0, 6.0, 11.5])
 """In intervals, so they follow from the horizon and from no patient's time."""
@@ -29,6 +29,7 @@ TERM_SDS = np.array([1.0, 0.7, 0.5, 0.35])
 INTERCEPT_SD, SHAPE_SD, CHANGE_SD = 10.0, 2.0, 0.4
 # In intervals. A patient who leaves at time zero still needs some time at risk.
 SHORTEST, ROUNDED_TO = 1e-6, 1 / 16
+NEARLY_ALL = 0.8
 
 
 def _time_basis() -> Floats:
@@ -49,6 +50,12 @@ def with_time(squares: Floats, intervals: int | None) -> Floats:
     basis = TIME_BASIS[:intervals]
     cross = np.outer(squares[0], basis.mean(axis=0))
     return np.block([[squares, cross], [cross.T, squares[0, 0] * basis.T @ basis / intervals]])
+
+
+def vouched_for(follow_up: FollowUp) -> int:
+    """`reach`, but a curve that falls to zero must owe that to most patients' events."""
+    ended = follow_up.event.mean() >= NEARLY_ALL
+    return follow_up.reach if ended else int(follow_up.time.max())
 
 
 def averaged_times(follow_up: FollowUp, arm: Ints, fewest: int) -> Floats:
@@ -77,41 +84,47 @@ class ArmHazards:
 
     z: Floats
     follow_up: FollowUp
-    weights: Floats | float = 1.0
+    weights: Floats | None = None
+    """Patients by intervals."""
 
     @cached_property
-    def _at_risk(self) -> ProportionalHazards:
-        own = FollowUp(np.maximum(self.follow_up.time, SHORTEST), self.follow_up.event)
-        return ProportionalHazards(own, np.zeros(len(self.z), int), 1)
+    def exposure(self) -> Floats:
+        exposure = FollowUp(
+            np.maximum(self.follow_up.time, SHORTEST), self.follow_up.event
+        ).exposure
+        return exposure if self.weights is None else exposure * self.weights
 
     @cached_property
     def observed(self) -> Floats:
         """The sum of the design over the events."""
-        events = self.weights * self.follow_up.event
-        return np.r_[events @ self.z, self._at_risk.follow_up.by_interval(events) @ TIME_BASIS]
+        own, events = self.follow_up, self.follow_up.event
+        if self.weights is not None:
+            events = events * self.weights[np.arange(len(events)), own.interval]
+        return np.concatenate([events @ self.z, own.by_interval(events) @ TIME_BASIS])
 
     @property
     def mean_design(self) -> Floats:
         """Over the time at risk."""
-        own = self._at_risk.follow_up
-        return np.r_[own.time @ self.z, own.time_at_risk @ TIME_BASIS] / own.time.sum()
+        totals = self.z.T @ self.exposure
+        return np.concatenate([totals.sum(axis=1), totals[0] @ TIME_BASIS]) / totals[0].sum()
 
-    def _hazards(self, coefficients: Floats) -> tuple[Floats, Floats, Floats]:
-        """Each patient's factor, each interval's, and each patient's expected events."""
-        width = self.z.shape[1]
-        ratio = self.weights * relative_hazard(self.z @ coefficients[:width])
-        rates = relative_hazard(TIME_BASIS @ coefficients[width:])
-        return ratio, rates, ratio * self._at_risk.follow_up.accrued(rates[None])
+    def _factors(self, coefficients: Floats) -> tuple[Floats, Floats]:
+        """Each patient's, and each interval's."""
+        theta, kappa = coefficients[: self.z.shape[1]], coefficients[self.z.shape[1] :]
+        return relative_hazard(self.z @ theta), relative_hazard(TIME_BASIS @ kappa)
 
     def loss(self, coefficients: Floats) -> float:
-        return float(self._hazards(coefficients)[2].sum() - self.observed @ coefficients)
+        ratio, rates = self._factors(coefficients)
+        return float(ratio @ self.exposure @ rates - self.observed @ coefficients)
 
     def derivatives(self, coefficients: Floats) -> tuple[Floats, Floats]:
         """The score and the information."""
-        ratio, rates, expected = self._hazards(coefficients)
-        by_interval = self._at_risk.over_time_at_risk(self.z * ratio[:, None])[0] * rates[:, None]
-        width, information = self.z.shape[1], np.empty((len(coefficients),) * 2)
-        information[:width, :width] = (self.z.T * expected) @ self.z
+        ratio, rates = self._factors(coefficients)
+        scaled = self.z.T * ratio
+        by_interval = (scaled @ self.exposure * rates).T
+        scaled *= self.exposure @ rates
+        width, information = len(scaled), np.empty((len(coefficients),) * 2)
+        information[:width, :width] = scaled @ self.z
         information[width:, :width] = TIME_BASIS.T @ by_interval
         information[:width, width:] = information[width:, :width].T
         information[width:, width:] = (TIME_BASIS.T * by_interval[:, 0]) @ TIME_BASIS
@@ -128,9 +141,7 @@ def hazard_likelihoods(
     width, n = len(gram) // len(arms), sum(len(arm.z) for arm in arms)
     room = n - likelihood.FEWEST_DF + len(arms) * len(TIME_TERMS)
     kept = likelihood.estimable(gram, width, room, withheld)
-    rate = (sum(arm.observed[0] for arm in arms) + 0.5) / sum(
-        np.sum(arm.weights * arm.follow_up.time) + SHORTEST for arm in arms
-    )
+    rate = (sum(arm.observed[0] for arm in arms) + 0.5) / sum(arm.exposure.sum() for arm in arms)
     full, mean = _at_ridge(arms, kept, width, np.log(rate) * (kept == 0), rough)
     main = ~likelihood.is_interaction(kept, width)
     if rough:

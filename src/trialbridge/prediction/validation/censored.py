@@ -13,6 +13,7 @@ from trialbridge.core import FitError, Floats, Ints
 from trialbridge.core.jit import jit
 from trialbridge.learners.glm import logistic, logit, with_intercept
 from trialbridge.learners.survival.follow_up import FollowUp
+from trialbridge.learners.survival.smooth_hazards import NEARLY_ALL
 
 # Censoring is estimated within up to this many groups of like prognosis, of at least this size.
 GROUPS, GROUP_SIZE = 5, 100
@@ -26,11 +27,11 @@ def scoring_time(arms: list[FollowUp], latest: int, fewest: int) -> int:
 
 
 def _known(follow_up: FollowUp, time: int, fewest: int) -> bool:
-    """Enough are still followed, or enough had the event and the curve has fallen to zero."""
-    still = np.count_nonzero(follow_up.time >= time)
-    ended = follow_up.reach >= time and (follow_up.event[follow_up.time < time] > 0).all()
-    fallen = not still and follow_up.reach >= time and follow_up.event.sum() >= fewest
-    return bool(still >= fewest or fallen or (ended and len(follow_up.time) >= fewest))
+    """Enough are still followed then, or nearly all have had the event."""
+    if np.count_nonzero(follow_up.time >= time) >= fewest:
+        return True
+    events = int(follow_up.event[follow_up.time <= time].sum())
+    return events >= max(NEARLY_ALL * len(follow_up.time), fewest) and follow_up.reach >= time
 
 
 def censoring_weights(follow_up: FollowUp, time: int) -> Floats:

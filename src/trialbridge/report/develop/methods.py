@@ -135,6 +135,12 @@ def _hazards(fit: Fit) -> Iterator[str]:
             "To protect patients, those of an arm who left an interval with the same status were "
             f"given their mean time or, if fewer than {fit.options.min_cell}, its middle."
         )
+    if weighted := len(fit.conduct.for_censoring):
+        yield (
+            f"In {count(weighted, 'study', 'studies')}, an arm's censoring clearly depended on the "
+            "covariates, so its time at risk was weighted by the inverse probability of being "
+            "uncensored, from a penalised hazard model, and counted by its effective events."
+        )
     if weighted := len(fit.conduct.for_dropout):
         yield (
             f"In {count(weighted, 'study', 'studies')}, patients with a time and a status were "
@@ -292,12 +298,12 @@ def _validation(fit: Fit) -> Iterator[str]:
             "Risks were scored at the horizon or, where follow-up was too short, at the last "
             "twelfth of it that every arm reached. Patients whose status was then known were "
             "weighted by the inverse of their Kaplan-Meier probability of being uncensored, within "
-            "their arm and up to five groups of like predicted risk. Concordance was Harrell's."
+            "their arm and up to five groups of like predicted risk. The C index was Harrell's."
         )
     if len(scores) and options.conventions.within_arms:
         yield (
-            f"{discrimination(fit)} was measured within arms, and the "
-            "slope for benefit with an intercept for each arm."
+            f"{'It' if fit.model.timing else discrimination(fit)} was measured within arms, and "
+            "the slope for benefit with an intercept for each arm."
         )
     if (scores.validation == "corrected").any():
         yield f"Optimism was estimated from {count(options.bootstrap, 'bootstrap sample')}."

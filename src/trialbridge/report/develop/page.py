@@ -140,7 +140,6 @@ def _studies(fit: Fit) -> Iterator[Block]:
         yield f"What follows leaves out {listing(silent)}, which sent only coefficients."
     yield from studies.people(fit)
     yield from studies.follow_up(fit)
-    yield from studies.follow_up(fit)
     if len(fit.tables["baseline"]):
         yield from (
             studies.baseline(fit, "Among the patients with an outcome."),

@@ -31,7 +31,7 @@ function drawCurves(by, marked) {
     for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
     element.textContent = text;
   };
-  const times = Array.from({ length: 2 * basis.length }, (_, k) => (k + 1) / 2);
+  const times = basis.map((_, k) => k + 1);
   const predictions = times.map(by);
   const highest = Math.max(...predictions.flat().map((p) => p.outcome_high), 1e-4);
   const riskStep = roundStep(highest, 5);
@@ -55,7 +55,7 @@ function drawCurves(by, marked) {
   }
   for (const t of model.treatments.keys()) {
     const curve = points(t, "outcome");
-    add("polyline", { class: `curve series${t % 7}`, points: curve.slice(0, 2 * reach[t] + 1).join(" ") });
-    add("polyline", { class: `curve unfollowed series${t % 7}`, points: curve.slice(2 * reach[t]).join(" ") });
+    add("polyline", { class: `curve series${t % 7}`, points: curve.slice(0, reach[t] + 1).join(" ") });
+    add("polyline", { class: `curve unfollowed series${t % 7}`, points: curve.slice(reach[t]).join(" ") });
   }
 }
