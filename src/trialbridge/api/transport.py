@@ -231,7 +231,7 @@ def pool_trials(
 
 def _check_variances(summary: TrialSummary, options: TransportOptions) -> None:
     for name, method in (pair for one in summary.comparisons for pair in one.methods.items()):
-        least = min(one.effect.variance for one in (method, *method.capped.values()))
+        least = min(one.effect.variance for one in method.every_estimate)
         if least <= 0 and not (options.conventions.pool_arms and options.outcome_type.can_pool(0)):
             raise InputError(f"In '{summary.study}', the variance of '{name}' is not positive.")
 

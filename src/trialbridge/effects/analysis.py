@@ -17,12 +17,13 @@ from trialbridge.effects.methods import BEFORE_TRANSPORT, NETWORK, simplest_weig
 from trialbridge.effects.network.tables import FRAMES, network_rows
 from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.result import TransportResult
-from trialbridge.effects.second_stage import doubts, sensitivity, tables
+from trialbridge.effects.second_stage import curves, doubts, sensitivity, tables
 from trialbridge.effects.second_stage.meta_analysis import gather, nothing_left
 from trialbridge.effects.second_stage.synthesis import arm_spellings, assess, synthesise
 from trialbridge.effects.summary import TrialSummary
 from trialbridge.effects.target import AnyTarget, TargetSummary, prepare_target
 from trialbridge.network.studies import connected
+from trialbridge.pooling.scales import DIFFERENCE
 
 
 def analyse(
@@ -74,20 +75,23 @@ def second_stage(
     """The summaries' features must be the encoding's, in its order."""
     summaries = sorted(summaries, key=lambda summary: summary.study)
     both = synthesise(summaries, published, target, encoding, options)
-    meta, heads = both.meta, both.network_heads
+    meta, heads, outcome = both.meta, both.network_heads, options.outcome_type
     by_trial = meta.has_answer and not heads
     descriptions = [
         tables.with_last_step(meta, s.description) if by_trial else s.description for s in summaries
     ]
     descriptions += [describe_published(study, encoding) for study in published]
-    every = tables.pooled(meta)
+    own_scale = tables.pooled_rows(meta)
+    every = tables.frame(own_scale, tables.POOLED)
     named = frames(
         [*descriptions, target.description], encoding, options.outcome_type.grid, published
     ) | {
         "pooled": every[every.method.isin(meta.methods)].reset_index(drop=True),
         "heterogeneity": every,
         "per_trial": tables.per_trial(meta),
-        "arms": tables.arms(meta),
+        "scales": tables.scales(meta, own_scale),
+        "arms": tables.arms(meta if outcome.grid is None else meta.on_scale(DIFFERENCE)),
+        "restricted_means": tables.restricted_means(meta),
         "balance": tables.balance(meta),
         "common_effect": tables.by_rule(meta, "common"),
         "hartung_knapp": tables.by_rule(meta, "hartung_knapp"),
@@ -104,7 +108,15 @@ def second_stage(
     rows = network_rows(both.network, NETWORK, heads=heads) if both.network else defaultdict(list)
     rows["contrasts"] += both.indirect
     rows["inconsistency"] = both.inconsistency
-    for name, columns in FRAMES.items():
+    about_curves: list[Note] = []
+    if outcome.grid is not None:
+        for arm in curves.pooled_curves(meta):
+            for name, own in arm.items():
+                rows[name] += own
+        spelling = arm_spellings(summaries, published, options)
+        rows["proportional_hazards"] = curves.proportional_hazards(descriptions, spelling, options)
+        about_curves += curves.about_curves(meta, rows["proportional_hazards"])
+    for name, columns in (FRAMES | curves.CURVE_FRAMES).items():
         named[name] = tables.frame(rows.pop(name, []), columns)
     for name, more in rows.items():
         named[name] = tables.extended(named[name], more)
@@ -113,7 +125,7 @@ def second_stage(
     return TransportResult(
         options=options,
         tables=named,
-        coded_notes=distinct([*notes, *carried, *assess(both)]),
+        coded_notes=distinct([*notes, *carried, *assess(both), *about_curves]),
         primary=both.primary,
         pairwise=meta.primary if meta.has_answer else None,
         target_study=target.from_study,
@@ -139,7 +151,7 @@ def check_overlap(
         update={
             "methods": [method],
             "primary": method,
-            "scale": "difference",
+            "scale": next(iter(options.outcome_type.scales)).name,
             "imputations": min(options.imputations, 5),
         }
     )

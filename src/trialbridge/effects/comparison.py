@@ -57,6 +57,7 @@ class Setup:
     conventions: Conventions = OURS
     selection_learners: Mapping[str, Any] = field(default_factory=dict)
     outcome_learners: Mapping[str, Any] = field(default_factory=dict)
+    min_cell: int = 1
 
 
 @dataclass(frozen=True)

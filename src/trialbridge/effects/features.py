@@ -90,10 +90,10 @@ class ArmDesign:
         by_arm[: self.modifiers] += coefficients[shared:, None] * ARM_CODES
         return self.rows @ by_arm
 
-    def gradient(self, weights: Floats) -> Floats:
-        """Of each arm's weighted sum of `predict`, in the coefficients."""
+    def gradient(self, weights: Floats, codes: Floats = ARM_CODES) -> Floats:
+        """Of each column's weighted sum of `predict` under its arm, in the coefficients."""
         sums = self.rows.T @ weights
-        return np.vstack([sums, sums[: self.modifiers] * ARM_CODES])
+        return np.vstack([sums, sums[: self.modifiers] * codes])
 
     def penalty(self, family: Family, slight: float) -> Floats:
         intercepts, *others = family.ridges(slight)

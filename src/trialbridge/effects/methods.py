@@ -7,7 +7,14 @@ from functools import partial
 from trialbridge.core import Floats
 from trialbridge.effects.comparison import Comparison, Setup
 from trialbridge.effects.estimators.arm_means import OutcomeFit
+from trialbridge.effects.estimators.augmented_curves import (
+    bart_curves,
+    regression_curves,
+    tmle_curves,
+)
 from trialbridge.effects.estimators.bart import bart
+from trialbridge.effects.estimators.hazard_model import CurveOutcomes
+from trialbridge.effects.estimators.kaplan_meier import unweighted_curves, weighted_curves
 from trialbridge.effects.estimators.means import unweighted, weighted
 from trialbridge.effects.estimators.outcome_model import Outcomes
 from trialbridge.effects.estimators.regression import regression
@@ -53,6 +60,8 @@ class Method:
     """Its name as an indirect comparison, if it gives one when the target is a published study."""
     single_arm: Callable[[Floats, Floats, Floats, Family], ArmMean] | None = None
     """Its estimate for an unanchored one, from an arm's covariates, outcomes and weights."""
+    fit_curves: Callable[[CurveOutcomes, Floats, Setup], OutcomeFit] | None = None
+    """In place of `fit`, for an outcome with curves."""
 
     @property
     def across_studies(self) -> bool:
@@ -64,6 +73,7 @@ _ODDS = "patients were weighted by their odds of belonging to the target, from "
 _weighting = partial(
     Method,
     fit=weighted,
+    fit_curves=weighted_curves,
     weighted_mean=True,
     variance="Weighted means had sandwich variances{leverage}.",
 )
@@ -81,6 +91,7 @@ METHODS = {
         needs_rows=False,
         uses_weights=False,
         least_per_arm=2,
+        fit_curves=unweighted_curves,
     ),
     "logistic": _weighting(
         "Logistic weights", "logistic", description=_ODDS + "a logistic regression on main terms."
@@ -111,6 +122,7 @@ METHODS = {
         least_per_arm=10,
         outcomes=("continuous", "binary", "time_to_event"),
         caveat="shrunk_modification",
+        fit_curves=bart_curves,
     ),
     "tmle": Method(
         "TMLE",
@@ -122,6 +134,7 @@ METHODS = {
         variance="TMLE's variance came from {residuals}.",
         extrapolates=True,
         ensemble="TMLE's outcome model",
+        fit_curves=tmle_curves,
     ),
     "entropy": _weighting(
         "Entropy balancing",
@@ -143,6 +156,7 @@ METHODS = {
         needs_rows=False,
         comparison="Simulated",
         single_arm=regressed_arm,
+        fit_curves=regression_curves,
     ),
     NETWORK: Method(
         "Network meta-regression",

@@ -84,6 +84,8 @@ class TransportOptions(Options):
                 f"{listing(scale.name for scale in self.outcome_type.scales)}, or name the `event` "
                 "of a binary outcome"
             )
+        if self.outcome_learners and self.outcome_type.grid is not None:
+            raise ValueError(f"outcome_learners cannot model a {kind} outcome. Remove them")
         if self.as_published and self.pooling == "hartung_knapp":
             raise ValueError("as_published pools as the paper does. Remove it, or pooling")
         for name in (name for name in METHODS if name in (*(self.methods or ()), self.primary)):
@@ -115,7 +117,8 @@ class TransportOptions(Options):
 
     @property
     def setup(self) -> Setup:
-        return Setup(self.outcome_type, self.conventions, self.learners, self.outcome_learners)
+        learners = self.learners, self.outcome_learners
+        return Setup(self.outcome_type, self.conventions, *learners, self.min_cell)
 
     @property
     def effect_label(self) -> str:
@@ -124,7 +127,7 @@ class TransportOptions(Options):
     def possible(self, values: Sequence[float] | Floats) -> list[float]:
         """Effects as they are reported: a ratio as a ratio, a difference within its range."""
         scale = SCALES[self.scale]
-        widest = np.inf if scale.is_ratio else np.ptp(self.outcome_type.limits)
+        widest = self.outcome_type.widest(scale)
         return [scale.shown(value) for value in np.clip(values, -widest, widest)]
 
     def shown(self, pooled: Pooled | Posterior) -> dict[str, float]:

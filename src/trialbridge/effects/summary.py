@@ -10,7 +10,9 @@ from trialbridge.core.notes import Note, from_sentences
 from trialbridge.core.stored import Array, Record, Stored
 from trialbridge.data.describe import Description
 from trialbridge.effects.migration import from_format_1
-from trialbridge.pooling.estimates import ArmEstimates, Estimate
+from trialbridge.pooling.estimates import ArmEstimates, Curve, Estimate
+
+ENDS_EARLY = "its follow-up ends before the horizon"
 
 
 class Chain(Record):
@@ -40,6 +42,15 @@ class MethodSummary(ArmEstimates):
     chain: Chain | None = None
     means_only: bool | None = None
     """True if a published study's SDs or medians were out of reach."""
+    scales: dict[str, ArmEstimates] | None = None
+    """For an outcome with curves: on each scale that the trial reaches. The fields above are then
+    on the model's scale, and `capped` on the plan's."""
+    curves: list[Curve] | None = Field(default=None, min_length=2, max_length=2)
+    """The control's and the treatment's."""
+
+    @property
+    def every_estimate(self) -> list[ArmEstimates]:
+        return [self, *self.capped.values(), *(self.scales or {}).values()]
 
 
 class SingleArm(Record):
@@ -79,6 +90,19 @@ class ComparisonSummary(Record):
     means: Array | None = None
     lines: list[Line] | None = Field(default=None, min_length=2, max_length=2)
     """The control's and the treatment's."""
+
+    def on_scale(self, scale: str) -> Self:
+        """With each method's estimates on this scale. Only those with curves differ by scale."""
+        methods, failures = {}, dict(self.failures)
+        for name, method in self.methods.items():
+            if method.scales is None:
+                methods[name] = method
+            elif scale in method.scales:
+                methods[name] = method.model_copy(update=dict(method.scales[scale]))
+            else:
+                short = len(method.scales) == 1
+                failures[name] = ENDS_EARLY if short else "it gives no estimate on this scale"
+        return self.model_copy(update={"methods": methods, "failures": failures})
 
 
 class JointArms(Record):
@@ -178,7 +202,7 @@ class TrialSummary(Stored):
                 check_array(line.covariance, (p + 1, p + 1), "line.covariance")
             for name, method in comparison.methods.items():
                 check_array(method.smd, (p,), f"{name}.smd")
-                for estimate in (method, *method.capped.values()):
+                for estimate in method.every_estimate:
                     for one in (estimate.effect, estimate.control, estimate.treated):
                         check_array(one.slopes, (p,), f"{name}.slopes")
                         each = (self.settings.get("imputations", 0),)

@@ -12,6 +12,8 @@ from trialbridge.core import Bools, Floats, InputError, Ints
 from trialbridge.learners.glm import Family
 from trialbridge.learners.likelihood import Block, Blocks, Nested
 from trialbridge.learners.survival.follow_up import FollowUp
+from trialbridge.learners.survival.measures import Curves, Measure
+from trialbridge.learners.survival.product_limit import ProductLimit
 from trialbridge.pooling.estimates import TrialArms
 from trialbridge.pooling.scales import Scale
 
@@ -114,6 +116,8 @@ class OutcomeType(ABC):
     """What an arm's regression has after its covariates, if its outcome changes with time."""
     calibration_line: ClassVar[bool] = True
     """Whether calibration is a least-squares line; if not, `row_measures` gives it."""
+    in_time: ClassVar[tuple[Scale, ...]] = ()
+    """The scales whose unit is that of time."""
     printed: ClassVar[str] = "patients' rows"
     """The columns that a published table gives for it, in words."""
     if_not_printed: ClassVar[str] = ""
@@ -187,6 +191,26 @@ class OutcomeType(ABC):
         """A study's, with and without interactions. A `rough` one only starts Newton's method."""
 
     # Pooling arms' means
+
+    def measures(self, curves: Curves) -> dict[Scale, Measure]:
+        """For a type with a `grid`: the two arms' numbers that each scale contrasts."""
+        raise NotImplementedError
+
+    def measure_sd(self, curves: Curves, scale: Scale) -> float:
+        """Likewise, what stands for the outcome's SD."""
+        return self.link_sd(1.0)
+
+    def on_own_times(self, fit: ProductLimit) -> dict[Scale, Pair]:
+        """The measures that need no grid, each with every patient's influence on their arm's."""
+        return {}
+
+    def of_arms(self, scale: Scale) -> "OutcomeType":
+        """The type whose means are the numbers that this scale contrasts."""
+        return self
+
+    def widest(self, scale: Scale) -> float:
+        """The largest effect that there can be, on the scale of pooling."""
+        return inf if scale.is_ratio else float(np.ptp(self.of_arms(scale).limits))
 
     def continuity_correction(
         self, means: Floats, variances: Floats, plain: Floats, inverse_sizes: Floats, scale: Scale

@@ -126,22 +126,10 @@ class Binary(OutcomeType):
         return corrected if scale.is_ratio else means, variances
 
     def pool(self, trials: TrialArms, scale: Scale, rule: PoolingRule) -> Linearised:
-        """The contrast of the pooled risks, in which `pooling.risks` finds each trial's part."""
-        *_, c, df = trials.part(2)
-        means, sizes = trials.values[:, :2], trials.inverse_sizes[:, :2]
-        linear = risks.contrast(means, sizes, 1 / c / np.sum(1 / c), scale.name)
-        # The weights depend on the linearisation and it on them, so both are renewed.
-        for _ in range(ROUNDS if scale.is_ratio and len(c) > 1 else 1):
-            theta, gradients, m = linear.theta, linear.gradients, linear.information
-            v = variance_of_sum(trials.variances, gradients) + linear.added_variances
-            # If every arm has no events or only events, a fraction of one supplies the spread.
-            least = np.sum((gradients * sizes) ** 2, axis=1) / (8 * len(c))
-            v = least if v.sum() < least.sum() else v
-            per_log_odds = scale.slope(linear.risks) @ BINOMIAL.variance(linear.risks) / 2
-            pooled = rule(theta, v, c / m, df, np.full(len(c), LOGISTIC_SD * per_log_odds))
-            of_risks = pooled.weights / m
-            linear = risks.contrast(means, sizes, of_risks / of_risks.sum(), scale.name)
-        return replace(pooled, estimate=linear.estimate), theta, gradients
+        def sd_at(pooled: Floats) -> float:
+            return float(LOGISTIC_SD * scale.slope(pooled) @ BINOMIAL.variance(pooled) / 2)
+
+        return pool_risks(trials, scale, rule, sd_at)
 
     def arm_spread(self, trials: TrialArms, arm: int, weights: Floats, corrected: bool) -> Spread:
         both = trials.values[:, :2], trials.inverse_sizes[:, :2]
@@ -206,6 +194,37 @@ class Binary(OutcomeType):
         if scale == ODDS_RATIO:
             return words
         return f"{words}, converted to the {self.pooling_scale(scale)} at the pooled risks"
+
+
+def pool_risks(
+    trials: TrialArms, scale: Scale, rule: PoolingRule, sd_at: Callable[[Floats], float]
+) -> Linearised:
+    """The contrast of the pooled risks, in which `pooling.risks` finds each trial's part.
+
+    `sd_at` gives the outcome's SD on the scale of that contrast, at the two pooled risks.
+    """
+    *_, c, df = trials.part(2)
+    means, sizes = trials.values[:, :2], trials.inverse_sizes[:, :2]
+    linear = risks.contrast(means, sizes, 1 / c / np.sum(1 / c), scale.name)
+    # The weights depend on the linearisation and it on them, so both are renewed.
+    for _ in range(ROUNDS if scale.is_ratio and len(c) > 1 else 1):
+        theta, gradients, m = linear.theta, linear.gradients, linear.information
+        v = variance_of_sum(trials.variances, gradients) + linear.added_variances
+        # If every arm has no events or only events, a fraction of one supplies the spread.
+        least = np.sum((gradients * sizes) ** 2, axis=1) / (8 * len(c))
+        v = least if v.sum() < least.sum() else v
+        pooled = rule(theta, v, c / m, df, np.full(len(c), sd_at(linear.risks)))
+        of_risks = pooled.weights / m
+        linear = risks.contrast(means, sizes, of_risks / of_risks.sum(), scale.name)
+    return replace(pooled, estimate=linear.estimate), theta, gradients
+
+
+def pool_rates(trials: TrialArms, rule: PoolingRule, sd: float) -> Linearised:
+    """The ratio of events a patient, which is that of the risks in each of many short spells."""
+    spells = 1e6 * max(float(trials.values[:, :2].max()), 1)
+    short = replace(trials.over(spells), inverse_sizes=trials.inverse_sizes / spells)
+    pooled, theta, gradients = pool_risks(short, RATIO, rule, lambda _: sd)
+    return pooled, theta, gradients / spells
 
 
 def concordance(score: Floats, observed: Floats) -> float | None:

@@ -1,23 +1,39 @@
 """The time to an event, which censoring may hide, analysed up to a horizon."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
+from typing import Any
 
 import numpy as np
+from scipy.special import entr
 
-from trialbridge.core import Bools, Floats, InputError, Ints, listing, suggest
+from trialbridge.core import Bools, FitError, Floats, InputError, Ints, listing, suggest
 from trialbridge.learners.glm import POISSON
 from trialbridge.learners.likelihood import Block, Blocks, Nested
+from trialbridge.learners.survival import measures
 from trialbridge.learners.survival.follow_up import INTERVALS, FollowUp
+from trialbridge.learners.survival.measures import Curves, Measure
+from trialbridge.learners.survival.product_limit import ProductLimit
 from trialbridge.learners.survival.smooth_hazards import (
     TIME_TERMS,
     ArmHazards,
     averaged_times,
     hazard_likelihoods,
 )
-from trialbridge.outcomes.base import OutcomeColumn, OutcomeType, Pair, Response, Words
+from trialbridge.outcomes.base import (
+    Linearised,
+    OutcomeColumn,
+    OutcomeType,
+    Pair,
+    PoolingRule,
+    Response,
+    Words,
+)
+from trialbridge.outcomes.binary import Binary, pool_rates, pool_risks
+from trialbridge.outcomes.continuous import Continuous
 from trialbridge.outcomes.risk_limits import risk_difference_limits, script_constants
+from trialbridge.pooling.estimates import TrialArms
 from trialbridge.pooling.scales import DIFFERENCE, HAZARD_RATIO, RATIO, RMST_DIFFERENCE, Scale
 
 GUMBEL_SD = np.pi / np.sqrt(6)
@@ -55,6 +71,7 @@ class TimeToEvent(OutcomeType):
     model_scale = HAZARD_RATIO
     effect_prior = 0.3 / GUMBEL_SD
     is_number = False
+    in_time = (RMST_DIFFERENCE,)
 
     # Reading, and disclosure control
 
@@ -136,6 +153,70 @@ class TimeToEvent(OutcomeType):
         return ArmHazards(arm.z, self.follow_up(arm.y, arm.exposure), arm.weights)
 
     # Pooling arms' means
+
+    def measures(self, curves: Curves) -> dict[Scale, Measure]:
+        by_horizon = measures.risk(curves)
+        return {
+            HAZARD_RATIO: measures.hazards(curves),
+            RMST_DIFFERENCE: measures.restricted_mean(curves, self.horizon / INTERVALS),
+            DIFFERENCE: by_horizon,
+            RATIO: by_horizon,
+        }
+
+    def measure_sd(self, curves: Curves, scale: Scale) -> float:
+        in_time = curves.per_log_hazard * self.horizon / INTERVALS
+        return GUMBEL_SD * (in_time if scale is RMST_DIFFERENCE else 1)
+
+    def on_own_times(self, fit: ProductLimit) -> dict[Scale, Pair]:
+        (log_ratio, influence), arm = fit.cox(), fit.times.arm
+        sizes = np.bincount(arm, fit.weights).astype(float)
+        shares = measures.event_shares(log_ratio, float(fit.deaths.sum()), sizes)
+        (areas, on_areas), width, risks = (
+            fit.restricted_means(),
+            self.horizon / INTERVALS,
+            fit.risks(),
+        )
+        return {
+            HAZARD_RATIO: (shares, influence * (shares * [-1, 1])[arm]),
+            RMST_DIFFERENCE: (width * areas, width * on_areas),
+            DIFFERENCE: risks,
+            RATIO: risks,
+        }
+
+    def of_arms(self, scale: Scale) -> OutcomeType:
+        if scale is RMST_DIFFERENCE:
+            return Continuous(self.time, None, (0.0, self.horizon))
+        return Binary(self.column, self.event)
+
+    def continuity_correction(
+        self, means: Floats, variances: Floats, plain: Floats, inverse_sizes: Floats, scale: Scale
+    ) -> tuple[Floats, Floats]:
+        if scale is RMST_DIFFERENCE:
+            if not plain.any():
+                raise FitError("with no events, its restricted means have no variance")
+            return means, variances
+        # That everyone has the event leaves a hazard finite.
+        plain = np.minimum(plain, 0.5) if scale is HAZARD_RATIO else means
+        return Binary().continuity_correction(means, variances, plain, inverse_sizes, scale)
+
+    def pool(self, trials: TrialArms, scale: Scale, rule: PoolingRule) -> Linearised:
+        """Each measure is pooled as a risk, so that arms without events stay in."""
+        if scale is HAZARD_RATIO:
+            return pool_rates(trials, rule, GUMBEL_SD)
+        if scale is not RMST_DIFFERENCE:
+
+            def sd_at(risks: Floats) -> float:
+                return float(GUMBEL_SD * scale.slope(risks) @ entr(1 - risks.clip(0, 1)) / 2)
+
+            return pool_risks(trials, scale, rule, sd_at)
+        unit, sizes = self.horizon, 1 / trials.inverse_sizes[:, 2]
+        sd = max(float(np.average(trials.outcome_sds, weights=sizes)), unit / sizes.sum())
+
+        def in_time(theta: Floats, v: Floats, c: Floats, df: Floats, sds: Floats) -> Any:
+            return rule(unit * theta, unit**2 * v, c, df, sds)
+
+        pooled, theta, gradients = pool_risks(trials.over(unit), DIFFERENCE, in_time, lambda _: sd)
+        return replace(pooled, estimate=unit * pooled.estimate), unit * theta, gradients
 
     # Predicting
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from trialbridge.core import Array, Bools, Floats, Record
 
@@ -51,6 +51,33 @@ class ArmEstimates(Record):
     """Within the arms."""
 
 
+class Curve(Record):
+    """An arm's survival in the target, at the end of each interval that the trial reaches."""
+
+    survival: Array
+    variances: Array
+    """From the trial's own patients."""
+    target_sds: Array
+    """Of the predicted survival, over the target's people."""
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if not self.variances.shape == self.target_sds.shape == (self.survival.size,):
+            raise ValueError("a curve needs one survival, variance and SD for each interval")
+        if (self.variances < 0).any() or (np.abs(self.survival - 0.5) > 0.5 + 1e-9).any():
+            raise ValueError("a curve's survival lies from 0 to 1, and no variance is negative")
+        return self
+
+    @classmethod
+    def over_imputations(cls, imputed: Sequence[Self]) -> Self:
+        reach = min(len(one.survival) for one in imputed)
+        survival, variances, sds = np.array(
+            [[a[:reach] for a in (c.survival, c.variances, c.target_sds)] for c in imputed]
+        ).swapaxes(0, 1)
+        total = variances.mean(axis=0) + np.diag(between_imputations(survival))
+        return cls(survival=survival.mean(axis=0), variances=total, target_sds=sds.mean(axis=0))
+
+
 @dataclass(frozen=True)
 class TrialArms:
     """Several trials' estimates, as arrays of trials by (control, treated, effect)."""
@@ -80,6 +107,10 @@ class TrialArms:
     def part(self, part: int) -> list[Floats]:
         """θ, v, c and the df of the control (0), the treated arm (1) or the effect (2)."""
         return [a[:, part] for a in (self.values, self.variances, self.inverse_sizes, self.df)]
+
+    def over(self, unit: float) -> Self:
+        """With the means divided by `unit`, as far as pooling one effect reads them."""
+        return replace(self, values=self.values / unit, variances=self.variances / unit**2)
 
     def take(self, trials: Bools) -> Self:
         return replace(

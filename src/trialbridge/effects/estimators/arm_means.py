@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 
 from trialbridge.core import Bools, Floats
 from trialbridge.effects.features import moments
 from trialbridge.pooling.sandwich import sandwich
+from trialbridge.pooling.scales import Scale
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,12 @@ class ArmMeans:
     """None where the target's sampling error is not counted apart."""
     other_covariance: Floats | float = 0.0
     """What no patient's influence accounts for, such as a posterior's."""
+    sd: float | None = None
+    """What stands for the outcome's SD, if these are not its means."""
+
+    def on(self, scale: Scale) -> "ArmMeans":
+        """Every scale contrasts the same two means."""
+        return self
 
     @property
     def covariance(self) -> Floats:
@@ -39,11 +47,15 @@ class ArmMeans:
         return own + self.other_covariance
 
 
+class Arms(Protocol):
+    def on(self, scale: Scale) -> ArmMeans: ...
+
+
 @dataclass(frozen=True)
 class OutcomeFit:
     """A method fitted to the completers' outcomes, ready for any weights on the whole trial."""
 
-    means: Callable[[Floats], ArmMeans]
+    means: Callable[[Floats], Arms]
     ensemble: dict[str, float] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
     trace: Floats | None = None

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from trialbridge.core import FitError, Floats
+from trialbridge.core import FitError, Floats, Ints
 from trialbridge.data.canonical import standardised
 from trialbridge.effects.comparison import Comparison, Setup
 from trialbridge.effects.features import ArmDesign, arm_design, moments, two_way
@@ -14,6 +14,7 @@ from trialbridge.learners.glm import Family
 from trialbridge.learners.smoother import backward_selection, learnt_penalty, smoother
 from trialbridge.learners.superlearner import cross_fit, stack, stratified_folds
 from trialbridge.outcomes.base import OutcomeType
+from trialbridge.pooling.scales import Scale
 
 RIDGE = 0.01
 PATIENTS_PER_TERM = 3
@@ -46,7 +47,7 @@ def _design(comparison: Comparison, f: Floats, modifiers: int) -> ArmDesign:
     return arm_design(f[:n], f[n:], comparison.treated, modifiers)
 
 
-def _along_the_gap(comparison: Comparison, gap: Gap) -> Floats:
+def along_the_gap(comparison: Comparison, gap: Gap) -> Floats:
     """The intercept and, if there is a gap d, the column fᵀΣ⁻¹d. Both modify the effect, unshrunk.
 
     Here f is `lines_and_products`, and Σ its covariance in the trial. Modification γ by f biases
@@ -96,12 +97,16 @@ def _interactions(comparison: Comparison, y: Floats, family: Family, _: Floats) 
     return _glm(_design(comparison, f, comparison.x.shape[1] + 1), y, family)
 
 
-def _spline(comparison: Comparison, y: Floats, family: Family, unshrunk: Floats) -> Predictions:
-    """Slopes, curves, products and their interactions with the arm, each under its own penalty."""
+def spline_design(comparison: Comparison, unshrunk: Floats) -> tuple[ArmDesign, Ints]:
+    """Slopes, curves, products and their interactions with the arm; and their penalties' groups."""
     f, group = comparison.flexible(comparison.unbalanced_pairs)
     f, group = np.hstack([unshrunk, f[:, 1:]]), np.pad(group, (unshrunk.shape[1] - 1, 0))
-    design = _design(comparison, f, f.shape[1])
     groups = np.append(group, np.where(group > 0, group + group.max(), 0))
+    return _design(comparison, f, f.shape[1]), groups
+
+
+def _spline(comparison: Comparison, y: Floats, family: Family, unshrunk: Floats) -> Predictions:
+    design, groups = spline_design(comparison, unshrunk)
     penalty = learnt_penalty(design.z, y, family, design.penalty(family, RIDGE), groups)
     return _predictions(design, y, family, penalty)
 
@@ -134,7 +139,7 @@ def _users(
 
 
 Learner = Callable[[Comparison, Floats, Family, Floats], Predictions]
-"""Its last argument is `_along_the_gap`."""
+"""Its last argument is `along_the_gap`."""
 PUBLISHED_LIBRARY: dict[str, Learner] = {
     "main terms": main_terms,
     "interactions": _interactions,
@@ -152,7 +157,7 @@ OUR_LIBRARY: dict[str, Learner] = {
 def outcome_model(comparison: Comparison, y: Floats, setup: Setup, gap: Gap = None) -> OutcomeModel:
     library = dict(OUR_LIBRARY if setup.conventions.flexible_models else PUBLISHED_LIBRARY)
     library |= {name: partial(_users, given) for name, given in setup.outcome_learners.items()}
-    family, unshrunk = setup.outcome.family, _along_the_gap(comparison, gap)
+    family, unshrunk = setup.outcome.family, along_the_gap(comparison, gap)
     fits, failures = {}, {}
     for name, learner in library.items():
         try:
@@ -188,6 +193,9 @@ class Outcomes:
     unit: float
     sd: float
     """Within the arms."""
+
+    def has(self, scale: Scale) -> bool:
+        return True
 
     @cached_property
     def predictions_for_everyone(self) -> Predictions:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trialbridge.core import FitError, Floats
+from trialbridge.core import FitError, Floats, Ints
 from trialbridge.effects.comparison import Comparison, Setup
 from trialbridge.effects.estimators.arm_means import (
     ArmMeans,
@@ -39,11 +39,14 @@ def enough_for_regression(comparison: Comparison) -> bool:
     return bool(comparison.arms.sum(axis=0).min() >= terms + 3)
 
 
-def _with_squares(comparison: Comparison, shares: Floats) -> ArmDesign:
+def with_squares(comparison: Comparison, shares: Floats) -> tuple[ArmDesign, Ints]:
     """Adds the square of each covariate whose spread the weights leave unlike the target's.
 
-    Where predictions are made, a square is shifted to the target's mean of it, the variance.
+    Where predictions are made, a square is shifted to the target's mean of it, the variance. The
+    squares have a group for their penalty, and their interactions another.
     """
+    if not enough_for_regression(comparison.completers):
+        raise FitError("an arm has too few patients for the number of covariates")
     columns = comparison.lines & (comparison.sds > 0)
     if matching := comparison.matching:
         columns &= matching.moments
@@ -54,7 +57,9 @@ def _with_squares(comparison: Comparison, shares: Floats) -> ArmDesign:
     f = np.hstack([with_intercept(comparison.x), squares[:, unmatched] - 1])
     shift = np.pad(gaps[unmatched], (comparison.x.shape[1] + 1, 0))
     seen = comparison.observed
-    return arm_design(f[seen], f + shift, comparison.treated[seen], f.shape[1])
+    is_square = np.arange(f.shape[1]) > comparison.x.shape[1]
+    group = np.concatenate([is_square, 2 * is_square])
+    return arm_design(f[seen], f + shift, comparison.treated[seen], f.shape[1]), group
 
 
 def regression(outcomes: Outcomes, shares: Floats, setup: Setup) -> OutcomeFit:
@@ -65,13 +70,9 @@ def regression(outcomes: Outcomes, shares: Floats, setup: Setup) -> OutcomeFit:
     Med 2021;40:4310). Squares are shrunk, so they matter only where the outcome is seen to curve.
     """
     comparison, y, family = outcomes.comparison, outcomes.standard, setup.outcome.family
-    if not enough_for_regression(comparison.completers):
-        raise FitError("an arm has too few patients for the number of covariates")
-    design = _with_squares(comparison, shares)
+    design, group = with_squares(comparison, shares)
     penalty = design.penalty(family, RIDGE)
-    is_square = np.arange(design.modifiers) > comparison.x.shape[1]
-    if is_square.any():
-        group = np.concatenate([is_square, 2 * is_square])
+    if group.any():
         penalty = learnt_penalty(design.z, y, family, np.where(group > 0, 0.01, penalty), group)
 
     def means(weights: Floats) -> ArmMeans:

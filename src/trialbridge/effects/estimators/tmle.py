@@ -19,13 +19,13 @@ from trialbridge.pooling.sandwich import sandwich
 
 def tmle(outcomes: Outcomes, weights: Floats, setup: Setup) -> OutcomeFit:
     comparison, conventions = outcomes.comparison, setup.conventions
-    gap = _gap_after_weighting(comparison, weights) if conventions.flexible_models else None
+    gap = gap_after_weighting(comparison, weights) if conventions.flexible_models else None
     model = outcome_model(comparison.completers, outcomes.standard, setup, gap)
     step = _weighted_step if conventions.weighted_targeting else _clever_covariate_step
     return OutcomeFit(partial(step, outcomes, model.q), model.ensemble, model.failures)
 
 
-def _gap_after_weighting(comparison: Comparison, weights: Floats) -> Floats:
+def gap_after_weighting(comparison: Comparison, weights: Floats) -> Floats:
     weights = comparison.with_dropout(weights)
     trial, target = np.split(comparison.completers.lines_and_products, [len(weights)])
     return np.average(target, 0, comparison.target_weights) - np.average(trial, 0, weights)

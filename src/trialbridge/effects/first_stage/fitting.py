@@ -1,6 +1,7 @@
 """Fitting methods to one trial: the unit of parallel work, and each method's `ArmEstimates`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any
@@ -13,7 +14,9 @@ from trialbridge.data.impute.chained_equations import impute_study
 from trialbridge.data.labels import fold
 from trialbridge.data.studies import Encoding, Study
 from trialbridge.effects.comparison import Comparison, Setup, TargetView, compare
-from trialbridge.effects.estimators.arm_means import ArmMeans, OutcomeFit
+from trialbridge.effects.estimators.arm_curves import ArmCurves
+from trialbridge.effects.estimators.arm_means import Arms, OutcomeFit
+from trialbridge.effects.estimators.hazard_model import CurveOutcomes
 from trialbridge.effects.estimators.outcome_model import Outcomes, outcomes_of
 from trialbridge.effects.estimators.regression import enough_for_regression, fit_by_arm
 from trialbridge.effects.features import (
@@ -30,6 +33,7 @@ from trialbridge.effects.summary import Chain, JointArms, Line, MethodSummary
 from trialbridge.effects.weights.selection import Weights, capped
 from trialbridge.learners.convergence import effective_draws, split_rhat
 from trialbridge.learners.glm import GAUSSIAN
+from trialbridge.outcomes.base import OutcomeType
 from trialbridge.pooling.estimates import ArmEstimates, Estimate
 from trialbridge.pooling.sandwich import sandwich
 from trialbridge.pooling.scales import DIFFERENCE, SCALES, Scale
@@ -50,14 +54,14 @@ class MethodFit:
         return comparison.completers.arm_shares(comparison.with_dropout(weights))
 
     @cached_property
-    def arms(self) -> ArmMeans:
+    def arms(self) -> Arms:
         """Of the standardised outcome, under the method's own weights."""
         return self.fitted.means(self.weights.values)
 
     def estimate(self, scale: Scale, weights: Floats | None = None) -> ArmEstimates:
         """`scale` is that of the trial's own contrast, unless arms are pooled first."""
         outcomes, comparison = self.outcomes, self.outcomes.comparison
-        arms = self.arms if weights is None else self.fitted.means(weights)
+        arms = (self.arms if weights is None else self.fitted.means(weights)).on(scale)
         shares = self.shares(self.weights.values if weights is None else weights)
         sizes = comparison.completers.arms.sum(axis=0)
         least = (1 + comparison.squared_distance if self.method.extrapolates else 1) / sizes
@@ -91,7 +95,8 @@ class MethodFit:
 
         effect = by_delta_method(scale.g(means) @ [-1, 1], scale.slope(means) * [-1, 1])
         control, treated = map(by_delta_method, means, np.eye(2))
-        return ArmEstimates(effect=effect, control=control, treated=treated, outcome_sd=outcomes.sd)
+        sd = outcomes.sd if arms.sd is None else arms.sd
+        return ArmEstimates(effect=effect, control=control, treated=treated, outcome_sd=sd)
 
 
 def weights_of(comparison: Comparison, setup: Setup) -> Callable[[str], Weights]:
@@ -105,9 +110,17 @@ def fit_method(
     """Raises `FitError` where the method can give no number for this trial."""
     if outcomes.comparison.completers.arms.sum(axis=0).min() < method.least_per_arm:
         raise FitError(f"an arm has fewer than {method.least_per_arm} patients")
-    assert method.fit
+    fit: Any = method.fit_curves if isinstance(outcomes, CurveOutcomes) else method.fit
     own = weights(method.weights)
-    return MethodFit(method, outcomes, setup, own, method.fit(outcomes, own.values, setup))
+    return MethodFit(method, outcomes, setup, own, fit(outcomes, own.values, setup))
+
+
+def _outcomes(comparison: Comparison, study: Study, rows: Ints, outcome: OutcomeType) -> Outcomes:
+    outcomes = outcomes_of(comparison, study.y[rows], outcome)
+    if outcome.grid is None:
+        return outcomes
+    seen = study.take(rows[comparison.observed])
+    return CurveOutcomes(**vars(outcomes), follow_up=outcome.follow_up(seen.y, seen.exposure))
 
 
 CAPS = (99, 95)
@@ -185,7 +198,7 @@ def run_task(task: Task) -> TaskFits:
             outcomes = None
             for name in [name for name in task.methods[treatment] if name not in fits.failures]:
                 try:
-                    outcomes = outcomes or outcomes_of(comparison, y, setup.outcome)
+                    outcomes = outcomes or _outcomes(comparison, study, rows, setup.outcome)
                     fit = fit_method(METHODS[name], outcomes, weights, setup)
                     summary = _summarised(fit, scale, gaps, options.min_cell)
                 except FitError as error:
@@ -199,7 +212,7 @@ def run_task(task: Task) -> TaskFits:
                     fits.weights[name][0][rows[comparison.observed]] = analysed / analysed.mean()
                 if not fit.method.transports:
                     fits.moments.append((means, covariance))
-                    fits.lines += _lines(fit)
+                    fits.lines += _lines(fit, scale)
                 elif fit.method.needs_rows:
                     fits.overlap.append(comparison.overlap)
         results.joint_arms.append({k: _joint_arms(v, len(study.y)) for k, v in by_method.items()})
@@ -210,7 +223,9 @@ def _joint_arms(fits: Mapping[str, tuple[Ints, MethodFit]], patients: int) -> Jo
     """Comparisons covary through the influence of the control's patients, whom they share."""
     influence, means, others = np.zeros((patients, len(fits), 2)), [], []
     for t, (rows, fit) in enumerate(fits.values()):
-        arms, unit = fit.arms, fit.outcomes.unit
+        if not fit.outcomes.has(DIFFERENCE):
+            return None
+        arms, unit = fit.arms.on(DIFFERENCE), fit.outcomes.unit
         if arms.influence is not None:
             influence[rows, t] = unit * arms.influence
         elif len(fits) > 1:
@@ -224,13 +239,19 @@ def _joint_arms(fits: Mapping[str, tuple[Ints, MethodFit]], patients: int) -> Jo
 
 
 def _summarised(fit: MethodFit, scale: Scale, gaps: Floats, min_cell: int) -> MethodSummary:
-    weights, estimate = fit.weights.values, fit.estimate(scale)
+    weights = fit.weights.values
+    over_time: dict[str, Any] = {}
+    if isinstance(fit.arms, ArmCurves):
+        estimate = fit.estimate(fit.setup.outcome.model_scale)
+        over_time = {"scales": dict(_on_every_scale(fit)), "curves": fit.arms.stored()}
+    else:
+        estimate = fit.estimate(scale)
     if not fit.setup.outcome.can_pool(estimate.effect.variance):
         raise FitError("its variance is zero")
     heaviest = float(fit.shares(weights).max())
     if fit.method.weighted_mean and heaviest >= GIVES_AWAY and min_cell > 1:
         raise FitError("one patient holds nearly all of an arm's weight")
-    caps = CAPS if fit.method.uses_weights else ()
+    caps = CAPS if fit.method.uses_weights and fit.outcomes.has(scale) else ()
     analysed = fit.outcomes.comparison.with_dropout(weights)
     ess = effective_size(analysed)
     if fit.method.uses_weights:
@@ -238,6 +259,7 @@ def _summarised(fit: MethodFit, scale: Scale, gaps: Floats, min_cell: int) -> Me
     smd = weights @ gaps / weights.sum()
     return MethodSummary(
         **dict(estimate),
+        **over_time,
         capped={str(cap): fit.estimate(scale, capped(fit.weights.values, cap)) for cap in caps},
         # Under one overwhelming weight, exact means would be that patient's own covariates.
         smd=smd.round(1) if weights.max() > weights.sum() / 2 else smd,
@@ -250,6 +272,12 @@ def _summarised(fit: MethodFit, scale: Scale, gaps: Floats, min_cell: int) -> Me
     )
 
 
+def _on_every_scale(fit: MethodFit) -> Iterator[tuple[str, ArmEstimates]]:
+    for scale in filter(fit.outcomes.has, fit.setup.outcome.scales):
+        with suppress(FitError):  # As published, a trial can lack a ratio and have a difference.
+            yield scale.name, fit.estimate(scale)
+
+
 def _chain(trace: Floats) -> Chain:
     thinned = trace[:, :: trace.shape[1] // TRACE_POINTS]
     return Chain(
@@ -260,11 +288,13 @@ def _chain(trace: Floats) -> Chain:
     )
 
 
-def _lines(fit: MethodFit) -> list[list[Line]]:
+def _lines(fit: MethodFit, scale: Scale) -> list[list[Line]]:
     """The control's line and the treatment's, if the trial is large enough for them."""
     comparison, y = fit.outcomes.comparison.completers, fit.outcomes.y
-    if not enough_for_regression(comparison):
+    if not (enough_for_regression(comparison) and fit.outcomes.has(scale)):
         return []
+    if isinstance(fit.arms, ArmCurves):
+        y = fit.arms.pseudo_values(scale)
     weights = fit.outcomes.comparison.with_dropout(fit.weights.values)
     both = fit_by_arm(comparison, y - y.mean(), GAUSSIAN, weights)[0]
     to_units, lines = block_diag(1, comparison.unit), []

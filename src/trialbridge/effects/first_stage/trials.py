@@ -25,7 +25,7 @@ from trialbridge.effects.summary import (
     TrialSummary,
 )
 from trialbridge.effects.target import PreparedTarget
-from trialbridge.pooling.estimates import ArmEstimates, between_imputations, by_rubins_rules
+from trialbridge.pooling.estimates import ArmEstimates, Curve, between_imputations, by_rubins_rules
 
 
 @dataclass(frozen=True)
@@ -188,9 +188,17 @@ def _method_over_imputations(parts: list[MethodSummary], target_imputed: bool) -
     if chains:
         rhat, draws = np.median([[c.rhat, c.effective_draws] for c in chains], axis=0).tolist()
         chain = chains[0].model_copy(update={"rhat": rhat, "effective_draws": draws})
+
+    def by_key(each: list[dict[str, ArmEstimates]]) -> dict[str, ArmEstimates]:
+        kept = [key for key in each[0] if all(key in one for one in each)]
+        return {key: combined([one[key] for one in each]) for key in kept}
+
+    curves = zip(*(part.curves or () for part in parts), strict=True)
     return MethodSummary(
         **dict(combined(parts)),
-        capped={cap: combined([part.capped[cap] for part in parts]) for cap in parts[0].capped},
+        capped=by_key([part.capped for part in parts]),
+        scales=by_key([part.scales or {} for part in parts]) or None,
+        curves=[Curve.over_imputations(arm) for arm in curves] or None,
         smd=np.mean([part.smd for part in parts], axis=0),
         ess=float(np.mean([part.ess for part in parts])),
         heaviest=round(float(np.mean([part.heaviest for part in parts])), 2),

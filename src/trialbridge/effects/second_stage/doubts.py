@@ -176,7 +176,7 @@ def about_pooling(
     elif meta.target.source == "baseline table":
         yield note("baseline_table", doubt=True)
     yield from _about_few_trials(meta, treatment)
-    if _fewest_events(meta, treatment) < FEW_EVENTS:
+    if _fewest_events(meta.with_every_trial, treatment) < FEW_EVENTS:
         yield note("few_events", doubt=True, fewest=FEW_EVENTS)
     if len(main.theta) > 1 and (i2 := main.heterogeneity[1]) > HIGH_I2:
         yield note("heterogeneity", doubt=True, i2=i2, transported=transported)

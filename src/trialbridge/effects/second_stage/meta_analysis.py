@@ -19,12 +19,12 @@ from trialbridge.effects.target import TargetSummary, sampling_error
 from trialbridge.pooling.effect import Pooled
 from trialbridge.pooling.estimates import ArmEstimates, TrialArms
 from trialbridge.pooling.posterior import Posterior
-from trialbridge.pooling.scales import DIFFERENCE
+from trialbridge.pooling.scales import DIFFERENCE, Scale
 
 
 @dataclass(frozen=True)
 class MetaAnalysis:
-    comparisons: dict[str, dict[str, ComparisonSummary]]
+    summarised: dict[str, dict[str, ComparisonSummary]]
     """By treatment, then by study."""
     descriptions: dict[str, Description]
     """By study, also for those with nothing to compare."""
@@ -35,6 +35,35 @@ class MetaAnalysis:
     target: TargetSummary
     pooling: Pooling
     options: TransportOptions
+
+    @cached_property
+    def comparisons(self) -> dict[str, dict[str, ComparisonSummary]]:
+        """Those, with their estimates on this analysis' scale."""
+        return {
+            treatment: {study: c.on_scale(self.options.scale) for study, c in trials.items()}
+            for treatment, trials in self.summarised.items()
+        }
+
+    @cached_property
+    def _other_scales(self) -> dict[Scale, "MetaAnalysis"]:
+        return {
+            scale: replace(
+                self,
+                pooling=replace(self.pooling, scale=scale),
+                options=self.options.model_copy(update={"scale": scale.name}),
+            )
+            for scale in self.pooling.outcome.scales
+            if scale is not self.pooling.scale
+        }
+
+    def on_scale(self, scale: Scale) -> "MetaAnalysis":
+        return self._other_scales.get(scale, self)
+
+    @property
+    def with_every_trial(self) -> "MetaAnalysis":
+        """On a scale to which a trial that ends before the horizon also contributes."""
+        outcome = self.pooling.outcome
+        return self if outcome.grid is None else self.on_scale(outcome.model_scale)
 
     def estimates(self, treatment: str, method: str) -> dict[str, MethodSummary]:
         """By study, for those in which the method gave one."""
@@ -124,7 +153,7 @@ def gather(
     in_trials = sum((n * own for n, own in lent), np.zeros((len(target.features),) * 2))
     error = sampling_error(target, in_trials, encoding)
     return MetaAnalysis(
-        comparisons=dict(sorted(comparisons.items())),
+        summarised=dict(sorted(comparisons.items())),
         descriptions={summary.study: summary.description for summary in summaries},
         earlier=tuple(summary.study for summary in summaries if summary.release),
         methods=methods,

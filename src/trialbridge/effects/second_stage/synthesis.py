@@ -69,7 +69,11 @@ def synthesise(
         notes.append(note("not_in_network", unused, doubt=True, fitted=network is not None))
 
     primary = options.primary or meta.primary
-    if network and not options.primary and (reason := _need_for_network(meta, network)):
+    if (
+        network
+        and not options.primary
+        and (reason := _need_for_network(meta.with_every_trial, network))
+    ):
         primary = NETWORK
         if meta.has_answer and METHODS[meta.primary].transports:
             notes.append(note("network_heads", method=METHODS[meta.primary].label, reason=reason))

@@ -1,7 +1,7 @@
 """The second stage's frames: pooled effects, each trial's part, arms, balance and diagnostics."""
 
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from operator import itemgetter
 from typing import Any
 
@@ -17,6 +17,8 @@ from trialbridge.pooling.effect import q_profile
 from trialbridge.pooling.estimates import TrialArms
 
 EFFECT = "estimate se ci_low ci_high"
+POOLED = f"treatment method scale {EFFECT} p_value pi_low pi_high tau2 tau2_low tau2_high i2 trials"
+ARMS = "treatment method arm estimate se pi_low pi_high"
 ONLY_A_SUMMARY = "its site had only the target's summary"
 
 
@@ -33,12 +35,10 @@ def extended(table: pd.DataFrame, rows: list[dict[str, Any]]) -> pd.DataFrame:
     return pd.DataFrame(sorted([*own, *rows], key=itemgetter("treatment")), columns=table.columns)
 
 
-def pooled(meta: MetaAnalysis) -> pd.DataFrame:
+def pooled_rows(meta: MetaAnalysis) -> list[dict[str, Any]]:
     """For every method, and the unweighted one. τ² and I² are the data's own, without the prior."""
     options, rows = meta.options, []
-    largest_tau2 = (
-        np.inf if meta.pooling.scale.is_ratio else np.ptp(options.outcome_type.limits) ** 2
-    )
+    largest_tau2 = options.outcome_type.widest(meta.pooling.scale) ** 2
     for (treatment, method), effect in meta.effects.items():
         result, k = effect.pooled, len(effect.theta)
         row = {"treatment": treatment, "method": method, "scale": options.scale, "trials": k}
@@ -51,8 +51,24 @@ def pooled(meta: MetaAnalysis) -> pd.DataFrame:
             limits = q_profile(effect.theta, result.variances, options.level)
             row["tau2"], row["tau2_low"], row["tau2_high"] = np.fmin([tau2, *limits], largest_tau2)
         rows.append(row)
-    heterogeneity = "pi_low pi_high tau2 tau2_low tau2_high i2 trials"
-    return frame(rows, f"treatment method scale {EFFECT} p_value {heterogeneity}")
+    return rows
+
+
+def scales(meta: MetaAnalysis, own: list[dict[str, Any]]) -> pd.DataFrame:
+    """`own` has the plan's `pooled_rows`. As published, a mean's summary holds only the plan's."""
+    outcome = meta.pooling.outcome
+    every = meta.pooling.pool_arms or outcome.grid is not None
+    rows = [
+        row
+        for scale in (outcome.scales if every else [meta.pooling.scale])
+        for row in (own if scale is meta.pooling.scale else pooled_rows(meta.on_scale(scale)))
+    ]
+    return frame((row for row in rows if row["method"] in meta.methods), POOLED)
+
+
+def restricted_means(meta: MetaAnalysis) -> pd.DataFrame:
+    in_time = meta.pooling.outcome.in_time
+    return arms(meta.on_scale(in_time[0])) if in_time else frame([], ARMS)
 
 
 def by_rule(meta: MetaAnalysis, rule: Rule) -> pd.DataFrame:
@@ -96,15 +112,16 @@ def per_trial(meta: MetaAnalysis) -> pd.DataFrame:
 
 def arms(meta: MetaAnalysis) -> pd.DataFrame:
     """The two means differ by the pooled difference."""
-    rows = []
+    rows, outcome = [], meta.pooling.outcome.of_arms(meta.pooling.scale)
+    pooling = replace(meta.pooling, outcome=outcome)
     for treatment, method, trials in meta.each():
         weights, estimates = meta.arm_weights(treatment, method), TrialArms.of(trials.values())
         for position, arm in enumerate((meta.options.control, treatment)):
-            mean = pool_arm(estimates, position, weights, meta.pooling)
+            mean = pool_arm(estimates, position, weights, pooling)
             rows.append({"treatment": treatment, "method": method, "arm": arm} | asdict(mean))
-    table = frame(rows, "treatment method arm estimate se pi_low pi_high")
+    table = frame(rows, ARMS)
     bounded = ["estimate", "pi_low", "pi_high"]
-    table[bounded] = np.clip(table[bounded].to_numpy(), *meta.options.outcome_type.limits)
+    table[bounded] = np.clip(table[bounded].to_numpy(), *outcome.limits)
     return table
 
 
