@@ -23,7 +23,6 @@ from trialbridge.effects.second_stage.synthesis import arm_spellings, assess, sy
 from trialbridge.effects.summary import TrialSummary
 from trialbridge.effects.target import AnyTarget, TargetSummary, prepare_target
 from trialbridge.network.studies import connected
-from trialbridge.pooling.scales import DIFFERENCE
 
 
 def analyse(
@@ -90,8 +89,7 @@ def second_stage(
         "heterogeneity": every,
         "per_trial": tables.per_trial(meta),
         "scales": tables.scales(meta, own_scale),
-        "arms": tables.arms(meta if outcome.grid is None else meta.on_scale(DIFFERENCE)),
-        "restricted_means": tables.restricted_means(meta),
+        "restricted_means": tables.frame([], tables.ARMS),
         "balance": tables.balance(meta),
         "common_effect": tables.by_rule(meta, "common"),
         "hartung_knapp": tables.by_rule(meta, "hartung_knapp"),
@@ -102,6 +100,8 @@ def second_stage(
         "capped_weights": sensitivity.capped_weights(meta),
         "transport_check": sensitivity.transport_check(meta, both.checks),
     }
+    for name, scale in tables.arm_scales(outcome).items():
+        named[name] = tables.arms(meta if outcome.grid is None else meta.on_scale(scale))
     named |= published_frames(published, encoding)
     named["convergence"], named["traces"] = tables.chains(meta)
     named["tipping_point"], named["modifiers"] = sensitivity.hidden_modifier(meta)
@@ -110,7 +110,7 @@ def second_stage(
     rows["inconsistency"] = both.inconsistency
     about_curves: list[Note] = []
     if outcome.grid is not None:
-        for arm in curves.pooled_curves(meta):
+        for arm in [*curves.pooled_curves(meta), *curves.of_network(both.network)]:
             for name, own in arm.items():
                 rows[name] += own
         spelling = arm_spellings(summaries, published, options)

@@ -129,6 +129,35 @@ class JointArms(Record):
         return self.model_copy(update={"treatments": treatments, **parts})
 
 
+class ArmHazards(Record):
+    """An arm's time at risk, weighted by exp(βᵀ(z − its means)), for any β near `slopes`.
+
+    In interval k its logarithm is log(exposure) + log_risk + trend·δ + δᵀ·covariance·δ/2, where
+    δ = β − slopes. `log_risk` and `trend` are smooth, so that neither describes a few leavers.
+    """
+
+    events: Array
+    exposure: Array
+    reach: int = Field(ge=0)
+    slopes: Array
+    log_risk: Array
+    trend: Array
+    """Intervals by columns."""
+    covariance: Array
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        intervals, size = self.events.size, self.slopes.size
+        shapes = {self.events.shape, self.exposure.shape, self.log_risk.shape}
+        if shapes != {(intervals,)} or self.trend.shape != (intervals, size):
+            raise ValueError("an arm's hazards need a value for each interval and column")
+        if min(self.events.min(initial=0), self.exposure.min(initial=0)) < 0:
+            raise ValueError("an arm's events and exposure cannot be negative")
+        if size:
+            check_array(self.covariance, (size, size), "the risk sets")
+        return self
+
+
 class ArmMoments(Record):
     """Over everyone in the arm: the network's columns, and last the outcome."""
 
@@ -143,6 +172,8 @@ class ArmMoments(Record):
     """Of the level and of each line's slope, if covariates were imputed."""
     correction: Array | None = None
     """To the mean of μz, for a linear predictor that is not normal over the patients."""
+    hazards: ArmHazards | None = None
+    """For an outcome with curves, whose moments are over the patients who have it."""
 
 
 class StudyMoments(Record):
@@ -159,6 +190,8 @@ class StudyMoments(Record):
             shapes = arm.means.shape, arm.covariance.shape, correction.shape
             if shapes != ((size,), (size, size), (size,)):
                 raise ValueError(f"the moments of '{arm.treatment}' do not match the columns")
+            if arm.hazards and arm.hazards.slopes.shape != (size - 1,):
+                raise ValueError(f"the hazards of '{arm.treatment}' do not match the columns")
             check_array(arm.covariance[:-1, :-1], (size - 1, size - 1), "the columns")
         return self
 

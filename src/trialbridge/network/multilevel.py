@@ -8,6 +8,9 @@ Every arm has its own δ, u and γ, so the choice of control changes nothing. A 
 Groups of β and γ have learnt variances, but γ is left free along the gap between the trials and
 the target, which is the direction that could bias the answer. The outcome and the columns are
 standardised, and the columns are centred on the target.
+
+For an outcome with curves this is the log hazard, and the last columns are functions of time. Their
+bⱼ give each study its own baseline, and their γₜ, which no class shares, let effects change.
 """
 
 from collections.abc import Callable, Mapping
@@ -30,6 +33,9 @@ FLAT_SD, SLOPE_SD, GAP_SD = 10.0, 0.07, 1.0
 LINE_SD, MODIFIER_SD, CURVE_SD = 0.3, 0.1, 0.025
 # Among more curves and products than this, each is smaller and needs more evidence to stand out.
 FEW_CURVES = 3
+# On the log hazard's columns of time: the common shape, a study's own around it, and a typical
+# change in an effect, which is learnt.
+SHAPE_SD, OWN_SHAPE_SD, CHANGE_SD = 2.0, 0.5, 0.1
 FEWEST_STEPS, MOST_STEPS, SETTLED, LONGEST_STEP = 7, 60, 0.02, 1.5
 
 
@@ -40,6 +46,8 @@ class Columns:
     group: Ints
     """0 for the lines, which come first. Each other group has a variance of its own."""
     modifies: Bools
+    times: int = 0
+    """How many columns of time follow those."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +79,16 @@ Quadratics = Callable[[Floats, float], list[tuple[Floats, Floats]]]
 
 
 @dataclass(frozen=True)
+class OwnSlopes:
+    """A study's b, given its arms' other coefficients c: normal around `at_zero` − c·gain."""
+
+    at_zero: Floats
+    gain: Floats
+    covariance: Floats
+    df: float
+
+
+@dataclass(frozen=True)
 class MultilevelFit:
     prior: "MultilevelPrior"
     studies: list[tuple[Floats, Floats]]
@@ -82,6 +100,19 @@ class MultilevelFit:
     """These two are of the unknowns, at a typical τ."""
     spent: float
     """Degrees of freedom."""
+    own_slopes: list[OwnSlopes]
+
+    def own_shape(self, study: int) -> tuple[Floats, Floats, Floats]:
+        """That study's b on the columns of time: its mean, gradient in the unknowns, and the
+        covariance that those leave."""
+        prior, slopes = self.prior, self.own_slopes[study]
+        arms, width = prior.arms.of[study], self.coefficients.shape[1]
+        places = (prior.arms.treatment[arms, None] * width + np.arange(width)).ravel()
+        to_arms = prior.to_coefficients[places].toarray()
+        to_arms[::width] += prior.to_coefficients[arms - len(prior.arms.study)].toarray()
+        last = slice(len(prior.lines) - prior.times, None)
+        gradient = -slopes.gain[:, last].T @ to_arms
+        return slopes.at_zero[last] + gradient @ self.mean, gradient, slopes.covariance[last, last]
 
 
 def information(
@@ -119,24 +150,24 @@ def fit_multilevel(
     coefficients, spent, width = start, float(len(arms.study)), start.shape[1]
     for step in range(MOST_STEPS):
         absorbed = [
-            _without_slopes(h, g, width, lines, SLOPE_SD * unit)
+            _without_slopes(h, g, width, lines, prior.own_sds)
             for h, g in quadratics(coefficients, spent)
         ]
-        studies = [(h, g) for h, g, *_ in absorbed]
+        studies, own_slopes = [(h, g) for h, g, _ in absorbed], [b for *_, b in absorbed]
         if not arms.has_level.all():
             _pin_levels(studies, arms, coefficients, SETTING_SD * unit)
         mean, covariance = posterior(*information(prior, dict(enumerate(studies))), prior.variances)
         shared, levels = np.split(prior.to_coefficients @ mean, [-len(arms.study)])
         proposed = shared.reshape(-1, width)[arms.treatment]
         proposed[:, 0] += levels
-        for own, (*_, slopes) in zip(arms.of, absorbed, strict=True):
-            proposed[own[:, None], lines] += slopes(proposed[own].ravel())
+        for own, b in zip(arms.of, own_slopes, strict=True):
+            proposed[own[:, None], lines] += b.at_zero - proposed[own].ravel() @ b.gain
         determined = 1 - np.diag(covariance) / np.maximum(prior.variances, 1e-300)
         determined *= prior.variances > 0
-        spent = float(determined.sum() + sum(df for _, _, df, _ in absorbed))
+        spent = float(determined.sum() + sum(b.df for b in own_slopes))
         moves = np.linalg.norm(proposed - coefficients, axis=1)
         if (step + 1 >= FEWEST_STEPS or not learn) and moves.max() < SETTLED * unit:
-            return MultilevelFit(prior, studies, proposed, mean, covariance, spent)
+            return MultilevelFit(prior, studies, proposed, mean, covariance, spent, own_slopes)
         # From too low a risk, an unchecked step overshoots without bound.
         longest = LONGEST_STEP * unit * (1 + step / 10)
         shares = longest / np.maximum(moves, longest)
@@ -147,16 +178,20 @@ def fit_multilevel(
 
 
 def _without_slopes(
-    h: Floats, g: Floats, width: int, lines: Ints, sd: float
-) -> tuple[Floats, Floats, float, Callable[[Floats], Floats]]:
-    """H and g with the study's own slopes b integrated out; b's degrees of freedom and mean."""
+    h: Floats, g: Floats, width: int, lines: Ints, sds: Floats
+) -> tuple[Floats, Floats, OwnSlopes]:
+    """H and g with the study's own slopes integrated out."""
     across = h.reshape(len(g), -1, width)[:, :, lines].sum(axis=1)
     within = across.reshape(len(g) // width, width, len(lines))[:, lines].sum(axis=0)
     score = g.reshape(-1, width)[:, lines].sum(axis=0)
-    covariance = np.linalg.inv(within + np.eye(len(lines)) / sd**2)
+    covariance = np.linalg.inv(within + np.diag(1 / sds**2))
     gain = across @ covariance
-    df = len(lines) - np.trace(covariance) / sd**2
-    return h - gain @ across.T, g - gain @ score, df, lambda c: covariance @ score - c @ gain
+    df = len(lines) - float(np.diag(covariance) @ sds**-2)
+    return (
+        h - gain @ across.T,
+        g - gain @ score,
+        OwnSlopes(covariance @ score, gain, covariance, df),
+    )
 
 
 def _pin_levels(
@@ -180,8 +215,9 @@ def _pin_levels(
 class MultilevelPrior:
     """Independent normal priors on the unknowns, and the map from those to coefficients.
 
-    The unknowns are β, δ and γ, then each study's α, and then each arm's u. `unit` is the outcome's
-    SD on the linear predictor, `tau` the scale of τ's prior, and `flat` the SD of α and δ.
+    The unknowns are those of time, β, δ and γ, then each study's α, and then each arm's u. `unit`
+    is the outcome's SD on the linear predictor, `tau` the scale of τ's prior, and `flat` the SD of
+    α and δ.
     """
 
     def __init__(
@@ -193,16 +229,20 @@ class MultilevelPrior:
         tau: float,
         flat: float,
     ) -> None:
-        width, classes = len(columns.group) + 1, treatments.classes
+        classes, self.times = treatments.classes, columns.times
+        width = len(columns.group) + 1 + self.times
         has_rows = treatments.has_rows
         member = np.eye(len(has_rows))[classes]
         # A class known only from print lies around the mean of the others.
         around = member * has_rows + np.outer(member @ ~has_rows, has_rows) / max(has_rows.sum(), 1)
-        slopes, modifiers = np.eye(width)[:, 1:], np.eye(width)[:, 1:][:, columns.modifies]
+        _, slopes, in_time = np.hsplit(np.eye(width), [1, width - self.times])
+        modifiers = slopes[:, columns.modifies]
         gaps = treatments.gaps.copy()
         gaps /= np.maximum(np.linalg.norm(gaps, axis=1, keepdims=True), 1e-9)
         along_gaps = (around[:, None, :] * (slopes @ gaps.T)).reshape(-1, len(has_rows))
         shared = [
+            np.tile(in_time, (len(classes), 1)),
+            np.kron(np.eye(len(classes)), in_time),
             np.tile(slopes, (len(classes), 1)),
             np.kron(np.eye(len(classes)), np.eye(width, 1)),
             np.kron(around + member * ~has_rows, modifiers),
@@ -215,20 +255,29 @@ class MultilevelPrior:
         self.from_coefficients = self.to_coefficients.T.tocsr()
 
         own, groups = columns.group[columns.modifies], columns.group.max(initial=0) + 1
+        of_time = np.repeat([-1, 2 * groups], [self.times, self.times * len(classes)])
         self.group = np.concatenate(
-            [columns.group, np.full(len(classes), -1), np.tile(own + groups, len(has_rows))]
+            [
+                of_time,
+                columns.group,
+                np.full(len(classes), -1),
+                np.tile(own + groups, len(has_rows)),
+            ]
         )
         last = np.arange(len(self.group) - len(has_rows) * len(own), len(self.group))
         self.gamma = last.reshape(len(has_rows), len(own))
         self.group[self.gamma[~has_rows]] = -1
         self.arms, self.unit, self.tau = arms, unit, tau
-        self.lines = 1 + np.flatnonzero(columns.group == 0)
+        lines = 1 + np.flatnonzero(columns.group == 0)
+        self.lines = np.append(lines, np.arange(width - self.times, width))
+        self.own_sds = np.repeat([SLOPE_SD * unit, OWN_SHAPE_SD], [len(lines), self.times])
         self.has_rows, self.gaps = has_rows, gaps[:, columns.modifies]
         # Two classes' modifiers differ by twice the variance of either.
         curve_sd = CURVE_SD * min(FEW_CURVES / max(groups - 1, 1), 1) ** 0.5
         typical = np.where(np.arange(groups) > 0, curve_sd, [[LINE_SD], [MODIFIER_SD]])
         self.counts = np.tile(np.where(np.arange(groups) > 0, max(0.75 * np.log(groups), 1), 1), 2)
-        self.typical = ((unit * typical) ** 2 / [[1], [2]]).ravel()
+        self.counts = np.append(self.counts, 1)
+        self.typical = np.append((unit * typical) ** 2 / [[1], [2]], CHANGE_SD**2 / 2)
         self.least = 2 * self.typical[own + groups]
         self.variances = np.concatenate(
             [
@@ -239,6 +288,7 @@ class MultilevelPrior:
             ]
         )
         self.variances[self.gamma[~has_rows]] = self.least
+        self.variances[: self.times] = SHAPE_SD**2
 
     def without_tau(self) -> Self:
         common = copy(self)

@@ -8,11 +8,15 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.special import ndtri
 
-from trialbridge.core import Floats
-from trialbridge.data.studies import Covariate, Encoding
+from trialbridge.core import Bools, Floats
+from trialbridge.data.studies import Covariate, Encoding, PublishedStudy
 from trialbridge.learners.glm import Family, solve
+from trialbridge.learners.survival.hazards import relative_hazard
+from trialbridge.learners.survival.measures import StepHazards
+from trialbridge.outcomes.base import OutcomeType
 from trialbridge.pooling.estimates import StudyEstimate
 from trialbridge.pooling.scales import Scale
 
@@ -110,6 +114,11 @@ def _margin(
     return position.astype(float) if values is None else np.take(values, position)
 
 
+def as_quadratic(near: StudyEstimate) -> tuple[Floats, Floats]:
+    weighted = solve(near.covariance, near.mapping).T
+    return weighted @ near.mapping, weighted @ near.estimate
+
+
 @dataclass(frozen=True)
 class PublishedArms:
     """One trial's printed outcomes, in the units of the model."""
@@ -125,9 +134,7 @@ class PublishedArms:
 
     def quadratic(self, coefficients: Floats) -> tuple[Floats, Floats]:
         """H and g, for a log-likelihood of gᵀc − cᵀHc/2 near these coefficients."""
-        near = self.linearised(coefficients)
-        weighted = solve(near.covariance, near.mapping).T
-        return weighted @ near.mapping, weighted @ near.estimate
+        return as_quadratic(self.linearised(coefficients))
 
     def linearised(self, coefficients: Floats) -> StudyEstimate:
         """Near these coefficients (arms by columns): working values, their covariance, and the
@@ -147,10 +154,108 @@ class PublishedArms:
             others = ~np.isnan(self.outcomes)
             contrasts = np.eye(arms)[others] - ~others
             mapping = (contrasts * self.scale.slope(expected)) @ mapping
-            # No table prints the shared arm's part of each variance, so the model supplies it.
             parts = self.scale.slope(expected) ** 2 * family.variance(expected) / self.n
-            ses = self.ses[others]
-            covariance = correlation_of((contrasts * parts) @ contrasts.T) * np.outer(ses, ses)
+            covariance = _of_contrasts(others, parts, self.ses)
             observed, expected = self.outcomes[others], contrasts @ self.scale.g(expected)
         working = observed - expected + mapping @ coefficients.ravel()
         return StudyEstimate(working, covariance, mapping)
+
+
+@cache
+def time_columns(intervals: int) -> Floats:
+    """Intervals by columns: cosines, scaled so that equal priors on them make a random walk."""
+    order = np.arange(1, intervals)
+    waves = np.cos(np.pi * np.outer(np.arange(intervals) + 0.5, order) / intervals)
+    steps = np.sin(np.pi * order / (2 * intervals))
+    return np.sqrt(2) * waves * steps[0] / steps
+
+
+@dataclass(frozen=True)
+class MarginalHazards:
+    """Those of a group of people, in each interval."""
+
+    hazards: Floats
+    gradients: Floats
+    """Intervals by coefficients, of their logarithms."""
+    survival: Floats
+    """People by intervals: each one's curve over the group's."""
+
+
+def marginal_hazards(people: Floats, in_time: Floats, coefficients: Floats) -> MarginalHazards:
+    """Person i's log hazard in interval k is (people[i], in_time[k]) @ coefficients.
+
+    The group's curve is the mean of theirs. The frail leave first, so its hazard is not their mean.
+    """
+    ratios = relative_hazard(people @ coefficients[: people.shape[1]])
+    baseline = relative_hazard(in_time @ coefficients[people.shape[1] :])
+    least = ratios.min()
+    survival = np.exp(-np.outer(ratios - least, np.cumsum(baseline)))
+    mean = survival.mean(axis=0)
+    hazards = np.maximum(least * baseline - np.diff(np.log(mean), prepend=0), 1e-12)
+    at_risk = (survival / mean).T * ratios / len(ratios)
+    by_people = at_risk @ people * np.cumsum(baseline)[:, None]
+    by_time = at_risk.sum(axis=1, keepdims=True) * np.cumsum(in_time * baseline[:, None], axis=0)
+    gradients = np.diff(np.hstack([by_people, by_time]), axis=0, prepend=0) / hazards[:, None]
+    return MarginalHazards(hazards, gradients, survival / mean)
+
+
+def contrast_of_hazards(
+    hazards: Floats, followed: Floats, outcome: OutcomeType, scale: Scale
+) -> tuple[float, Floats]:
+    """From (control, treated) by intervals; with its gradient in their logarithms."""
+    steps = StepHazards(hazards, np.array([followed, followed]))
+    measure, signs = outcome.measures(steps.curves)[scale], np.array([-1, 1])
+    values = np.maximum(measure.values, 1e-300)
+    slopes = signs * scale.slope(values)
+    return float(signs @ scale.g(values)), slopes[:, None] * steps.gradient(measure)
+
+
+@dataclass(frozen=True)
+class PublishedCurves:
+    """One trial's reconstructed curves, or its hazard ratios. Both are marginal over each arm."""
+
+    study: PublishedStudy
+    points: Floats
+    """As in `PublishedArms`."""
+    in_time: Floats
+    """Intervals by the model's last columns."""
+    outcome: OutcomeType
+    followed: Floats
+    """By interval, for a trial that prints only ratios: the share who are still followed."""
+    added: Floats
+    """Events that each arm gains, to keep the maximum finite."""
+
+    def linearised(self, coefficients: Floats) -> StudyEstimate:
+        """As `PublishedArms` does. An interval's events are Poisson, given its time at risk."""
+        study, pairs = self.study, zip(self.points, coefficients, strict=True)
+        arms = [marginal_hazards(people, self.in_time, own) for people, own in pairs]
+        hazards, mapping = (
+            np.array([a.hazards for a in arms]),
+            block_diag(*(a.gradients for a in arms)),
+        )
+        if study.curves:
+            exposure = np.array([curve.time_at_risk for curve in study.curves])
+            events = np.array([curve.events for curve in study.curves])
+            events += self.added[:, None] * exposure / np.maximum(exposure.sum(1), 1e-9)[:, None]
+            seen = exposure > 0
+            expected, mapping = (hazards * exposure)[seen], mapping[seen.ravel()]
+            residuals, covariance = events[seen] / expected - 1, np.diag(1 / expected)
+        else:
+            assert study.scale
+            reference, others = np.isnan(study.outcomes), ~np.isnan(study.outcomes)
+            residuals, slopes = study.outcomes[others], np.zeros((others.sum(), *hazards.shape))
+            for row, arm in enumerate(np.flatnonzero(others)):
+                pair = [reference.argmax(), arm]
+                fitted, slopes[row, pair] = contrast_of_hazards(
+                    hazards[pair], self.followed, self.outcome, study.scale
+                )
+                residuals[row] -= fitted
+            mapping = slopes.reshape(len(slopes), -1) @ mapping
+            covariance = _of_contrasts(others, 1 / study.n / hazards.sum(axis=1), study.ses)
+        return StudyEstimate(residuals + mapping @ coefficients.ravel(), covariance, mapping)
+
+
+def _of_contrasts(others: Bools, parts: Floats, ses: Floats) -> Floats:
+    """No table prints the shared arm's part of each variance, so the model supplies `parts`."""
+    contrasts = np.eye(len(others))[others] - ~others
+    return correlation_of((contrasts * parts) @ contrasts.T) * np.outer(ses[others], ses[others])

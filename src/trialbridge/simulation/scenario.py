@@ -22,9 +22,12 @@ from trialbridge.data.studies import (
     SurveyDesign,
 )
 from trialbridge.effects.second_stage.pool import Rule
+from trialbridge.outcomes.base import OutcomeType
 from trialbridge.outcomes.binary import Binary
 from trialbridge.outcomes.continuous import Continuous
+from trialbridge.outcomes.time_to_event import TimeToEvent
 from trialbridge.pooling.scales import SCALES
+from trialbridge.simulation.outcomes.survival import Survival
 from trialbridge.simulation.paper import enrolment
 
 POPULATION = 20_000
@@ -59,6 +62,8 @@ class Scenario(Record):
     noise: Callable[[np.random.Generator, Bools], Floats] = lambda rng, a: rng.normal(size=len(a))
     """A continuous outcome's errors, given who is treated. Their mean must be zero."""
     binary: bool = False
+    survival: Survival | None = None
+    """Makes the outcome a time to an event, which is scored on every scale."""
     scale: str = "difference"
     trials: Whole = Field(5, ge=1, le=1000)
     patients: Whole = Field(300, ge=4, le=1_000_000)
@@ -95,8 +100,12 @@ class DataSet:
     encoding: Encoding
     studies: list[Study]
     target: Population | BaselineTable
-    truth: float
-    """On the scale of pooling: a ratio's logarithm."""
+    truths: dict[str, float]
+    """By scale, as they are pooled: a ratio's logarithm."""
+
+    @property
+    def truth(self) -> float:
+        return next(iter(self.truths.values()))
 
 
 def _values(scenario: Scenario, function: str, n: int, *arguments: Any) -> Floats:
@@ -119,56 +128,88 @@ def draw(scenario: Scenario, rng: np.random.Generator) -> DataSet:
         )
     if (measured := people.shape[1] - scenario.hidden) < 1:
         raise InputError(f"Scenario '{scenario.name}': every covariate is hidden.")
-    outcome = Binary() if scenario.binary else Continuous()
     baseline, effect, selection = (
         _values(scenario, name, POPULATION, people) for name in ("baseline", "effect", "selection")
     )
     printed = scenario.target == "published"
     rival = _values(scenario, "comparator", POPULATION, people) if printed else 0 * effect
-    means = outcome.expected(np.array([baseline + rival, baseline + effect])).mean(axis=1)
-    control, treatment = SCALES[scenario.scale].g(means)
 
     chances = [enrolment(scores, ENROLLED_SHARE) for scores in np.atleast_2d(selection)]
     n = scenario.patients
     size = scenario.trials // len(chances), n
     enrolled = np.vstack([rng.choice(POPULATION, size, p=p / p.sum()) for p in chances])
-    studies = []
+    studies, followed = [], []
     for number, rows in enumerate(enrolled, 1):
         x, treated = people[rows], rng.permutation(n) < round(scenario.allocation * n)
         shift = scenario.heterogeneity * rng.normal()
-        noise = partial(_values, scenario, "noise", n, rng, treated)
-        y = outcome.draw(baseline[rows] + treated * (effect[rows] + shift), rng, noise)
+        y, times = _outcomes(
+            scenario, x, treated, baseline[rows], effect[rows], shift, number - 1, rng
+        )
+        followed += (
+            [scenario.survival.followed(x, treated, number - 1)] if scenario.survival else []
+        )
         y[rng.random(n) < _values(scenario, "missing_outcome", n, x, treated)] = np.nan
         x = _as_recorded(scenario, x, treated, rng)
-        studies.append(Study(f"trial {number}", ARMS, treated.astype(int), x, y, np.arange(n)))
+        arm = treated.astype(int)
+        studies.append(Study(f"trial {number}", ARMS, arm, x, y, np.arange(n), exposure=times))
     encoding = Encoding(covariates=[Covariate(name=f"x{j + 1}") for j in range(measured)])
     target = (
-        as_target(_published(scenario, people[:, :measured], baseline, rival, rng), encoding)
+        as_target(_published(scenario, people, baseline, rival, rng), encoding)
         if printed
         else _target(scenario, people, rng)
     )
-    return DataSet(encoding, studies, target, float(treatment - control))
+    if survival := scenario.survival:
+        arms = [survival.cumulative_hazards(baseline, own) for own in (rival, effect)]
+        return DataSet(encoding, studies, target, survival.effects(arms, np.sum(followed, axis=0)))
+    means = _outcome_type(scenario).expected(baseline + np.array([rival, effect])).mean(axis=1)
+    control, treatment = SCALES[scenario.scale].g(means)
+    return DataSet(encoding, studies, target, {scenario.scale: float(treatment - control)})
+
+
+def _outcome_type(scenario: Scenario) -> OutcomeType:
+    if scenario.survival:
+        return TimeToEvent(horizon=scenario.survival.horizon)
+    return Binary() if scenario.binary else Continuous()
+
+
+def _outcomes(
+    scenario: Scenario,
+    x: Floats,
+    treated: Bools,
+    baseline: Floats,
+    effect: Floats,
+    shift: float,
+    trial: int,
+    rng: np.random.Generator,
+) -> tuple[Floats, Floats | None]:
+    """One trial's, with its patients' times if they have any. `shift` is that of its effect."""
+    if survival := scenario.survival:
+        cumulative = survival.cumulative_hazards(baseline + treated * shift, treated * effect)
+        return survival.draw(x, treated, cumulative, trial, rng)
+    noise = partial(_values, scenario, "noise", len(x), rng, treated)
+    return _outcome_type(scenario).draw(baseline + treated * (effect + shift), rng, noise), None
 
 
 def _published(
     scenario: Scenario, x: Floats, baseline: Floats, effect: Floats, rng: np.random.Generator
 ) -> PublishedStudy:
     """Two equal arms, sampled at random from the population."""
-    outcome, n = Binary() if scenario.binary else Continuous(), scenario.target_size // 2
+    outcome, n = _outcome_type(scenario), scenario.target_size // 2
     rows, treated = rng.integers(POPULATION, size=2 * n), np.arange(2 * n) >= n
-    added = effect[rows] + scenario.heterogeneity * rng.normal()
-    noise = partial(_values, scenario, "noise", 2 * n, rng, treated)
-    y = outcome.draw(baseline[rows] + treated * added, rng, noise).reshape(2, n)
-    arms = x[rows].reshape(2, n, -1)
+    shift = scenario.heterogeneity * rng.normal()
+    y, times = _outcomes(scenario, x[rows], treated, baseline[rows], effect[rows], shift, 0, rng)
+    y, arms = y.reshape(2, n), x[rows, : x.shape[1] - scenario.hidden].reshape(2, n, -1)
+    curves = None if times is None else tuple(map(outcome.follow_up, y, times.reshape(2, n)))
     return PublishedStudy(
         name="published trial",
         arms=(ARMS[0], COMPARATOR),
         n=np.array([n, n]),
         means=arms.mean(axis=1),
         sds=arms.std(axis=1),
-        medians=np.full((2, x.shape[1]), np.nan),
+        medians=np.full(arms[:, 0].shape, np.nan),
         outcomes=y.mean(axis=1),
-        ses=np.full(2, np.nan) if scenario.binary else y.std(axis=1, ddof=1) / np.sqrt(n),
+        ses=y.std(axis=1, ddof=1) / np.sqrt(n) if outcome.is_number else np.full(2, np.nan),
+        curves=curves,
     )
 
 

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +12,9 @@ from trialbridge.data.studies import BaselineTable, Population
 from trialbridge.effects.analysis import first_stage
 from trialbridge.effects.methods import BEFORE_TRANSPORT, METHODS, NETWORK
 from trialbridge.effects.options import TransportOptions
+from trialbridge.effects.second_stage.indirect import indirect_contrasts
 from trialbridge.effects.second_stage.synthesis import Synthesis, assess, synthesise
-from trialbridge.pooling.scales import SCALES
+from trialbridge.pooling.scales import SCALES, Scale
 from trialbridge.simulation.experiment import (
     EFFECT_MEASURES,
     Experiment,
@@ -33,6 +35,9 @@ def _options(scenario: Scenario, names: list[str], **more: object) -> TransportO
         "jobs": 1,
         **scenario.model_dump(include={"scale", "imputations", "pooling", "as_published"}),
     }
+    if scenario.survival:
+        given |= {"event": "1", "time": "time", "horizon": scenario.survival.horizon}
+        del given["scale"]
     return TransportOptions.parse(given | more, f"Scenario '{scenario.name}'")
 
 
@@ -45,28 +50,45 @@ def _synthesis(data: DataSet, options: TransportOptions) -> Synthesis | None:
         return None
 
 
-def _scores(both: Synthesis | None, method: str, data: DataSet) -> list[float]:
+def _scores(both: Synthesis | None, method: str, data: DataSet) -> list[list[float]]:
+    """A row for each scale."""
+    failed = [*failure_scores(len(data.studies)), 1.0, 0.0]
     if both is None:
-        return [*failure_scores(len(data.studies)), 1.0, 0.0]
-    options, printed = both.meta.options, both.meta.target.from_study
-    other = COMPARATOR if printed else ARMS[0]
-    if both.network and METHODS[method].across_studies:
-        pair = map(both.network.data.treatments.index, (ARMS[1], other))
-        row = options.shown(both.network.contrast(next(pair), next(pair)))
-        balance, used = np.nan, len(both.network.data.summaries)
-    else:
-        smds = [np.abs(trial.smd) for trial in both.meta.estimates(ARMS[1], method).values()]
-        balance, used = float(np.mean(smds)), len(smds)
-        rows = [row for row in both.indirect if row["comparator"] == other]
-        row = rows[0] if printed else options.shown(both.meta.effects[ARMS[1], method].pooled)
-    shown = np.array([row["estimate"], row["ci_low"], row["ci_high"]])
-    estimate, low, high = np.log(shown) if SCALES[options.scale].is_ratio else shown
-    lost = len(data.studies) - used
+        return [failed] * len(data.truths)
     # An unweighted headline always carries the doubt that it does not describe the target.
     warned = not METHODS[method].transports or any(one.severity == "doubt" for one in assess(both))
-    silent_miss = not (warned or low <= data.truth <= high)
-    scores = effect_scores(data.truth, estimate, low, high, row["se"], balance, lost)
-    return [*scores, float(warned), float(silent_miss)]
+    rows = []
+    for name, truth in data.truths.items():
+        row, balance, used = _estimate(both, method, SCALES[name])
+        if not row:
+            rows.append(failed)
+            continue
+        shown = np.array([row["estimate"], row["ci_low"], row["ci_high"]])
+        estimate, low, high = np.log(shown) if SCALES[name].is_ratio else shown
+        lost, silent_miss = len(data.studies) - used, not (warned or low <= truth <= high)
+        scores = effect_scores(truth, estimate, low, high, row["se"], balance, lost)
+        rows.append([*scores, float(warned), float(silent_miss)])
+    return rows
+
+
+def _estimate(both: Synthesis, method: str, scale: Scale) -> tuple[dict[str, Any], float, int]:
+    """With the mean imbalance, and the number of trials that it used."""
+    meta, printed = both.meta.on_scale(scale), both.meta.target.from_study
+    if both.network and METHODS[method].across_studies:
+        network = both.network.on_scale(scale)
+        pair = [
+            network.data.treatments.index(a) for a in (ARMS[1], COMPARATOR if printed else ARMS[0])
+        ]
+        row = meta.options.shown(network.contrast(pair[0], pair[1]))
+        return row if all(map(network.has, pair)) else {}, np.nan, len(network.data.summaries)
+    smds = [np.abs(trial.smd) for trial in meta.estimates(ARMS[1], method).values()]
+    if not smds:
+        return {}, np.nan, 0
+    row = meta.options.shown(meta.effects[ARMS[1], method].pooled)
+    if printed:
+        rows = indirect_contrasts(meta, both.published[0])[0]
+        row = next((one for one in rows if one["comparator"] == COMPARATOR), {})
+    return row, float(np.mean(smds)), len(smds)
 
 
 def score(
@@ -86,13 +108,14 @@ def score(
         results[BEFORE_TRANSPORT] = next(
             (both for both in results.values() if both and both.meta.has_answer), None
         ) or headed_by(BEFORE_TRANSPORT)
-    return {method: np.array([_scores(results[method], method, data)]) for method in methods}
+    return {method: np.array(_scores(results[method], method, data)) for method in methods}
 
 
 def _fingerprint(data: DataSet) -> str:
     """Functions cannot be compared, but what they draw can."""
     target = data.target.x if isinstance(data.target, Population) else data.target.means
     arrays = [target, *(part for one in data.studies for part in (one.x, one.y))]
+    arrays += [one.exposure for one in data.studies if one.exposure is not None]
     values = np.nan_to_num(np.concatenate([*map(np.ravel, arrays), [data.truth]]), nan=0.5)
     return hashlib.sha256(values.astype("<f4").tobytes()).hexdigest()[:12]
 
@@ -105,11 +128,15 @@ def experiment(scenario: Scenario) -> Experiment:
     if scenario.target == "published":
         usual = methods = [name for name in methods if METHODS[name].comparison]
     network = [NETWORK] if options.runs_network else []
-    settings = {k: v for k, v in scenario if k != "replicates" and not callable(v)}
-    settings["the digest of its data"] = _fingerprint(draw(scenario, stream(0, "fingerprint")))
+    settings = {
+        k: v for k, v in scenario if k not in ("replicates", "survival") and not callable(v)
+    }
+    data = draw(scenario, stream(0, "fingerprint"))
+    settings["the digest of its data"] = _fingerprint(data)
+    names = [f"{scenario.name}: {scale}" for scale in data.truths]
     return Experiment(
         name=scenario.name,
-        cells=[{"scenario": scenario.name}],
+        cells=[{"scenario": name} for name in (names if len(names) > 1 else [scenario.name])],
         measures=MEASURES,
         score=partial(score, scenario),
         methods=methods + network,

@@ -10,6 +10,7 @@ from trialbridge.core import Bools, Floats
 from trialbridge.effects.comparison import Setup
 from trialbridge.effects.estimators.arm_means import ArmMeans, Surface, satterthwaite
 from trialbridge.effects.estimators.hazard_model import CurveOutcomes
+from trialbridge.learners.survival.follow_up import merged_intervals
 from trialbridge.learners.survival.measures import Curves, Measure
 from trialbridge.pooling.estimates import Curve
 from trialbridge.pooling.scales import Scale
@@ -141,7 +142,7 @@ class ArmCurves:
         for arm, events in enumerate(self.outcomes.hazards.events[:, :reach]):
             columns = [part[arm, :reach] for part in (self.survival, variances, sds)]
             if not self.plain and events.any():
-                knots = _knots(events, self.setup.min_cell)
+                knots = merged_intervals(events, self.setup.min_cell)
                 risks = 1 - self.outcomes.kaplan_meier.survival[arm, :reach]
                 columns = [
                     np.interp(risks, np.r_[0, risks[knots]], np.r_[first, column[knots]])
@@ -152,13 +153,3 @@ class ArmCurves:
 
 
 NORMAL_DF = 1e12
-
-
-def _knots(events: Floats, fewest: int) -> list[int]:
-    """Intervals with at least `fewest` events since the one before, ending with the last event."""
-    total, knots, counted = np.cumsum(events), [], 0.0
-    for k, passed in enumerate(total):
-        if min(passed - counted, total[-1] - passed) >= fewest:
-            knots.append(k)
-            counted = passed
-    return [*knots, len(events) - 1]

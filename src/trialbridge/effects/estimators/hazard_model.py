@@ -49,7 +49,9 @@ class CurveOutcomes(Outcomes):
 
     @cached_property
     def followed(self) -> Floats:
-        return np.array([followed(own) for own in self.by_arm])
+        return np.array(
+            [followed(own.events, own.time_at_risk, len(own.time)) for own in self.by_arm]
+        )
 
     @cached_property
     def hazards(self) -> ProportionalHazards:

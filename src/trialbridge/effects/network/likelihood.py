@@ -1,6 +1,7 @@
 """The studies' log-likelihoods near any coefficients, from their moments or their tables."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -31,7 +32,8 @@ class Likelihoods:
         lines: Sequence[Ints],
     ) -> None:
         rows = [arm for study in moments for arm in study.arms]
-        self.arms, self.family = arms, outcome.family
+        self.arms, self.outcome, self.family = arms, outcome, outcome.family
+        self.rows, self.lifts = rows, people.lifts
         self.n = np.concatenate([[arm.n for arm in rows], *(study.n for study in published)])
         self.mean, self.sd = _overall(rows, published)
         if not outcome.can_pool(self.sd):
@@ -64,11 +66,20 @@ class Likelihoods:
                     root * people.scale[own] * np.sqrt(np.abs(arm.imputation_variances)) / self.unit
                 )
         self.of_rows = arms.of[: len(moments)]
-        self.tables = [
+        self.published = list(
+            zip(published, people.published, arms.of[len(moments) :], strict=True)
+        )
+
+    @property
+    def times(self) -> int:
+        """How many columns of time follow the others."""
+        return 0
+
+    @cached_property
+    def tables(self) -> list[tuple[Ints, PublishedArms]]:
+        return [
             (own, self._in_units(study, points, self.added[own]))
-            for study, points, own in zip(
-                published, people.published, arms.of[len(moments) :], strict=True
-            )
+            for study, points, own in self.published
         ]
 
     def _in_units(self, study: PublishedStudy, points: Floats, added: Floats) -> PublishedArms:
@@ -98,17 +109,23 @@ class Likelihoods:
         h *= (weights * (1 + added))[..., None]
         g = weights * (observed - (1 + added) * (expected + self.correction))
         g += (h @ own[..., None])[..., 0]
-        for a, root in self.imputed.items():
+        tables = [table.quadratic(coefficients[arms]) for arms, table in self.tables]
+        return self._by_study(h, g) + tables
+
+    def _by_study(self, h: Floats, g: Floats) -> list[tuple[Floats, Floats]]:
+        """From those of each arm with rows."""
+        width, studies = g.shape[1], []
+        for a, noise in self.imputed.items():
+            root = np.pad(noise, [(0, width - len(noise)), (0, 0)])
             # As if the arm's coefficients had further noise, with the covariance root·rootᵀ.
             across = h[a] @ root
             gain = across @ np.linalg.inv(np.eye(root.shape[1]) + root.T @ across)
             h[a], g[a] = h[a] - gain @ across.T, g[a] - gain @ (root.T @ g[a])
-        width, studies = own.shape[1], []
         for arms in self.of_rows:
             blocks = np.zeros((len(arms), width, len(arms), width))
             blocks[np.arange(len(arms)), :, np.arange(len(arms))] = h[arms]
             studies.append((blocks.reshape(len(arms) * width, -1), g[arms].ravel()))
-        return studies + [table.quadratic(coefficients[arms]) for arms, table in self.tables]
+        return studies
 
     def residual_share(self, spent: float) -> float:
         """Of the patients with rows: the share of their degrees of freedom that the fit leaves."""

@@ -1,7 +1,9 @@
 """The fitted network, and each treatment's mean outcome in the target."""
 
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -19,6 +21,7 @@ from trialbridge.effects.network.populations import populations
 from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.second_stage.pool import TargetError
 from trialbridge.effects.target import TargetSummary, sampling_error
+from trialbridge.learners.glm import Family
 from trialbridge.learners.likelihood import Normal, mixture
 from trialbridge.network.multilevel import (
     FLAT_SD,
@@ -32,7 +35,7 @@ from trialbridge.network.multilevel import (
 from trialbridge.pooling import effect as rules
 from trialbridge.pooling.estimates import between_imputations
 from trialbridge.pooling.posterior import SETTING_SD, Posterior
-from trialbridge.pooling.scales import SCALES
+from trialbridge.pooling.scales import SCALES, Scale
 
 MOST_UNKNOWNS = 4000
 FAR = 2.33
@@ -43,35 +46,42 @@ RIDGE = 0.02
 
 @dataclass(frozen=True)
 class TargetMeans:
-    """Each treatment's mean outcome in the target, on the link's scale and standardised."""
+    """Each treatment's mean outcome in the target, on the link's scale and standardised.
+
+    For an outcome with curves, each has a run of values: its log hazard in each interval.
+    """
 
     fit: MultilevelFit
     values: Floats
     gradients: Floats
     """In the unknowns."""
-    by_level: Floats
-    """In the target's intercept."""
-    level_variance: float
-    """What the spread of settings adds to that intercept's variance."""
+    by_baseline: Floats
+    """In the target's intercept, and then in the shape of its baseline."""
+    of_baseline: Floats
+    """The covariance from what the unknowns leave open of the target's baseline."""
     settings: Posterior | None
     """Of the studies' intercepts; None if the target is one of the studies."""
     shared: Floats
     """The covariance that the target's sampling gives."""
 
-    def over_tau(self, without: int | None = None, holding: int | None = None) -> OverTau:
-        """`holding` names a treatment whose mean stays as it is, by a move of the intercept."""
+    @property
+    def by_level(self) -> Floats:
+        return self.by_baseline[:, 0]
+
+    def over_tau(self, without: int | None = None, holding: slice | None = None) -> OverTau:
+        """`holding` is a treatment's run of values, which a move of the baseline keeps as it is."""
         gradients = self.gradients
         if holding is not None:
-            gradients = gradients - np.outer(
-                self.by_level / self.by_level[holding], gradients[holding]
-            )
+            moves = np.linalg.solve(self.by_baseline[holding], gradients[holding])
+            gradients = gradients - self.by_baseline @ moves
         grid = ArmEffects(self.fit, gradients, without).over_tau()
         means = grid.means + self.values - gradients @ self.fit.mean
-        added = self.level_variance * np.outer(self.by_level, self.by_level)
-        return replace(grid, means=means, covariances=grid.covariances + added)
+        return replace(grid, means=means, covariances=grid.covariances + self.of_baseline)
 
 
 class NetworkModel:
+    likelihoods_of = Likelihoods
+
     def __init__(
         self,
         data: NetworkData,
@@ -102,7 +112,7 @@ class NetworkModel:
             np.array([features[c] for c in own.columns if c in features], int)
             for own in data.moments
         ]
-        self.likelihoods = Likelihoods(
+        self.likelihoods = self.likelihoods_of(
             data.moments, data.published, self.people, self.arms, self.outcome, lines
         )
         for name, share in self.out_of_reach(np.ones(len(self.arms.study), bool)).items():
@@ -114,7 +124,7 @@ class NetworkModel:
 
         may_modify = np.array(options.may_modify(encoding.names), bool)
         self.modifies = may_modify[basis.covariates].sum(axis=1) == 2
-        columns = Columns(basis.group, self.modifies)
+        columns = Columns(basis.group, self.modifies, self.likelihoods.times)
         # One trial says nothing of τ.
         tau = options.prior * self.link_sd if options.pooling != "common" and studies > 1 else 0.0
         start = self.likelihoods.start()
@@ -187,9 +197,7 @@ class NetworkModel:
         family, people, count = self.outcome.family, self.people.target, len(self.data.treatments)
         to_treatments = fit.prior.to_coefficients[: count * people.shape[1]]
         coefficients = (to_treatments @ fit.mean).reshape(count, -1)
-        shares = np.bincount(self.arms.treatment, self.likelihoods.n) / self.likelihoods.n.sum()
-        typical = np.kron(shares, people.mean(axis=0)) @ to_treatments
-        level, of_level, variance, settings = self._baseline(fit, typical)
+        level, of_level, variance, settings = self._baseline(fit, family)
 
         predicted = family.mean(people @ coefficients.T + level)
         means = family.inside(predicted.mean(axis=0))
@@ -199,43 +207,53 @@ class NetworkModel:
         gradients = (np.eye(count)[:, :, None] * slopes).reshape(count, -1) @ to_treatments
         gradients += np.outer(slopes[:, 0], of_level)
 
-        lines = people[:, 1 : len(self.basis.centre) + 1]
-        surface = projector(lines, np.ones(len(lines)))(predicted / family.variance(means))
+        shared = self._shared(predicted / family.variance(means))
+        added = variance * np.outer(slopes[:, 0], slopes[:, 0])
+        return TargetMeans(
+            fit, family.link(means), gradients, slopes[:, :1], added, settings, shared
+        )
+
+    def _shared(self, predictions: Floats) -> Floats:
+        """The covariance of the means of the target's people by values, from its sampling."""
+        lines = self.people.target[:, 1 : len(self.basis.centre) + 1]
+        surface = projector(lines, np.ones(len(lines)))(predictions)
         by_feature = (
             surface.slopes / (self.people.scale[1 : lines.shape[1] + 1] * self.basis.scale)[:, None]
         )
         shared = by_feature.T @ self.error.covariance @ by_feature
-        shared += surface.unexplained / self.error.effective_size
-        return TargetMeans(
-            fit, family.link(means), gradients, slopes[:, 0], variance, settings, shared
-        )
+        return shared + surface.unexplained / self.error.effective_size
+
+    @cached_property
+    def home(self) -> int | None:
+        """The target's own study, if that gives a baseline."""
+        target = fold(self.target.from_study or "")
+        own = [fold(name) == target for name in self.data.studies] & self.arms.has_level
+        return int(own.argmax()) if own.any() else None
 
     def _baseline(
-        self, fit: MultilevelFit, typical: Floats
+        self, fit: MultilevelFit, family: Family, origin: float = 0.0
     ) -> tuple[float, Floats, float, Posterior | None]:
         """The target's intercept, its gradient and its further variance; and the settings' spread.
 
         It is that of the target's study, or else the one that gives the studies' mean outcome. The
         weights do not involve outcomes, and a mean of risks is unbiased where one of logs is not.
         """
-        studies, family = self.data.studies, self.outcome.family
+        studies = self.data.studies
         alphas = np.eye(
             len(studies), len(fit.mean), len(fit.mean) - len(self.arms.study) - len(studies)
         )
-        own = [
-            fold(name) == fold(self.target.from_study or "") for name in studies
-        ] & self.arms.has_level
-        if own.any() or not self.arms.has_level.any():
-            alpha = alphas[np.argmax(own)]
+        if self.home is not None or not self.arms.has_level.any():
+            alpha = alphas[self.home or 0]
             return float(alpha @ fit.mean), alpha, 0.0, None
         alphas = alphas[self.arms.has_level]
         sizes = np.bincount(self.arms.study, self.likelihoods.n)[self.arms.has_level]
         weights = 1 / (1 / sizes + SETTING_SD**2)
         weights /= weights.sum()
-        levels = (alphas + typical) @ fit.mean
-        level = (
-            family.link(family.inside(np.array(weights @ family.mean(levels)))) - typical @ fit.mean
-        )
+        shares = np.bincount(self.arms.treatment, self.likelihoods.n) / self.likelihoods.n.sum()
+        person = np.kron(shares, np.pad(self.people.target.mean(0), (0, self.likelihoods.times)))
+        typical = person @ fit.prior.to_coefficients[: len(person)] @ fit.mean - origin
+        levels = alphas @ fit.mean + typical
+        level = family.link(family.inside(np.array(weights @ family.mean(levels)))) - typical
         pulls = weights * np.maximum(family.variance(family.mean(levels)), 1e-12)
         of_level = pulls @ alphas / pulls.sum()
         apart = alphas - of_level
@@ -250,6 +268,35 @@ class NetworkModel:
     def natural(self, linked: Floats) -> Floats:
         """From the link's scale to the outcome's own."""
         return self.likelihoods.centre + self.likelihoods.unit * self.outcome.family.mean(linked)
+
+    def on_scale(self, scale: Scale) -> Self:
+        other = copy(self)
+        other.scale, other.options = scale, self.options.model_copy(update={"scale": scale.name})
+        return other
+
+    def values_of(self, treatment: int) -> slice:
+        """Its place among the values of `means`."""
+        each = len(self.means.values) // len(self.data.treatments)
+        return slice(treatment * each, (treatment + 1) * each)
+
+    def has(self, treatment: int) -> bool:
+        """Whether the studies tell its outcome on this scale."""
+        return self.scale is self.outcome.model_scale or bool(self.arms.has_level.any())
+
+    def arm(self, linked: Floats) -> tuple[float, Floats]:
+        """An arm's outcome from its own values, and its gradient in them."""
+        family = self.outcome.family
+        slope = self.likelihoods.unit * family.variance(family.mean(linked))
+        return float(self.natural(linked)[0]), slope
+
+    def ranked(self, draws: Floats) -> Floats:
+        """From draws of the values, each treatment's number that rises with its outcome."""
+        return draws
+
+    def per_effect(self, treatment: int, gradient: Floats) -> float:
+        """How far a contrast moves with that treatment's coefficient."""
+        moves = gradient * self.means.by_level
+        return float(2 * moves[self.values_of(treatment)].sum() - moves.sum()) / 2
 
     def gradient(self, treatment: int, comparator: int, grid: OverTau) -> tuple[float, Floats]:
         """A contrast on the plan's scale, and its gradient in the linked means."""
@@ -270,7 +317,7 @@ class NetworkModel:
             sizes = np.bincount(self.arms.treatment, self.likelihoods.n)[[treatment, comparator]]
             welch = np.sum(1 / sizes) ** 2 / np.sum(1 / sizes**3)
             df = max(welch * self.likelihoods.residual_share(self.means.fit.spent), 1)
-        per_effect = float(np.abs(gradient) @ self.means.by_level / 2)
+        per_effect = abs(self.per_effect(treatment, gradient))
         return Posterior(
             estimate=estimate,
             weights=np.empty(0),

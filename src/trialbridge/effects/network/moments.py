@@ -16,10 +16,12 @@ from trialbridge.data.studies import Study
 from trialbridge.effects.features import moments
 from trialbridge.effects.network.basis import LINES, MOST_IMPUTATIONS, Basis, skewness
 from trialbridge.effects.network.dropout import CompletedArm, completed_arms
+from trialbridge.effects.network.risk_sets import arm_hazards
 from trialbridge.effects.network.room import columns_for
 from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.summary import ArmMoments, StudyMoments
 from trialbridge.learners.glm import Family, with_intercept
+from trialbridge.learners.survival.follow_up import FollowUp
 from trialbridge.outcomes.base import OutcomeType
 from trialbridge.pooling.estimates import between_imputations
 
@@ -63,6 +65,11 @@ def study_moments(study: Study, basis: Basis, options: TransportOptions) -> Stud
         options.outcome_type.family,
     )
     rows, terms = np.isin(study.arm, arms), measured[basis.encoding.owner]
+    follow_up: list[FollowUp | None] = [None] * len(arms)
+    if options.outcome_type.grid is not None:
+        rows = ~np.isnan(study.y)
+        each = (study.take(rows & (study.arm == arm)) for arm in arms)
+        follow_up = [options.outcome_type.follow_up(own.y, own.exposure) for own in each]
     by_copy = [
         completed_arms(
             x, basis.encoding.design(x)[:, terms], study.y[rows] - centre, study.arm[rows], family
@@ -82,8 +89,17 @@ def study_moments(study: Study, basis: Basis, options: TransportOptions) -> Stud
             if seen
         },
         arms=[
-            _arm(study.arms[arm], int(study.with_outcome[arm]), own, basis, kept, centre, options)
-            for arm, own in zip(arms, completed, strict=True)
+            _arm(
+                study.arms[arm],
+                int(study.with_outcome[arm]),
+                own,
+                followed,
+                basis,
+                kept,
+                centre,
+                options,
+            )
+            for arm, own, followed in zip(arms, completed, follow_up, strict=True)
         ],
     )
 
@@ -92,6 +108,7 @@ def _arm(
     treatment: str,
     n: int,
     copies: Sequence[CompletedArm],
+    follow_up: FollowUp | None,
     basis: Basis,
     kept: Bools,
     centre: float,
@@ -111,18 +128,31 @@ def _arm(
     means = squares.mean(axis=0)[0, 1:]
     covariance = squares.mean(axis=0)[1:, 1:] - np.outer(means, means)
     lines, outcome = int(np.sum(basis.tier[kept] == LINES)), options.outcome_type
-    one = copies[0]
-    every = 1 + len(one.y) // BATCH
+    hazards = correction = None
+    if follow_up is not None:
+        centres = means[:-1] + origin
+        hazards, between = arm_hazards(
+            [one.x for one in copies],
+            lambda x: basis.columns(x)[:, kept] - centres,
+            follow_up,
+            lines,
+            options.min_cell,
+        )
+    else:
+        between = _between(squares, lines, outcome.family) if len(copies) > 1 else None
+        if lines and not outcome.exact_quadratic:
+            one, every = copies[0], 1 + len(copies[0].y) // BATCH
+            columns = basis.columns(one.x[::every])[:, kept]
+            correction = _correction(columns, one.y[::every], lines, outcome)
     return ArmMoments(
         treatment=treatment,
         n=n,
         effective_size=float(np.mean([one.effective_size for one in copies])),
         means=means + np.append(origin, centre),
         covariance=covariance,
-        imputation_variances=_between(squares, lines, outcome.family) if len(copies) > 1 else None,
-        correction=None
-        if outcome.exact_quadratic or not lines
-        else _correction(basis.columns(one.x[::every])[:, kept], one.y[::every], lines, outcome),
+        imputation_variances=between,
+        correction=correction,
+        hazards=hazards,
     )
 
 

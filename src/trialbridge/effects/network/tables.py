@@ -14,6 +14,7 @@ from trialbridge.data.labels import fold
 from trialbridge.effects.network.heterogeneity import ArmEffects
 from trialbridge.effects.network.model import NetworkModel
 from trialbridge.effects.options import TransportOptions
+from trialbridge.effects.second_stage.tables import arm_scales
 from trialbridge.network.studies import connected
 from trialbridge.pooling.posterior import Posterior
 
@@ -35,22 +36,28 @@ def network_rows(model: NetworkModel, name: str, *, heads: bool) -> dict[str, li
     treatments, options = model.data.treatments, model.options
     control = treatments.index(options.control)
     rows: dict[str, list[Row]] = defaultdict(list)
+    on_scales = {scale: model.on_scale(scale) for scale in model.outcome.scales}
+    of_arms = {frame: on_scales[scale] for frame, scale in arm_scales(model.outcome).items()}
     for t, treatment in enumerate(treatments):
         if t == control:
             continue
         names = {"treatment": treatment, "method": name}
         counted = names | {"trials": len(model.data.studies)}
         effect, common = model.contrast(t, control), model.contrast(t, control, model.common)
-        rows["pooled"].append(
-            counted | {"scale": options.scale} | _tested(effect, options) | _spread(effect, options)
-        )
+        for scale, other in on_scales.items():
+            if other.has(t) and other.has(control):
+                own = effect if scale is model.scale else other.contrast(t, control)
+                shown = _tested(own, other.options) | _spread(own, other.options)
+                rows["scales"].append(counted | {"scale": scale.name} | shown)
         rows["common_effect"].append(counted | _tested(common, options))
         low, high = effect.interval(options.level)
         if heads:
             shifts = {"shift": max(low, -high, 0.0), "shift_to_null": abs(effect.estimate)}
             rows["tipping_point"].append(names | shifts)
-        if model.arms.has_level.any():
-            rows["arms"] += [names | _arm(model, k) for k in (control, t)]
+        for frame, other in of_arms.items():
+            if model.arms.has_level.any() and other.has(t) and other.has(control):
+                rows[frame] += [names | _arm(other, k) for k in (control, t)]
+    rows["pooled"] = [row for row in rows["scales"] if row["scale"] == options.scale]
     rows["heterogeneity"] = rows["pooled"]
     rows["leave_one_out"] = _leave_one_out(model, name, control) if heads else []
     rows["contrasts"] = list(_contrasts(model, name))
@@ -89,22 +96,24 @@ def _spread(effect: Posterior, options: TransportOptions) -> Row:
 
 def _arm(model: NetworkModel, t: int) -> Row:
     """Its prediction interval is for a new setting, or for a new trial in the target's study."""
-    mixed, means, family = model.grid.mixed, model.means, model.outcome.family
-    variance = mixed.covariance[t, t] + means.shared[t, t]
-    linked, level = np.array(mixed.mean[t]), model.options.level
-    in_new_trial = (
-        variance + means.by_level[t] ** 2 * (model.grid.probabilities @ model.grid.tau**2) / 2
-    )
+    mixed, means, own = model.grid.mixed, model.means, model.values_of(t)
+    linked, level = mixed.mean[own], model.options.level
+    estimate, gradient = model.arm(linked)
+    shares = gradient / gradient.sum() if gradient.sum() else np.full(len(linked), 1 / len(linked))
+    variance = shares @ (mixed.covariance + means.shared)[own, own] @ shares
+    by_level = shares @ means.by_level[own]
+    in_new_trial = variance + by_level**2 * (model.grid.probabilities @ model.grid.tau**2) / 2
     half = float(ndtri((1 + level) / 2) * np.sqrt(in_new_trial))
     if (settings := means.settings) is not None:
         zeros = np.zeros(len(settings.tau))
-        tau = settings.tau * means.by_level[t]
+        tau = settings.tau * by_level
         about_zero = replace(
             settings, estimate=0.0, offsets=zeros, within=zeros + in_new_trial, tau=tau
         )
         half = about_zero.prediction_interval(level)[1]
-    values = np.clip(model.natural(linked + np.array([0, -half, half])), *model.outcome.limits)
-    se = model.likelihoods.unit * family.variance(family.mean(linked)) * np.sqrt(variance)
+    limits = sorted(model.arm(linked + step)[0] for step in (-half, half))
+    values = np.clip([estimate, *limits], *model.outcome.of_arms(model.scale).limits)
+    se = abs(gradient.sum()) * np.sqrt(variance)
     named = dict(zip(["estimate", "pi_low", "pi_high"], values.tolist(), strict=True))
     return named | {"arm": model.data.treatments[t], "se": float(se)}
 
@@ -137,6 +146,7 @@ def _ranks(model: NetworkModel) -> list[Row]:
             for mean, root, n in zip(grid.means, roots, counts, strict=True)
         ]
     )
+    draws = model.ranked(draws)
     ranks = np.argsort(np.argsort(draws if model.options.better == "lower" else -draws), axis=1)
     rows = [
         {"treatment": name, "mean_rank": 1 + float(own.mean()), "p_best": float(np.mean(own == 0))}
@@ -169,7 +179,7 @@ def inconsistency(model: NetworkModel) -> Iterator[Row]:
     for (t, s), (estimate, gradient), function, split in zip(
         pairs, contrasts, functions, splits, strict=True
     ):
-        per_effect = np.abs(gradient) @ model.means.by_level / 2
+        per_effect = model.per_effect(t, gradient)
         sides = split.mapped(np.array([[1, per_effect], [1, 0]]))
         row: Row = {"treatment": treatments[t], "comparator": treatments[s]}
         for side, mean, variance in zip(
@@ -193,7 +203,7 @@ def _leave_one_out(model: NetworkModel, name: str, control: int) -> list[Row]:
         if model.likelihoods.n[model.arms.of[j]].min() < model.options.min_cell:
             continue
         linked = connected([*data.arms[:j], *data.arms[j + 1 :]], data.treatments[control])
-        grid = model.means.over_tau(without=j, holding=control)
+        grid = model.means.over_tau(without=j, holding=model.values_of(control))
         for t, treatment in enumerate(data.treatments):
             if t != control and treatment in linked:
                 names = {"treatment": treatment, "method": name, "left_out": study}

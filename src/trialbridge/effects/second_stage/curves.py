@@ -10,7 +10,9 @@ from trialbridge.core import Floats, Note, note
 from trialbridge.data.describe import Description
 from trialbridge.data.follow_up import ArmFollowUp
 from trialbridge.data.labels import fold
-from trialbridge.effects.methods import BEFORE_TRANSPORT
+from trialbridge.effects.methods import BEFORE_TRANSPORT, NETWORK
+from trialbridge.effects.network.curve_model import CurveNetworkModel
+from trialbridge.effects.network.model import NetworkModel
 from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.second_stage.meta_analysis import MetaAnalysis
 from trialbridge.learners.survival.measures import median
@@ -59,6 +61,14 @@ def pooled_curves(meta: MetaAnalysis) -> Iterator[dict[str, list[Row]]]:
             own = [trial.curves[position] for trial in trials.values() if trial.curves]
             curve = pool_curves(own, weights, sizes[:, position], setting_sd, target_size)
             yield curve_rows({"treatment": treatment, "method": method, "arm": arm}, curve, options)
+
+
+def of_network(model: NetworkModel | None) -> Iterator[dict[str, list[Row]]]:
+    """The control has one curve, whose `treatment` is itself."""
+    if isinstance(model, CurveNetworkModel) and model.arms.has_level.any():
+        for t, arm in enumerate(model.data.treatments):
+            names = {"treatment": arm, "method": NETWORK, "arm": arm}
+            yield curve_rows(names, model.curve(t), model.options)
 
 
 def proportional_hazards(

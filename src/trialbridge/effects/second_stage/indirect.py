@@ -15,6 +15,8 @@ from trialbridge.effects.second_stage.doubts import LOW_ESS_SHARE
 from trialbridge.effects.second_stage.meta_analysis import MetaAnalysis
 from trialbridge.effects.second_stage.pool import pool_effect
 from trialbridge.effects.summary import SingleArm, TrialSummary
+from trialbridge.learners.survival.follow_up import FollowUp
+from trialbridge.learners.survival.product_limit import EventTimes, ProductLimit
 from trialbridge.network.studies import connected
 from trialbridge.pooling.effect import Pooled
 from trialbridge.pooling.estimates import ArmEstimates, Estimate, TrialArms
@@ -36,6 +38,8 @@ def indirect_contrasts(meta: MetaAnalysis, study: PublishedStudy) -> tuple[list[
     arms, control = [fold(arm) for arm in study.arms], fold(meta.options.control)
     if control not in arms:
         return [], notes
+    if not _reaches_horizon(meta, study):
+        return [], [*notes, note("ends_early", [study.name])]
     if study.scale not in (None, meta.pooling.scale):
         return [], [*notes, note("indirect_scale", [study.name], scale=study.scale.name)]
     published = {
@@ -69,7 +73,9 @@ def _published_effect(
 ) -> tuple[float, float]:
     """On the scale of pooling, with its variance."""
     if study.scale is None:
-        both = (_published_arm(meta, study, arm) for arm in (control, treated))
+        both: Iterator[Estimate] = (_published_arm(meta, study, arm) for arm in (control, treated))
+        if study.curves:
+            both = _from_curves(meta, study.curves[control], study.curves[treated])
         effect = _contrast(meta, *both)
         return effect.estimate, effect.se**2
     reference = np.isnan(study.outcomes)
@@ -82,6 +88,29 @@ def _published_effect(
             variances[pair] * study.n[pair] / (study.n[pair] + study.n[reference])
         )
     return float(values[treated] - values[control]), float(variance)
+
+
+def _reaches_horizon(meta: MetaAnalysis, study: PublishedStudy) -> bool:
+    whole = all(curve.reach == curve.intervals for curve in study.curves or ())
+    return whole or meta.pooling.scale is meta.pooling.outcome.model_scale
+
+
+def _from_curves(meta: MetaAnalysis, *arms: FollowUp) -> Iterator[Estimate]:
+    """The two arms' measures, from their reconstructed rows."""
+    times, events = (
+        np.concatenate(part) for part in zip(*((a.time, a.event) for a in arms), strict=True)
+    )
+    arm = np.repeat([0, 1], [len(own.time) for own in arms])
+    fit = ProductLimit(
+        EventTimes(FollowUp(times, events, arms[0].intervals), arm), np.ones(len(arm))
+    )
+    values, influence = meta.pooling.outcome.on_own_times(fit)[meta.pooling.scale]
+    for value, variance, n in zip(
+        values, np.bincount(arm, influence**2), np.bincount(arm), strict=True
+    ):
+        yield Estimate(
+            estimate=float(value), variance=float(variance), df=float(n), inverse_size=1 / n
+        )
 
 
 def _published_arm(meta: MetaAnalysis, study: PublishedStudy, arm: int) -> Estimate:

@@ -11,6 +11,7 @@ from trialbridge.data.labels import fold, spellings
 from trialbridge.data.studies import Encoding, PublishedStudy
 from trialbridge.effects.first_stage.eligibility import SUPPORT_STEP
 from trialbridge.effects.methods import METHODS, NETWORK
+from trialbridge.effects.network.curve_model import CurveNetworkModel
 from trialbridge.effects.network.data import NetworkData, linked_studies
 from trialbridge.effects.network.doubts import about_network
 from trialbridge.effects.network.model import NetworkModel
@@ -31,6 +32,7 @@ class Synthesis:
     indirect: list[dict[str, Any]]
     """The matching-adjusted and simulated comparisons, as rows of `contrasts`."""
     notes: list[Note]
+    published: Sequence[PublishedStudy]
 
     @property
     def network_heads(self) -> bool:
@@ -82,7 +84,7 @@ def synthesise(
         if not contrasts:
             raise InputError(nothing_left(meta, failure))
         primary = options.primary_among([row["method"] for row in contrasts])
-    return Synthesis(meta, network, primary, contrasts, notes)
+    return Synthesis(meta, network, primary, contrasts, notes, published)
 
 
 def arm_spellings(
@@ -110,7 +112,8 @@ def _network(
         )
     if not data.studies:
         raise FitError(f"no study compares a treatment with '{options.control}'")
-    return NetworkModel(data, target, encoding, options)
+    model = NetworkModel if options.outcome_type.grid is None else CurveNetworkModel
+    return model(data, target, encoding, options)
 
 
 def _need_for_network(meta: MetaAnalysis, network: NetworkModel) -> str:

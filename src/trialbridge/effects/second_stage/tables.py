@@ -13,8 +13,10 @@ from trialbridge.data.studies import PRIMARY_STEP, Step
 from trialbridge.effects.methods import BEFORE_TRANSPORT
 from trialbridge.effects.second_stage.meta_analysis import MetaAnalysis
 from trialbridge.effects.second_stage.pool import Rule, pool_arm
+from trialbridge.outcomes.base import OutcomeType
 from trialbridge.pooling.effect import q_profile
 from trialbridge.pooling.estimates import TrialArms
+from trialbridge.pooling.scales import DIFFERENCE, Scale
 
 EFFECT = "estimate se ci_low ci_high"
 POOLED = f"treatment method scale {EFFECT} p_value pi_low pi_high tau2 tau2_low tau2_high i2 trials"
@@ -66,9 +68,9 @@ def scales(meta: MetaAnalysis, own: list[dict[str, Any]]) -> pd.DataFrame:
     return frame((row for row in rows if row["method"] in meta.methods), POOLED)
 
 
-def restricted_means(meta: MetaAnalysis) -> pd.DataFrame:
-    in_time = meta.pooling.outcome.in_time
-    return arms(meta.on_scale(in_time[0])) if in_time else frame([], ARMS)
+def arm_scales(outcome: OutcomeType) -> dict[str, Scale]:
+    """The frames of arms' outcomes that it has, each with the scale that contrasts them."""
+    return dict(zip(["arms", "restricted_means"], [DIFFERENCE, *outcome.in_time], strict=False))
 
 
 def by_rule(meta: MetaAnalysis, rule: Rule) -> pd.DataFrame:

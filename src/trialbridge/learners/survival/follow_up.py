@@ -77,3 +77,13 @@ class FollowUp:
         inside = (self.time < self.intervals) | (self.event > 0)
         few = inside & (self.by_interval(inside.astype(float)) < fewest)[self.interval]
         return FollowUp(np.where(few, self.interval + 0.5, self.time), self.event, self.intervals)
+
+
+def merged_intervals(counts: Floats, fewest: int) -> list[int]:
+    """The last of each run of intervals whose counts add up to at least `fewest`."""
+    total, ends, counted = np.cumsum(counts), [], 0.0
+    for k, passed in enumerate(total):
+        if min(passed - counted, total[-1] - passed) >= fewest:
+            ends.append(k)
+            counted = passed
+    return [*ends, len(counts) - 1]

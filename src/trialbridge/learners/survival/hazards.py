@@ -79,13 +79,15 @@ class ProportionalHazards:
     def baseline(self, eta: Floats) -> Floats:
         return self.events / self._totals(relative_hazard(eta))
 
-    def risk_sets(self, z: Floats, eta: Floats) -> RiskSets:
+    def risk_sets(self, z: Floats, eta: Floats, events: Floats | None = None) -> RiskSets:
+        """`events` may stand in for those that each cell had."""
+        events = self.events if events is None else events
         ratio = relative_hazard(eta)
         totals = self._totals(ratio)
-        baseline = self.events / totals
+        baseline = events / totals
         means = self.over_time_at_risk(z * ratio[:, None]) / totals[..., None]
         expected = ratio * self.follow_up.accrued(baseline, self.stratum)
-        between = (means * np.sqrt(self.events)[..., None]).reshape(self.events.size, -1)
+        between = (means * np.sqrt(events)[..., None]).reshape(events.size, z.shape[1])
         return RiskSets(baseline, means, expected, (z.T * expected) @ z - between.T @ between)
 
     def fit(

@@ -7,7 +7,6 @@ import numpy as np
 from scipy.special import entr, exprel
 
 from trialbridge.core import Floats
-from trialbridge.learners.survival.follow_up import FollowUp
 from trialbridge.learners.survival.product_limit import log_hazard_ratio
 
 
@@ -51,18 +50,34 @@ class Measure:
     by_position: Floats
 
 
-def exponential_position(survival: Floats) -> Floats:
-    """Where an interval's events fall on average, if its hazard is constant."""
-    hazard = np.clip(-np.diff(np.log(np.maximum(survival, 1e-300)), prepend=0), 1e-5, 50)
-    return 1 / hazard - 1 / np.expm1(hazard)
+@dataclass(frozen=True)
+class StepHazards:
+    """Two arms' hazards, constant within each interval."""
+
+    hazards: Floats
+    followed: Floats
+
+    @cached_property
+    def _position(self) -> tuple[Floats, Floats]:
+        """With its slope in the log hazard."""
+        h = np.clip(self.hazards, 1e-3, 50)
+        return 1 / h - 1 / np.expm1(h), h / (2 * np.sinh(h / 2)) ** 2 - 1 / h
+
+    @cached_property
+    def curves(self) -> Curves:
+        return Curves(np.exp(-np.cumsum(self.hazards, axis=1)), self._position[0], self.followed)
+
+    def gradient(self, measure: Measure) -> Floats:
+        """In each arm's log hazards."""
+        later = np.cumsum((measure.by_survival * self.curves.survival)[:, ::-1], axis=1)[:, ::-1]
+        return measure.by_position * self._position[1] - self.hazards * later
 
 
-def followed(follow_up: FollowUp) -> Floats:
+def followed(events: Floats, exposure: Floats, patients: int) -> Floats:
     """One arm's `followed`: its time at risk, over what its life table gives a patient."""
-    exposure = follow_up.time_at_risk
-    hazard = np.minimum(follow_up.events / np.maximum(exposure, 1e-9), 50)
+    hazard = np.minimum(events / np.maximum(exposure, 1e-9), 50)
     alive = np.exp(hazard - np.cumsum(hazard)) * exprel(-hazard)
-    return np.minimum(exposure / np.maximum(alive, 1e-300), len(follow_up.time))
+    return np.minimum(exposure / np.maximum(alive, 1e-300), patients)
 
 
 def risk(curves: Curves) -> Measure:
