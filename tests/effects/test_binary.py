@@ -140,6 +140,10 @@ def test_no_limit_is_impossible(pooling):
     counts = {"n1": [30] * 3, "n0": [30] * 3, "e1": [30, 29, 12], "e0": [0, 2, 11]}
     result = unweighted(counts, pooling=pooling, methods=["tmle"])
     for name, table in result.tables.items():
+        if name == "scales":
+            ratios = table[table.scale != "difference"]
+            assert len(ratios) == 2 and (ratios.ci_low > 0).all()
+            table = table[table.scale == "difference"]
         limits = table.filter(regex="_low|_high").to_numpy(float)
         assert not (np.abs(limits) > 1).any(), name
     assert (result.arms.pi_low >= 0).all()
