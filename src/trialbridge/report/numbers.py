@@ -60,3 +60,8 @@ def percent(share: Any, places: int = 0) -> str:
 
 def p_value(p: Any) -> str:
     return "<0.001" if p < 0.001 else number(p, 3 if p < 0.1 else 2)
+
+
+def grid_time(time: float, horizon: float | None) -> str:
+    """With enough places to tell a twelfth of the horizon."""
+    return number(time, 0 if time == round(time) else decimals([(horizon or 1) / 12], 2))

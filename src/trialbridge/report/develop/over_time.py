@@ -8,21 +8,18 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from trialbridge.core import InputError, decimals, level_label, series
+from trialbridge.core import InputError, level_label, series
 from trialbridge.prediction.fit import Fit
 from trialbridge.report.develop.figures import named
-from trialbridge.report.figures import style
 from trialbridge.report.figures.charts import need
-from trialbridge.report.figures.style import GREY, WIDTH, Sheet, styled
-from trialbridge.report.numbers import interval, number
+from trialbridge.report.figures.curves import NO_EVENT, banded, line_looks, one_panel
+from trialbridge.report.figures.style import GREY, Sheet, styled
+from trialbridge.report.numbers import grid_time, interval, number
 from trialbridge.report.page import Block, Plot, Table
-
-HEIGHT = 190
 
 
 def when(fit: Fit, time: float) -> str:
-    horizon = fit.options.horizon or 1
-    return number(time, 0 if time == round(time) else decimals([horizon / 12], 2))
+    return grid_time(time, fit.options.horizon)
 
 
 def _table(fit: Fit, name: str) -> pd.DataFrame:
@@ -32,30 +29,17 @@ def _table(fit: Fit, name: str) -> pd.DataFrame:
 
 
 def _sheet(fit: Fit, frame: pd.DataFrame, label: str) -> tuple[Sheet, Axes, dict[str, Any]]:
-    looks = {
-        name: {"color": style.series(t)["color"], "linestyle": "-"}
-        for t, name in enumerate(fit.model.treatments)
-        if name in set(frame.treatment)
-    }
-    top = style.key_height(looks) + 8
-    sheet = Sheet(top + HEIGHT + 36)
-    sheet.key(0, looks)
-    axes = sheet.axes(50, top, WIDTH - 66, HEIGHT)
-    axes.set_xlim(0, fit.options.horizon)
-    sheet.text(WIDTH / 2 + 17, sheet.height - 9, f"Time ({fit.options.time})", 300, ha="center")
-    sheet.text(9, top + HEIGHT / 2, label, HEIGHT, rotation=90, ha="center", va="center")
-    return sheet, axes, looks
+    looks = line_looks(fit.model.treatments, set(frame.treatment))
+    return *one_panel(fit.options, looks, label), looks
 
 
 @styled
 def predicted_curves(fit: Fit) -> Figure:
     """The default model's survival curve under each treatment, for an average patient."""
     frame = _table(fit, "curves")
-    sheet, axes, looks = _sheet(fit, frame, "Chance of no event")
+    sheet, axes, looks = _sheet(fit, frame, NO_EVENT)
     for name, own in frame.groupby("treatment", sort=False):
-        band = {"color": looks[name]["color"], "alpha": 0.1, "linewidth": 0}
-        axes.fill_between(own.time, own.ci_low, own.ci_high, **band)
-        axes.plot(own.time, own.survival, **looks[name])
+        banded(axes, own.time, own.survival, own.ci_low, own.ci_high, looks[name])
     axes.set_ylim(top=1)
     return sheet.figure
 
@@ -69,8 +53,7 @@ def hazard_ratios(fit: Fit) -> Figure:
     for name, own in frame.groupby("treatment", sort=False):
         times = own[["start", "end"]].to_numpy().ravel()
         ratio, low, high = np.exp(own[["estimate", "ci_low", "ci_high"]].to_numpy().repeat(2, 0).T)
-        axes.fill_between(times, low, high, color=looks[name]["color"], alpha=0.1, linewidth=0)
-        axes.plot(times, ratio, **looks[name])
+        banded(axes, times, ratio, low, high, looks[name])
     axes.set_ylim(bottom=0, top=min(axes.get_ylim()[1], 2 * np.exp(max(frame.estimate.max(), 0))))
     return sheet.figure
 

@@ -1,0 +1,47 @@
+"""Lines over time, with their bands: what both reports draw for an outcome with curves."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from matplotlib.axes import Axes
+
+from trialbridge.data.options import Options
+from trialbridge.report.figures import style
+from trialbridge.report.figures.style import WIDTH, Sheet
+
+HEIGHT = 190
+LEFT, FULL_WIDTH = 50, WIDTH - 66
+NO_EVENT = "Chance of no event"
+
+
+def line_looks(names: Sequence[str], shown: Collection[str]) -> dict[str, Any]:
+    """A name's place among all the `names` gives its colour, so that figures agree."""
+    return {
+        name: {"color": style.series(t)["color"], "linestyle": "-"}
+        for t, name in enumerate(names)
+        if name in shown
+    }
+
+
+def time_axes(
+    sheet: Sheet, box: tuple[float, float, float, float], options: Options, label: str = ""
+) -> Axes:
+    """`box` is (left, top, width, height). The time's name takes 36 points below it."""
+    left, top, width, height = box
+    axes = sheet.axes(*box)
+    axes.set_xlim(0, options.horizon)
+    sheet.text(left + width / 2, top + height + 27, f"Time ({options.time})", width, ha="center")
+    sheet.text(left - 41, top + height / 2, label, height, rotation=90, ha="center", va="center")
+    return axes
+
+
+def one_panel(options: Options, looks: style.Looks, label: str) -> tuple[Sheet, Axes]:
+    top = style.key_height(looks) + 8
+    sheet = Sheet(top + HEIGHT + 36)
+    sheet.key(0, looks)
+    return sheet, time_axes(sheet, (LEFT, top, FULL_WIDTH, HEIGHT), options, label)
+
+
+def banded(axes: Axes, times: Any, line: Any, low: Any, high: Any, look: dict[str, Any]) -> None:
+    axes.fill_between(times, low, high, color=look["color"], alpha=0.1, linewidth=0)
+    axes.plot(times, line, **look)
