@@ -163,11 +163,11 @@ class PublishedArms:
 
 @cache
 def time_columns(intervals: int) -> Floats:
-    """Intervals by columns: cosines, scaled so that equal priors on them make a random walk."""
+    """Intervals by columns: cosines, scaled so that equal priors on them penalise curvature."""
     order = np.arange(1, intervals)
     waves = np.cos(np.pi * np.outer(np.arange(intervals) + 0.5, order) / intervals)
     steps = np.sin(np.pi * order / (2 * intervals))
-    return np.sqrt(2) * waves * steps[0] / steps
+    return np.sqrt(2) * waves * (steps[0] / steps) ** 2
 
 
 @dataclass(frozen=True)
