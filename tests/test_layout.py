@@ -51,7 +51,7 @@ def test_no_two_modules_import_each_other():
 def test_only_outcomes_tell_their_types_apart():
     """Simulations choose a type, as users do."""
     naming = re.compile(
-        r"outcomes\.(binary|continuous)|event is (not )?None|== \"(binary|continuous)"
+        r"outcomes\.(binary|continuous|count|ordinal|time_to)|event is (not )?None|== \"(binary|continuous)"
     )
     allowed = ("trialbridge.outcomes", "trialbridge.simulation")
     assert not [
@@ -67,10 +67,10 @@ def test_a_new_method_is_a_row(monkeypatch):
     assert "Twin: the same again." in render(result)["report.html"]
 
 
-class Count(OutcomeType):
+class Tally(OutcomeType):
     """As little as a type can be: Poisson counts, with no exposure and no overdispersion."""
 
-    name = "count"
+    name = "tally"
     family = Family(np.exp, np.log, np.asarray, lambda mu: np.maximum(mu, 1e-9), np.exp)
     words = replace(Continuous.words, regression="Poisson", linear_predictor="log mean")
     scales = {DIFFERENCE: "mean difference", RATIO: "rate ratio"}  # noqa: RUF012
@@ -102,8 +102,8 @@ class Count(OutcomeType):
 
 @pytest.fixture
 def counts(monkeypatch):
-    monkeypatch.setitem(outcomes.OUTCOME_TYPES, "count", Count)
-    monkeypatch.setattr(outcomes, "chosen", lambda *fields, **_: Count(*fields))
+    monkeypatch.setitem(outcomes.OUTCOME_TYPES, "tally", Tally)
+    monkeypatch.setattr(outcomes, "chosen", lambda *fields, **_: Tally(*fields))
     table = network({name: {"usual": 300, "new": 300} for name in "ABC"})
     eta = 1 + 0.02 * (table.age - 50) - 0.5 * (table.arm == "new")
     return table.assign(outcome=np.random.default_rng(0).poisson(np.exp(eta)))
@@ -117,7 +117,7 @@ def test_a_new_outcome_type_is_one_class_in_transport(counts):
     truth = np.exp(1 + 0.02 * (target.age - 50)).mean() * (np.exp(-0.5) - 1)
     assert abs(row(result.pooled).estimate - truth) < 2 * row(result.pooled).se
     assert "Poisson regression" in render(result)["report.html"]
-    with pytest.raises(tb.InputError, match="'bart' does not support a count"):
+    with pytest.raises(tb.InputError, match="'bart' does not support a tally"):
         tb.transport(counts, target, methods="bart", **keys)
 
 

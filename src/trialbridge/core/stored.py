@@ -51,7 +51,12 @@ class Record(BaseModel):
     """Strictly typed and frozen. An unknown key is an error that offers the nearest known one."""
 
     model_config = ConfigDict(
-        strict=True, frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True
+        strict=True,
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        defer_build=True,
+        serialize_by_alias=True,
     )
 
     @model_validator(mode="wrap")

@@ -42,5 +42,8 @@ def _ranks(values: Floats | Ints) -> tuple[Ints, int]:
 
 
 def in_content_order(study: Study, encoding: Encoding) -> Study:
-    exposure = [] if study.exposure is None else [study.exposure]
-    return study.take(content_order(study.x, encoding, *exposure, study.y, study.arm))
+    last = [study.exposure, study.y, study.arm, study.cluster]
+    last += [
+        column for more in (study.adjust, study.auxiliary) if more is not None for column in more.T
+    ]
+    return study.take(content_order(study.x, encoding, *(key for key in last if key is not None)))

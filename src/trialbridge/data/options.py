@@ -110,6 +110,14 @@ class Options(Record):
     """The last time of interest."""
     censored: Labels | None = None
     """The statuses that count as censoring, if there are several."""
+    kind: str | None = Field(None, alias="outcome_type")
+    """Needed only for a count: the other types follow from their own options."""
+    exposure: Name | None = None
+    """A count's column of time at risk."""
+    outcome_levels: Labels | None = None
+    """An ordinal outcome's levels, lowest first."""
+    auxiliary: Annotated[Sequence[Name], _LIST] | None = None
+    """Columns, such as earlier visits, that only help to fill missing values."""
     better: Literal["lower", "higher"] | None = None
     id: Name | None = None
     variables: dict[str, Variable] = {}
@@ -229,4 +237,7 @@ class Options(Record):
             time=self.time,
             horizon=self.horizon,
             censored=self.censored or (),
+            kind=self.kind,
+            exposure=self.exposure,
+            levels=self.outcome_levels or (),
         )

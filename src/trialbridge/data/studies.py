@@ -114,6 +114,11 @@ class Study:
     """The numbers of each covariate that `x` holds in bands."""
     status: Floats | None = None
     """The `Response`'s, which loading drops once it has been checked."""
+    cluster: Ints | None = None
+    """Each patient's unit of randomisation, numbered from 0, if that is not the patient."""
+    adjust: Floats | None = None
+    auxiliary: Floats | None = None
+    """These two are patients by terms, for the options of those names. NaN is missing."""
 
     @property
     def with_outcome(self) -> Ints:
@@ -122,13 +127,14 @@ class Study:
 
     def take(self, rows: Ints | Bools) -> "Study":
         extra = {name: values[rows] for name, values in self.extra.items()}
+        by_patient = {
+            name: values[rows]
+            for name in ("arm", "x", "y", "ids", "exposure", "cluster", "adjust", "auxiliary")
+            if (values := getattr(self, name)) is not None
+        }
         return replace(
             self,
-            arm=self.arm[rows],
-            x=self.x[rows],
-            y=self.y[rows],
-            exposure=None if self.exposure is None else self.exposure[rows],
-            ids=self.ids[rows],
+            **by_patient,
             extra=extra,
             behind_bands={name: values[rows] for name, values in self.behind_bands.items()},
         )
@@ -191,6 +197,10 @@ class PublishedStudy:
     """Each arm's rows, as reconstructed from its figure. `outcomes` are their shares of events."""
     changes: tuple[Change, ...] = ()
     """What was harmonised in the curves."""
+    exposure: Floats | None = None
+    """For a count: each arm's total. `outcomes` are then events over this."""
+    level_counts: Floats | None = None
+    """For an ordinal outcome: arms by levels. `outcomes` are then mean positions, from 0."""
 
     def unreported(self, encoding: Encoding) -> list[str]:
         """The covariates of which no arm gives a mean or shares."""

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BeforeValidator, Field, field_serializer, field_validator, model_validator
 
 from trialbridge.core import Floats, InputError, Record, listing, suggest
-from trialbridge.data.labels import Number, as_list
+from trialbridge.data.labels import Name, Number, as_list
 from trialbridge.data.options import Options
 from trialbridge.effects.comparison import Setup
 from trialbridge.effects.methods import BEFORE_TRANSPORT, METHODS, NETWORK, PREFERENCE
@@ -31,6 +31,8 @@ class TransportOptions(Options):
     """By default, the first that the outcome has."""
     pooling: Rule = "random"
     priors: PoolingPriors = PoolingPriors()
+    adjust: Annotated[Sequence[Name], BeforeValidator(as_list)] | None = None
+    """Prognostic columns, measured before randomisation, that the target lacks."""
     unanchored: bool = False
     """Allows a comparison that no chain of randomised ones supports."""
     learners: dict[str, Any] = {}
@@ -53,12 +55,12 @@ class TransportOptions(Options):
                 raise ValueError(f"'{name}' must be a Python object with fit() and predict()")
         return dict(given)
 
-    @model_validator(mode="before")
-    @classmethod
-    def _first_scale(cls, given: Any) -> Any:
-        if isinstance(given, Mapping) and given.get("time") and "scale" not in given:
-            return {**given, "scale": "hazard_ratio"}
-        return given
+    @model_validator(mode="after")
+    def _first_scale(self) -> Self:
+        if "scale" not in self.model_fields_set:
+            # The record is frozen.
+            vars(self)["scale"] = next(iter(self.outcome_type.scales)).name
+        return self
 
     @field_serializer("learners", "outcome_learners")
     def _names_only(self, learners: dict[str, Any]) -> list[str]:

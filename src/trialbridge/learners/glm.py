@@ -180,6 +180,17 @@ class _LeastSquares(Family):
         return (weights * (y - mu)) @ h / (weights @ h**2)
 
 
+class _Overdispersed(Family):
+    """A quasi-likelihood, whose dispersion is Pearson's (Wedderburn, Biometrika 1974;61:439)."""
+
+    def dispersion(
+        self, z: Floats, y: Floats, beta: Floats, weights: Floats | float, df: float
+    ) -> float:
+        mu = self.inside(self.mean(z @ beta))
+        squares = np.sum(weights * (y - mu) ** 2 / self.variance(mu))
+        return max(float(squares) / df, 1e-3)
+
+
 GAUSSIAN: Family = _LeastSquares(
     mean=np.asarray,
     link=np.asarray,
@@ -204,4 +215,5 @@ POISSON = Family(
     inside=lambda rate: np.maximum(rate, 1e-9),
     cumulant=lambda eta: np.exp(np.minimum(eta, 100.0)),
 )
+QUASI_POISSON: Family = _Overdispersed(**vars(POISSON))
 logistic = BINOMIAL.fit

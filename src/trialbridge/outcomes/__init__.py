@@ -6,10 +6,12 @@ from math import inf
 from trialbridge.outcomes.base import OutcomeType
 from trialbridge.outcomes.binary import Binary
 from trialbridge.outcomes.continuous import Continuous
+from trialbridge.outcomes.count import Count
+from trialbridge.outcomes.ordinal import Ordinal
 from trialbridge.outcomes.time_to_event import TimeToEvent
 
 OUTCOME_TYPES: dict[str, type[OutcomeType]] = {
-    kind.name: kind for kind in (Continuous, Binary, TimeToEvent)
+    kind.name: kind for kind in (Continuous, Binary, TimeToEvent, Count, Ordinal)
 }
 
 
@@ -21,8 +23,15 @@ def chosen(
     time: str | None = None,
     horizon: float | None = None,
     censored: Sequence[str] = (),
+    kind: str | None = None,
+    exposure: str | None = None,
+    levels: Sequence[str] = (),
 ) -> OutcomeType:
     """The type that these options ask for. It raises `ValueError` if they make none."""
+    if kind == Count.name:
+        return Count(column, None, declared, exposure)
+    if levels:
+        return Ordinal(column, None, declared, tuple(levels))
     if time is None and (horizon or censored):
         raise ValueError(
             f"{'horizon' if horizon else 'censored'} needs time, the column of follow-up times"

@@ -64,6 +64,17 @@ class Response:
 
 
 @dataclass(frozen=True)
+class LevelMeasure:
+    """The two numbers that a scale contrasts."""
+
+    values: Floats
+    gradients: Floats
+    """Of each in its own arm's shares, such that their contrast has its true gradient."""
+    sd: float
+    """What stands for the outcome's SD."""
+
+
+@dataclass(frozen=True)
 class Words:
     """What reports say. `{outcome}` and `{event}` stand for the user's own."""
 
@@ -118,6 +129,10 @@ class OutcomeType(ABC):
     """Whether calibration is a least-squares line; if not, `row_measures` gives it."""
     in_time: ClassVar[tuple[Scale, ...]] = ()
     """The scales whose unit is that of time."""
+    by_scale: ClassVar[bool] = False
+    """Whether each scale contrasts numbers of its own, and not the arms' two means."""
+    per_exposure: ClassVar[bool] = False
+    """Whether an arm's mean is a rate: its outcomes over its `exposure`."""
     printed: ClassVar[str] = "patients' rows"
     """The columns that a published table gives for it, in words."""
     if_not_printed: ClassVar[str] = ""
@@ -170,6 +185,11 @@ class OutcomeType(ABC):
         """For a type whose arms have curves: the times at which they are given, from zero."""
         return None
 
+    @property
+    def levels(self) -> tuple[str, ...]:
+        """For a type whose arms have distributions: lowest first. `y` is a level's position."""
+        return ()
+
     def follow_up(self, y: Floats, exposure: Floats | None) -> FollowUp:
         """For a type with a `grid`, from patients who all have an outcome."""
         raise NotImplementedError
@@ -203,6 +223,10 @@ class OutcomeType(ABC):
     def on_own_times(self, fit: ProductLimit) -> dict[Scale, Pair]:
         """The measures that need no grid, each with every patient's influence on their arm's."""
         return {}
+
+    def on_levels(self, above: Floats, sizes: Floats) -> dict[Scale, "LevelMeasure"]:
+        """For a type with `levels`, from (control, treated) by the shares above each level."""
+        raise NotImplementedError
 
     def of_arms(self, scale: Scale) -> "OutcomeType":
         """The type whose means are the numbers that this scale contrasts."""

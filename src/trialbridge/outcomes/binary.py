@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -219,12 +220,26 @@ def pool_risks(
     return replace(pooled, estimate=linear.estimate), theta, gradients
 
 
-def pool_rates(trials: TrialArms, rule: PoolingRule, sd: float) -> Linearised:
-    """The ratio of events a patient, which is that of the risks in each of many short spells."""
-    spells = 1e6 * max(float(trials.values[:, :2].max()), 1)
+def pool_rates(trials: TrialArms, scale: Scale, rule: PoolingRule, sd: float) -> Linearised:
+    """Rates are contrasted as the risks in each of many short spells. `sd` is of a log rate."""
+    spells = 1e6 * (float(trials.values[:, :2].max()) or float(trials.inverse_sizes.max()))
     short = replace(trials.over(spells), inverse_sizes=trials.inverse_sizes / spells)
-    pooled, theta, gradients = pool_risks(short, RATIO, rule, lambda _: sd)
-    return pooled, theta, gradients / spells
+    if scale.is_ratio:
+        pooled, theta, gradients = pool_risks(short, RATIO, rule, lambda _: sd)
+        return pooled, theta, gradients / spells
+    return pool_in_units(short, spells, rule, lambda risks: sd * spells * float(risks.mean()))
+
+
+def pool_in_units(
+    shares: TrialArms, unit: float, rule: PoolingRule, sd_at: Callable[[Floats], float]
+) -> Linearised:
+    """A difference of means that were divided by `unit`, so that they behave as risks."""
+
+    def in_units(theta: Floats, v: Floats, c: Floats, df: Floats, sds: Floats) -> Any:
+        return rule(unit * theta, unit**2 * v, c, df, sds)
+
+    pooled, theta, gradients = pool_risks(shares, DIFFERENCE, in_units, sd_at)
+    return replace(pooled, estimate=unit * pooled.estimate), unit * theta, gradients
 
 
 def concordance(score: Floats, observed: Floats) -> float | None:

@@ -1,9 +1,8 @@
 """The time to an event, which censoring may hide, analysed up to a horizon."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import inf
-from typing import Any
 
 import numpy as np
 from scipy.special import entr
@@ -30,7 +29,7 @@ from trialbridge.outcomes.base import (
     Response,
     Words,
 )
-from trialbridge.outcomes.binary import Binary, pool_rates, pool_risks
+from trialbridge.outcomes.binary import Binary, pool_in_units, pool_rates, pool_risks
 from trialbridge.outcomes.continuous import Continuous
 from trialbridge.outcomes.risk_limits import risk_difference_limits, script_constants
 from trialbridge.pooling.estimates import TrialArms
@@ -71,6 +70,7 @@ class TimeToEvent(OutcomeType):
     model_scale = HAZARD_RATIO
     effect_prior = 0.3 / GUMBEL_SD
     is_number = False
+    by_scale = True
     in_time = (RMST_DIFFERENCE,)
 
     # Reading, and disclosure control
@@ -202,7 +202,7 @@ class TimeToEvent(OutcomeType):
     def pool(self, trials: TrialArms, scale: Scale, rule: PoolingRule) -> Linearised:
         """Each measure is pooled as a risk, so that arms without events stay in."""
         if scale is HAZARD_RATIO:
-            return pool_rates(trials, rule, GUMBEL_SD)
+            return pool_rates(trials, scale, rule, GUMBEL_SD)
         if scale is not RMST_DIFFERENCE:
 
             def sd_at(risks: Floats) -> float:
@@ -211,12 +211,7 @@ class TimeToEvent(OutcomeType):
             return pool_risks(trials, scale, rule, sd_at)
         unit, sizes = self.horizon, 1 / trials.inverse_sizes[:, 2]
         sd = max(float(np.average(trials.outcome_sds, weights=sizes)), unit / sizes.sum())
-
-        def in_time(theta: Floats, v: Floats, c: Floats, df: Floats, sds: Floats) -> Any:
-            return rule(unit * theta, unit**2 * v, c, df, sds)
-
-        pooled, theta, gradients = pool_risks(trials.over(unit), DIFFERENCE, in_time, lambda _: sd)
-        return replace(pooled, estimate=unit * pooled.estimate), unit * theta, gradients
+        return pool_in_units(trials.over(unit), unit, rule, lambda _: sd)
 
     # Predicting
 

@@ -59,7 +59,7 @@ def pooled_rows(meta: MetaAnalysis) -> list[dict[str, Any]]:
 def scales(meta: MetaAnalysis, own: list[dict[str, Any]]) -> pd.DataFrame:
     """`own` has the plan's `pooled_rows`. As published, a mean's summary holds only the plan's."""
     outcome = meta.pooling.outcome
-    every = meta.pooling.pool_arms or outcome.grid is not None
+    every = meta.pooling.pool_arms or outcome.by_scale
     rows = [
         row
         for scale in (outcome.scales if every else [meta.pooling.scale])

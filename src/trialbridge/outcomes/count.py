@@ -1,0 +1,110 @@
+"""A number of events, analysed by its rate over each patient's time at risk."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import inf
+
+import numpy as np
+
+from trialbridge.core import Bools, FitError, Floats
+from trialbridge.learners.glm import QUASI_POISSON
+from trialbridge.learners.likelihood import Blocks, Nested
+from trialbridge.outcomes.base import (
+    Linearised,
+    OutcomeColumn,
+    OutcomeType,
+    Pair,
+    PoolingRule,
+    Response,
+    Spread,
+    Words,
+)
+from trialbridge.outcomes.binary import pool_rates
+from trialbridge.pooling.estimates import TrialArms
+from trialbridge.pooling.scales import DIFFERENCE, RATIO, Scale
+
+
+@dataclass(frozen=True)
+class Count(OutcomeType):
+    """A response's `y` is the count. Its `exposure` is positive wherever `y` is known."""
+
+    exposure: str | None = None
+    """Without this column, everyone's is 1."""
+
+    name = "count"
+    family = QUASI_POISSON
+    words = Words(
+        measure="rate",
+        expected="the rate of {subject}",
+        axis="rate",
+        preposition="of",
+        regression="quasi-Poisson",
+        linear_predictor="log rate",
+        prior_unit="on the log rate scale",
+        predicted="Expected rate of {outcome}",
+        effect_unit="",
+        patient_interval="for this patient's rate",
+    )
+    scales = {RATIO: "rate ratio", DIFFERENCE: "rate difference"}
+    model_scale = RATIO
+    effect_prior = 0.3
+    per_exposure = True
+
+    # Reading, and disclosure control
+
+    def read(self, column: OutcomeColumn) -> Response:
+        y = column.numbers(if_two_labels="")
+        return Response(y, np.ones(len(y)))
+
+    def check(self, column: OutcomeColumn, observed: Sequence[Floats], partial: bool) -> None:
+        pass
+
+    # Fitting
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        return 0.0, inf
+
+    def units(self, mean: float, sd: float) -> tuple[float, float]:
+        """Of rates, so that the unit of exposure changes no fit."""
+        return 0.0, mean or 1.0
+
+    def link_sd(self, sd: float) -> float:
+        return 1.0
+
+    def can_pool(self, variance: float) -> bool:
+        """Rates are pooled before they are compared, so a trial without events stays in."""
+        return True
+
+    # Pooling arms' means
+
+    def continuity_correction(
+        self, means: Floats, variances: Floats, plain: Floats, inverse_sizes: Floats, scale: Scale
+    ) -> tuple[Floats, Floats]:
+        """Where an arm has no events, each gains half of one."""
+        if plain.all():
+            return means, variances
+        if scale.is_ratio and not plain.any():
+            raise FitError("with no events, a trial says nothing of a ratio")
+        corrected = means + 0.5 * inverse_sizes
+        variances = np.maximum(corrected * inverse_sizes, variances)
+        return corrected if scale.is_ratio else means, variances
+
+    def pool(self, trials: TrialArms, scale: Scale, rule: PoolingRule) -> Linearised:
+        return pool_rates(trials, scale, rule, 1.0)
+
+    def arm_spread(self, trials: TrialArms, arm: int, weights: Floats, corrected: bool) -> Spread:
+        """An arm is taken to have had at least half an event."""
+        rates, v, c, _ = trials.part(arm)
+        centre = np.array(max(weights @ rates, weights**2 @ c / 2))
+        return centre, np.maximum(v, centre * c / 4), np.full(len(v), centre)
+
+    # Predicting
+
+    def likelihoods(self, blocks: Blocks, gram: Floats, withheld: Bools, rough: bool) -> Nested:
+        raise NotImplementedError
+
+    def effect_limits(self, eta: Pair, v: Pair, covariance: Floats, z: float) -> Floats:
+        raise NotImplementedError
+
+    # Wording

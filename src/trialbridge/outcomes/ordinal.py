@@ -1,0 +1,176 @@
+"""Ordered levels, analysed by each arm's distribution over them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import xlogy
+
+from trialbridge.core import Bools, Floats
+from trialbridge.learners.glm import BINOMIAL, expit, logit, newton, solve
+from trialbridge.learners.likelihood import Blocks, Nested
+from trialbridge.outcomes.base import (
+    LevelMeasure,
+    Linearised,
+    OutcomeColumn,
+    OutcomeType,
+    Pair,
+    PoolingRule,
+    Response,
+    Words,
+)
+from trialbridge.outcomes.binary import LOGISTIC_SD, Binary
+from trialbridge.outcomes.continuous import Continuous
+from trialbridge.pooling.estimates import TrialArms
+from trialbridge.pooling.scales import DIFFERENCE, ODDS_RATIO, WIN_PROBABILITY, Scale
+
+EMPTY = 1e-6
+"""A level with a smaller share than this has no threshold of its own."""
+
+
+@dataclass(frozen=True)
+class Ordinal(OutcomeType):
+    """A response's `y` is its level's position, from 0. Effects are towards the higher levels."""
+
+    names: tuple[str, ...] = ()
+
+    name = "ordinal"
+    family = BINOMIAL
+    words = Words(
+        measure="level",
+        expected="the level of {subject}",
+        axis="mean level",
+        preposition="of",
+        regression="ordinal logistic",
+        linear_predictor="log odds",
+        prior_unit="on the log odds scale",
+        predicted="Expected level of {outcome}",
+        effect_unit=" levels",
+        patient_interval="for this patient's expected level",
+    )
+    scales = {ODDS_RATIO: "odds ratio", WIN_PROBABILITY: "win probability"}
+    model_scale = ODDS_RATIO
+    effect_prior = 0.3 / LOGISTIC_SD
+    is_number = False
+    by_scale = True
+
+    # Reading, and disclosure control
+
+    def read(self, column: OutcomeColumn) -> Response:
+        return Response(sum(k * column.indicator(name) for k, name in enumerate(self.names)))  # type: ignore[arg-type]
+
+    def check(self, column: OutcomeColumn, observed: Sequence[Floats], partial: bool) -> None:
+        pass
+
+    # Fitting
+
+    @property
+    def levels(self) -> tuple[str, ...]:
+        return self.names
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """Of a mean level, where the lowest counts as 1."""
+        return 1.0, len(self.names)
+
+    def link_sd(self, sd: float) -> float:
+        return LOGISTIC_SD
+
+    # Pooling arms' means
+
+    def on_levels(self, above: Floats, sizes: Floats) -> dict[Scale, LevelMeasure]:
+        """The difference is that of the mean levels, which describe the arms."""
+        sizes, shares = sizes / sizes.sum(), -np.diff(above, prepend=1, append=0)
+        overall, positions = sizes @ shares, np.arange(shares.shape[1])
+        log_ratio, of_ratio = proportional_odds(shares, sizes)
+        # As two risks with this odds ratio, which stay finite where the arms do not overlap.
+        mean = float(np.clip(sizes @ above.mean(axis=1), 1e-12, 1 - 1e-12))
+        apart = np.array([0, log_ratio])
+        risks = expit(brentq(lambda x: sizes @ expit(x + apart) - mean, -99, 99) + apart)
+        ridits = np.cumsum(shares, axis=1) - shares / 2
+        lead, means = shares[1] @ ridits[0] - 0.5, shares @ positions
+        return {
+            ODDS_RATIO: LevelMeasure(
+                risks, (BINOMIAL.variance(risks) * [-1, 1])[:, None] * of_ratio, LOGISTIC_SD
+            ),
+            WIN_PROBABILITY: LevelMeasure(
+                0.5 + np.array([-lead, lead]) / 2,
+                np.diff(ridits[::-1]),
+                LOGISTIC_SD * (1 - np.sum(overall**3)) / 6,
+            ),
+            DIFFERENCE: LevelMeasure(
+                1 + means,
+                np.ones_like(above),
+                float(np.sqrt(max(overall @ positions**2 - sizes @ means**2, 0))),
+            ),
+        }
+
+    def of_arms(self, scale: Scale) -> OutcomeType:
+        return Continuous(self.column, None, self.limits) if scale is DIFFERENCE else Binary()
+
+    def widest(self, scale: Scale) -> float:
+        return 0.5 if scale is WIN_PROBABILITY else super().widest(scale)
+
+    def continuity_correction(
+        self, means: Floats, variances: Floats, plain: Floats, inverse_sizes: Floats, scale: Scale
+    ) -> tuple[Floats, Floats]:
+        if scale is ODDS_RATIO:
+            plain = means.round(5)
+            return Binary().continuity_correction(means, variances, plain, inverse_sizes, scale)
+        return means, np.maximum(variances, inverse_sizes**2 / 16)
+
+    def pool(self, trials: TrialArms, scale: Scale, rule: PoolingRule) -> Linearised:
+        if scale is ODDS_RATIO:
+            return Binary().pool(trials, scale, rule)
+
+        def floored(theta: Floats, v: Floats, c: Floats, df: Floats, sds: Floats) -> Any:
+            """Where the arms do not overlap, a fraction of one patient supplies the spread."""
+            return rule(theta, np.maximum(v, c**2 / 32), c, df, sds)
+
+        return super().pool(trials, scale, floored)
+
+    # Predicting
+
+    def likelihoods(self, blocks: Blocks, gram: Floats, withheld: Bools, rough: bool) -> Nested:
+        raise NotImplementedError
+
+    def effect_limits(self, eta: Pair, v: Pair, covariance: Floats, z: float) -> Floats:
+        raise NotImplementedError
+
+    # Wording
+
+
+def proportional_odds(shares: Floats, sizes: Floats) -> tuple[float, Floats]:
+    """The log odds ratio that McCullagh's model (J R Stat Soc B 1980;42:109) fits to two arms.
+
+    `shares` is (control, treated) by levels. The gradient is in the shares above each level.
+    """
+    used = np.flatnonzero(sizes @ shares > EMPTY)
+    if len(used) < 2:
+        return 0.0, np.zeros((2, shares.shape[1] - 1))
+    counts, cuts = (sizes[:, None] * shares[:, used]).ravel(), len(used) - 1
+    z = np.column_stack([np.tile(np.eye(cuts), (2, 1)), np.repeat([-0.5, 0.5], cuts)])
+    steps = np.kron(np.eye(2), np.eye(cuts + 1, cuts, -1) - np.eye(cuts + 1, cuts))
+
+    def cells(eta: Floats) -> Floats:
+        above = expit(eta).reshape(2, -1)
+        return np.maximum(-np.diff(above, prepend=1, append=0).ravel(), 1e-150)
+
+    def slopes(eta: Floats) -> Floats:
+        """Of each cell's logarithm."""
+        return steps * BINOMIAL.variance(expit(eta)) / cells(eta)[:, None]
+
+    def derivatives(eta: Floats) -> tuple[Floats, Floats]:
+        each = slopes(eta)
+        score = counts @ each
+        information = (each.T * counts) @ each + np.diag(score * np.tanh(eta / 2))
+        return z.T @ score, z.T @ information @ z
+
+    pooled = counts.reshape(2, -1).sum(axis=0)
+    start = np.append(logit(1 - np.cumsum(pooled)[:-1] / pooled.sum()), 0)
+    fit = newton(z, lambda eta: -xlogy(counts, cells(eta)).sum(), derivatives, 1e-9, start, 1e-12)
+    by_cell = slopes(z @ fit.coefficients) @ z @ solve(fit.information, np.eye(cuts + 1)[-1])
+    by_level = [np.interp(np.arange(shares.shape[1]), used, a) for a in by_cell.reshape(2, -1)]
+    return float(fit.coefficients[-1]), sizes[:, None] * np.diff(by_level)
