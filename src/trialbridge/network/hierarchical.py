@@ -9,7 +9,7 @@ For study j, with the intercept α, slopes β, effects δ and interactions γ:
 A registry's offsets average to zero over its patients, so its baseline describes them all. Random
 effects and γ belong to every arm alike, so the choice of control changes nothing.
 
-A published trial is one more trial, but its intercept is as good as free: it only compares its
+A published trial is one more trial, but its baseline is as good as free: it only compares its
 arms. A class shares its γ; one with no rows gains a further N(0, s²), for s the others' spread.
 
 For a time to an event, a study's baseline hazard has the shape κ + N(0, τ₆²), and effects change
@@ -23,11 +23,12 @@ from functools import partial
 import numpy as np
 
 from trialbridge.core import Bools, FitError, Floats
+from trialbridge.data.studies import PublishedStudy
 from trialbridge.learners.glm import solve
 from trialbridge.learners.likelihood import Normal
+from trialbridge.learners.survival.follow_up import INTERVALS
 from trialbridge.network import random_effects as random
 from trialbridge.network.borrowing import zero_or_one
-from trialbridge.network.published import PublishedArms
 from trialbridge.network.random_effects import SecondStage
 from trialbridge.network.residual_variances import moderate
 from trialbridge.network.studies import Network
@@ -40,7 +41,7 @@ MOST_STEPS = 25
 LONGEST_STEP = 1.5
 # A linearisation that is this far out errs by about the square of it.
 AT_REST = 0.02
-# Of a published trial's intercept, in outcome SDs. It keeps one without events finite.
+# Of a published trial's intercept and shape, in outcome SDs. It keeps one without events finite.
 FREE_SD = 3.0
 
 
@@ -209,18 +210,19 @@ def _with_published(
         unit * np.kron(network.by_arm(study.arms), np.eye(network.width)) @ layout.in_trial
         for study in network.published
     ]
-    points = [_start(network, arms) for arms in network.published_arms]
+    points = [_start(network, study) for study in network.published]
+    baseline = np.flatnonzero(layout.padded(network.shapes | (np.arange(network.size) == 0)))
     sds = _assumed_sds(network, np.zeros(network.size))
     lengths = np.zeros(len(points))
     for _ in range(MOST_STEPS):
         printed, free = [], []
-        for arms, at, matrix in zip(network.published_arms, points, maps, strict=True):
-            near = arms.linearised(at)
+        for k, (at, matrix) in enumerate(zip(points, maps, strict=True)):
+            near = network.printed[k].linearised(at)
             estimate = near.estimate - near.mapping @ np.broadcast_to(origin, at.shape).ravel()
             mapping = near.mapping @ matrix
             # A contrast shows no baseline, so it has that of a typical trial.
-            free.append(mapping[:, 0] * (FREE_SD if arms.scale is None else 0))
-            covariance = near.covariance + np.outer(free[-1], free[-1])
+            free.append(mapping[:, baseline] * (0 if network.published[k].scale else FREE_SD))
+            covariance = near.covariance + free[k] @ free[k].T
             printed.append(StudyEstimate(estimate, covariance, mapping))
         if len(sds):
             picked = np.eye(len(layout.assumed))[layout.assumed]
@@ -235,7 +237,7 @@ def _with_published(
             j = len(studies) + k
             own = pooled.theta.mean + loadings[j] @ pooled.effects[j]
             residual = printed[k].estimate - printed[k].mapping @ own
-            own[0] += FREE_SD * free[k] @ solve(printed[k].covariance, residual)
+            own[baseline] += FREE_SD * free[k].T @ solve(printed[k].covariance, residual)
             step = (matrix @ own).reshape(at.shape) + origin - at
             lengths[k] = 0 if outcome.exact_quadratic else np.linalg.norm(step, axis=1).max()
             at += step * LONGEST_STEP / max(lengths[k], LONGEST_STEP)
@@ -249,13 +251,17 @@ def _with_published(
     )
 
 
-def _start(network: Network, arms: PublishedArms) -> Floats:
+def _start(network: Network, study: PublishedStudy) -> Floats:
     """Coefficients with no slopes, at each arm's outcome drawn a little towards the others'."""
     overall = network.shares(network.stages) @ [s.outcome_mean for s in network.stages.values()]
-    means = np.full(len(arms.n), overall)
-    if arms.scale is None:
-        means = (arms.n * arms.outcomes + overall) / (arms.n + 1)
-    return np.outer(arms.family.link(arms.family.inside(means)), np.eye(1, network.width))
+    means, family = np.full(len(study.n), overall), network.options.outcome_type.family
+    if study.scale is None:
+        means = (study.n * study.outcomes + overall) / (study.n + 1)
+    if study.curves:
+        means = means * study.n / [curve.time.sum() + 1 for curve in study.curves]
+    elif network.time_terms:
+        means = means / INTERVALS
+    return np.outer(family.link(family.inside(means)), np.eye(1, network.width))
 
 
 def _assumed_sds(network: Network, theta: Floats) -> Floats:

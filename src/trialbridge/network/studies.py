@@ -8,7 +8,6 @@ an event, each block ends with the time terms: the baseline hazard's shape, then
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from copy import copy
-from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -19,7 +18,7 @@ from trialbridge.data.studies import Encoding, PublishedStudy
 from trialbridge.learners.glm import solve, with_intercept
 from trialbridge.learners.likelihood import Normal, design_squares, mixture
 from trialbridge.learners.survival.follow_up import INTERVALS
-from trialbridge.learners.survival.smooth_hazards import vouched_for, with_time
+from trialbridge.learners.survival.smooth_hazards import TIME_BASIS, vouched_for, with_time
 from trialbridge.network.borrowing import (
     Measured,
     complete,
@@ -29,7 +28,7 @@ from trialbridge.network.borrowing import (
 )
 from trialbridge.network.first_stage import FirstStage, FitKind, StudyFit, intervals_entered
 from trialbridge.network.options import NetworkOptions
-from trialbridge.network.published import PublishedArms
+from trialbridge.network.published import PublishedArms, PublishedCurves
 from trialbridge.pooling.estimates import StudyEstimate
 
 # Prior SDs of a slope and of an interaction, in the directions of which the studies say nothing.
@@ -103,7 +102,7 @@ class Network:
         self._mappings: dict[tuple[str, bytes], Floats] = {}
         self._estimates: dict[tuple[str, FitKind], StudyEstimate] = {}
         self.with_rows = {t for stage in self.stages.values() for t in stage.treatments}
-        self.published_arms = [self._published_arms(study, joint) for study in self.published]
+        self.printed = [self._printed(study, joint) for study in self.published]
 
     @property
     def classes(self) -> Ints:
@@ -123,25 +122,34 @@ class Network:
         seen = classes[[name in self.with_rows for name in self.treatments]]
         return ~np.isin(classes, seen) & self.modifying.any()
 
-    def _published_arms(self, study: PublishedStudy, joint: Normal) -> PublishedArms:
-        points = [
+    def _printed(self, study: PublishedStudy, joint: Normal) -> PublishedArms | PublishedCurves:
+        people = [
             with_intercept(people_of_table(*arm, joint, self.centre, self.scale, self.encoding))
             for arm in zip(over_arms(study.means), over_arms(study.sds), strict=True)
         ]
-        family = self.options.outcome_type.family
-        arms = PublishedArms(
-            np.array(points), study.n.astype(float), study.outcomes, study.ses, study.scale, family
-        )
+        points, outcome, extra = np.array(people), self.options.outcome_type, self._extra(study)
+        if self.time_terms:
+            added = extra * study.n / 2
+            return PublishedCurves(study, points, TIME_BASIS, outcome, self._followed(), added)
+        n, outcomes = study.n * (1 + extra), (study.outcomes + extra / 2) / (1 + extra)
+        return PublishedArms(points, n, outcomes, study.ses, study.scale, outcome.family)
+
+    def _extra(self, study: PublishedStudy) -> Floats:
+        """By arm: each patient's share of `one_stage`'s half events, if no rows bear them."""
         if not self.options.one_stage or study.scale is not None:
-            return arms
-        # The half event and half non-event of `one_stage`, where there are no rows to bear them.
+            return np.zeros(len(study.arms))
         patients = Counter[str]()
         for other in (other for other in self.published if other.scale is None):
             patients.update(dict(zip(other.arms, other.n.tolist(), strict=True)))
-        extra = np.array([0 if t in self.with_rows else 1 / patients[t] for t in study.arms])
-        return replace(
-            arms, n=arms.n * (1 + extra), outcomes=(arms.outcomes + extra / 2) / (1 + extra)
-        )
+        return np.array([0 if t in self.with_rows else 1 / patients[t] for t in study.arms])
+
+    def _followed(self) -> Floats:
+        """By interval: the share of the trials' patients whose arm was still being followed."""
+        total = np.zeros(INTERVALS)
+        for stage in (self.stages[name] for name in self.trials or self.registries):
+            for arm, followed in zip(stage.arms, stage.followed or (), strict=True):
+                total[: followed.entered] += arm.n
+        return total / total[0]
 
     def by_arm(self, treatments: Sequence[str]) -> Floats:
         """From θ's blocks to those of the outcome under each of these treatments."""

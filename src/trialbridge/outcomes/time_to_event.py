@@ -16,7 +16,7 @@ from trialbridge.learners.survival.measures import Curves, Measure
 from trialbridge.learners.survival.product_limit import ProductLimit
 from trialbridge.learners.survival.smooth_hazards import (
     TIME_TERMS,
-    ArmHazards,
+    HazardLikelihood,
     averaged_times,
     hazard_likelihoods,
 )
@@ -57,9 +57,9 @@ class TimeToEvent(OutcomeType):
         regression="proportional hazards",
         linear_predictor="log hazard",
         prior_unit="on the log hazard scale",
-        predicted="Probability that {outcome} is {event}",
+        predicted="Risk of the event ({outcome} = {event})",
         effect_unit=" percentage points",
-        patient_interval="for this patient's probability",
+        patient_interval="for this patient's risk",
     )
     scales = {
         HAZARD_RATIO: "hazard ratio",
@@ -149,8 +149,8 @@ class TimeToEvent(OutcomeType):
     def likelihoods(self, blocks: Blocks, gram: Floats, withheld: Bools, rough: bool) -> Nested:
         return hazard_likelihoods(list(map(self._hazards, blocks)), gram, withheld, rough=rough)
 
-    def _hazards(self, arm: Block) -> ArmHazards:
-        return ArmHazards(arm.z, self.follow_up(arm.y, arm.exposure), arm.weights)
+    def _hazards(self, arm: Block) -> HazardLikelihood:
+        return HazardLikelihood(arm.z, self.follow_up(arm.y, arm.exposure), arm.weights)
 
     # Pooling arms' means
 

@@ -57,8 +57,6 @@ def check_published(
             "develop needs at least one study with rows, since published tables cannot show how "
             "outcomes differ between patients. To compare published trials alone, use transport."
         )
-    if published and options.outcome_type.time_terms:
-        raise InputError("develop cannot yet take published trials of a time to an event.")
     if lone := [study.name for study in published if len(study.arms) < 2]:
         raise InputError(
             f"develop uses a published trial only to compare its arms, and {listing(lone)} has "

@@ -136,7 +136,8 @@ def digest(network: DevelopNetwork) -> str:
         hashed.update(name.encode() + stage.fits["plain"].estimates.astype("<f8").tobytes())
     for study in network.published:
         hashed.update(repr((study.name, study.arms, study.scale and study.scale.name)).encode())
-        for values in (study.n, study.outcomes, study.ses, study.means, study.sds):
+        curves = [v for curve in study.curves or () for v in (curve.events, curve.time_at_risk)]
+        for values in (study.n, study.outcomes, study.ses, study.means, study.sds, *curves):
             hashed.update(np.nan_to_num(values).astype("<f8").tobytes())
     if network.options.classes or network.options.modifiers is not None:
         hashed.update(repr((network.classes.tolist(), network.modifying.tolist())).encode())

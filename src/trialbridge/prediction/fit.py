@@ -79,6 +79,9 @@ def _about_time(development: Development, tables: Mapping[str, pd.DataFrame]) ->
     network, model = development.network, default_model(development.models)
     if model.timing is None:
         return
+    drawn = network.with_rows.union(*(study.arms for study in network.published if study.curves))
+    if undrawn := [treatment for treatment in model.treatments if treatment not in drawn]:
+        yield _doubt("only_hazard_ratios", arms=undrawn)
     step = model.timing.horizon / len(model.timing.basis)
     ends = np.multiply(model.timing.reach, step)
     randomised = network.reach(network.trials, published=True) * step

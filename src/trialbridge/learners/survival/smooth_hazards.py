@@ -79,7 +79,7 @@ def averaged_times(follow_up: FollowUp, arm: Ints, fewest: int) -> Floats:
 
 
 @dataclass(frozen=True)
-class ArmHazards:
+class HazardLikelihood:
     """One arm's likelihood, as a function of its own (θ, κ)."""
 
     z: Floats
@@ -132,7 +132,7 @@ class ArmHazards:
 
 
 def hazard_likelihoods(
-    arms: Sequence[ArmHazards], gram: Floats, withheld: Bools, *, rough: bool
+    arms: Sequence[HazardLikelihood], gram: Floats, withheld: Bools, *, rough: bool
 ) -> likelihood.Nested:
     """With and without interactions, of which effects that change with time are some.
 
@@ -150,7 +150,7 @@ def hazard_likelihoods(
 
 
 def _at_ridge(
-    arms: Sequence[ArmHazards], columns: Ints, width: int, mean: Floats, rough: bool
+    arms: Sequence[HazardLikelihood], columns: Ints, width: int, mean: Floats, rough: bool
 ) -> tuple[likelihood.Likelihood, Floats]:
     own = [(arm, likelihood.design(np.eye(width), a, columns)) for a, arm in enumerate(arms)]
 

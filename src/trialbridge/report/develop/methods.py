@@ -230,6 +230,11 @@ def _published(fit: Fit, cite: Citations) -> Iterator[str]:
         "studies with rows. Numbers other than 0/1 were taken as normal. These trials informed "
         "effects; the baseline came from the studies with rows."
     )
+    if fit.model.timing and fit.published.scale.isna().any():
+        yield (
+            "Reconstructed curves gave each interval's events and time at risk, and had a baseline "
+            "hazard of their own."
+        )
     if not fit.options.outcome_type.exact_quadratic:
         yield "Their likelihoods were linearised at the fit, until it no longer moved."
     if contrasts := fit.published.study[fit.published.scale.notna()].nunique():
