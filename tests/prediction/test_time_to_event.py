@@ -24,6 +24,7 @@ from report_pages import Page, render
 
 import trialbridge as tb
 from trialbridge.cli import main
+from trialbridge.learners.survival.fitted_times import spread_visits
 from trialbridge.learners.survival.follow_up import FollowUp
 from trialbridge.learners.survival.smooth_hazards import TIME_BASIS
 from trialbridge.prediction.validation.censored import CensoredArm, calibration
@@ -57,6 +58,7 @@ def test_the_fit_is_near_cox_s():
 @pytest.mark.parametrize(("as_published", "ses"), [(False, 0.15), (True, 0.03)])
 def test_without_interactions_it_is_poisson_s_fit_to_a_row_an_interval(as_published, ses):
     rows = ROWS[ROWS.time > 0].assign(study="one")
+    rows["time"] -= np.linspace(0, 1e-4, len(rows))  # Ties would be spread.
     model = from_r(rows, approaches=["IV"], min_cell=1, as_published=as_published).model
     exposure = np.clip(rows.time.to_numpy()[:, None] - np.arange(12), 0, 1)
     i, k = np.nonzero(exposure)
@@ -252,6 +254,50 @@ def test_an_arm_without_events_ties_and_zero_times():
         1 - curve.surv_prob[curve.surv_times <= 24][-1], abs=0.04
     )
     assert predicted["new"] < 0.005
+
+
+def gaps_from_kaplan_meier(model, table, times):
+    rows = table[table.arm == "usual"]
+    curve = sm.SurvfuncRight(rows.months, rows.outcome == "died")
+    return [
+        model.predict(rows, horizon=time).query("treatment == 'usual'").outcome.mean()
+        - (1 - curve.surv_prob[curve.surv_times <= time][-1])
+        for time in times
+    ]
+
+
+@pytest.mark.parametrize(("every", "window"), [(3, 0), (6, 0), (12, 0), (6, 0.5), (12, 0.5)])
+def test_events_seen_at_visits_give_the_risk_by_each_visit(every, window):
+    table = timed(TRIALS, times=2)
+    early = np.random.default_rng(0).uniform(0, window, len(table))
+    table["months"] = np.ceil(table.months / every) * every - early
+    fit = fitted(table, registries=[], **OURS)
+    assert np.abs(gaps_from_kaplan_meier(fit.model, table, range(every, 25, every))).max() < 0.025
+    assert not doubted(fit, "baseline_misses")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_spreading_keeps_kaplan_and_meier_s_estimate_at_each_visit(seed):
+    rng = np.random.default_rng(seed)
+    arm, event, time = rng.integers(2, size=400), rng.random(400) < 0.6, rng.uniform(0, 12, 400)
+    visits = np.array([2.5, 4])[arm]
+    time = np.where(event, np.ceil(time / visits) * visits, time)
+    given = FollowUp(time.clip(max=12), 1.0 * (event & (time <= 12)))
+    spread = spread_visits(given, arm, 5)
+    assert len(np.unique(spread.time[given.event > 0])) == given.event.sum()
+    for rows in (arm == 0, arm == 1):
+        before, after = (sm.SurvfuncRight(f.time[rows], f.event[rows]) for f in (given, spread))
+        at_visits = np.searchsorted(after.surv_times, before.surv_times, "right") - 1
+        assert_allclose(after.surv_prob[at_visits], before.surv_prob)
+
+
+def test_events_that_come_all_at_once_are_doubted_and_keep_the_baseline():
+    table = timed(TRIALS, times=10)
+    at_once = np.random.default_rng(0).uniform(11.5, 12, len(table))
+    table["months"] = table.months.mask(table.outcome == "died", at_once)
+    fit = fitted(table, registries=[], **OURS)
+    assert doubted(fit, "baseline_misses", "A", "B")
+    assert -0.2 < gaps_from_kaplan_meier(fit.model, table, [24])[0] < 0
 
 
 def test_censoring_by_curved_prognosis_makes_no_effect():

@@ -43,6 +43,8 @@ LONGEST_STEP = 1.5
 AT_REST = 0.02
 # Of a published trial's intercept and shape, in outcome SDs. It keeps one without events finite.
 FREE_SD = 3.0
+# As good as flat, or the studies' own shapes would take up a steep one that they all share.
+COMMON_SHAPE_SD = 10.0
 
 
 @dataclass(frozen=True)
@@ -164,7 +166,7 @@ def _pool(
         pool_network,
         heterogeneity=heterogeneity,
         fallback=layout.padded(network.fallback),
-        prior=layout.padded(_slope_precision(network) + network.time_prior),
+        prior=layout.padded(_slope_precision(network) + network.shapes / COMMON_SHAPE_SD**2),
         own=own,
         effects=effects or bool(network.published),
     )

@@ -126,10 +126,15 @@ class Imputed:
 
 
 def impute_studies(
-    studies: Sequence[Study], encoding: Encoding, options: NetworkOptions, *, dropout: bool = True
+    studies: Sequence[Study],
+    encoding: Encoding,
+    options: NetworkOptions,
+    *,
+    dropout: bool = True,
+    protected: bool = False,
 ) -> list[Imputed]:
-    """The studies' rows must be in content order."""
-    prepared = [_standardise(study, encoding, options) for study in studies]
+    """The studies' rows must be in content order. `protected` says that their times already are."""
+    prepared = [_standardise(study, encoding, options, protected) for study in studies]
     counts = [options.imputations if _incomplete(rows.study) else 0 for rows in prepared]
     shared = partial(parallel_map, jobs=options.jobs, scheduler=options.scheduler, compiled=True)
     copies = [(rows, m) for rows, n in zip(prepared, counts, strict=True) for m in range(n)]
@@ -151,7 +156,9 @@ def with_protected_times(study: Study, options: NetworkOptions) -> Study:
     return replace(study, exposure=options.outcome_type.protected_exposure(*given))
 
 
-def _standardise(study: Study, encoding: Encoding, options: NetworkOptions) -> Standardised:
+def _standardise(
+    study: Study, encoding: Encoding, options: NetworkOptions, protected: bool
+) -> Standardised:
     scored = study.take(~np.isnan(study.y))
     present = np.count_nonzero(~np.isnan(scored.x), axis=0) > 0
     terms, design = encoding.terms, encoding.design(scored.x)
@@ -170,7 +177,7 @@ def _standardise(study: Study, encoding: Encoding, options: NetworkOptions) -> S
     ends = 1, len(units.time_terms)
     by_arm = [np.pad(interactions if a else slopes, ends) for a in range(len(units.treatments))]
     bare = replace(study, ids=np.zeros(len(study.y), np.int8), extra={})  # Less to send to workers.
-    bare = with_protected_times(bare, options)
+    bare = bare if protected else with_protected_times(bare, options)
     followed = _followed(scored, bare, options) if units.time_terms else None
     return Standardised(bare, encoding, options, units, measured, np.ravel(by_arm), followed)
 

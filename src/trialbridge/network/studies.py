@@ -33,7 +33,7 @@ from trialbridge.pooling.estimates import StudyEstimate
 
 # Prior SDs of a slope and of an interaction, in the directions of which the studies say nothing.
 SILENT_SLOPE, SILENT_INTERACTION = 0.5, 0.15
-# Prior SDs of a baseline's time terms, and of an effect's where no τ is learnt for them. Late
+# Prior SDs of a baseline's time terms and of an effect's, where no τ is learnt for them. Late
 # intervals may have almost nobody at risk.
 SHAPE_SD, CHANGE_SD = 1.5, 0.3
 

@@ -11,13 +11,13 @@ from trialbridge.core import Bools, FitError, Floats, InputError, Ints, listing,
 from trialbridge.learners.glm import POISSON
 from trialbridge.learners.likelihood import Block, Blocks, Nested
 from trialbridge.learners.survival import measures
+from trialbridge.learners.survival.fitted_times import averaged_times, spread_visits
 from trialbridge.learners.survival.follow_up import INTERVALS, FollowUp
 from trialbridge.learners.survival.measures import Curves, Measure
 from trialbridge.learners.survival.product_limit import ProductLimit
 from trialbridge.learners.survival.smooth_hazards import (
     TIME_TERMS,
     HazardLikelihood,
-    averaged_times,
     hazard_likelihoods,
 )
 from trialbridge.outcomes.base import (
@@ -223,7 +223,8 @@ class TimeToEvent(OutcomeType):
 
     def protected_exposure(self, y: Floats, exposure: Floats, arm: Ints, min_cell: int) -> Floats:
         known, protected = ~np.isnan(y), exposure.copy()
-        times = averaged_times(self.follow_up(y[known], exposure[known]), arm[known], min_cell)
+        spread = spread_visits(self.follow_up(y[known], exposure[known]), arm[known], min_cell)
+        times = averaged_times(spread, arm[known], min_cell)
         protected[known] = times * self.horizon / INTERVALS
         return protected
 

@@ -28,6 +28,7 @@ from trialbridge.prediction.validation.performance import (
 )
 from trialbridge.prediction.validation.scores import StudyScores
 
+MISSED_RISK = 0.05
 # Of a treatment's patients.
 SERIOUS_DROPOUT = 0.1
 _doubt = partial(note, doubt=True)
@@ -91,6 +92,12 @@ def _about_time(development: Development, tables: Mapping[str, pd.DataFrame]) ->
     by_treatment = zip(model.treatments, ends.tolist(), model.timing.beyond(None), strict=True)
     if short := {treatment: end for treatment, end, beyond in by_treatment if beyond}:
         yield _doubt("beyond_follow_up", ends=short)
+    own = tables["performance"].query("validation == 'internal' and metric == 'bias'")
+    own = own[(own["model"] == HIERARCHICAL) & own["treatment"].isna() & own["study"].notna()]
+    # The second is three standard errors of a risk of a half.
+    missed = own["value"].abs() > np.maximum(MISSED_RISK, 1.5 / np.sqrt(own["n"].astype(float)))
+    if missed.any():
+        yield _doubt("baseline_misses", own["study"][missed], by=MISSED_RISK)
     for row in tables["proportionality"].query("ci_low > 0 or ci_high < 0").itertuples():
         early, late = np.exp([row.early, row.late]).tolist()
         yield _doubt("effect_changes", arm=row.treatment, split=row.split, early=early, late=late)

@@ -127,10 +127,11 @@ def summarise(
         for study, group in zip(studies, groups, strict=True)
         for parts in group
     ]
-    imputed = impute_studies([*studies, *rests], encoding, options)
-    fitted = fit_studies(imputed, options)
+    imputed = impute_studies(studies, encoding, options)
+    others = impute_studies(rests, encoding, options, protected=True) if rests else []
+    fitted = fit_studies([*imputed, *others], options)
     remainders = iter(fitted[len(studies) :])
-    done = Summarised([], [], imputed[: len(studies)])
+    done = Summarised([], [], imputed)
     for study, stage, group in zip(studies, fitted, groups, strict=False):
         without = [(parts, next(remainders)) for parts in group]
         if isinstance(stage, FitError):

@@ -192,7 +192,7 @@ def score(strain: Strain, seed: int, replicate: int, methods: Sequence[str]) -> 
     return {METHOD: np.array([scores])}
 
 
-STEPS = 96
+STEPS, SURVIVAL_REPLICATES = 96, 400
 TIMES = np.linspace(0, 1, STEPS + 1)
 """The horizon is 1. Effects are constant within each of these steps."""
 SCORED_AT = {"by a third of the horizon": 1 / 3, "by the horizon": 1.0}
@@ -253,6 +253,8 @@ class Survival:
     shape: float = 1.3
     registry: int = 0
     """Its patients, of whom the frailer are treated; their frailty is not measured."""
+    visits: int = 0
+    """If any, events are seen only at these, each in a window of a twentieth of their spacing."""
 
 
 SURVIVAL = [
@@ -265,6 +267,7 @@ SURVIVAL = [
     Survival("survival, 20 trials of 40", ends=(1.5,) * 20, patients=40),
     Survival("survival, confounded registry", ends=(1.5, 1.5), registry=2000),
     Survival("survival, rare event", hazard=0.03),
+    Survival("survival, three visits", visits=3),
 ]
 
 
@@ -290,6 +293,8 @@ def draw_survival(scenario: Survival, rng: np.random.Generator) -> list[Study]:
         by_arm = _cumulative(scenario, scenario.shape * rng.lognormal(0, 0.1))
         control, other = (np.interp(reached, own, TIMES, right=np.inf) for own in by_arm)
         event = np.where(treated, other, control)
+        if scenario.visits:
+            event = (np.ceil(event * scenario.visits) - rng.random(n) / 20) / scenario.visits
         lost = np.minimum(rng.exponential(size=n) / scenario.censoring(x, treated), end)
         y, time = (event <= lost).astype(float), np.minimum(event, lost)
         studies.append(Study(name, ARMS, treated.astype(int), x, y, np.arange(n), exposure=time))
@@ -333,7 +338,7 @@ def experiments() -> list[experiment.Experiment]:
             measures=experiment.EFFECT_MEASURES,
             score=scorer,
             methods=[METHOD],
-            replicates={METHOD: REPLICATES},
+            replicates={METHOD: REPLICATES if isinstance(one, Strain) else SURVIVAL_REPLICATES},
             settings={key: value for key, value in vars(one).items() if not callable(value)},
         )
         for one, labels, scorer in scored

@@ -31,6 +31,11 @@ class FollowUp:
         return self.time - self.interval
 
     @cached_property
+    def leaves(self) -> Bools:
+        """False for those who are still free of the event at the horizon."""
+        return (self.time < self.intervals) | (self.event > 0)
+
+    @cached_property
     def exposure(self) -> Floats:
         """Patients by intervals: the time at risk."""
         return np.clip(self.time[:, None] - np.arange(self.intervals), 0, 1)
@@ -74,8 +79,7 @@ class FollowUp:
 
         Otherwise the interval's total time at risk would give their times away.
         """
-        inside = (self.time < self.intervals) | (self.event > 0)
-        few = inside & (self.by_interval(inside.astype(float)) < fewest)[self.interval]
+        few = self.leaves & (self.by_interval(self.leaves.astype(float)) < fewest)[self.interval]
         return FollowUp(np.where(few, self.interval + 0.5, self.time), self.event, self.intervals)
 
 

@@ -28,7 +28,9 @@ TERM_SDS = np.array([1.0, 0.7, 0.5, 0.35])
 # Prior SDs that only say where a study's own quadratic should fit.
 INTERCEPT_SD, SHAPE_SD, CHANGE_SD = 10.0, 2.0, 0.4
 # In intervals. A patient who leaves at time zero still needs some time at risk.
-SHORTEST, ROUNDED_TO = 1e-6, 1 / 16
+SHORTEST = 1e-6
+# Of an arm's mean hazard. Where one vanished, the time terms would grow without bound.
+LEAST_HAZARD = 0.002
 NEARLY_ALL = 0.8
 
 
@@ -58,26 +60,6 @@ def vouched_for(follow_up: FollowUp) -> int:
     return follow_up.reach if ended else int(follow_up.time.max())
 
 
-def averaged_times(follow_up: FollowUp, arm: Ints, fewest: int) -> Floats:
-    """Those of an arm who leave an interval with one status all leave at their rounded mean time.
-
-    Under `fewest` leave at its middle. The arm's time at risk hardly changes, and no patient's own
-    time can follow from a regression, however its sums are combined.
-    """
-    if fewest == 1:
-        return follow_up.time
-    leaves = (follow_up.time < follow_up.intervals) | (follow_up.event > 0)
-    cell = ((arm * follow_up.intervals + follow_up.interval) * 2 + (follow_up.event > 0))[leaves]
-    sizes = np.bincount(cell)
-    means = np.bincount(cell, follow_up.fraction[leaves]) / np.maximum(sizes, 1)
-    steps = np.maximum(np.round(np.round(means, 7) / ROUNDED_TO), 0.25)
-    time = follow_up.time.copy()
-    time[leaves] = (
-        follow_up.interval[leaves] + np.where(sizes < fewest, 0.5, steps * ROUNDED_TO)[cell]
-    )
-    return time
-
-
 @dataclass(frozen=True)
 class HazardLikelihood:
     """One arm's likelihood, as a function of its own (θ, κ)."""
@@ -96,11 +78,15 @@ class HazardLikelihood:
 
     @cached_property
     def observed(self) -> Floats:
-        """The sum of the design over the events."""
+        """The sum of the design over the events, of which no interval is left quite without."""
         own, events = self.follow_up, self.follow_up.event
         if self.weights is not None:
             events = events * self.weights[np.arange(len(events)), own.interval]
-        return np.concatenate([events @ self.z, own.by_interval(events) @ TIME_BASIS])
+        exposure = self.exposure.sum(axis=0)
+        least = LEAST_HAZARD * events.sum() * exposure / exposure.sum()
+        counts = np.maximum(own.by_interval(events), least)
+        counts *= events.sum() / max(counts.sum(), 1e-300)
+        return np.concatenate([events @ self.z, counts @ TIME_BASIS])
 
     @property
     def mean_design(self) -> Floats:

@@ -130,6 +130,7 @@ def _hazards(fit: Fit) -> Iterator[str]:
         "hazard ratios were constant. Censoring was taken as independent of the event, given the "
         "arm and covariates."
     )
+    yield "Any events that were bunched at a visit were spread back to the previous one."
     if fit.options.min_cell > 1:
         yield (
             "To protect patients, those of an arm who left an interval with the same status were "
