@@ -18,6 +18,7 @@ RUNNABLE = [
     "tutorial-transport",
     "tutorial-develop",
     "tutorial-dossier",
+    "tutorial-survival",
     "sites",
     "plan",
     "report",

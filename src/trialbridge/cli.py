@@ -70,11 +70,15 @@ def demo(name: str | None = None, /, *, output: MaybeFolder = None, jobs: Jobs =
         name: periodontal (real), schizophrenia, arthritis, dossier or oncology (all synthetic). The
             default is periodontal and then arthritis, each in a folder of its own.
     """
+    from trialbridge.simulation.examples import second_plans
+
     for each in [name] if name else ["periodontal", "arthritis"]:
         folder = output if name and output else (output or Path("trialbridge-demo")) / each
-        plan = tb.example(each, folder)
-        _say(f"Running {plan}\n")
-        _announce(tb.run(plan, folder, jobs=jobs), folder)
+        plans = {tb.example(each, folder): folder}
+        plans |= {folder / other: folder / Path(other).stem for other in second_plans(each)}
+        for plan, results in plans.items():
+            _say(f"Running {plan}\n")
+            _announce(tb.run(plan, results, jobs=jobs), results)
 
 
 @app.command(sort_key=2)

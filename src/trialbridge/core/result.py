@@ -58,7 +58,7 @@ class Result:
 
 
 def verdict(effect: Any, null: float, control: str, better: str | None) -> str:
-    """What a row of effects means; empty if that turns on which direction is better."""
+    """What a row of effects means; empty if that turns on which direction of it is `better`."""
     if effect.ci_low <= null <= effect.ci_high:
         return "The data are compatible with no effect."
     helps = (effect.estimate > null) == (better == "higher")

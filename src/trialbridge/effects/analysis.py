@@ -10,6 +10,7 @@ import pandas as pd
 from trialbridge.core import InputError, Note, distinct, note
 from trialbridge.data.describe import describe_published, frames, published_frames
 from trialbridge.data.disclosure import dominated
+from trialbridge.data.follow_up import printed_counts
 from trialbridge.data.studies import Encoding, Population, PublishedStudy, Study
 from trialbridge.effects.first_stage.eligibility import apply_eligibility
 from trialbridge.effects.first_stage.trials import PatientWeights, summarise_trials
@@ -79,7 +80,10 @@ def second_stage(
     descriptions = [
         tables.with_last_step(meta, s.description) if by_trial else s.description for s in summaries
     ]
-    descriptions += [describe_published(study, encoding) for study in published]
+    descriptions += [
+        describe_published(study, encoding).model_copy(update={"follow_up": printed_counts(study)})
+        for study in published
+    ]
     own_scale = tables.pooled_rows(meta)
     every = tables.frame(own_scale, tables.POOLED)
     named = frames(

@@ -62,6 +62,9 @@ class Method:
     """Its estimate for an unanchored one, from an arm's covariates, outcomes and weights."""
     fit_curves: Callable[[CurveOutcomes, Floats, Setup], OutcomeFit] | None = None
     """In place of `fit`, for an outcome with curves."""
+    curve_description: str = ""
+    curve_variance: str = ""
+    """For such an outcome, where `description` and `variance` do not hold."""
 
     @property
     def across_studies(self) -> bool:
@@ -76,7 +79,10 @@ _weighting = partial(
     fit_curves=weighted_curves,
     weighted_mean=True,
     variance="Weighted means had sandwich variances{leverage}.",
+    curve_variance="Weighted curves, and their hazard ratios by Cox's model with Efron's ties "
+    "{cite[cox]}, had robust variances{leverage}.",
 )
+_AUGMENTED = "Augmented curves' variances came from their influence functions{leverage}."
 BEFORE_TRANSPORT = "unweighted"
 """It always runs: heterogeneity, balance and the check of transport are measured against it."""
 NETWORK = "network"
@@ -92,6 +98,9 @@ METHODS = {
         uses_weights=False,
         least_per_arm=2,
         fit_curves=unweighted_curves,
+        curve_description="each trial's arms were compared as they stand, without transport, by "
+        "Kaplan-Meier curves {cite[kaplan]} and Cox's model with Efron's ties and a robust "
+        "variance {cite[cox]}.",
     ),
     "logistic": _weighting(
         "Logistic weights", "logistic", description=_ODDS + "a logistic regression on main terms."
@@ -123,6 +132,10 @@ METHODS = {
         outcomes=("continuous", "binary", "time_to_event"),
         caveat="shrunk_modification",
         fit_curves=bart_curves,
+        curve_description="Bayesian additive regression trees {cite[bart]} were fitted to each "
+        "patient's mean survival over the intervals, corrected for censoring, and their "
+        "predictions under both arms were averaged over the target. Each arm's curve in the trial "
+        "was then raised to the power that gave it that mean.",
     ),
     "tmle": Method(
         "TMLE",
@@ -135,6 +148,11 @@ METHODS = {
         extrapolates=True,
         ensemble="TMLE's outcome model",
         fit_curves=tmle_curves,
+        curve_description="a proportional hazards regression, with a baseline for each arm and "
+        "{hazard_terms}, predicted curves that were averaged over the target. They were augmented "
+        "by its residuals, weighted by the odds of belonging to the target and for censoring. For "
+        "curves, this doubly robust step takes the place of the targeted update {cite[tmle]}.",
+        curve_variance=_AUGMENTED,
     ),
     "entropy": _weighting(
         "Entropy balancing",
@@ -157,13 +175,19 @@ METHODS = {
         comparison="Simulated",
         single_arm=regressed_arm,
         fit_curves=regression_curves,
+        curve_description="a proportional hazards regression with arm-by-covariate interactions "
+        "predicted each patient's curves, which were averaged under entropy-balancing weights "
+        "{cite[entropy]}. They were augmented by its residuals, under those weights and weights "
+        "for censoring. It included the shrunk square of any covariate whose spread the weights "
+        "left unlike the target's.",
+        curve_variance=_AUGMENTED,
     ),
     NETWORK: Method(
         "Network meta-regression",
         NETWORK,
         None,
-        "one hierarchical {regression} regression was fitted to every arm of every trial, with "
-        "shrunk curves, products and treatment-by-covariate interactions, and its predictions "
+        "one hierarchical {network_regression} regression was fitted to every arm of every trial, "
+        "with shrunk curves, products and treatment-by-covariate interactions, and its predictions "
         "were averaged over the target.",
         needs_rows=False,
         uses_weights=False,

@@ -88,6 +88,8 @@ class TransportOptions(Options):
             )
         if self.outcome_learners and self.outcome_type.grid is not None:
             raise ValueError(f"outcome_learners cannot model a {kind} outcome. Remove them")
+        if self.unanchored and self.outcome_type.grid is not None:
+            raise ValueError(f"an unanchored comparison does not support a {kind} outcome")
         if self.as_published and self.pooling == "hartung_knapp":
             raise ValueError("as_published pools as the paper does. Remove it, or pooling")
         for name in (name for name in METHODS if name in (*(self.methods or ()), self.primary)):

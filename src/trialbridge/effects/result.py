@@ -43,6 +43,29 @@ class TransportResult(Result):
         """Whether the answer is about the target, and not the trials' own patients."""
         return METHODS[self.primary].transports and self.target_kind != "none"
 
+    @property
+    def has_curves(self) -> bool:
+        return self.options.outcome_type.grid is not None
+
+    @property
+    def better(self) -> str | None:
+        """Of the effect. The option is about the event, and fewer events mean a longer time."""
+        options = self.options
+        if options.better and SCALES[options.scale] in options.outcome_type.in_time:
+            return "higher" if options.better == "lower" else "lower"
+        return options.better
+
+    @property
+    def measure(self) -> str:
+        """What the effect contrasts."""
+        return self.options.outcome_type.measure_on(SCALES[self.options.scale])
+
+    @property
+    def effect_label(self) -> str:
+        """With any horizon."""
+        options = self.options
+        return options.effect_label + options.outcome_type.period(SCALES[options.scale])
+
     def label(self, method: str) -> str:
         plain = METHODS[method].across_studies and not self.options.covariates
         return "Network meta-analysis" if plain else METHODS[method].label
@@ -93,7 +116,7 @@ class TransportResult(Result):
         method = self.options.primary_among([row.method for row in rows])
         return [
             f"Unanchored comparison: in the patients of {self.target_study}, the "
-            f"{self.options.effect_label} for {row.treatment} against {row.comparator} is "
+            f"{self.effect_label} for {row.treatment} against {row.comparator} is "
             f"{_interval(row, f'{level_label(self.options.level)} CI ')}, by {self.label(method)}. "
             "No randomised comparison supports it."
             for row in rows
@@ -109,15 +132,15 @@ class TransportResult(Result):
             patients += f", less the {before.excluded:,} in categories that the target lacks"
         sentences = [
             f"In the {'target population' if self.transported else patients}, the "
-            f"{options.effect_label} for {row.treatment} against {comparator} is "
+            f"{self.effect_label} for {row.treatment} against {comparator} is "
             f"{_interval(row, f'{level_label(options.level)} CI ')}, by "
             f"{self.label(row.method)} from {source}."
         ]
         null = SCALES[options.scale].shown(0)
         direction = "higher" if row.estimate > null else "lower"
         sentences.append(
-            verdict(row, null, comparator, options.better)
-            or f"The {options.outcome_type.words.measure} is {direction} with {row.treatment}."
+            verdict(row, null, comparator, self.better)
+            or f"The {self.measure} is {direction} with {row.treatment}."
         )
         if before is not None and self.transported:
             sentences.append(f"In the same {patients}, it is {_interval(before)}.")

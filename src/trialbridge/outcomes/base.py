@@ -93,6 +93,10 @@ class Words:
     """This and the next two are the calculator's."""
     effect_unit: str
     patient_interval: str
+    observed: str = ""
+    """A published arm's plain mean, if that is not its `measure`."""
+    sampled: str = ""
+    """What BART's traces are a difference in, likewise."""
 
 
 @dataclass(frozen=True)
@@ -306,6 +310,14 @@ class OutcomeType(ABC):
     def say(self, words: str, **more: str) -> str:
         """One of `words`, with its blanks filled."""
         return words.format(outcome=self.column, event=self.event, **more)
+
+    def measure_on(self, scale: Scale) -> str:
+        """What this scale contrasts."""
+        return self.words.measure
+
+    def period(self, scale: Scale) -> str:
+        """What follows the name of an effect or a measure, if it depends on a span of time."""
+        return ""
 
     def pooling_scale(self, scale: Scale) -> str:
         return f"log {self.scales[scale]}" if scale.is_ratio else self.scales[scale]

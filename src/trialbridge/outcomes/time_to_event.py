@@ -1,6 +1,6 @@
 """The time to an event, which censoring may hide, analysed up to a horizon."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import inf
 
@@ -60,6 +60,8 @@ class TimeToEvent(OutcomeType):
         predicted="Risk of the event ({outcome} = {event})",
         effect_unit=" percentage points",
         patient_interval="for this patient's risk",
+        observed="share with an event by the horizon",
+        sampled="mean survival over the intervals",
     )
     scales = {
         HAZARD_RATIO: "hazard ratio",
@@ -248,3 +250,34 @@ class TimeToEvent(OutcomeType):
         return script_constants(z)
 
     # Wording
+
+    def measure_on(self, scale: Scale) -> str:
+        named = {HAZARD_RATIO: "hazard", RMST_DIFFERENCE: "restricted mean survival time"}
+        return named.get(scale, self.words.measure)
+
+    def period(self, scale: Scale) -> str:
+        return f" {'by' if scale in (DIFFERENCE, RATIO) else 'up to'} time {self.horizon:g}"
+
+    def contrast_methods(
+        self, scale: Scale, pooled: Callable[[], str] | None, per_trial: bool
+    ) -> list[str]:
+        sentences = [
+            "The hazard ratio is marginal: what Cox's model would give had a trial, with its own "
+            "follow-up, enrolled the patients whom the curves describe. A risk is one less the "
+            "curve at the horizon, and a restricted mean the area under the curve up to it."
+        ]
+        if pooled:
+            sentences.append(
+                f"On each scale, the arms were pooled with common weights {pooled()} and then "
+                "contrasted by the delta method, with ratios on the log scale. For the hazard "
+                "ratio, an arm's value was its events a patient, shared out in that ratio."
+            )
+        if per_trial:
+            return [*sentences, "A trial with no events in an arm gained half an event in both."]
+        return [*sentences, Binary().contrast_methods(RATIO, None, per_trial)[-1]]
+
+    def prior_methods(self, prior: float, scale: Scale) -> str:
+        words = f"{prior * GUMBEL_SD:.3g} on the log hazard ratio"
+        if scale is HAZARD_RATIO:
+            return words
+        return f"{words}, converted to the {self.pooling_scale(scale)}"

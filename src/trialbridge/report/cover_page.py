@@ -30,15 +30,23 @@ MEANING = {
     "comparisons": "For each treatment and method: the estimated effect and each arm's mean "
     "outcome, with their variances and their slopes on the covariates; how closely weighting "
     "matched the target; rounded shares of the target outside the trial's range; and, for BART, "
-    "simulated values of the average effect and of the residual SD.",
-    "joint_arms": "For each method: all the arms' mean outcomes, and their covariance.",
+    "simulated values of the average effect and of the residual SD. For a time to an event, "
+    "`scales` has those estimates as hazards, restricted mean times and risks, and `curves` has "
+    "each arm's survival, with its variance and its spread over the target, at the ends of twelve "
+    "equal intervals. A weighted curve is smoothed over intervals with few events, and an arm "
+    "with few events has its restricted mean from the intervals alone.",
+    "joint_arms": "For each method: all the arms' mean outcomes, or their risks by the horizon, "
+    "and their covariance.",
     "modifiers": "The covariates on which the trial was matched to a published study.",
     "single_arms": "Each arm's mean outcome, weighted or regressed to each arm of a published "
     "study, with its variance and effective sample size.",
     "moments": "For the network: each arm's size, and the means and covariances of its outcome and "
     "covariates, with the squares, products and curves of covariates where the arm is large "
     "enough; corrections for a binary outcome and for missing values; and each covariate's "
-    "rounded skewness.",
+    "rounded skewness. For a time to an event, `hazards` has each arm's events and total time at "
+    "risk in twelve equal intervals; slopes on the covariates; and the smoothed means, and the "
+    "covariance, of the covariates of those at risk. Where few patients leave in an interval, they "
+    "count as leaving at its middle.",
     "from_study": "The study whose patients are the target.",
     "columns": "For the network: the means of the covariates' squares, products and curves.",
     "skewness": "Each covariate's skewness, coarsely rounded.",
@@ -77,7 +85,7 @@ def cover_page(record: Stored, file_name: str, min_cell: int) -> str:
         bullets(f"{key}: {MEANING[key]}" for key, value in fields.items() if value != []),
         bullets(map(str, getattr(record, "notes", ()))),
         wrapped(
-            "It holds no patient's row, identifier, weight, prediction or residual, no exact "
+            "It holds no patient's row, identifier, time, weight, prediction or residual, no exact "
             "minimum or maximum, and no path on this computer."
         ),
         wrapped(

@@ -17,6 +17,7 @@ from trialbridge.report.transport.comparisons import (
     treatments,
     unanchored,
 )
+from trialbridge.report.transport.curves import network_curves, survival_curves
 from trialbridge.report.transport.diagnostics import (
     balance,
     effective_sizes,
@@ -28,6 +29,7 @@ from trialbridge.report.transport.figures import forest, leave_one_out, methods,
 __all__ = [
     "balance", "benefit", "calibration", "calibration_by_model", "covariates", "differences",
     "effective_sizes", "effects", "forest", "hazard_ratios", "hidden_modifier", "inconsistency",
-    "indirect", "leave_one_out", "methods", "network", "performance", "predicted_curves", "ranks",
-    "traces", "transport_check", "treatments", "unanchored",
+    "indirect", "leave_one_out", "methods", "network", "network_curves", "performance",
+    "predicted_curves", "ranks", "survival_curves", "traces", "transport_check", "treatments",
+    "unanchored",
 ]  # fmt: skip

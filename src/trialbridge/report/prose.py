@@ -15,6 +15,10 @@ WORKS = {
     "bucher": "Bucher HC, Guyatt GH, Griffith LE, Walter SD. The results of direct and indirect "
     "treatment comparisons in meta-analysis of randomized controlled trials. J Clin Epidemiol "
     "1997;50:683–691.",
+    "censoring": "Robins JM, Finkelstein DM. Correcting for noncompliance and dependent censoring "
+    "in an AIDS clinical trial with inverse probability of censoring weighted (IPCW) log-rank "
+    "tests. Biometrics 2000;56:779–788.",
+    "cox": "Cox DR. Regression models and life-tables. J R Stat Soc B 1972;34:187–220.",
     "dersimonian": "DerSimonian R, Laird N. Meta-analysis in clinical trials. Control Clin Trials "
     "1986;7:177–188.",
     "entropy": "Hainmueller J. Entropy balancing for causal effects: a multivariate reweighting "
@@ -24,6 +28,8 @@ WORKS = {
     "doi:10.1177/09622802241307642.",
     "i2": "Higgins JPT, Thompson SG. Quantifying heterogeneity in a meta-analysis. Stat Med "
     "2002;21:1539–1558.",
+    "kaplan": "Kaplan EL, Meier P. Nonparametric estimation from incomplete observations. J Am "
+    "Stat Assoc 1958;53:457–481.",
     "knapp": "Knapp G, Hartung J. Improved tests for a random effects meta-regression with a "
     "single covariate. Stat Med 2003;22:2693–2710.",
     "lasso": "Park T, Casella G. The Bayesian lasso. J Am Stat Assoc 2008;103:681–686.",
@@ -32,6 +38,8 @@ WORKS = {
     "with adalimumab or etanercept. Pharmacoeconomics 2010;28:935–945.",
     "mantel": "Mantel N, Haenszel W. Statistical aspects of the analysis of data from "
     "retrospective studies of disease. J Natl Cancer Inst 1959;22:719–748.",
+    "median": "Brookmeyer R, Crowley J. A confidence interval for the median survival time. "
+    "Biometrics 1982;38:29–41.",
     "mice": "van Buuren S, Groothuis-Oudshoorn K. mice: multivariate imputation by chained "
     "equations in R. J Stat Softw 2011;45(3):1–67.",
     "multilevel": "Phillippo DM, Dias S, Ades AE, et al. Multilevel network meta-regression for "
@@ -40,6 +48,8 @@ WORKS = {
     "meta-analyses. BMJ 2011;342:d549.",
     "profile": "Viechtbauer W. Confidence intervals for the amount of heterogeneity in "
     "meta-analysis. Stat Med 2007;26:37–52.",
+    "proportional": "Grambsch PM, Therneau TM. Proportional hazards tests and diagnostics based on "
+    "weighted residuals. Biometrika 1994;81:515–526.",
     "rover": "Röver C, Bender R, Dias S, et al. On weakly informative prior distributions for the "
     "heterogeneity parameter in Bayesian random-effects meta-analysis. Res Synth Methods "
     "2021;12:448–474.",

@@ -135,7 +135,7 @@ def published(result: Result) -> Table:
     outcome, cells = result.options.outcome_type, {}
     for row in result.tables["published"].itertuples():
         if pd.isna(row.scale):
-            name = capital(outcome.words.measure)
+            name = capital(outcome.words.observed or outcome.words.measure)
         else:
             name = capital(outcome.pooling_scale(SCALES[row.scale]))
         if pd.isna(row.estimate):

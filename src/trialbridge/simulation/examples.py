@@ -34,11 +34,16 @@ def _drawn(name: str) -> dict[str, str]:
     }
 
 
+def second_plans(name: str) -> list[str]:
+    """The files that put an example's data to the other job."""
+    return sorted({path.name for path in (BUNDLED / name).glob("*.toml")} - {"plan.toml"})
+
+
 def example(name: str, folder: str | os.PathLike[str]) -> Path:
     """Write an example's plan and data into `folder`, and return the plan's path.
 
     `periodontal` is a real trial. `schizophrenia`, `arthritis`, `dossier` and `oncology`, which
-    has a time to an event, are synthetic.
+    has a time to an event, are synthetic. `oncology` has a second plan, `develop.toml`.
     """
     if name not in EXAMPLES:
         raise InputError(f"'{name}' is not an example. {suggest(name, EXAMPLES)}")

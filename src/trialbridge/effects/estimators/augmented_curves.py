@@ -80,7 +80,7 @@ def _augmented(model: HazardModel, predicted: Predicted, setup: Setup) -> Outcom
                 values /= ((1 - model.leverage) * (1 - shares.sum(axis=1)))[:, None]
             return values
 
-        raw = plug_in + corrections
+        raw = np.round(plug_in + corrections, 14)  # An arm without events stays at exactly 1.
         survival = np.clip([isotonic_regression(s, increasing=False).x for s in raw], 0, 1)
         return ArmCurves(
             outcomes,

@@ -30,7 +30,8 @@ def time_axes(
     left, top, width, height = box
     axes = sheet.axes(*box)
     axes.set_xlim(0, options.horizon)
-    sheet.text(left + width / 2, top + height + 27, f"Time ({options.time})", width, ha="center")
+    name = "Time" if str(options.time).lower() == "time" else f"Time ({options.time})"
+    sheet.text(left + width / 2, top + height + 27, name, width, ha="center")
     sheet.text(left - 41, top + height / 2, label, height, rotation=90, ha="center", va="center")
     return axes
 

@@ -34,7 +34,7 @@ def treatments(result: TransportResult) -> Figure:
     """The network's estimate of every treatment against the control."""
     frame = need(of_network(result.contrasts), "no network was fitted")
     frame = frame[frame.comparator == result.options.control]
-    frame = frame.sort_values("estimate", ascending=result.options.better != "higher")
+    frame = frame.sort_values("estimate", ascending=result.better != "higher")
     rows = [
         Row(row.treatment, limits_of(row), [number(row.direct_trials)])
         for row in frame.itertuples()
@@ -106,7 +106,7 @@ def _pairs_chart(result: TransportResult, rows: list[Row], stub: str, *more: str
         [stub, f"Estimate ({level_label(result.options.level)} CI)", *more],
         capital(effect_name(result)),
         ratio=SCALES[result.options.scale].is_ratio,
-        sides={"lower": favours, "higher": favours[::-1], None: None}[result.options.better],
+        sides={"lower": favours, "higher": favours[::-1], None: None}[result.better],
     )
 
 

@@ -96,7 +96,8 @@ def traces(result: TransportResult) -> Figure:
     chains = need(result.convergence, "BART was not run")
     chains = chains.sort_values("rhat", ascending=False, kind="stable")[:MOST_TRACES].sort_index()
     draws = result.traces.groupby(["study", "treatment"])
-    titles = {"difference": f"Difference in {result.options.outcome_type.words.measure}s"}
+    words = result.options.outcome_type.words
+    titles = {"difference": f"Difference in {words.sampled or words.measure + 's'}"}
     titles |= {"sigma": "Residual SD"} if result.traces.sigma.notna().any() else {}
     labels = trial_labels(result, chains)
     left, height = max(style.widest(labels, 120), 52) + 44, 50
@@ -161,6 +162,7 @@ def hidden_modifier(result: TransportResult) -> Figure:
         below = "Imbalance between the target and the trials, in SDs"
         sheet.text(left + width / 2, top + tall + 24, below, ha="center")
         side = f"Change in the {scale} per SD"
+        side = side if style.text_width(side) < height else "Change in the effect per SD"
         sheet.text(10, top + tall / 2, side, rotation=90, ha="center", va="center")
     return sheet.figure
 

@@ -35,10 +35,10 @@ def effect_decimals(result: TransportResult) -> int:
 
 
 def effect_name(result: TransportResult) -> str:
-    """`mean difference in pain`, unless the outcome has no name of its own."""
+    """`mean difference in pain`, unless the outcome has no name of its own, or only a status."""
     options = result.options
-    if options.outcome == "outcome":
-        return options.effect_label
+    if options.outcome == "outcome" or result.has_curves:
+        return result.effect_label
     return f"{options.effect_label} {options.outcome_type.words.preposition} {options.outcome}"
 
 
@@ -83,7 +83,7 @@ def effect_chart(
         capital(effect_name(result)),
         ratio=ratio,
         key=key,
-        sides={"lower": favours, "higher": favours[::-1], None: None}[options.better],
+        sides={"lower": favours, "higher": favours[::-1], None: None}[result.better],
     )
 
 

@@ -9,17 +9,22 @@ from trialbridge.report.page import Table
 from trialbridge.report.studies import crossed
 
 
+def treatments_of(result: TransportResult) -> list[str]:
+    """One whose trials end early can have curves, but no effect on the plan's scale."""
+    return sorted({*result.pooled.treatment, *result.curves.treatment} - {result.options.control})
+
+
 def _names(result: TransportResult, frame: pd.DataFrame, by: str) -> list[tuple[str, ...]]:
     """Each row's stubs: its method or study, after its treatment if there are several."""
     names = method_labels(result, frame.method) if by == "method" else frame[by]
-    if result.pooled.treatment.nunique() == 1:
+    if len(treatments_of(result)) == 1:
         return [(name,) for name in names]
     return list(zip(frame.treatment, names, strict=True))
 
 
 def _stubs(result: TransportResult, by: str) -> list[str]:
     last = "Method" if by == "method" else "Trial"
-    return ["Treatment", last] if result.pooled.treatment.nunique() != 1 else [last]
+    return ["Treatment", last] if len(treatments_of(result)) != 1 else [last]
 
 
 def listed(

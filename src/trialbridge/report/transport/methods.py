@@ -24,6 +24,7 @@ from trialbridge.pooling.scales import SCALES
 from trialbridge.report.page import Block, Heading, Items
 from trialbridge.report.prose import Citations, covariate_list
 from trialbridge.report.transport.comparisons import with_published
+from trialbridge.report.transport.curve_methods import CENSORING, curve_methods, definition
 from trialbridge.report.transport.figures import by_trial, effect_name
 from trialbridge.report.transport.network import network_size
 from trialbridge.report.transport.network_methods import indirect_methods, network_methods
@@ -69,14 +70,15 @@ SENSITIVITY = {
     "capped_weights": "capped the weights at their {caps} percentiles",
     "tipping_point": "found the shift from an unmeasured effect modifier that would bring the "
     "interval to no effect",
-    "transport_check": "predicted each trial's effect from linear regressions in the others",
+    "transport_check": "predicted each trial's effect from linear regressions{of_what} in the "
+    "others",
 }
 
 
 def methods(result: TransportResult) -> Iterator[Block]:
     cite = Citations()
     yield " ".join([*_design(result, cite), *_missing_values(result, cite)])
-    others = [name for name in result.pooled.method.unique() if name != result.primary]
+    others = [name for name in result.scales.method.unique() if name != result.primary]
     sentences = []
     if result.primary in set(result.pooled.method):
         primary = _estimator(result.primary, result, cite)
@@ -86,6 +88,7 @@ def methods(result: TransportResult) -> Iterator[Block]:
         sentences += [f"{result.label(name)}: {_estimator(name, result, cite)}" for name in others]
     paragraphs = [
         sentences,
+        [*curve_methods(result, cite)],
         [*_variances(result, cite), *_pooling(result, cite)],
         [*network_methods(result, cite)],
         [*indirect_methods(result, cite)],
@@ -93,7 +96,7 @@ def methods(result: TransportResult) -> Iterator[Block]:
     ]
     yield from (" ".join(paragraph) for paragraph in paragraphs if paragraph)
     linked = result.network.treatment.nunique() > 2 or len(with_published(result, anchored=True))
-    if any_transported(result) or linked:
+    if any_transported(result) or linked or result.has_curves:
         yield Heading("Assumptions")
     if any_transported(result):
         yield f"A transported estimate needs these six to hold for each trial {cite('hong')}."
@@ -104,7 +107,14 @@ def methods(result: TransportResult) -> Iterator[Block]:
             "A comparison through other treatments needs transitivity: each effect would be the "
             f"same in the trials that did not measure it as in those that did{given}."
         )
+    if result.has_curves:
+        yield CENSORING
     yield from cite.blocks()
+
+
+def of_what(result: TransportResult) -> str:
+    """What the check of transport regresses, if not the outcome."""
+    return " of pseudo-values" if result.has_curves else ""
 
 
 def any_transported(result: TransportResult, frame: pd.DataFrame | None = None) -> bool:
@@ -115,7 +125,7 @@ def any_transported(result: TransportResult, frame: pd.DataFrame | None = None) 
 
 def _design(result: TransportResult, cite: Citations) -> Iterator[str]:
     options, answers = result.options, result.pooled[result.pooled.method == result.primary]
-    event = f" (event: {options.event})" if options.event else ""
+    event = f" (event: {options.event})" if options.event and not result.has_curves else ""
     place = "a target population" if result.transported else "the trials' own patients"
     design = "a two-stage meta-analysis" if answers.trials.max() > 1 else "an analysis"
     used = set(result.per_trial.study[result.per_trial.method == result.primary])
@@ -137,6 +147,8 @@ def _design(result: TransportResult, cite: Citations) -> Iterator[str]:
             yield f"Another {count(len(others), 'trial')}{which} could not be used for it."
     else:
         yield f"We estimated the {effect_name(result)}{event} by unanchored comparison."
+    if result.has_curves:
+        yield definition(result)
     if result.target_study and options.covariates:
         yield f"The target was the patients of {result.target_study}."
     if options.covariates and (any_transported(result) or answers.empty):
@@ -174,21 +186,25 @@ def _missing_values(result: TransportResult, cite: Citations) -> Iterator[str]:
     elsewhere = gaps[gaps.arm.notna() & (gaps.variable != "outcome")]
     outcomes = in_trials.variable == "outcome"
     modelled = outcomes & ~in_trials.study.isin(result.earlier_summaries)
-    if not options.conventions.model_dropout:
+    if not (options.conventions.model_dropout or result.has_curves):
         modelled[:] = False
     if modelled.any():
         yield (
             "Missing outcomes were taken to be missing at random. Models of the outcome were "
             "fitted to the patients who had one, and weights were divided by the probability of "
-            "having one, from a penalised logistic regression in each arm. Arms' plain and "
-            "weighted means were augmented by such a model, and so were doubly robust."
+            "having one, from a penalised logistic regression in each arm."
+        )
+    if modelled.any() and not result.has_curves:
+        yield (
+            "Arms' plain and weighted means were augmented by such a model, and so were doubly "
+            "robust."
         )
     imputed = in_trials[~modelled]
     sources = []
     if len(imputed):
         sources.append(
             "in the trials, within each trial and allowing for arm, from the covariates and the "
-            "outcome"
+            "outcome" + (" (as its status and cumulative hazard)" if result.has_curves else "")
         )
     if any_transported(result) and (gaps.study == TARGET).any():
         sources.append("in the target from its own covariates")
@@ -219,6 +235,11 @@ def _blanks(result: TransportResult, cite: Citations) -> dict[str, Any]:
     return {
         "cite": cite,
         "regression": outcome.words.regression,
+        # The network's effects change with time.
+        "network_regression": outcome.words.regression if outcome.grid is None else "hazard",
+        "hazard_terms": "shrunk curves, products and interactions"
+        if conventions.flexible_models
+        else "arm-by-covariate interactions",
         "bart_link": "" if outcome.bart_link == "identity" else f"{outcome.bart_link} ",
         "leverage": ", corrected for leverage" if held_out else "",
         "residuals": "held-out residuals" if held_out else "the efficient influence curve",
@@ -230,19 +251,23 @@ def _blanks(result: TransportResult, cite: Citations) -> dict[str, Any]:
 
 
 def _estimator(name: str, result: TransportResult, cite: Citations) -> str:
-    if METHODS[name].across_studies and not result.options.covariates:
-        regression = result.options.outcome_type.words.regression
+    method, blanks = METHODS[name], _blanks(result, cite)
+    if method.across_studies and not result.options.covariates:
+        regression = blanks["network_regression"]
         return f"one hierarchical {regression} regression was fitted to every arm of every trial."
     learners = ", ".join(result.ensembles.learner[result.ensembles.method == name].unique())
-    return METHODS[name].description.format(learners=learners, **_blanks(result, cite))
+    words = method.curve_description if result.has_curves else ""
+    return (words or method.description).format(learners=learners, **blanks)
 
 
 def _variances(result: TransportResult, cite: Citations) -> Iterator[str]:
-    if len(result.network) and len(result.per_trial):
+    own = by_trial(result.scales)
+    if len(result.network) and len(own):
         yield "This paragraph is about the methods that work trial by trial."
-    sentences = dict.fromkeys(METHODS[name].variance for name in result.pooled.method)
+    run = (METHODS[name] for name in own.method)
+    sentences = dict.fromkeys(m.curve_variance if result.has_curves else m.variance for m in run)
     yield from (words.format(**_blanks(result, cite)) for words in sentences if words)
-    if result.options.conventions.target_error and any_transported(result, result.per_trial):
+    if result.options.conventions.target_error and any_transported(result, own):
         source = {
             "survey": " (design-based)",
             "baseline table": " (with the trials' correlations between covariates)",
@@ -254,7 +279,7 @@ def _variances(result: TransportResult, cite: Citations) -> Iterator[str]:
 
 
 def _pooling(result: TransportResult, cite: Citations) -> Iterator[str]:
-    options, own = result.options, by_trial(result.heterogeneity)
+    options, own = result.options, by_trial(pd.concat([result.heterogeneity, result.scales]))
     if own.empty:
         return
     most = own.trials.max()
@@ -314,7 +339,7 @@ def _pooling_rule(result: TransportResult, cite: Citations) -> str:
 def _closing(result: TransportResult) -> Iterator[str]:
     caps = series(f"{cap}th" for cap in result.capped_weights.percentile.unique())
     done = [
-        words.format(caps=caps)
+        words.format(caps=caps, of_what=of_what(result))
         for name, words in SENSITIVITY.items()
         if len(result.tables[name]) and (result.transported or name != "tipping_point")
         if result.options.covariates or name != "transport_check"

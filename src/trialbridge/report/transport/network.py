@@ -18,6 +18,14 @@ def network_label(result: TransportResult) -> str:
     return next((result.label(name) for name in of_network(result.pooled).method), "")
 
 
+def home_study(result: TransportResult) -> str | None:
+    """The target's study, if the network takes its baseline: contrasts alone give none."""
+    study, printed = result.target_study, result.tables.get("published")
+    if printed is not None and printed.scale[printed.study == study].notna().any():
+        return None
+    return study if study in set(result.network.study) else None
+
+
 def against_control(result: TransportResult) -> Plot:
     return Plot(
         comparisons.treatments,
@@ -48,8 +56,7 @@ def network_section(result: TransportResult) -> Iterator[Block]:
     if len(result.ranks):
         yield Plot(
             comparisons.ranks,
-            f"Ranks, where a {result.options.better} {result.options.outcome_type.words.measure} "
-            "is better",
+            f"Ranks, where a {result.better} {result.measure} is better",
             "Ranks ignore how large the differences are, and a little-studied treatment can have "
             "a high chance of being best through uncertainty alone.",
         )
@@ -89,7 +96,7 @@ def _league(result: TransportResult) -> Table:
         cells[(row.treatment,), row.comparator] = cell if row.direct_trials else f"{cell}†"
     caption = (
         "League table: each row's treatment against each column's. "
-        f"{capital(options.effect_label)} ({level_label(options.level)} CI)"
+        f"{capital(result.effect_label)} ({level_label(options.level)} CI)"
     )
     note = "" if frame.direct_trials.all() else "† No trial compares these two directly."
     return crossed(caption, ["Treatment"], cells, note)

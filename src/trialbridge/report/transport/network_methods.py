@@ -9,6 +9,7 @@ from trialbridge.pooling.posterior import PRIOR_DF
 from trialbridge.pooling.scales import SCALES
 from trialbridge.report.prose import Citations
 from trialbridge.report.transport.comparisons import with_published
+from trialbridge.report.transport.curve_methods import network_over_time
 from trialbridge.report.transport.figures import by_trial
 
 
@@ -21,6 +22,8 @@ def network_methods(result: TransportResult, cite: Citations) -> Iterator[str]:
         "In the network, each trial had its own intercept, so that treatments were compared "
         "within trials. The model was fitted by Laplace's approximation."
     )
+    if result.has_curves:
+        yield from network_over_time(result)
     if options.pooling == "common" or arms.study.nunique() == 1:
         yield "Each treatment's effect was taken to be common to the trials."
     else:
@@ -35,7 +38,9 @@ def network_methods(result: TransportResult, cite: Citations) -> Iterator[str]:
     if (gaps.study.isin(arms.study) & (gaps.variable == "outcome")).any():
         given = "the arm and the covariates" if options.covariates else "the arm"
         yield f"The network took missing outcomes to be missing at random, given {given}."
-        if options.covariates:
+        if result.has_curves:
+            yield "It used only the patients who had one."
+        elif options.covariates:
             yield "It predicted them by a spline regression, with weights for dropout."
     if len(result.ranks) > 2:
         yield "Ranks came from draws of the posterior."

@@ -6,8 +6,9 @@ import pandas as pd
 
 from trialbridge.core import capital, decimals, level_label, series
 from trialbridge.effects.features import GOOD_BALANCE
-from trialbridge.effects.methods import BEFORE_TRANSPORT, METHODS
+from trialbridge.effects.methods import METHODS
 from trialbridge.effects.result import TransportResult
+from trialbridge.effects.summary import ENDS_EARLY
 from trialbridge.learners.convergence import HIGH_RHAT
 from trialbridge.pooling.scales import SCALES
 from trialbridge.report import studies
@@ -22,12 +23,12 @@ from trialbridge.report.numbers import (
     span,
 )
 from trialbridge.report.page import Block, Heading, Plot, Report, other_notes, sections
-from trialbridge.report.transport import diagnostics, figures, network
+from trialbridge.report.transport import arms, diagnostics, figures, network
 from trialbridge.report.transport.layout import listed, method_labels, spread
-from trialbridge.report.transport.methods import any_transported, methods, patients_used
+from trialbridge.report.transport.methods import any_transported, methods, of_what, patients_used
 from trialbridge.report.transport.network_methods import matches_published
+from trialbridge.report.transport.over_time import over_time
 
-_ONLY_ROWS = " This method can use only the trials that have rows and {}."
 _MEASURED = (
     " The measured covariates are there for scale, and the largest shifts are named. Their "
     "strengths are estimates, from each trial's own rows."
@@ -38,6 +39,7 @@ def transport_report(result: TransportResult) -> Report:
     described = "Trials beside the target" if result.options.covariates else "Missing values"
     parts: dict[str, Iterable[Block]] = {
         "Effect in the target" if result.transported else "Effect in the trials": _effects(result),
+        "Survival over time": over_time(result),
         "The network": network.network_section(result),
         "Indirect comparisons": network.anchored_section(result),
         "Unanchored comparisons": network.unanchored_section(result),
@@ -96,8 +98,7 @@ def _effects(result: TransportResult) -> Iterator[Block]:
             figures.forest,
             f"Each trial's effect, and the pooled effect ({result.label(result.pairwise)})",
             "The numbers are those of the blue marks. ESS: effective sample size. An arrow marks "
-            "an interval that runs off the axis."
-            + (_ONLY_ROWS.format(options.control) if _network_has_more(result) else ""),
+            "an interval that runs off the axis." + _fewer_trials(result),
         )
     if len(result.heterogeneity) > pooled.treatment.nunique():
         note = (
@@ -109,7 +110,9 @@ def _effects(result: TransportResult) -> Iterator[Block]:
             note += f" {label} counts every trial in the network."
         yield Plot(figures.methods, "The pooled effect by each method", note.strip())
 
-    yield _arms(result, effect)
+    yield from arms.every_scale(result)
+    if not result.has_curves:
+        yield from arms.arm_tables(result)
 
     places, several = figures.effect_decimals(result), pooled[pooled.trials > 1]
     rules = {"Reported": pooled}
@@ -134,36 +137,12 @@ def _effects(result: TransportResult) -> Iterator[Block]:
         yield spread(result, caption, trials, "study", method_labels(result, trials.method), cells)
 
 
-def _network_has_more(result: TransportResult) -> bool:
-    return not set(result.network.study) <= set(result.per_trial.study)
-
-
-def _arms(result: TransportResult, effect: str) -> Block:
-    options, arms, places = result.options, result.arms, figures.effect_decimals(result)
-    digits = decimals(arms.se) if SCALES[options.scale].is_ratio else places
-    means = intervals(arms, digits, ("estimate", "pi_low", "pi_high"))
-    pooled = arms[["treatment", "method"]][::2].merge(result.pooled)
-    treatments = result.pooled.treatment.unique()
-    treated = treatments[0] if len(treatments) == 1 else "the treatment"
-    measure = options.outcome_type.words.measure
-    columns = {
-        f"With {options.control}": means[::2],
-        f"With {treated}": means[1::2],
-        effect: intervals(pooled, places),
-    }
-    note = (
-        f"An arm's limits are a {level_label(options.level)} prediction interval: where its "
-        f"{measure} would lie in a new setting. Settings differ far more in that than in the "
-        "effect."
-    )
-    if result.target_study in set(result.network.study):
-        note += f" The network's are for a new trial in the setting of {result.target_study}."
-    if SCALES[options.scale].is_ratio and result.pairwise:
-        note += " Ratios compare arms within trials, so they need not follow from these two risks."
-    if result.transported and BEFORE_TRANSPORT in set(arms.method):
-        note += " Unweighted rows describe the trials' patients."
-    place = "the target" if result.transported else "the trials"
-    return listed(result, f"Each arm's {measure} in {place}", pooled, "method", columns, note)
+def _fewer_trials(result: TransportResult) -> str:
+    if set(result.network.study) <= set(result.per_trial.study):
+        return ""
+    whole = ", and that reach the horizon" if ENDS_EARLY in set(result.left_out.reason) else ""
+    control = result.options.control
+    return f" This method can use only the trials that have rows and {control}{whole}."
 
 
 def _analysed(result: TransportResult) -> Iterator[Block]:
@@ -191,7 +170,6 @@ def _described(result: TransportResult) -> Iterator[Block]:
         yield covariates_plot(target=True)
     if len(result.missingness):
         yield studies.missingness(result)
-    yield from studies.follow_up(result)
 
 
 def _balance(result: TransportResult) -> Iterator[Block]:
@@ -297,9 +275,9 @@ def _sensitivity(result: TransportResult) -> Iterator[Block]:
         yield Plot(
             figures.transport_check,
             "Each trial's effect, beside the other trials' prediction for patients like its own",
-            "Predictions pool a linear regression in each arm of each other trial with rows. A "
-            "small p means "
-            "that the covariates do not account for how this trial differs from the rest.",
+            f"Predictions pool a linear regression{of_what(result)} in each arm of each other "
+            "trial with rows. A small p means that the covariates do not account for how this "
+            "trial differs from the rest.",
         )
 
 
@@ -335,7 +313,7 @@ def _learners(result: TransportResult) -> Iterator[Block]:
         yield spread(result, caption, rows, "study", rows.learner, shares, note)
     if len(chains := result.convergence):
         gaps = result.missingness[result.missingness.missing > 0]
-        if result.options.conventions.model_dropout:
+        if result.options.conventions.model_dropout or result.has_curves:
             gaps = gaps[gaps.variable != "outcome"]
         note = "A settled chain looks like a level band."
         if len(chains) > diagnostics.MOST_TRACES:
@@ -346,6 +324,7 @@ def _learners(result: TransportResult) -> Iterator[Block]:
             "Split R-hat": [number(value, 3) for value in chains.rhat],
             "Effective draws": [number(value) for value in chains.effective_draws],
         }
-        note = f"For the effect{', as medians over imputations' if len(gaps) else ''}. "
+        note = f"For the {'traced difference' if result.has_curves else 'effect'}"
+        note += f"{', as medians over imputations' if len(gaps) else ''}. "
         note += f"R-hat should be under {HIGH_RHAT}."
         yield listed(result, "BART's convergence", chains, "study", columns, note)

@@ -1,0 +1,99 @@
+"""The tables of each arm's own outcome, and of the effect on every scale."""
+
+from collections.abc import Iterator, Sequence
+
+import pandas as pd
+
+from trialbridge.core import capital, decimals, level_label
+from trialbridge.effects.methods import BEFORE_TRANSPORT, NETWORK
+from trialbridge.effects.result import TransportResult
+from trialbridge.effects.second_stage.tables import arm_scales
+from trialbridge.pooling.scales import SCALES, Scale
+from trialbridge.report.numbers import ABSENT, intervals
+from trialbridge.report.page import Table
+from trialbridge.report.studies import crossed
+from trialbridge.report.transport.figures import effect_decimals
+from trialbridge.report.transport.layout import listed, treatments_of
+from trialbridge.report.transport.network import home_study
+
+KEYS = ["treatment", "method"]
+
+
+def arm_columns(result: TransportResult, cells: Sequence[str]) -> dict[str, Sequence[str]]:
+    """From cells that take turns: the control's, then the treatment's."""
+    only, *others = treatments_of(result) or [""]
+    treated = "the treatment" if others else only
+    return {f"With {result.options.control}": cells[::2], f"With {treated}": cells[1::2]}
+
+
+def own_patients(result: TransportResult, frame: pd.DataFrame) -> str:
+    mixed = result.transported and BEFORE_TRANSPORT in set(frame.method)
+    return " Unweighted rows describe the trials' patients." if mixed else ""
+
+
+def place(result: TransportResult) -> str:
+    return "the target" if result.transported else "the trials"
+
+
+def _effects(result: TransportResult, rows: pd.DataFrame, scale: Scale) -> list[str]:
+    """On that scale, for each row's treatment and method."""
+    own = rows[KEYS].merge(result.scales[result.scales.scale == scale.name], "left")
+    if own.estimate.isna().all():
+        return [ABSENT] * len(own)
+    return intervals(own, effect_decimals(result) if scale.name == result.options.scale else None)
+
+
+def arm_tables(result: TransportResult) -> Iterator[Table]:
+    """Each beside the plan's effect or, if there are several tables, its own difference."""
+    options, outcome = result.options, result.options.outcome_type
+    frames, level = arm_scales(outcome), level_label(options.level)
+    for name, own_scale in frames.items():
+        if (arms := result.tables[name]).empty:
+            continue
+        scale = own_scale if len(frames) > 1 else SCALES[options.scale]
+        as_effect = scale.name == options.scale and not scale.is_ratio
+        digits = effect_decimals(result) if as_effect else decimals([arms.se.max()])
+        columns = arm_columns(result, intervals(arms, digits, ("estimate", "pi_low", "pi_high")))
+        effect = f"{capital(outcome.scales[scale])} ({level} CI)"
+        columns[effect] = _effects(result, arms[::2], scale)
+        measure = outcome.measure_on(own_scale)
+        note = (
+            f"An arm's limits are a {level} prediction interval: where its {measure} would lie in "
+            "a new setting. Settings differ far more in that than in the effect."
+        )
+        if home := home_study(result):
+            note += f" The network's are for a new trial in the setting of {home}."
+        if scale.is_ratio and result.pairwise:
+            note += (
+                " Ratios compare arms within trials, so they need not follow from these two risks."
+            )
+        caption = f"Each arm's {measure}{outcome.period(own_scale)} in {place(result)}"
+        yield listed(
+            result, caption, arms[::2], "method", columns, note + own_patients(result, arms)
+        )
+
+
+def every_scale(result: TransportResult) -> Iterator[Table]:
+    """By the methods that the report features. The frame has them all."""
+    options, outcome = result.options, result.options.outcome_type
+    featured = [BEFORE_TRANSPORT, result.pairwise, result.primary, NETWORK]
+    frame = result.scales[result.scales.method.isin(featured)]
+    if frame.scale.nunique() < 2:
+        return
+    several, cells = len(treatments_of(result)) > 1, {}
+    for treatment, rows in frame.groupby("treatment"):
+        for scale, label in outcome.scales.items():
+            own = rows[rows.scale == scale.name]
+            names = (*[treatment] * several, capital(label + outcome.period(scale)))
+            for method, cell in zip(own.method, _effects(result, own, scale), strict=True):
+                cells[names, result.label(method)] = cell
+    note = (
+        f"The answer is the {options.effect_label}. Each scale is pooled on its own, so one "
+        "interval may reach no effect where another does not."
+    )
+    sizes = frame.groupby(KEYS).trials.agg(["nunique", "size"])
+    if result.has_curves and (sizes != [1, len(outcome.scales)]).any(axis=None):
+        note += " Trial by trial, one that ends before the horizon informs only the hazard ratio."
+    caption = f"The effect on every scale ({level_label(options.level)} CI)"
+    stubs = ["Treatment"] * several + ["Scale"]
+    yield crossed(caption, stubs, cells, note + own_patients(result, frame), several)
