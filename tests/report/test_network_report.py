@@ -30,6 +30,19 @@ def text_of(result):
     return Page(html).text
 
 
+def test_a_binary_outcome_is_shown_on_every_scale():
+    result, files = looped()
+    header, *lines = Page(files["report.html"]).table("The effect on every scale")
+    assert lines[0] == ["new"]
+    shown = {
+        label: cells[header.index("Network meta-regression") - 1] for label, *cells in lines[1:4]
+    }
+    for label in ("Risk difference", "Risk ratio", "Odds ratio"):
+        scale = label.lower().removeprefix("risk ").replace(" ", "_")
+        own = row(result.scales, "network", treatment="new", scale=scale)
+        assert_shows(shown[label], own.estimate, own.ci_low, own.ci_high)
+
+
 def test_the_league_table_and_figures_show_the_frames_numbers():
     result, files = looped()
     assert_no_gaps(files["report.html"])

@@ -61,7 +61,7 @@ class TimeToEvent(OutcomeType):
         effect_unit=" percentage points",
         patient_interval="for this patient's risk",
         observed="share with an event by the horizon",
-        sampled="mean survival over the intervals",
+        sampled="mean survival",
     )
     scales = {
         HAZARD_RATIO: "hazard ratio",
