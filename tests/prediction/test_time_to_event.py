@@ -101,6 +101,24 @@ def test_the_table_s_scores_are_those_of_predict():
     assert (fit.calibration.n >= 20).all()
 
 
+def test_benefit_is_scored_against_kaplan_and_meier_and_by_weighted_least_squares():
+    fit, rows = from_r(ROWS, approaches=["hierarchical"]), ROWS[ROWS.study == "A"]
+    risks = fit.held_out_models["hierarchical without A"].predict(rows).outcome.to_numpy()
+    control, effect = risks[::2], (risks[1::2] - risks[::2]) * rows.arm.to_numpy()
+    status, weights, biases = 1.0 * rows.status * (rows.time <= 12), np.empty(len(rows)), []
+    for own in (rows.arm == 0, rows.arm == 1):
+        follow_up = FollowUp(rows.time[own].clip(upper=12).to_numpy(), status[own].to_numpy())
+        weights[own] = CensoredArm(follow_up, 12, control[own], 5).weights
+        observed = 1 - sm.SurvfuncRight(follow_up.time, follow_up.event).surv_prob[-1]
+        biases.append(np.average((control + effect)[own], weights=weights[own]) - observed)
+    design = np.column_stack([1 - rows.arm, rows.arm, control, effect])
+    slope = sm.WLS(status.to_numpy(), design, weights).fit().params[-1]
+    table = fit.performance.query("validation == 'external' and study == 'A' and treatment == '1'")
+    found = table.set_index("metric").value
+    assert found["effect_bias"] == pytest.approx(biases[1] - biases[0])
+    assert found["benefit_slope"] == pytest.approx(slope)
+
+
 def test_many_patients_scores_are_hardly_rounded():
     rng = np.random.default_rng(0)
     risk = rng.beta(2, 3, 6000)
