@@ -57,7 +57,8 @@ def develop(studies: Any, *, control: Any, covariates: Sequence[str], **options:
     - `study`, `arm`, `outcome`, `id`: names of columns.
     - `event`: the outcome's value that counts as the event, which makes it binary.
     - `time`, `horizon`: the column of follow-up times, and the last time of interest. `outcome` is
-      then the status, and `censored` may list the values that are not the event.
+      then the status, and `censored` may list the values that are not the event. The model
+      gives the risk by any time up to `horizon`, as `model.predict(patients, horizon=12)`.
     - `better`: `"lower"` or `"higher"`, for the wording of reports.
     - `variables`: levels, bands or knots, by covariate; `min` and `max`, for the outcome too.
     - `modifiers`: the covariates that may modify effects; by default all.
