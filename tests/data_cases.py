@@ -8,6 +8,10 @@ from trialbridge.core.errors import InputError
 from trialbridge.data.load import load
 from trialbridge.data.options import Options
 
+COUNT = {"outcome_type": "count", "exposure": "years"}
+LEVELS = ["None", "mild", "moderate", "severe"]
+ORDINAL = {"outcome_levels": LEVELS}
+
 
 def trials(n=60, seed=0, studies=("A", "B")):
     rng = np.random.default_rng(seed)
@@ -20,6 +24,24 @@ def trials(n=60, seed=0, studies=("A", "B")):
             "sex": rng.choice(["F", "M"], n),
         }
     )
+
+
+def counts(n=400, seed=0, studies=("A", "B"), years=1):
+    rng = np.random.default_rng(seed + 1)
+    exposure = years * rng.uniform(0.5, 1.5, n).round(2)
+    events = rng.poisson(exposure * rng.gamma(2, 0.75, n))
+    return trials(n, seed, studies).assign(years=exposure, outcome=events)
+
+
+def graded(n=400, seed=0):
+    return trials(n, seed).assign(outcome=np.random.default_rng(seed + 1).choice(LEVELS, n))
+
+
+def schools(clusters=12, size=10, seed=0):
+    n = clusters * size
+    school = np.arange(n) % clusters
+    arm = np.where(school % 2, "active", "placebo")
+    return trials(n, seed, ["A"]).assign(school=school, arm=arm)
 
 
 def loaded(tables, target=None, *, extra=(), lacking="stop", partial=False, **options):

@@ -51,7 +51,8 @@ def test_no_two_modules_import_each_other():
 def test_only_outcomes_tell_their_types_apart():
     """Simulations choose a type, as users do."""
     naming = re.compile(
-        r"outcomes\.(binary|continuous|count|ordinal|time_to)|event is (not )?None|== \"(binary|continuous)"
+        r"outcomes\.(binary|continuous|count|ordinal|time_to)"
+        r"|event is (not )?None|== \"(binary|continuous)"
     )
     allowed = ("trialbridge.outcomes", "trialbridge.simulation")
     assert not [

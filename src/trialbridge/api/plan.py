@@ -45,7 +45,13 @@ def read_plan(path: PathLike, **overrides: Any) -> Plan:
     check_contents(keys, path.name, sys.float_info.max)  # A filter may name any number.
     written = _for_the_record(keys)
     check_format(keys.pop("format", FORMAT), FORMAT, path.name)
-    known = [*Options.model_fields, *JOBS, "data", "published", "target"]
+    known = [
+        *(one.alias or name for name, one in Options.model_fields.items()),
+        *JOBS,
+        "data",
+        "published",
+        "target",
+    ]
     jobs = [job for job in JOBS if job in keys]
     own = job_named(jobs[0]).options.model_fields if jobs else {}
     for key in keys:

@@ -13,9 +13,11 @@ from trialbridge.core import Bools, Floats, InputError, Note, distinct, listing,
 from trialbridge.data import limits
 from trialbridge.data.check import encoded as checks
 from trialbridge.data.check import horizon
+from trialbridge.data.check.exposure import check_exposures, totals_of
 from trialbridge.data.check.repeats import check_unnamed_id, constants, redundant
 from trialbridge.data.findings import Findings
 from trialbridge.data.harmonise import targets
+from trialbridge.data.harmonise.ancillary import check_somewhere
 from trialbridge.data.harmonise.covariates import (
     behind_bands,
     declared,
@@ -114,6 +116,8 @@ def load(
         all_may_lack=partial,
         published=published,
     )
+    if options.exposure and options.outcome not in findings.unusable:
+        check_exposures(totals_of([*studies, *published]), options, findings)
     findings.stop_if_any()
     if options.outcome_type.grid is not None:
         elsewhere = partial if elsewhere is None else elsewhere
@@ -267,8 +271,19 @@ def _studies(
                 usable = [c for c in encoding.covariates if c.name not in findings.unusable]
                 numbers = behind_bands(part, usable)
                 studies += split(
-                    part, keys, columns, numbers, response, spelt, options, extra, findings
+                    part,
+                    keys,
+                    encoding,
+                    columns,
+                    numbers,
+                    response,
+                    spelt,
+                    options,
+                    extra,
+                    findings,
                 )
+    if not unseen:
+        check_somewhere(parts, options, findings)
     printed = [{fold(row.study): row.study for row in table.rows} for table in sources.published]
     checks.check_studies(studies, [n for own in printed for n in own.values()], options, findings)
     with findings.gathering():

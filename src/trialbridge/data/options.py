@@ -143,28 +143,55 @@ class Options(Record):
             raise ValueError(
                 f"covariates needs from {self.fewest_covariates} to {limits.TERMS} names"
             )
-        roles = [self.study, self.arm, self.outcome, *filter(None, [self.time, self.id])]
-        if twice := repeated([*roles, *{fold(name): name for name in self.covariates}.values()]):
+        durations = [name for name in (self.time, self.exposure) if name]
+        kind = self.outcome_type
+        roles = [self.study, self.arm, self.outcome, *durations, *filter(None, [self.id])]
+        roles += {fold(name): name for name in self.covariates}.values()
+        if twice := repeated(roles):
             raise ValueError(
-                f"{listing(twice)} can be only one of study, arm, outcome, time, id and a covariate"
+                f"{listing(twice)} can be only one of study, arm, outcome, time, exposure, id and "
+                "a covariate"
             )
+        for option, names in self.ancillary.items():
+            limits.check_limit(len(names), limits.TERMS, f"{option} has", "names", "Use fewer.")
+            if twice := repeated(roles := [*roles, *names]):
+                raise ValueError(
+                    f"{option} lists {listing(twice)} twice, or beside another role. A column has "
+                    "one role: the covariates and adjust already help to fill missing values"
+                )
+        known = [*self.covariates, self.outcome, *durations, *self.ancillary_columns]
         for name in self.variables:
-            if name not in (known := [*self.covariates, self.outcome, *filter(None, [self.time])]):
+            if name not in known:
                 raise ValueError(
                     f"variables names '{name}', which is neither a covariate nor the outcome. "
                     + suggest(name, known)
                 )
-        for name in filter(None, [self.outcome, self.time]):
+        for name in [self.outcome, *durations]:
             if (own := self.variable(name)).levels or own.bands or own.knots:
-                raise ValueError(f"variables.{name} is the outcome, so takes only min and max")
-        if not self.outcome_type.is_number and self.variable(self.outcome) != Variable():
-            raise ValueError(f"variables.{self.outcome}: an outcome with an event has no range")
+                hint = ". Give ordered levels as outcome_levels" if own.levels else ""
+                raise ValueError(
+                    f"variables.{name} is the outcome, so takes only min and max{hint}"
+                )
+        if not kind.is_number and self.variable(self.outcome) != Variable():
+            raise ValueError(
+                f"variables.{self.outcome}: an outcome with an event has no range, nor has one "
+                "with levels"
+            )
         return self
 
     @model_validator(mode="after")
-    def _censored_apart(self) -> Self:
+    def _outcome_coherent(self) -> Self:
         if fold(self.event or "") in map(fold, self.censored or ()):
             raise ValueError(f"censored lists '{self.event}', which is the event")
+        if twice := repeated(self.outcome_levels or ()):
+            raise ValueError(
+                f"outcome_levels repeats {listing(twice)}; case and spacing do not count"
+            )
+        if self.auxiliary and self.time:
+            raise ValueError(
+                "auxiliary cannot inform a time to an event, where dropout is censoring. Remove "
+                "it, or make a column that was measured at baseline a covariate"
+            )
         return self
 
     @model_validator(mode="after")
@@ -180,6 +207,16 @@ class Options(Record):
         if twice := repeated(self.classed):
             raise ValueError(f"classes lists {listing(twice)} twice; a treatment has one class")
         return self
+
+    @property
+    def ancillary(self) -> dict[str, Sequence[str]]:
+        """By option, the columns that the studies may have beyond the covariates."""
+        given = {option: getattr(self, option, None) for option in ("adjust", "auxiliary")}
+        return {option: names for option, names in given.items() if names}
+
+    @property
+    def ancillary_columns(self) -> list[str]:
+        return [name for names in self.ancillary.values() for name in names]
 
     @property
     def classed(self) -> list[str]:
@@ -214,7 +251,11 @@ class Options(Record):
             "about",
         }
         local |= {"min_cell", "better", "level", "modifiers", "classes"}
+        local |= {"kind", "exposure", "adjust", "auxiliary"}
         shared = self.model_dump(mode="json", exclude=local, exclude_none=True)
+        shared |= {option: sorted(names) for option, names in self.ancillary.items()}
+        shared |= {"outcome_type": self.kind} if self.kind in outcomes.NAMED else {}
+        shared |= {"exposure": True} if self.exposure else {}
         # A range only checks a site's values, and bounds the centre's limits.
         forms = {
             name: form

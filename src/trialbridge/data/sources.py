@@ -107,6 +107,8 @@ class DataKeys(TableKeys):
     """The name of the one study in this table, which then needs no study column."""
     change_from: Name | None = None
     """The baseline column to subtract from the outcome."""
+    cluster: Name | None = None
+    """The column of the units that were randomised, such as schools, if they are not patients."""
 
 
 class PublishedKeys(ColumnKeys):
@@ -151,8 +153,9 @@ class Data:
 class Published:
     """Trials known only from print: a table with a row an arm, and the keys of `[[published]]`.
 
-    Its columns are `study`, `arm` and `n`; then `events`, or `mean` and `sd`, or `estimate`, `se`
-    and `scale`; then covariates, as `age_mean` and `age_sd`, `male` or `sex=M`.
+    Its columns are `study`, `arm` and `n`; then `events`, or `mean` and `sd`, or `events` and
+    `exposure`, or a column for each level, as `outcome=mild`, or `estimate`, `se` and `scale`; then
+    covariates, as `age_mean` and `age_sd`, `male` or `sex=M`.
 
     For a time to an event, `curves` (a frame, a path or a `Data`) holds the rows that were
     reconstructed from Kaplan-Meier figures: study, arm, time and status. They replace the results.

@@ -40,8 +40,17 @@ class OutcomeColumn(Protocol):
     def indicator(self, label: str) -> Floats:
         """1 where it has this label and 0 elsewhere; NaN where it is missing."""
 
-    def times(self) -> Floats:
-        """The column of follow-up times that goes with it, checked to hold durations."""
+    def positions(self, levels: Sequence[str]) -> Floats:
+        """Each row's place among these labels, from 0. It stops at any other."""
+
+    def counts(self) -> Floats:
+        """Its numbers, checked to be whole and not negative."""
+
+    def times(self, name: str) -> Floats:
+        """A column of follow-up times or exposures that goes with it, checked to hold durations."""
+
+    def refuse(self, rows: Bools, cause: str, way_out: str) -> None:
+        """Stop if there are any such rows, saying where and how many."""
 
 
 class PrintedArms(Protocol):
@@ -50,6 +59,23 @@ class PrintedArms(Protocol):
     def events(self) -> Floats: ...
 
     def means_and_sds(self) -> Pair: ...
+
+    def counts_and_exposures(self) -> Pair:
+        """Totals. A patient may have several events."""
+
+    def level_counts(self, levels: Sequence[str]) -> Floats:
+        """Arms by levels."""
+
+
+@dataclass(frozen=True)
+class PrintedResults:
+    """The fields of these names in a `PublishedStudy`."""
+
+    outcomes: Floats
+    ses: Floats
+    scale: Scale | None = None
+    exposure: Floats | None = None
+    level_counts: Floats | None = None
 
 
 @dataclass(frozen=True)
@@ -61,6 +87,8 @@ class Response:
     """The other label, by which sites can tell that they mean the same event."""
     status: Floats | None = None
     """For a type with a `grid`: 1 for an event at any time, even beyond the grid's end."""
+    unexposed: int = 0
+    """How many outcomes are missing only for want of a time at risk."""
 
 
 @dataclass(frozen=True)
@@ -156,7 +184,7 @@ class OutcomeType(ABC):
         """Whether this column of a published table holds an arm's own result."""
         return False
 
-    def published(self, arms: PrintedArms, n: Ints) -> Pair:
+    def published(self, arms: PrintedArms, n: Ints) -> PrintedResults:
         """Each arm's mean outcome and its standard error, which is NaN if the family gives it."""
         raise InputError(f"A {self.name} outcome cannot take published arms.")
 

@@ -17,6 +17,7 @@ from trialbridge.outcomes.base import (
     Pair,
     PoolingRule,
     PrintedArms,
+    PrintedResults,
     Response,
     Spread,
     Words,
@@ -79,8 +80,8 @@ class Binary(OutcomeType):
     def reads(self, column: str) -> bool:
         return column == "events"
 
-    def published(self, arms: PrintedArms, n: Ints) -> Pair:
-        return arms.events() / n, np.full(len(n), np.nan)
+    def published(self, arms: PrintedArms, n: Ints) -> PrintedResults:
+        return PrintedResults(arms.events() / n, np.full(len(n), np.nan))
 
     def impossible(self, scale: Scale, estimate: float, se: float, n: tuple[int, int]) -> str:
         if scale is DIFFERENCE and (abs(estimate) > 1 or se > 2 * np.sqrt(1 / n[0] + 1 / n[1])):

@@ -7,7 +7,15 @@ import numpy as np
 from trialbridge.core import Bools, Floats, InputError, Ints, listing, two_valued
 from trialbridge.learners.glm import GAUSSIAN
 from trialbridge.learners.likelihood import FEWEST_DF, Blocks, Nested, least_squares
-from trialbridge.outcomes.base import OutcomeColumn, OutcomeType, Pair, PrintedArms, Response, Words
+from trialbridge.outcomes.base import (
+    OutcomeColumn,
+    OutcomeType,
+    Pair,
+    PrintedArms,
+    PrintedResults,
+    Response,
+    Words,
+)
 from trialbridge.pooling.scales import DIFFERENCE
 
 _NAME_THE_EVENT = "Name the one that counts as the event with the option event."
@@ -34,7 +42,10 @@ class Continuous(OutcomeType):
     exact_quadratic = True
     fewest_df = FEWEST_DF
     printed = "mean and sd"
-    if_not_printed = "If the outcome is an event, give the option event."
+    if_not_printed = (
+        "If the outcome is an event, give the option event; if it is a count, outcome_type; and if "
+        "it has levels, outcome_levels."
+    )
 
     def read(self, column: OutcomeColumn) -> Response:
         return Response(column.numbers(if_two_labels=_NAME_THE_EVENT))
@@ -56,9 +67,9 @@ class Continuous(OutcomeType):
     def reads(self, column: str) -> bool:
         return column.startswith("mean")
 
-    def published(self, arms: PrintedArms, n: Ints) -> Pair:
+    def published(self, arms: PrintedArms, n: Ints) -> PrintedResults:
         means, sds = arms.means_and_sds()
-        return means, sds / np.sqrt(n)
+        return PrintedResults(means, sds / np.sqrt(n))
 
     def units(self, mean: float, sd: float) -> tuple[float, float]:
         return mean, sd

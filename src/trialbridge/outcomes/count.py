@@ -6,7 +6,7 @@ from math import inf
 
 import numpy as np
 
-from trialbridge.core import Bools, FitError, Floats
+from trialbridge.core import Bools, FitError, Floats, InputError, Ints
 from trialbridge.learners.glm import QUASI_POISSON
 from trialbridge.learners.likelihood import Blocks, Nested
 from trialbridge.outcomes.base import (
@@ -15,6 +15,8 @@ from trialbridge.outcomes.base import (
     OutcomeType,
     Pair,
     PoolingRule,
+    PrintedArms,
+    PrintedResults,
     Response,
     Spread,
     Words,
@@ -52,12 +54,33 @@ class Count(OutcomeType):
 
     # Reading, and disclosure control
 
+    printed = "events and, with the option exposure, each arm's total exposure"
+    if_not_printed = "A rate alone does not tell how many events it rests on."
+
     def read(self, column: OutcomeColumn) -> Response:
-        y = column.numbers(if_two_labels="")
-        return Response(y, np.ones(len(y)))
+        y = column.counts()
+        exposure = column.times(self.exposure) if self.exposure else np.ones(len(y))
+        column.refuse(
+            (exposure == 0) & (y > 0),
+            f"has events where '{self.exposure}' is zero",
+            "Events need time at risk. Correct it, as by counting the first day, or empty it.",
+        )
+        known = ~np.isnan(y) & (exposure > 0)
+        unexposed = int(np.count_nonzero(~np.isnan(y) & ~known))
+        y, exposure = np.where(known, [y, exposure], np.nan)
+        return Response(y, exposure, unexposed=unexposed)
 
     def check(self, column: OutcomeColumn, observed: Sequence[Floats], partial: bool) -> None:
-        pass
+        known = [y for y in observed if len(y)]
+        if known and not partial and not any(y.any() for y in known):
+            raise InputError(f"Every '{self.column}' is 0, so there are no rates to compare.")
+
+    def reads(self, column: str) -> bool:
+        return column == "events"
+
+    def published(self, arms: PrintedArms, n: Ints) -> PrintedResults:
+        events, exposure = arms.counts_and_exposures()
+        return PrintedResults(events / exposure, np.full(len(n), np.nan), exposure=exposure)
 
     # Fitting
 

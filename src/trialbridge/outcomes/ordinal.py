@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import xlogy
 
-from trialbridge.core import Bools, Floats
+from trialbridge.core import Bools, Floats, InputError, Ints
 from trialbridge.learners.glm import BINOMIAL, expit, logit, newton, solve
 from trialbridge.learners.likelihood import Blocks, Nested
 from trialbridge.outcomes.base import (
@@ -18,6 +18,8 @@ from trialbridge.outcomes.base import (
     OutcomeType,
     Pair,
     PoolingRule,
+    PrintedArms,
+    PrintedResults,
     Response,
     Words,
 )
@@ -26,6 +28,7 @@ from trialbridge.outcomes.continuous import Continuous
 from trialbridge.pooling.estimates import TrialArms
 from trialbridge.pooling.scales import DIFFERENCE, ODDS_RATIO, WIN_PROBABILITY, Scale
 
+FEWEST_LEVELS, MOST_LEVELS = 3, 30
 EMPTY = 1e-6
 """A level with a smaller share than this has no threshold of its own."""
 
@@ -58,11 +61,40 @@ class Ordinal(OutcomeType):
 
     # Reading, and disclosure control
 
+    printed = "a column for each level, as in outcome=mild"
+    if_not_printed = "A mean or a median level does not tell the patients at each."
+
     def read(self, column: OutcomeColumn) -> Response:
-        return Response(sum(k * column.indicator(name) for k, name in enumerate(self.names)))  # type: ignore[arg-type]
+        return Response(column.positions(self.names))
 
     def check(self, column: OutcomeColumn, observed: Sequence[Floats], partial: bool) -> None:
-        pass
+        ends = {end for y in observed if len(y) for end in (y.min(), y.max())}
+        if len(ends) == 1 and not partial:
+            raise InputError(
+                f"Every '{self.column}' is '{self.names[int(ends.pop())]}', so there is nothing to "
+                "compare."
+            )
+
+    def reads(self, column: str) -> bool:
+        return column.startswith("=")
+
+    def published(self, arms: PrintedArms, n: Ints) -> PrintedResults:
+        counts = arms.level_counts(self.names)
+        means = counts @ np.arange(len(self.names)) / n
+        return PrintedResults(means, np.full(len(n), np.nan), level_counts=counts)
+
+    @property
+    def printed_scales(self) -> list[Scale]:
+        return [ODDS_RATIO]
+
+    def impossible(self, scale: Scale, estimate: float, se: float, n: tuple[int, int]) -> str:
+        # The variance is least without ties (Whitehead, Stat Med 1993;12:2257).
+        if se < 0.7 * (least := np.sqrt(3 / n[0] + 3 / n[1])):
+            return (
+                f"with a standard error of {se:.2g}, but arms of these sizes give at least "
+                f"{least:.2g} for a log odds ratio. Check n, the scale and the se."
+            )
+        return ""
 
     # Fitting
 

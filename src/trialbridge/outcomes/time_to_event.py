@@ -81,7 +81,7 @@ class TimeToEvent(OutcomeType):
     if_not_printed = "Counts of events, medians and other ratios depend on each trial's follow-up."
 
     def read(self, column: OutcomeColumn) -> Response:
-        status, time = column.indicator(str(self.event)), column.times()
+        status, time = column.indicator(str(self.event)), column.times(str(self.time))
         time = np.where(np.isnan(status), np.nan, time)
         y = np.where(np.isnan(time), np.nan, status * (self._in_intervals(time) <= INTERVALS))
         others = [] if self.censored else column.values(other_than=self.event)

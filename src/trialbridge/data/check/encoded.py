@@ -127,7 +127,8 @@ def check_covariates(
         if covariate.levels is None:
             printed = published_moments(published, encoding.terms.index(name))
             _check_number(name, observed, printed, options, findings)
-    if options.outcome_type.is_number:
+    # Counts have no units, and differ widely between honest patients and studies.
+    if options.outcome_type.is_number and not options.outcome_type.per_exposure:
         observed = _observed({who: study.y for who, study in zip(blocks, studies, strict=False)})
         _check_number(options.outcome, observed, published_moments(published), options, findings)
     return [
@@ -142,16 +143,9 @@ def _without_one_sided(
     study: Study, encoding: Encoding, findings: Findings, may_lack: bool
 ) -> Study:
     """If an arm all but lacks a covariate, imputing would copy its role from the other arms."""
-    sizes = np.bincount(study.arm)
     for j, name in enumerate(encoding.names):
-        seen = ~np.isnan(study.x[:, j])
-        if seen.all() or not seen.any():
+        if not (arms := arms_without(study, study.x[:, j])):
             continue
-        known = sizes - np.bincount(study.arm[~seen], minlength=len(sizes))
-        blind = (sizes >= FEWEST_TO_COMPARE) & (known < np.minimum(sizes / 10, 5))
-        if not blind.any():
-            continue
-        arms = np.compress(blind, study.arms).tolist()
         if may_lack:
             x = np.where(np.arange(study.x.shape[1]) == j, np.nan, study.x)
             dropped = note("one_sided_covariate", [study.name], column=name, arms=arms)
@@ -162,6 +156,17 @@ def _without_one_sided(
                 "Supply it, or drop the covariate or the study."
             )
     return study
+
+
+def arms_without(study: Study, values: Floats) -> list[str]:
+    """The arms that all but lack a column which the study has."""
+    seen = ~np.isnan(values)
+    if seen.all() or not seen.any():
+        return []
+    sizes = np.bincount(study.arm)
+    known = sizes - np.bincount(study.arm[~seen], minlength=len(sizes))
+    blind = (sizes >= FEWEST_TO_COMPARE) & (known < np.minimum(sizes / 10, 5))
+    return [arm for arm, lacks in zip(study.arms, blind, strict=True) if lacks]
 
 
 def _observed(columns: Mapping[str, Floats]) -> dict[str, Floats]:

@@ -36,7 +36,7 @@ def check_range(values: Floats, variable: Variable, part: HarmonisedTable, subje
         if end is not None and (beyond := sign * (values - end) > margin(end)).any():
             raise InputError(
                 f"{subject} has {_rows(values[beyond])}, {side} its {key} of {end:g}"
-                f"{_studies(part, beyond)}. Correct them, list them under missing, or widen the "
+                f"{in_studies(part, beyond)}. Correct them, list them under missing, or widen the "
                 "range."
             )
 
@@ -53,8 +53,8 @@ def check_codes(
             if (coded := _coded(own, sign if factor > 0 else -sign)).any():
                 raise InputError(
                     f"{part.subject(column or name)} has {_rows(own[coded])}, apart from its other "
-                    f"values{_studies(part, coded)}. If they stand for a missing value, list them "
-                    f"under missing or empty those cells. If they are real, declare "
+                    f"values{in_studies(part, coded)}. If they stand for a missing value, list "
+                    f"them under missing or empty those cells. If they are real, declare "
                     f"variables.{name}.{key}."
                 )
 
@@ -178,6 +178,6 @@ def _rows(values: Floats) -> str:
     return f"{shown} ({count(len(values), 'row')})"
 
 
-def _studies(part: HarmonisedTable, rows: Bools) -> str:
+def in_studies(part: HarmonisedTable, rows: Bools) -> str:
     studies = [who for who in part.by_study(np.where(rows, 0, np.nan)) if who != part.where]
     return f", in {series(studies, 5)}" if studies else ""

@@ -102,11 +102,7 @@ def check_times(studies: Sequence[Leavers], options: Options, findings: Findings
     studies = [study for study in studies if len(study.times) and study.n >= FEWEST]
 
     def unless(words: str) -> list[Leavers]:
-        def vouched(change: Change) -> bool:
-            said = change.change.removeprefix("recoded ").split("; ")
-            return words in said and change.column not in options.covariates
-
-        return [study for study in studies if not any(map(vouched, study.changes))]
+        return [study for study in studies if not vouched(study.changes, words, options)]
 
     problems = []
     for pair in _with_largest(unless("multiplied by 1")):
@@ -126,6 +122,15 @@ def check_times(studies: Sequence[Leavers], options: Options, findings: Findings
             )
     findings.problems += (
         problems[:3] or [*_inverted(unless(f"'{options.event}' to '{options.event}'"), options)][:3]
+    )
+
+
+def vouched(changes: Sequence[Change], words: str, options: Options) -> bool:
+    """Whether a key of the outcome's made this change. Each site has its own names for those."""
+    return any(
+        words in change.change.removeprefix("recoded ").split("; ")
+        and change.column not in [*options.covariates, *options.ancillary_columns]
+        for change in changes
     )
 
 

@@ -69,19 +69,24 @@ def read_sources(
             continue
         data = table if isinstance(table, Data) else Data(table)
         keys = data.keys
-        groups = [options.arm, options.study]
+        groups = [options.arm, options.study, *filter(None, [keys.cluster])]
         baseline = [keys.change_from] if keys.change_from else []
-        time = [options.time] if options.time else []
-        numbers = {*covariates, *baseline, *time, options.outcome}
+        time = [name for name in (options.time, options.exposure) if name]
+        numbers = [options.outcome, *time, *covariates, *baseline, *options.ancillary_columns]
         event = [] if options.outcome_type.is_number else [options.outcome]
         where = "The data" if len(tables) == 1 else f"Table {number}"
         with findings.gathering():
+            if keys.cluster and fold(keys.cluster) in map(fold, [*groups[:2], *numbers]):
+                raise InputError(
+                    f"{where}: cluster names '{keys.cluster}', which has another role. It is the "
+                    "column of the units that were randomised within a study, such as schools."
+                )
             part = harmonise(
                 data.table,
                 keys,
                 f"The table of '{keys.study}'" if keys.study else where,
                 findings,
-                names=[*groups, options.outcome, *time, *covariates, *baseline, *extra],
+                names=[*groups, *numbers, *extra],
                 labels={*groups, *categories, *event, *set(extra).difference(numbers)},
                 id=options.id,
                 seek_id=options.id is None,

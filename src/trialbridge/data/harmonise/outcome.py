@@ -1,4 +1,4 @@
-"""The outcome's column, as its type is to read it: numbers, changes from baseline, or labels."""
+"""The outcome's column, as its type is to read it: numbers, changes, counts or labels."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,14 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trialbridge.core import Floats, InputError, count, listing
-from trialbridge.data.check.plausibility import check_codes, check_range
+from trialbridge.core import Bools, Floats, InputError, count, listing, note
+from trialbridge.data.check.plausibility import check_codes, check_range, in_studies
 from trialbridge.data.findings import Findings
+from trialbridge.data.harmonise.covariates import encode
 from trialbridge.data.harmonise.keys import HarmonisedTable
 from trialbridge.data.labels import fold, spellings
 from trialbridge.data.options import Options, Variable
 from trialbridge.data.read.columns import Text, as_text
 from trialbridge.data.read.numerals import is_number, kind_of, means_missing
+from trialbridge.data.studies import Covariate
 from trialbridge.outcomes.base import Response
 
 DURATIONS = "Times are durations since randomisation, and not dates."
@@ -41,14 +43,50 @@ class RecordedOutcome:
 
     def indicator(self, label: str) -> Floats:
         (part,) = self.parts
-        if self.baseline is not None:
-            raise InputError(f"{part.where}: an outcome with an event cannot have change_from.")
+        self._no_baseline("an outcome with an event")
         text = as_text(part.columns[self.options.outcome])
         blank = text.spread(map(means_missing, text.names), True, bool)
         return np.where(blank, np.nan, text.among([label]))
 
-    def times(self) -> Floats:
-        (part,), name = self.parts, str(self.options.time)
+    def positions(self, levels: Sequence[str]) -> Floats:
+        (part,) = self.parts
+        self._no_baseline("an ordinal outcome")
+        ordered = Covariate(name=self.options.outcome, levels=list(levels))
+        return encode(part, ordered, Variable(), fitting=True)
+
+    def counts(self) -> Floats:
+        self._no_baseline("a count")
+        (part,), name = self.parts, self.options.outcome
+        values = part.numbers(name, " For yes or no, name the event instead.")
+        way_out = "Correct them or, if they stand for a missing count, list them under missing."
+        self.refuse(values < 0, "is a count, but is negative", way_out)
+        way_out = "Give the number of events, and not a rate; the time at risk is the exposure."
+        self.refuse(
+            np.abs(values - values.round()) > 1e-6, "is a count, but is fractional", way_out
+        )
+        variable = self.options.variable(name)
+        check_range(values, variable, part, part.subject(name))
+        if np.fmax.reduce(values) >= 99:  # An honest count often leaps from 4 to 9.
+            check_codes(values, name, variable, part)
+        return values.round()
+
+    def refuse(self, rows: Bools, cause: str, way_out: str) -> None:
+        (part,) = self.parts
+        if rows.any():
+            raise InputError(
+                f"{part.subject(self.options.outcome)} {cause}, in {count(rows.sum(), 'row')}"
+                f"{in_studies(part, rows)}. {way_out}"
+            )
+
+    def _no_baseline(self, kind: str) -> None:
+        if self.baseline is not None:
+            raise InputError(
+                f"{self.parts[0].where}: {kind} cannot have change_from. Make the baseline a "
+                "covariate, or list it under adjust."
+            )
+
+    def times(self, name: str) -> Floats:
+        (part,) = self.parts
         self._check_adam(part)
         subject, variable = part.subject(name), self.options.variable(name)
         values = part.numbers(name, f" {DURATIONS}")
@@ -114,9 +152,19 @@ def read_response(
     part: HarmonisedTable, options: Options, baseline: str | None, findings: Findings
 ) -> Response:
     """All NaN if there is a problem, which `findings` then holds."""
-    needed = [name for name in (options.outcome, options.time, baseline) if name]
+    needed = [name for name in (options.outcome, options.time, options.exposure, baseline) if name]
     if sum(part.require(name, findings) for name in needed) == len(needed):
         with findings.gathering():
-            return options.outcome_type.read(RecordedOutcome([part], options, baseline))
+            response = options.outcome_type.read(RecordedOutcome([part], options, baseline))
+            if response.unexposed:
+                findings.notes.append(
+                    note(
+                        "no_exposure",
+                        table=part.where,
+                        rows=response.unexposed,
+                        column=options.exposure,
+                    )
+                )
+            return response
     findings.unusable.add(options.outcome)
     return Response(np.full(len(part.ids), np.nan))

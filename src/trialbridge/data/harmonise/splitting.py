@@ -11,18 +11,22 @@ from trialbridge.core import Bools, Floats, InputError, Ints, count, listing, no
 from trialbridge.data import limits
 from trialbridge.data.check.repeats import check_repeated_rows, check_unnamed_id
 from trialbridge.data.findings import Findings
+from trialbridge.data.harmonise.ancillary import read_ancillary, with_ancillary
+from trialbridge.data.harmonise.clusters import with_clusters, within_clusters
 from trialbridge.data.harmonise.keys import HarmonisedTable
 from trialbridge.data.labels import fold, spellings
 from trialbridge.data.options import Options
 from trialbridge.data.read.columns import Text, as_text
+from trialbridge.data.read.numerals import means_missing
 from trialbridge.data.sources import DataKeys
-from trialbridge.data.studies import FIRST_STEP, Change, Step, Study
+from trialbridge.data.studies import FIRST_STEP, Change, Encoding, Step, Study
 from trialbridge.outcomes.base import Response
 
 
 def split(
     part: HarmonisedTable,
     keys: DataKeys,
+    encoding: Encoding,
     columns: Sequence[Floats],
     behind_bands: Mapping[str, Floats],
     response: Response,
@@ -56,6 +60,10 @@ def split(
     if keys.change_from:
         changes += (Change(column=options.outcome, change=f"change from '{keys.change_from}'"),)
     unnamed = part.unnamed_id
+    ancillary, clusters = read_ancillary(part, options, findings), None
+    if keys.cluster and part.require(keys.cluster, findings):
+        clusters = _one_spelling(as_text(part.columns[keys.cluster]))
+        clusters = clusters.renamed("" if means_missing(name) else name for name in clusters.names)
     studies = []
     # One pass in the file's order is far quicker than one for each study, and usually settles it.
     distinct = not part.table.has_id or pd.Index(part.ids, part.ids.dtype, copy=False).is_unique
@@ -87,21 +95,29 @@ def split(
             behind_bands={name: values[rows] for name, values in behind_bands.items()},
         )
         with findings.gathering():
+            one = with_ancillary(one, ancillary, rows, options)
+            if clusters is not None:
+                one = with_clusters(one, clusters[rows], str(keys.cluster), encoding)
             if options.id and not distinct:
                 _check_ids(one, options.id)
             elif unnamed:
-                way_out = (
-                    "If they are different patients, name their identifier with the option id."
-                )
-                check_unnamed_id(
-                    unnamed[0], unnamed[1][rows], one.x, f"Study '{name}'", way_out, one.arm
-                )
+                _check_unnamed(one, unnamed[0], unnamed[1][rows])
             if not options.id and not findings.unusable:
-                check_repeated_rows(one)
+                check_repeated_rows(replace(one, x=within_clusters(one.x, one.cluster)))
                 if one.exposure is not None:  # Times show copies that a few categories cannot.
-                    check_repeated_rows(replace(one, x=np.column_stack([one.x, one.exposure])))
+                    timed = within_clusters(np.column_stack([one.x, one.exposure]), one.cluster)
+                    check_repeated_rows(replace(one, x=timed))
         studies.append(one)
     return studies
+
+
+def _check_unnamed(study: Study, column: str, ids: Floats) -> None:
+    x, arm = study.x, study.arm if study.cluster is None else None
+    if study.cluster is not None:  # Each may number its patients from 1.
+        x = within_clusters(x, study.cluster)
+        ids = ids * (study.cluster.max() + 1) + study.cluster
+    way_out = "If they are different patients, name their identifier with the option id."
+    check_unnamed_id(column, ids, x, f"Study '{study.name}'", way_out, arm)
 
 
 def _check_one_study(part: HarmonisedTable, name: str, options: Options) -> None:

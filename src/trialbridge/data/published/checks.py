@@ -12,6 +12,7 @@ from trialbridge.data.labels import fold
 from trialbridge.data.published import statistics
 from trialbridge.data.published.table import N, Row
 from trialbridge.data.studies import Encoding, PublishedStudy, Study
+from trialbridge.outcomes.base import OutcomeType
 
 _TOTALS = ("total", "totals", "grand total", "overall", "all patients")
 _PERHAPS = re.compile(r"\b(all|any|both|pooled|combined|total|overall)\b")
@@ -103,6 +104,7 @@ def check_twins(
     published: Sequence[PublishedStudy],
     studies: Sequence[Study],
     encoding: Encoding,
+    kind: OutcomeType,
     findings: Findings,
 ) -> None:
     """One trial under two names, such as its own and its paper's, would count twice."""
@@ -118,13 +120,16 @@ def check_twins(
                 values[study.arm == a].mean(axis=0).filled(np.nan) for a in np.unique(study.arm)
             ]
             results[study.name] = np.array(arms)[:, 0], np.array(arms)[:, 1:]
+    if kind.per_exposure:  # Printed exposures are rounded, so compare events per patient.
+        for one in (one for one in published if one.exposure is not None):
+            results[one.name] = one.outcomes * np.asarray(one.exposure) / one.n, one.means
     for group in groups.values():
         outcomes = np.array([results[one.name][0] for one in group])
         for i, first in enumerate(group):
             if isinstance(first, PublishedStudy):
                 # Printed means are rounded; counts are not.
                 slack = np.nan_to_num(0.1 * first.ses) + 1e-9
-                same = np.isclose(outcomes[i + 1 :], first.outcomes, 0, slack, equal_nan=True)
+                same = np.isclose(outcomes[i + 1 :], outcomes[i], 0, slack, equal_nan=True)
                 for j in i + 1 + np.flatnonzero(same.all(axis=1))[:3]:
                     _compare(first, group[j].name, results[group[j].name][1], findings)
 

@@ -7,12 +7,13 @@ from statistics import NormalDist
 
 import numpy as np
 
-from trialbridge.core import Floats, InputError, listing
-from trialbridge.data.labels import fold
+from trialbridge.core import Floats, InputError, listing, suggest
+from trialbridge.core.text import capital
+from trialbridge.data.labels import fold, repeated
 from trialbridge.data.options import Options
 from trialbridge.data.published import statistics
-from trialbridge.data.published.table import OUTCOME, Row
-from trialbridge.outcomes.base import OutcomeType
+from trialbridge.data.published.table import EXPOSURE, OF_EXPOSURE, OUTCOME, Row
+from trialbridge.outcomes.base import OutcomeType, PrintedResults
 from trialbridge.pooling.scales import SCALES, Scale
 
 ESTIMATE, SE, LOW, HIGH, SCALE = (
@@ -44,21 +45,63 @@ class ArmResults:
         means, sds = np.array([one[:2] for one in values]).T
         return means, sds
 
+    def counts_and_exposures(self) -> tuple[Floats, Floats]:
+        events = np.array([statistics.total_events(row) for row in self.rows])
+        return events, np.array([self._exposure(row) for row in self.rows], float)
 
-def results(rows: Sequence[Row], options: Options) -> tuple[Floats, Floats, Scale | None]:
-    """A `PublishedStudy`'s `outcomes`, `ses` and `scale`. Arms' own results come first."""
+    def _exposure(self, row: Row) -> float:
+        n = statistics.size(row)
+        if not self.options.exposure:
+            if row[EXPOSURE] and row.numbers(EXPOSURE) != [n]:
+                raise row.error(
+                    EXPOSURE,
+                    "but the patients' rows have none. Name theirs with the option exposure or, "
+                    "if all were followed equally long, remove this column.",
+                )
+            return n
+        (total,) = row.numbers(EXPOSURE, like="the arm's total time at risk")
+        if not (total := total * row.factors.get(OF_EXPOSURE, 1.0)) > 0:
+            raise row.error(EXPOSURE, "but an arm's total time at risk is above 0.")
+        return total
+
+    def level_counts(self, levels: Sequence[str]) -> Floats:
+        first, known = self.rows[0], {fold(level) for level in levels}
+        keys = [key for key in first.cells if key[0] == OUTCOME and key[1].startswith("=")]
+        if twice := repeated(key[1][1:] for key in keys):
+            raise InputError(f"{first.where} has two columns for level {listing(twice)}. Keep one.")
+        by_level = {fold(key[1][1:]): key for key in keys}
+        for key in (by_level[level] for level in by_level if level not in known):
+            for row in (row for row in self.rows if row[key]):
+                raise row.error(
+                    key,
+                    f"but that is not among outcome_levels. {suggest(key[1][1:], levels)} Rename "
+                    "the column, add it to its level's or, if it counts missing outcomes, remove "
+                    "it and take them out of n.",
+                )
+        if absent := [f"outcome={level}" for level in levels if fold(level) not in by_level]:
+            raise InputError(
+                f"{first.where} has no column {listing(absent, 6)}. Add it, with 0 where nobody "
+                "had that level."
+            )
+        ordered = [by_level[fold(level)] for level in levels]
+        return np.array(statistics.level_counts(self.rows, ordered), float)
+
+
+def results(rows: Sequence[Row], options: Options) -> PrintedResults:
+    """Arms' own results come before contrasts."""
     kind = options.outcome_type
     columns = [key for key in rows[0].cells if key[0] == OUTCOME and kind.reads(key[1])]
     lacking = [row.arm for row in rows if not any(row[key] for key in columns)]
     if not lacking:
         n = np.array([statistics.size(row) for row in rows])
-        return *kind.published(ArmResults(rows, options), n), None
+        return kind.published(ArmResults(rows, options), n)
     if any(row[ESTIMATE] for row in rows):
-        return _contrasts(rows, kind)
+        return PrintedResults(*_contrasts(rows, kind))
     way_out = "Fill that in, or drop those rows." if columns else kind.if_not_printed
     raise InputError(
-        f"{rows[0].where}: study '{rows[0].study}' has no result for {listing(lacking)}. A "
-        f"{_named(kind)} outcome needs {kind.printed}, or else estimate, se and scale. {way_out}"
+        f"{rows[0].where}: study '{rows[0].study}' has no result for {listing(lacking)}. "
+        f"{capital(_named(kind))} outcome needs {kind.printed}, or else estimate, se and scale. "
+        + way_out
     )
 
 
@@ -90,7 +133,7 @@ def _contrasts(rows: Sequence[Row], kind: OutcomeType) -> tuple[Floats, Floats, 
 
 
 def _named(kind: OutcomeType) -> str:
-    return kind.name.replace("_", "-")
+    return f"{'an' if kind.name[0] in 'aeiou' else 'a'} {kind.name.replace('_', '-')}"
 
 
 def are_bare_ratios(rows: Sequence[Row]) -> bool:
@@ -113,7 +156,7 @@ def _scale(row: Row, kind: OutcomeType) -> tuple[Scale, bool]:
     way_out = kind.if_not_printed if typed.endswith(("ratio", "or", "rr")) else ""
     are = "scales are" if len(names) == len(kind.scales) else "published estimates must be on"
     raise row.error(
-        SCALE, f"but a {_named(kind)} outcome's {are} {listing(names)}. {way_out}".strip()
+        SCALE, f"but {_named(kind)} outcome's {are} {listing(names)}. {way_out}".strip()
     )
 
 
@@ -154,5 +197,6 @@ def _contrast(row: Row, scale: Scale, logged: bool) -> tuple[float, float]:
         se = se if row[SE] and row.rounding(SE) < slack else implied
     if not se > 0:
         raise row.error(SE, "but an estimate needs an se above 0, or ci_low and ci_high.")
-    factor = 1.0 if scale.is_ratio else row.factors.get(OUTCOME, 1.0)
+    units = row.factors.get(OUTCOME, 1.0) / row.factors.get(OF_EXPOSURE, 1.0)
+    factor = 1.0 if scale.is_ratio else units
     return values[0] * factor, se * abs(factor)

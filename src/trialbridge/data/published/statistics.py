@@ -84,6 +84,51 @@ def events(row: Row) -> float:
     return least
 
 
+def total_events(row: Row) -> float:
+    key = OUTCOME, "events"
+    (events,) = row.numbers(key, like="the total number of events, and not of patients with any")
+    if events % 1 or events < 0:
+        raise row.error(key, "but a count must be a whole number, from 0 up, and not a rate.")
+    return events
+
+
+def level_counts(rows: Sequence[Row], keys: Sequence[Key]) -> list[list[float]]:
+    """Each arm's patients at each level."""
+    plain = [[row.numbers(key)[0] for key in keys if row[key].form == "number"] for row in rows]
+    unit: Unit = "count"
+    # Whole numbers that add up to 100 may be percentages, or counts that leave some patients out.
+    if any(value % 1 for values in plain for value in values):
+        unit = (
+            "share" if all(len(own) == len(keys) and sum(own) < 2 for own in plain) else "percent"
+        )
+    return [_at_levels(row, keys, unit) for row in rows]
+
+
+def _at_levels(row: Row, keys: Sequence[Key], unit: Unit) -> list[float]:
+    """Rounded shares that tell no one count give fractions of patients."""
+    n = size(row)
+    for key in (key for key in keys if not row[key]):
+        raise row.error(key, "but an arm needs every level. Write 0 if nobody had it.")
+    counts, slack = [], []
+    for key in keys:
+        count, total, percent, error = _parts(row, key, unit)
+        if total != n:
+            raise row.error(key, f"but n is {n:,}. Make n the patients who have an outcome.")
+        counts.append(n * (percent or 0) / 100 if count is None else count)
+        # A bare 0 or 0.5 among shares of two digits has only lost its zeros.
+        slack.append(n * min(error, 0.5) / 100 if count is None else 0)
+    if abs(sum(counts) - n) > sum(slack) + 1e-9:
+        raise row.error(
+            N,
+            f"but its levels add up to {sum(counts):,.6g} patients. Make n the patients who have "
+            "an outcome, count each at one level only, and write percentages with %.",
+        )
+    whole = [round(count) for count in counts]
+    if sum(whole) == n and max(slack) < 0.5:
+        return list(whole)
+    return [count * n / sum(counts) for count in counts]
+
+
 def share(row: Row, key: Key, unit: Unit) -> float:
     if not row[key]:
         return nan

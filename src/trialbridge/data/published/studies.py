@@ -11,21 +11,39 @@ import pandas as pd
 from trialbridge import outcomes
 from trialbridge.core import Floats, InputError, Note, listing, note
 from trialbridge.data.findings import Findings
-from trialbridge.data.labels import fold, repeated
+from trialbridge.data.labels import fold, label, repeated
 from trialbridge.data.options import Options
 from trialbridge.data.published import checks, statistics
 from trialbridge.data.published.baseline import has_bare_percentages, summaries
 from trialbridge.data.published.curves import Curve, Curves, curves_of
 from trialbridge.data.published.outcome import are_bare_ratios, results
-from trialbridge.data.published.table import OUTCOME, PrintedTable, Row, header_of, key_of
+from trialbridge.data.published.table import (
+    OF_EXPOSURE,
+    OUTCOME,
+    PrintedTable,
+    Row,
+    header_of,
+    key_of,
+)
 from trialbridge.data.sources import Published
-from trialbridge.data.studies import BaselineTable, Encoding, PublishedStudy, Study, pooled_moments
+from trialbridge.data.studies import (
+    BaselineTable,
+    Change,
+    Encoding,
+    PublishedStudy,
+    Study,
+    pooled_moments,
+)
+from trialbridge.outcomes.base import PrintedResults
 
 AnyOptions = TypeVar("AnyOptions", bound=Options)
 
 
 def with_implied_event(tables: Any, options: AnyOptions) -> AnyOptions:
-    """With no patients' rows there is no label to name, so `events` sets the outcome's type."""
+    """With no patients' rows there is no label to name, so `events` sets the outcome's type.
+
+    Likewise, a count's `exposure` needs no option.
+    """
     tables = list(tables) if isinstance(tables, list | tuple) else [tables]
     if not tables or not all(isinstance(table, Published) for table in tables):
         return options
@@ -34,8 +52,8 @@ def with_implied_event(tables: Any, options: AnyOptions) -> AnyOptions:
     except InputError:
         return options  # Loading reports it, with every other problem.
     keys = [key_of(name, options.covariates, options.outcome) for name in headers]
-    event = outcomes.implied_event(options.event, {k[1] for k in keys if k and k[0] == OUTCOME})
-    return options.model_copy(update={"event": event})
+    printed = {key[1] for key in keys if key and key[0] == OUTCOME}
+    return options.model_copy(update=outcomes.implied(options.outcome_type, options.kind, printed))
 
 
 def published_studies(
@@ -83,7 +101,7 @@ def published_studies(
         del findings.problems[before + 5 :]  # One cause often recurs in every study.
     findings.notes += _absent(tables, encoding)
     _check_together(tables, with_rows, encoding, shares, options, findings)
-    checks.check_twins(studies, with_rows, encoding, findings)
+    checks.check_twins(studies, with_rows, encoding, options.outcome_type, findings)
     return sorted(studies, key=lambda study: study.name)
 
 
@@ -144,14 +162,27 @@ def _study(
         if other := np.compress(sizes != n, arms).tolist():
             n, notes = sizes, (*notes, note("sizes_from_curves", [name], arms=other))
         shares = np.array([curve.y.mean() for curve in curves])
-        values, ses, scale = shares, np.full(len(n), np.nan), None
+        printed = PrintedResults(shares, np.full(len(n), np.nan))
     else:
-        values, ses, scale = results(rows, options)
-    if scale and scale.is_ratio and are_bare_ratios(rows):
+        printed = results(rows, options)
+    if (scale := printed.scale) and scale.is_ratio and are_bare_ratios(rows):
         notes += (note("bare_ratios", [name], scale=scale.name),)
-    fields = name, arms, n, means, sds, medians, values, ses, scale
+    factor = rows[0].factors.get(OF_EXPOSURE)
+    changes = [Change(column="exposure", change=f"multiplied by {label(factor)}")] if factor else []
     followed = tuple(options.outcome_type.follow_up(curve.y, curve.time) for curve in curves)
-    return PublishedStudy(*fields, notes, tuple(remarks["from_quartiles"]), followed or None)
+    return PublishedStudy(
+        name,
+        arms,
+        n,
+        means,
+        sds,
+        medians,
+        **vars(printed),
+        notes=notes,
+        from_quartiles=tuple(remarks["from_quartiles"]),
+        curves=followed or None,
+        changes=tuple(changes),
+    )
 
 
 def _absent(tables: Sequence[PrintedTable], encoding: Encoding) -> list[Note]:

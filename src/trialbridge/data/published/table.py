@@ -26,6 +26,9 @@ Key = tuple[str, str]
 
 OUTCOME = ""
 N: Key = (OUTCOME, "n")
+EXPOSURE: Key = (OUTCOME, "exposure")
+OF_EXPOSURE = "=exposure"
+"""Where a row's `factors` have the exposure's, apart from any covariate's."""
 _MOMENTS = {"mean", "sd", "se", "mean_sd", "mean_se"}
 _OF_OUTCOME = {"n", "events", "estimate", "ci_low", "ci_high", "scale", *_MOMENTS}
 _OF_COVARIATE = {"", "median", "q1", "q3", "median_iqr", "percent", "n", "n_percent", *_MOMENTS}
@@ -117,6 +120,10 @@ def key_of(header: str, covariates: Sequence[str], outcome: str = "outcome") -> 
             return name, "=" + level.strip()
         if not equals and (rest := _after(_words(name), words)) in _OF_COVARIATE:
             return name, str(rest)
+    if equals and _words(before) in (_words(outcome), "outcome"):
+        return OUTCOME, "=" + level.strip()
+    if words in ("exposure", "total_exposure"):
+        return EXPOSURE
     rest = _after(_words(outcome), words)
     return (OUTCOME, str(rest)) if rest in _OF_OUTCOME else None
 
@@ -278,6 +285,8 @@ def _factors(
     keys: PublishedKeys, covariates: Sequence[str], options: Options, where: str
 ) -> dict[str, float]:
     known = {fold(name): name for name in covariates} | {fold(options.outcome): OUTCOME}
+    if options.exposure:
+        known = dict.fromkeys(["exposure", fold(options.exposure)], OF_EXPOSURE) | known
     for name in keys.multiply:
         if fold(name) not in known:
             raise InputError(

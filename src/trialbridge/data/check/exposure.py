@@ -1,0 +1,92 @@
+"""Whether the studies' exposures share a unit: from rows, published arms or sites' totals.
+
+Other units lengthen a study's exposure and lower its rate alike, whereas an honest study is longer
+or milder, but seldom both by so much. Each study is compared with the largest.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import bdtr
+
+from trialbridge.core import note
+from trialbridge.data.check.times import CHANCE, FEWEST, vouched
+from trialbridge.data.findings import Findings
+from trialbridge.data.options import Options
+from trialbridge.data.studies import Change, PublishedStudy, Study
+
+LEAST_LENGTH, LEAST_RATE = 2.5, 3
+"""The ratios that must each be passed."""
+NOTED, REFUSED = 3.5, 5.5
+"""Of the two ratios' geometric mean."""
+ALWAYS_REFUSED = 100
+"""Of the exposures alone, as with days beside years, where events are too few to tell."""
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Over all of a study's arms."""
+
+    name: str
+    changes: Sequence[Change]
+    patients: float
+    events: float
+    exposure: float
+
+    @property
+    def length(self) -> float:
+        return self.exposure / self.patients
+
+
+def totals_of(studies: Sequence[Study | PublishedStudy]) -> list[Totals]:
+    totals = []
+    for study in studies:
+        if study.exposure is None:
+            continue
+        if isinstance(study, Study):
+            patients, events = study.with_outcome.sum(), np.nansum(study.y)
+        else:
+            patients, events = study.n.sum(), np.float64(study.outcomes @ study.exposure).round()
+        totals.append(
+            Totals(study.name, study.changes, patients, events, np.nansum(study.exposure))
+        )
+    return totals
+
+
+def check_exposures(studies: Sequence[Totals], options: Options, findings: Findings) -> None:
+    """A study is spared if its keys say that its exposures are right as they are."""
+    studies = [
+        study
+        for study in sorted(studies, key=lambda study: (-study.patients, study.name))
+        if study.patients >= FEWEST and not vouched(study.changes, "multiplied by 1", options)
+    ]
+    problems = []
+    for study in studies[1:]:
+        short, long = sorted([study, studies[0]], key=lambda one: one.length)
+        factor = _unit_factor(short, long)
+        if factor > REFUSED or long.length > ALWAYS_REFUSED * short.length:
+            problems.append(
+                f"'{options.exposure}' seems to be in other units in study '{short.name}' than in "
+                f"'{long.name}': a patient has {short.length:.3g} against {long.length:.3g}, and "
+                f"the rates are {short.events / short.exposure:.3g} against "
+                f"{long.events / long.exposure:.3g}. Convert one with the key multiply; a "
+                "published arm's exposure is its total. If the units agree, give "
+                f"'{study.name}' the key multiply.{options.exposure} = 1."
+            )
+        elif factor > NOTED:
+            findings.notes.append(
+                note("other_time_units", column=options.exposure, short=short.name, long=long.name)
+            )
+    findings.problems += problems[:3]
+
+
+def _unit_factor(short: Totals, long: Totals) -> float:
+    """The geometric mean of the ratios of their lengths and rates; 1 unless both are large."""
+    lengths = long.length / short.length
+    rates = short.events / short.exposure / ((long.events + 0.5) / long.exposure)
+    share = long.exposure / (long.exposure + 2 * short.exposure)
+    chance = bdtr(int(long.events), int(long.events + short.events), share)
+    if lengths < LEAST_LENGTH or rates < LEAST_RATE or chance > CHANCE:
+        return 1.0
+    return float(np.sqrt(lengths * rates))
