@@ -7,6 +7,8 @@ from data_cases import schools, stops, trials, with_cell
 from notes import noted
 
 import trialbridge as tb
+from trialbridge.data.describe import describe, frames
+from trialbridge.data.impute.chained_equations import impute_study
 from trialbridge.data.load import load
 from trialbridge.effects.options import TransportOptions
 
@@ -116,3 +118,28 @@ def test_each_study_has_the_terms_that_it_can():
 def test_implausible_ancillary_columns_stop(table, cause):
     with pytest.raises(tb.InputError, match=cause):
         read(table, adjust="base")
+
+
+@pytest.mark.parametrize("option", ["adjust", "auxiliary"])
+def test_ancillary_columns_inform_a_missing_covariate(option):
+    table = trials(600, studies=["A"])
+    hidden = table.index % 3 == 0
+    near = (table.age + np.random.default_rng(2).normal(0, 2, 600)).mask(table.index % 50 == 1)
+    loaded = read(table.assign(age=table.age.mask(hidden), near=near), **{option: "near"})
+    filled = impute_study(loaded.studies[0], loaded.encoding, 0, 0, outcomes=False)
+    assert np.corrcoef(filled.x[hidden, 0], table.age[hidden])[0, 1] > 0.9
+    np.testing.assert_array_equal(getattr(filled, option)[:, 0], near)
+
+
+def test_a_cluster_informs_its_patients_covariates():
+    table = schools(40, 15).assign(age=lambda t: t.age / 5 + t.school)
+    hidden = table.index % 7 == 0
+    loaded = read(clustered(table.assign(age=table.age.mask(hidden))))
+    filled = impute_study(loaded.studies[0], loaded.encoding, 0, 0, outcomes=False)
+    assert np.corrcoef(filled.x[hidden, 0], table.age[hidden])[0, 1] > 0.9
+
+
+def test_clusters_are_described_by_arm():
+    loaded = read(clustered(SCHOOLS[SCHOOLS.school > 0].iloc[1:]))
+    clusters = frames([describe(loaded.studies[0], loaded.encoding)], loaded.encoding)["clusters"]
+    assert clusters.values.tolist() == [["A", "placebo", 5, 50, 10], ["A", "active", 6, 59, 59 / 6]]

@@ -3,10 +3,15 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from data_cases import COUNT, LEVELS, ORDINAL, counts, graded, loaded, stops, trials, with_cell
 from notes import noted
 
 import trialbridge as tb
+from trialbridge.data.check.agreement import compare_sites
+from trialbridge.data.describe import describe, frames
+from trialbridge.data.disclosure import review
+from trialbridge.data.impute.chained_equations import impute_study
 from trialbridge.data.options import Options
 from trialbridge.data.published.studies import with_implied_event
 
@@ -180,3 +185,89 @@ def test_published_contrasts(keys, scale, expected):
     (study,) = loaded(tb.Published(table), **keys).published
     assert (study.outcomes[1], study.ses[1]) == pytest.approx((expected, 0.3))
     assert study.exposure is None and study.level_counts is None
+
+
+def described(table, keys, **more):
+    read = loaded(table, **keys, **more)
+    kind = options(**keys).outcome_type
+    return read, [describe(study, read.encoding, 5, kind) for study in read.studies]
+
+
+def test_rates_and_levels_are_described_by_arm():
+    read, own = described([COUNTS, tb.Published(printed(events=[150, 60], exposure=90))], COUNT)
+    rates = frames(own, read.encoding, options(**COUNT).outcome_type, read.published)["event_rates"]
+    rates = rates.set_index(["study", "arm"])
+    totals = COUNTS.groupby(["study", "arm"])[["outcome", "years"]].sum()
+    np.testing.assert_allclose(rates.rate[totals.index], totals.outcome / totals.years)
+    assert rates.loc["P", "active"].tolist() == [80, 60, 90, 60 / 90]
+    read, own = described(GRADED, ORDINAL)
+    levels = frames(own, read.encoding, options(**ORDINAL).outcome_type)["levels"]
+    expected = GRADED.groupby(["study", "arm", "outcome"]).size()
+    assert levels.set_index(["study", "arm", "level"]).patients.to_dict() == expected.to_dict()
+    assert levels.level[:4].tolist() == LEVELS
+
+
+def test_sites_in_other_units_of_exposure_stop():
+    def pooled(factor):
+        tables = [counts(studies=["A"]), counts(seed=5, studies=["B"])]
+        tables[1]["years"] *= factor
+        sites = [described(table, COUNT) for table in tables]
+        return compare_sites([own[0] for _, own in sites], sites[0][0].encoding, options(**COUNT))
+
+    assert not pooled(1)
+    with pytest.raises(tb.InputError, match="other units"):
+        pooled(12)
+
+
+def first_arm(table, column, values):
+    rows = (table.study == "A") & (table.arm == "placebo")
+    table = table.copy()
+    table.loc[rows, column] = [*values, *[values[-1]] * (rows.sum() - len(values))]
+    return table
+
+
+@pytest.mark.parametrize(
+    ("table", "keys", "cause"),
+    [
+        (first_arm(COUNTS, "outcome", [2, 1, 3, 0]), COUNT, "3 patients with any event"),
+        (first_arm(COUNTS, "outcome", [0, 0, 1]), COUNT, "2 patients with no event"),
+        (first_arm(COUNTS, "outcome", [60, 1, 1, 1, 1, 0]), COUNT, "variation in the outcome"),
+        (first_arm(COUNTS, "years", [50, 0.01]), COUNT, "exposure is that of 1 patient"),
+        (first_arm(GRADED, "outcome", ["mild", "None"]), ORDINAL, "level 'mild'.*a neighbour"),
+    ],
+)
+def test_an_export_gives_no_patient_away(table, keys, cause):
+    def reviewed(rows, **more):
+        read = loaded(rows, **keys)
+        return review([(s, 3) for s in read.studies], read.encoding, options(**keys, **more))
+
+    reviewed(COUNTS if keys is COUNT else GRADED)
+    assert not reviewed(table, min_cell=1)
+    with pytest.raises(tb.InputError, match=cause):
+        reviewed(table)
+
+
+def test_a_counts_rate_informs_a_missing_covariate():
+    rng = np.random.default_rng(0)
+    table = counts(4000, studies=["A"]).assign(years=rng.uniform(0.2, 3, 4000))
+    table["outcome"] = rng.poisson(table.years * np.exp((table.age - 50) / 15))
+    hidden = rng.random(4000) < 0.4
+    gappy = table.assign(age=table.age.mask(hidden), outcome=table.outcome.mask(table.index < 9))
+    read = loaded(gappy, **COUNT)
+    kind = options(**COUNT).outcome_type
+    filled = impute_study(read.studies[0], read.encoding, 0, 0, outcomes=True, kind=kind)
+    assert np.isnan(filled.y[:9]).all()
+    slopes = [
+        sm.GLM(table.outcome, sm.add_constant(age), sm.families.Poisson(), exposure=table.years)
+        .fit()
+        .params.iloc[1]
+        for age in (table.age, filled.x[:, 0])
+    ]
+    assert slopes[1] == pytest.approx(slopes[0], rel=0.08)
+
+
+def test_a_small_arms_imputed_levels_are_levels():
+    table = graded(48).pipe(lambda t: t.assign(outcome=t.outcome.mask(t.index < 12)))
+    read, kind = loaded(table, **ORDINAL), options(**ORDINAL).outcome_type
+    filled = impute_study(read.studies[0], read.encoding, 0, 0, outcomes=True, kind=kind)
+    assert set(filled.y) <= {0, 1, 2, 3}

@@ -163,7 +163,7 @@ def test_counts_of_follow_up():
     outcome = OPTIONS.model_copy(update={"horizon": 30}).outcome_type
     description = describe(data.studies[0], data.encoding, 5, outcome)
     assert description.missing_outcomes == {"placebo": 0, "active": 1}
-    tables, own = frames([description], data.encoding, outcome.grid), A[A.arm == "placebo"]
+    tables, own = frames([description], data.encoding, outcome), A[A.arm == "placebo"]
     for row in tables["at_risk"].query("arm == 'placebo' and time > 0").itertuples():
         assert row.at_risk == (own.time >= row.time).sum()
         assert row.events == own.outcome[own.time.between(row.time - 2.5, row.time, "right")].sum()

@@ -12,8 +12,8 @@ from trialbridge.data.follow_up import ArmFollowUp, follow_up_frames
 @dataclass(frozen=True, repr=False, eq=False)
 class Checked:
     tables: dict[str, pd.DataFrame]
-    """`flow`, `harmonised`, `baseline`, `missingness`, `published` and `overlap`; and `follow_up`
-    and `at_risk`, with each study's arms together."""
+    """`flow`, `harmonised`, `baseline`, `missingness`, `published`, `clusters` and `overlap`; and
+    `follow_up`, `at_risk`, `event_rates` and `levels`, with each study's arms together."""
     notes: tuple[str, ...]
 
     def __repr__(self) -> str:
@@ -24,6 +24,9 @@ class Checked:
             "Published arms, as they were read": self.tables["published"],
             "Missing values": missing[missing.missing > 0],
             "Follow-up to the horizon, all arms together": self.tables["follow_up"],
+            "Events and exposure, all arms together": self.tables["event_rates"],
+            "Patients at each level, all arms together": self.tables["levels"],
+            "Clusters": self.tables["clusters"],
             "Overlap": self.tables["overlap"],
         }
         parts = [f"The data can be analysed.\n{bullets(self._summary())}"]
@@ -101,6 +104,16 @@ def _over_arms(at_risk: pd.DataFrame) -> dict[str, pd.DataFrame]:
     return {name: frame.drop(columns="arm") for name, frame in frames.items()}
 
 
+def _tallies_over_arms(rates: pd.DataFrame, levels: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    rates = rates.groupby("study", sort=False)[["patients", "events", "exposure"]].sum()
+    levels = levels.groupby(["study", "level"], sort=False)[["patients"]].sum()
+    everyone = levels.groupby("study").patients.transform("sum")
+    return {
+        "event_rates": rates.assign(rate=rates.events / rates.exposure).reset_index(),
+        "levels": levels.assign(share=levels.patients / everyone).reset_index(),
+    }
+
+
 def _worst_overlap(overlap: pd.DataFrame) -> list[str]:
     if "ess" in overlap and overlap.ess.notna().any():
         row = overlap.loc[(overlap.ess / overlap.n).idxmin()]
@@ -118,4 +131,5 @@ def check(plan: PathLike) -> Checked:
     """Read and check a plan's data. An `InputError` has a line for every problem found."""
     read = read_plan(plan)
     tables, notes = read.job.check(read.data, read.target, read.options)
+    tables |= _tallies_over_arms(tables["event_rates"], tables["levels"])
     return Checked(tables | _over_arms(tables["at_risk"]), tuple(map(str, notes)))

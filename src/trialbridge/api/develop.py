@@ -95,7 +95,7 @@ def check_develop(
     loaded = load_studies(studies, options)
     kind = options.outcome_type
     described = [describe(s, loaded.encoding, options.min_cell, kind) for s in loaded.studies]
-    tables = frames(described, loaded.encoding, kind.grid, loaded.published)
+    tables = frames(described, loaded.encoding, kind, loaded.published)
     tables["overlap"], far = overlap(loaded.studies, loaded.encoding)
     tables["published"] = as_read(loaded.published, loaded.encoding)
     own = [*(s.notes for s in loaded.studies), *(s.notes for s in loaded.published)]

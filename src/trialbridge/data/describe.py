@@ -21,6 +21,13 @@ from trialbridge.data.studies import (
     Study,
     pooled_moments,
 )
+from trialbridge.data.tallies import (
+    Tallies,
+    clusters_by_arm,
+    printed_tallies,
+    tallied,
+    tally_frames,
+)
 from trialbridge.outcomes.base import OutcomeType
 
 if TYPE_CHECKING:
@@ -67,6 +74,10 @@ class Description(Record):
     missing_outcomes: dict[str, Count] = {}
     follow_up: ByArm | None = None
     """By arm, for an outcome that has curves."""
+    tallies: Tallies | None = None
+    """For a count or an ordinal outcome."""
+    clusters: dict[str, Count] | None = None
+    """How many each arm has, in a cluster-randomised study."""
     steps: list[Step] = []
     changes: list[Change] = []
 
@@ -80,13 +91,18 @@ class Description(Record):
                 raise ValueError("a count of missing values does not fit its arm")
         if any(own.at_risk[0] > sizes.get(arm, -1) for arm, own in (self.follow_up or {}).items()):
             raise ValueError("a number at risk does not fit its arm")
+        known = {arm: own.patients for arm, own in (self.tallies or {}).items()}
+        if any(
+            n > sizes.get(arm, -1) for own in (known, self.clusters or {}) for arm, n in own.items()
+        ):
+            raise ValueError("a number of clusters or of outcomes does not fit its arm")
         return self
 
 
 def describe(
     study: Study, encoding: Encoding, min_cell: int = MIN_CELL, kind: OutcomeType | None = None
 ) -> Description:
-    """Call it before imputing. Only `follow_up`, which needs `kind`, says anything of an effect.
+    """Call it before imputing. Only `follow_up` and `tallies`, which need `kind`, show an effect.
 
     An arm of under `min_cell` patients is only counted. It enters no comparison, so the study's
     means less those of the compared patients would be its own.
@@ -111,6 +127,8 @@ def describe(
         non_event=study.non_event,
         missing_outcomes=by_arm(np.isnan(study.y)),
         follow_up=counted(study, kind, min_cell) if kind else None,
+        tallies=tallied(study, kind, min_cell) if kind else None,
+        clusters=clusters_by_arm(study),
         steps=list(study.steps),
         changes=list(study.changes),
     )
@@ -211,11 +229,11 @@ def coarse_quantiles(observed: Floats, weights: Floats | None, sd: float) -> lis
 def frames(
     descriptions: Sequence[Description],
     encoding: Encoding,
-    grid: Floats | None = None,
+    kind: OutcomeType | None = None,
     published: Sequence[PublishedStudy] = (),
 ) -> dict[str, "DataFrame"]:
-    """The tables `baseline`, `missingness`, `flow` and `harmonised`; and those of follow-up, which
-    are on the outcome's `grid` and take in the `published` curves.
+    """The tables `baseline`, `missingness`, `flow`, `harmonised` and `clusters`; and those of the
+    outcome, which need its `kind` and take in the `published` arms.
 
     `level` is missing for a number. `arm` is missing for a target, and in `flow` for all arms
     together.
@@ -224,7 +242,7 @@ def frames(
 
     quantiles = [f"q{percent:02}" for percent in PERCENTS]
     categorical = {covariate.name for covariate in encoding.covariates if covariate.levels}
-    baseline, missingness, flow, harmonised = [], [], [], []
+    baseline, missingness, flow, harmonised, clusters = [], [], [], [], []
     for one in descriptions:
         by_name = {covariate.name: covariate for covariate in one.covariates}
         covariates = [by_name[name] for name in encoding.names if name in by_name]
@@ -250,6 +268,13 @@ def frames(
             sizes = [(None, step.n), *step.by_arm.items()]
             flow += [(one.name, step.step, arm, n) for arm, n in sizes]
         harmonised += [(one.name, change.column, change.change) for change in one.changes]
+        clusters += [
+            (one.name, arm, n, one.arms[arm], one.arms[arm] / n)
+            for arm, n in (one.clusters or {}).items()
+            if n
+        ]
+    tallies = {one.name: one.tallies for one in descriptions if one.arms}
+    tallies |= {study.name: printed_tallies(study) for study in published}
     followed = {one.name: one.follow_up for one in descriptions if one.arms}
     followed |= {study.name: printed_counts(study) for study in published}
     numbers = ["count", "share", "mean", "sd", *quantiles]
@@ -262,7 +287,11 @@ def frames(
         ),
         "flow": pd.DataFrame(flow, columns=["study", "step", "arm", "n"]),
         "harmonised": pd.DataFrame(harmonised, columns=["study", "column", "change"]),
-        **follow_up_frames(followed, grid),
+        "clusters": pd.DataFrame(
+            clusters, columns=["study", "arm", "clusters", "patients", "mean_size"]
+        ),
+        **follow_up_frames(followed, kind.grid if kind else None),
+        **tally_frames(tallies, kind.levels if kind else ()),
     }
 
 

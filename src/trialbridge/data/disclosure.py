@@ -91,7 +91,7 @@ def dominated(
     for position, (where, x, y) in enumerate(groups, 1):
         whole = position == len(groups)
         variables = list(_numbers(x, encoding, exported)) if exported or whole else []
-        if y is not None and not options.outcome_type.cells(y):
+        if y is not None and options.outcome_type.is_number:
             variables.append(("the outcome", y, _OTHER_OUTCOME))
         for name, values, way_out in variables:
             if (whole and name in by_variable) or not (exported or _shown(values, min_cell)):
@@ -103,6 +103,8 @@ def dominated(
                     + way_out
                 )
     problems = [sentence for sentences in by_variable.values() for sentence in sentences]
+    if isinstance(rows, Study):
+        problems += _totals(rows, options, exported and "the outcome" not in by_variable)
     if weights is not None and (few := heaviest(weights, min_cell)):
         problems.append(
             f"The target: nearly all the weight is that of {count(few, 'person', 'people')}, whose "
@@ -112,6 +114,26 @@ def dominated(
 
 
 _OTHER_OUTCOME = "Cap or transform the outcome in every study, merge arms, or use another outcome."
+
+
+def _totals(study: Study, options: Options, events_too: bool) -> Iterator[str]:
+    """A count's totals, where one patient's own would be nearly all of them."""
+    for where, y, exposure in _counts(study, options):
+        if options.min_cell > 1 and events_too and y.sum() > 1 and heaviest(y, 2):
+            yield f"{where}: nearly all the events are one patient's. {_OTHER_OUTCOME}"
+        if len(y) >= options.min_cell and (few := heaviest(exposure, options.min_cell)):
+            yield (
+                f"{where}: nearly all the exposure is that of {count(few, 'patient')}, which would "
+                "follow from the total. Check its units, or count events over one period in all."
+            )
+
+
+def _counts(study: Study, options: Options) -> Iterator[tuple[str, Floats, Floats]]:
+    """Each arm's known counts and exposures; nothing for another type of outcome."""
+    if options.outcome_type.per_exposure and study.exposure is not None:
+        for position, arm in enumerate(study.arms):
+            rows = (study.arm == position) & ~np.isnan(study.y)
+            yield f"Study '{study.name}', arm '{arm}'", study.y[rows], study.exposure[rows]
 
 
 def _shown(values: Floats, min_cell: int) -> bool:
@@ -183,8 +205,14 @@ def small_two_way_counts(
 
 
 def small_intervals(study: Study, options: Options) -> Iterator[str]:
-    """A line for each arm whose counts of follow-up tell when a few patients left."""
+    """A line for each arm whose follow-up or total exposure tells when a few patients left."""
     grid, least = options.outcome_type.grid, options.min_cell
+    for where, _, exposure in _counts(study, options):
+        if few := dominant(exposure, least):
+            yield (
+                f"{where} has {count(few, 'patient')} with other than the usual exposure, so its "
+                "total tells the sum of theirs."
+            )
     for arm, own in (counted(study, options.outcome_type) or {}).items():
         assert grid is not None
         counts = {
@@ -248,6 +276,6 @@ def _cells(
         for knot in (covariate.knots or [])[:-2]:
             yield f"'{covariate.name}' over the knot {label(knot)}", values > knot, "Move the knot."
     if y is not None:
-        cells = outcome.cells(y) or {"an outcome": ~np.isnan(y)}
-        for cell, rows in cells.items():
-            yield cell, rows, "Merge arms, or use another outcome."
+        cells = {cell: rows for cell, rows in outcome.cells(y).items() if rows.any()}
+        for cell, rows in (cells or {"an outcome": ~np.isnan(y)}).items():
+            yield cell, rows, outcome.if_few

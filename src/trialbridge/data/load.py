@@ -13,7 +13,7 @@ from trialbridge.core import Bools, Floats, InputError, Note, distinct, listing,
 from trialbridge.data import limits
 from trialbridge.data.check import encoded as checks
 from trialbridge.data.check import horizon
-from trialbridge.data.check.exposure import check_exposures, totals_of
+from trialbridge.data.check.exposure import check_exposures
 from trialbridge.data.check.repeats import check_unnamed_id, constants, redundant
 from trialbridge.data.findings import Findings
 from trialbridge.data.harmonise import targets
@@ -116,8 +116,8 @@ def load(
         all_may_lack=partial,
         published=published,
     )
-    if options.exposure and options.outcome not in findings.unusable:
-        check_exposures(totals_of([*studies, *published]), options, findings)
+    if options.outcome not in findings.unusable:
+        check_exposures(studies, published, options, findings)
     findings.stop_if_any()
     if options.outcome_type.grid is not None:
         elsewhere = partial if elsewhere is None else elsewhere

@@ -87,7 +87,7 @@ def second_stage(
     own_scale = tables.pooled_rows(meta)
     every = tables.frame(own_scale, tables.POOLED)
     named = frames(
-        [*descriptions, target.description], encoding, options.outcome_type.grid, published
+        [*descriptions, target.description], encoding, options.outcome_type, published
     ) | {
         "pooled": every[every.method.isin(meta.methods)].reset_index(drop=True),
         "heterogeneity": every,
@@ -184,7 +184,7 @@ def check_overlap(
         notes += doubts.on_treatment(meta, treatment, own)
     overlap = tables.frame(rows, "study treatment n ess worst_smd worst_smd_weighted")
     descriptions = [*(summary.description for summary in summaries), meta.target.description]
-    return frames(descriptions, encoding, options.outcome_type.grid, published) | {
+    return frames(descriptions, encoding, options.outcome_type, published) | {
         "overlap": overlap
     }, notes
 

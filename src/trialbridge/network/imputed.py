@@ -216,7 +216,14 @@ def _fill(copy: tuple[Standardised, int]) -> Floats:
     rows, imputation = copy
     # Without a model of dropout, outcomes are imputed alongside, though they go unused.
     seed, outcomes_too = rows.options.seed, not rows.options.conventions.model_dropout
-    study = impute_study(rows.study, rows.encoding, seed, imputation, outcomes=outcomes_too)
+    study = impute_study(
+        rows.study,
+        rows.encoding,
+        seed,
+        imputation,
+        outcomes=outcomes_too,
+        kind=rows.options.outcome_type,
+    )
     return study.x[_gaps(rows.study.x)]
 
 

@@ -169,8 +169,15 @@ class OutcomeType(ABC):
     """The columns that a published table gives for it, in words."""
     if_not_printed: ClassVar[str] = ""
     """The way out, if a published table has another type's columns."""
+    if_few: ClassVar[str] = "Merge arms, or use another outcome."
+    """The way out, if one of its `cells` is too small to export."""
 
     # Reading, and disclosure control
+
+    @property
+    def has_units(self) -> bool:
+        """Whether studies whose values lie far apart have probably measured them differently."""
+        return self.is_number and not self.per_exposure
 
     @abstractmethod
     def read(self, column: OutcomeColumn) -> Response:

@@ -82,6 +82,13 @@ class Count(OutcomeType):
         events, exposure = arms.counts_and_exposures()
         return PrintedResults(events / exposure, np.full(len(n), np.nan), exposure=exposure)
 
+    def cells(self, y: Floats) -> dict[str, Bools]:
+        """If nobody has two events, their total also tells how many patients had none."""
+        return {"any event": y > 0} | ({} if (y > 1).any() else {"no event": y == 0})
+
+    def fewer_events(self, n: float, mean: float) -> float:
+        return n * max(mean, 0)
+
     # Fitting
 
     @property

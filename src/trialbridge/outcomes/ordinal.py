@@ -63,6 +63,7 @@ class Ordinal(OutcomeType):
 
     printed = "a column for each level, as in outcome=mild"
     if_not_printed = "A mean or a median level does not tell the patients at each."
+    if_few = "Merge that level with a neighbour, by recode and in outcome_levels, at every site."
 
     def read(self, column: OutcomeColumn) -> Response:
         return Response(column.positions(self.names))
@@ -95,6 +96,9 @@ class Ordinal(OutcomeType):
                 f"{least:.2g} for a log odds ratio. Check n, the scale and the se."
             )
         return ""
+
+    def cells(self, y: Floats) -> dict[str, Bools]:
+        return {f"the level '{name}'": y == k for k, name in enumerate(self.names)}
 
     # Fitting
 

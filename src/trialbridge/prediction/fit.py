@@ -255,7 +255,7 @@ def build_fit(
     descriptions = tuple(s.description for s in summaries if s.description is not None)
     tables = model_tables(development)
     published = development.network.published
-    tables |= frames(descriptions, encoding, options.outcome_type.grid, published)
+    tables |= frames(descriptions, encoding, options.outcome_type, published)
     tables |= score_tables(scores, development.network, optimism)
     sources = [s.notes for s in summaries] + [[*s.notes] for s in development.network.published]
     from_sites = merge_studies(one for own in sources for one in own)

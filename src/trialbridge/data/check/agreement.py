@@ -6,6 +6,7 @@ from itertools import combinations, permutations
 import numpy as np
 
 from trialbridge.core import InputError, Note, listing, note
+from trialbridge.data.check.exposure import check_exposures
 from trialbridge.data.check.horizon import check_counts
 from trialbridge.data.describe import Description, Distribution
 from trialbridge.data.findings import Findings
@@ -82,7 +83,9 @@ def compare_sites(
                 check_coding(covariate, codes)
         findings.notes += units_note(name, _moments(seen))
     outcomes = {who: source.outcome for who, source in sources.items() if source.outcome}
-    findings.notes += units_note(options.outcome, _moments(outcomes))
+    if options.outcome_type.has_units:
+        findings.notes += units_note(options.outcome, _moments(outcomes))
+    check_exposures([d for d in descriptions if d.arms], published, options, findings)
 
     others = {
         fold(d.non_event): f"'{d.non_event}' in {w}" for w, d in sources.items() if d.non_event

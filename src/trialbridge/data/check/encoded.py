@@ -127,8 +127,7 @@ def check_covariates(
         if covariate.levels is None:
             printed = published_moments(published, encoding.terms.index(name))
             _check_number(name, observed, printed, options, findings)
-    # Counts have no units, and differ widely between honest patients and studies.
-    if options.outcome_type.is_number and not options.outcome_type.per_exposure:
+    if options.outcome_type.has_units:
         observed = _observed({who: study.y for who, study in zip(blocks, studies, strict=False)})
         _check_number(options.outcome, observed, published_moments(published), options, findings)
     return [

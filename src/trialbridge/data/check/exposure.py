@@ -4,7 +4,7 @@ Other units lengthen a study's exposure and lower its rate alike, whereas an hon
 or milder, but seldom both by so much. Each study is compared with the largest.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,9 +12,11 @@ from scipy.special import bdtr
 
 from trialbridge.core import note
 from trialbridge.data.check.times import CHANCE, FEWEST, vouched
+from trialbridge.data.describe import Description
 from trialbridge.data.findings import Findings
 from trialbridge.data.options import Options
 from trialbridge.data.studies import Change, PublishedStudy, Study
+from trialbridge.data.tallies import printed_tallies, tallied
 
 LEAST_LENGTH, LEAST_RATE = 2.5, 3
 """The ratios that must each be passed."""
@@ -39,26 +41,33 @@ class Totals:
         return self.exposure / self.patients
 
 
-def totals_of(studies: Sequence[Study | PublishedStudy]) -> list[Totals]:
-    totals = []
-    for study in studies:
-        if study.exposure is None:
-            continue
+def _totals(
+    studies: Sequence[Study | Description], published: Sequence[PublishedStudy], options: Options
+) -> Iterator[Totals]:
+    every: list[Study | Description | PublishedStudy] = [*studies, *published]
+    for study in every:
         if isinstance(study, Study):
-            patients, events = study.with_outcome.sum(), np.nansum(study.y)
+            arms = tallied(study, options.outcome_type)
         else:
-            patients, events = study.n.sum(), np.float64(study.outcomes @ study.exposure).round()
-        totals.append(
-            Totals(study.name, study.changes, patients, events, np.nansum(study.exposure))
-        )
-    return totals
+            arms = study.tallies if isinstance(study, Description) else printed_tallies(study)
+        if arms:
+            rows = [(arm.patients, arm.events or 0, arm.exposure or 0) for arm in arms.values()]
+            yield Totals(study.name, study.changes, *np.sum(rows, axis=0))
 
 
-def check_exposures(studies: Sequence[Totals], options: Options, findings: Findings) -> None:
+def check_exposures(
+    own: Sequence[Study | Description],
+    published: Sequence[PublishedStudy],
+    options: Options,
+    findings: Findings,
+) -> None:
     """A study is spared if its keys say that its exposures are right as they are."""
+    if not options.exposure:
+        return
+    every = _totals(own, published, options)
     studies = [
         study
-        for study in sorted(studies, key=lambda study: (-study.patients, study.name))
+        for study in sorted(every, key=lambda study: (-study.patients, study.name))
         if study.patients >= FEWEST and not vouched(study.changes, "multiplied by 1", options)
     ]
     problems = []

@@ -12,36 +12,50 @@ import numpy as np
 from trialbridge.core import Bools, Floats, Ints, stream, two_valued
 from trialbridge.data.canonical import standardised
 from trialbridge.data.studies import Covariate, Encoding, Population, Study
+from trialbridge.outcomes.base import OutcomeType
 
 ROUNDS = 10
 # A N(0, σ²) prior on each slope weighs as one patient. It settles collinear and sparse terms.
 RIDGE = 1.0
 FLAT = 1e-3
 BLOCK_ROWS, BLOCK_OBSERVED = 25_000, 5_000
+_UNNAMED = Covariate(name="")
 
 
 def impute_study(
-    study: Study, encoding: Encoding, seed: int, imputation: int, *, outcomes: bool
+    study: Study,
+    encoding: Encoding,
+    seed: int,
+    imputation: int,
+    *,
+    outcomes: bool,
+    kind: OutcomeType | None = None,
 ) -> Study:
     """One completed copy. The outcome always informs; it is filled only if `outcomes`.
 
     Otherwise having no outcome informs too, since dropout may depend on the missing covariate.
-    A time to an event is never filled. It informs through its status and its arm's cumulative
-    hazard (White and Royston, Stat Med 2009;28:1982).
+    An outcome with an exposure is never filled, as it would have none. A time to an event informs
+    through its status and its arm's cumulative hazard (White and Royston, Stat Med 2009;28:1982).
+    `adjust`, `auxiliary` and the others in a patient's cluster inform, and come back as they were.
+    A count or an ordinal outcome needs its `kind`.
     """
     outcomes = outcomes and study.exposure is None
     if not _fillable(study.x) and not (outcomes and _fillable(study.y)):
         return study
     x, y = study.x.copy(), study.y.copy()
     variables = _covariates(x, encoding)
+    variables += [_variable(one, _UNNAMED) for one in _informants(study, encoding, outcomes)]
     if _fillable(y) and not outcomes:
         absent = np.isnan(y)
-        variables.append(_variable(absent.astype(float), Covariate(name="no outcome")))
+        variables.append(_variable(absent.astype(float), _UNNAMED))
         y[absent] = np.nanmean(y)
     if not np.isnan(y).all():
-        variables.append(_variable(y, Covariate(name="outcome"), is_outcome=True))
-        if study.exposure is not None:
-            variables.append(_variable(cumulative_hazards(study), Covariate(name="hazard")))
+        outcome = _variable(y, _UNNAMED, is_outcome=True)
+        variables.append(replace(outcome, shifts=not (kind and kind.levels)))
+        if kind and kind.per_exposure:
+            variables += [_variable(one, _UNNAMED) for one in _rates(study)]
+        elif study.exposure is not None:
+            variables.append(_variable(cumulative_hazards(study), _UNNAMED))
     terms = 1 + sum(variable.terms.shape[1] for variable in variables)
     rng = stream(seed, study.name, imputation, "impute")
     # Arms go by their first row, so that their labels cannot change a draw.
@@ -57,6 +71,26 @@ def impute_study(
         else:
             _fill(variables, np.arange(len(y)), rng, inside, arms)
     return replace(study, x=x, y=y if outcomes else study.y)
+
+
+def _informants(study: Study, encoding: Encoding, outcomes: bool) -> list[Floats]:
+    """Copies, whose own gaps the chain fills as it goes."""
+    blocks = [block for block in (study.adjust, study.auxiliary) if block is not None]
+    columns = [column.copy() for block in blocks for column in block.T]
+    if study.cluster is not None:
+        terms = encoding.design(study.x).T[np.argsort(encoding.terms)]
+        incomplete = filter(_fillable, [*terms, *([study.y] if outcomes else [])])
+        columns += [_neighbours(values, study.cluster) for values in incomplete]
+    return [column for column in columns if np.fmax.reduce(column) > np.fmin.reduce(column)]
+
+
+def _rates(study: Study) -> list[Floats]:
+    """A Poisson log likelihood is linear in the count and the exposure; an overdispersed one is
+    nearer the log rate. Without an outcome, each is its mean."""
+    assert study.exposure is not None
+    columns = [np.log((study.y + 0.5) / study.exposure), study.exposure]
+    varying = (column for column in columns if np.nanmax(column) > np.nanmin(column))
+    return [np.where(np.isnan(column), np.nanmean(column), column) for column in varying]
 
 
 def cumulative_hazards(study: Study) -> Floats:
@@ -124,6 +158,8 @@ class _Variable:
     """What it contributes as a predictor. For a number, the first is the number itself."""
     categories: bool
     is_outcome: bool
+    shifts: bool = False
+    """Whether a donor's value may be moved, and still be a possible one."""
 
 
 def _covariates(x: Floats, encoding: Encoding) -> list[_Variable]:
@@ -227,7 +263,7 @@ def _fill(
         filled = holes[j] if small_arm is None else holes[j] & small_arm
         variables[j].values[rows[filled]] = variables[j].values[rows[donor[filled]]]
     last = variables[incomplete[-1]]
-    if small_arm is not None and last.is_outcome and not two_valued(last.values[~last.missing]):
+    if small_arm is not None and last.shifts and not two_valued(last.values[~last.missing]):
         # A donor from another arm would pull the effect towards none, so only its residual is used.
         moved = gaps * last.values[~last.missing].std()
         last.values[last.missing & small_arm] += moved[small_arm[last.missing]]

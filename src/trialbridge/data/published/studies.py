@@ -120,7 +120,7 @@ def _check_together(
     for j, name in enumerate(encoding.names):
         if name not in shares:
             checks.check_spreads(rows, name, [study.x[:, j] for study in studies], findings)
-    if options.outcome_type.is_number:
+    if options.outcome_type.has_units:
         checks.check_spreads(rows, OUTCOME, [study.y for study in studies], findings)
 
 

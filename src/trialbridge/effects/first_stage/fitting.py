@@ -180,7 +180,14 @@ def run_task(task: Task) -> TaskFits:
     prepared = {}
     for imputation in task.imputations:
         outcomes_too = not options.conventions.model_dropout
-        study = impute_study(task.study, encoding, options.seed, imputation, outcomes=outcomes_too)
+        study = impute_study(
+            task.study,
+            encoding,
+            options.seed,
+            imputation,
+            outcomes=outcomes_too,
+            kind=options.outcome_type,
+        )
         by_method: dict[str, dict[str, tuple[Ints, MethodFit]]] = {}
         for treatment, fits in results.comparisons.items():
             rows = rows_of(study, treatment)

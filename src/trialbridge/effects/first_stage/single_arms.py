@@ -41,7 +41,9 @@ def _carried(
     if not study.arms:
         return
     copies = [
-        impute_study(study, encoding, options.seed, imputation, outcomes=False)
+        impute_study(
+            study, encoding, options.seed, imputation, outcomes=False, kind=options.outcome_type
+        )
         for imputation in range(options.imputations if np.isnan(study.x).any() else 1)
     ]
     methods = [m for m in options.methods_for(target_rows=False) if METHODS[m].single_arm]

@@ -57,7 +57,9 @@ def study_moments(study: Study, basis: Basis, options: TransportOptions) -> Stud
     measured = np.count_nonzero(~np.isnan(study.x[~np.isnan(study.y)]), axis=0) > 0
     imputations = min(options.imputations, MOST_IMPUTATIONS)
     copies = [
-        impute_study(study, basis.encoding, options.seed, m, outcomes=False).x
+        impute_study(
+            study, basis.encoding, options.seed, m, outcomes=False, kind=options.outcome_type
+        ).x
         for m in range(imputations if np.isnan(study.x[:, measured]).any() else 1)
     ]
     centre, family = (
