@@ -6,12 +6,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from data_cases import trials
+from data_cases import counts, graded, trials
 from plans import write_plan
 from time_cases import followed, in_print
 
 import trialbridge as tb
+from trialbridge.api.plan import read_plan
 from trialbridge.data.draft.plan import draft_plan
+from trialbridge.data.load import load
 
 CLEAN = trials(240)
 
@@ -91,7 +93,8 @@ def test_it_asks_what_kind_of_outcome_it_is(columns, question):
 def test_it_asks_for_the_event_clusters_and_a_surveys_design():
     asks(draft(trials=CLEAN.assign(outcome=CLEAN.age > 50)), "event?", 'event = ""', "event = 1")
     text = draft(trials=CLEAN.assign(school=CLEAN.index % 20))
-    asks(text, "as clusters", 'rename.arm = ""', 'rename.arm = "arm"')
+    checked = asks(text, "as clusters", 'cluster = ""', 'cluster = "school"')
+    assert checked.tables["clusters"].clusters.tolist() == [5] * 4
     assert 'weight = ""  # QUESTION' in draft(trials=CLEAN, survey=CLEAN[["age"]].assign(psu=1))
 
 
@@ -149,6 +152,41 @@ def test_adam_subjects_and_visits_become_a_join():
     checked = asks(text, "At which visit", "keep.AVISIT = []", 'keep.AVISIT = "Week 6"')
     outcome = checked.tables["missingness"].query("variable == 'outcome'")
     assert (outcome.n.sum(), outcome.missing.sum()) == (230, 40)
+
+
+def test_earlier_visits_are_drafted_and_dropouts_stay():
+    noise = np.random.default_rng(3).normal(20, 3, (3, 240)).round(1)
+    visits = [
+        ADSL.assign(AVISIT=name, AVISITN=k, AVAL=noise[k], CHG=noise[k] - noise[0], DTYPE="")
+        for k, name in enumerate(["Baseline", "Week 8", "Week 12"])
+    ]
+    visits[1].loc[220:, "DTYPE"] = "LOCF"
+    text = draft(adsl=ADSL, adqs=pd.concat([visits[2][:200], *visits[:2]]), clinic=ADSL[["AGE"]])
+    text = text.replace("AVISIT = []", 'AVISIT = "Week 12"').replace('["age"]', '["AGE"]')
+    text = text.replace("# auxiliary", "auxiliary").replace("# columns.at_", "columns.at_")
+    Path("plan.toml").write_text(text + 'adjust = ["baseline"]')
+    plan = read_plan("plan.toml")
+    (study,) = load(plan.data, plan.options).studies
+    np.testing.assert_array_equal(study.adjust[:, 0], noise[0, 10:])
+    np.testing.assert_array_equal(study.auxiliary[:, 0], [*noise[1, 10:220], *[np.nan] * 20])
+    assert np.isnan(study.y).sum() == 40
+
+    text = text.replace('keep.DTYPE = ""', "")
+    with pytest.raises(tb.InputError, match="DTYPE is 'LOCF', which were derived"):
+        check(text)
+    assert "were derived" in repr(check(text.replace("auxiliary = ", "# auxiliary = ")))
+
+
+def test_counts_and_levels_are_offered():
+    text = draft(trials=counts().rename(columns={"years": "person_years"}))
+    text = text.replace("# outcome_type", "outcome_type").replace("# exposure", "exposure")
+    answer = 'rename.outcome = ""', 'rename.outcome = "outcome"'
+    rates = asks(text, "time at risk of a count", *answer).tables["event_rates"]
+    assert list(rates) == ["study", "patients", "events", "exposure", "rate"]
+    assert rates.exposure.sum() == pytest.approx(counts().years.sum())
+    text = draft(trials=graded()).replace("# outcome_levels", "outcome_levels")
+    levels = asks(text, "ordered levels", *answer).tables["levels"]
+    assert "arm" not in levels and levels.patients.sum() == 400
 
 
 @pytest.mark.parametrize("job", ["transport", "develop"])

@@ -22,6 +22,8 @@ class Findings:
     """By covariate, a sentence for each table that has no such column."""
     readings: list[Note] = field(default_factory=list)
     """How each file that is not UTF-8 was read, which may be the cause of a problem."""
+    derived: list[Note] = field(default_factory=list)
+    """Of each table whose derived rows would pass for observations."""
     digests: dict[Path, str] = field(default_factory=dict)
 
     @contextmanager

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from trialbridge.core import InputError, Record, listing
-from trialbridge.data.labels import Cells, Label, Labels, Name, Number, Whole, as_list, label
+from trialbridge.data.labels import Cells, Label, Labels, Name, Number, Whole, as_list, fold, label
 
 
 class Condition(Record):
@@ -59,18 +59,43 @@ class FileKeys(Record):
         return name
 
 
+class OtherRow(Record):
+    """A joined column that comes from another row, such as an earlier visit's."""
+
+    column: Name
+    keep: Filter = Field(min_length=1)
+    """Each of these replaces the join's own filter on its column."""
+
+
+def _as_source(given: Any) -> Any:
+    return OtherRow.model_validate(given) if isinstance(given, dict) else given
+
+
 class Join(FileKeys):
     """Columns from another table, which its filters bring to one row for each subject."""
 
     file: Any = Field(repr=False)
     on: Annotated[list[Name], Field(min_length=1), BeforeValidator(as_list)]
-    columns: dict[Name, Name] = Field(min_length=1)
+    columns: dict[Name, Annotated[Name | OtherRow, BeforeValidator(_as_source)]] = Field(
+        min_length=1
+    )
     """The analysis' name = the joined table's name."""
 
     @field_validator("columns", mode="before")
     @classmethod
     def _same_names(cls, given: Any) -> Any:
         return given if isinstance(given, dict) else {str(name): name for name in as_list(given)}
+
+    def by_row(self) -> list[tuple[FileKeys, dict[str, str]]]:
+        """The filters of each row that it takes, with that row's columns."""
+        plain = {new: old for new, old in self.columns.items() if isinstance(old, str)}
+        rows: list[tuple[FileKeys, dict[str, str]]] = [(self, plain)] if plain else []
+        for new, old in self.columns.items():
+            if isinstance(old, OtherRow):
+                replaced = set(map(fold, old.keep))
+                keep = {name: one for name, one in self.keep.items() if fold(name) not in replaced}
+                rows.append((self.model_copy(update={"keep": keep | old.keep}), {new: old.column}))
+        return rows
 
 
 class ColumnKeys(FileKeys):

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from trialbridge.core import InputError, count, listing
-from trialbridge.data.draft import times
+from trialbridge.data.draft import outcome_kinds, times
 from trialbridge.data.draft.lines import comment, question, renamed, string
 from trialbridge.data.draft.profiles import ROLE_NAMES, File, Profile, differences, profile_file
 from trialbridge.data.findings import Findings
@@ -66,6 +66,9 @@ def draft_plan(files: Sequence[str | os.PathLike[str]], relative_to: Path) -> st
         *_options(studies, tables, published, [c for own in timed for c in own.columns]),
         *(times.options(timed, adam) if timed else _event(with_outcomes)),
     ]
+    if not timed:
+        lines += outcome_kinds.hints(with_outcomes)
+        lines += outcome_kinds.visit_options(list(joins.values()), bool(target))
     if unlike := differences(tables):
         lines += ["", "# Where the files disagree:", *(comment(f"  {line}") for line in unlike)]
     lines += ["", KEYS]
@@ -78,6 +81,7 @@ def draft_plan(files: Sequence[str | os.PathLike[str]], relative_to: Path) -> st
         if long:
             lines += ["", "[[data.join]]", _file_line(long, relative_to), 'on = "USUBJID"']
             lines += times.roles(own, adam, joined=True) if timed else _outcome(long, "columns")
+            lines += [] if timed else outcome_kinds.visit_columns(long)
             lines += [*_visit(long, joined=True), *_columns(long)]
     for one in published:
         lines += ["", "[[published]]", _file_line(one, relative_to), *_printed(one), *_columns(one)]
@@ -120,7 +124,8 @@ def _options(
         for first in tables[:1]
         for key, column in first.columns.items()
         if all(key in one.columns and _may_be_covariate(key, one) for one in tables)
-        and column not in outcomes
+        and column not in [*outcomes, *outcome_kinds.exposures(first)]
+        and not _has_one_arm_each(first, column)
     ]
     if not tables:
         stems = (_STATISTIC.sub("", c.name) for c in published[0].columns.values())
@@ -202,14 +207,14 @@ def _has_one_arm_each(one: File, column: Profile) -> bool:
 def _roles(one: File, outcome: list[str]) -> list[str]:
     if not (arm := one.role("arm")):
         lines = [question('rename.arm = ""', "Which column is the arm?")]
-    elif clusters := [c.name for c in one.columns.values() if _has_one_arm_each(one, c)]:
-        words = (
-            f"Each value of {listing(clusters, 3)} has one arm. Were they randomised as clusters? "
-            f"That is not supported. If patients were randomised, write {string(arm.name)}."
-        )
-        lines = [question('rename.arm = ""', words)]
     else:
         lines = renamed("arm", arm)
+    if clusters := [c.name for c in one.columns.values() if _has_one_arm_each(one, c)]:
+        words = (
+            f"Each value of {listing(clusters, 3)} has one arm. If they were randomised as "
+            "clusters, name their column. If patients were randomised, delete this line."
+        )
+        lines.append(question('cluster = ""', words))
     return lines + outcome + (renamed("id", column) if (column := one.role("id")) else [])
 
 
@@ -224,6 +229,12 @@ def _outcome_line(one: File, key: str) -> str:
     if not outcome:
         return question(blank, "Which column is the outcome?")
     name = string(outcome.name)
+    if at_risk := [column.name for column in outcome_kinds.exposures(one)]:
+        return question(
+            blank,
+            f"Is {listing(at_risk, 3)} the time at risk of a count? Then uncomment its options "
+            f"above. Either way, write {name}.",
+        )
     # A status beside a time, or a time beside a status.
     partner = times.TIME if 0 < len(outcome.levels) <= 3 else times.STATUS
     signs = [
@@ -238,11 +249,7 @@ def _outcome_line(one: File, key: str) -> str:
             f"here, and add time, event and horizon above. If it was not, write {name}.",
         )
     if len(outcome.levels) > 2 and not one.is_long:
-        return question(
-            blank,
-            f"Are {listing(outcome.levels)} scores to average? If so, write {name}. If they are "
-            "categories, also recode them into two and name the event.",
-        )
+        return question(blank, outcome_kinds.about_levels(outcome))
     return f"{key}.outcome = {name}"
 
 

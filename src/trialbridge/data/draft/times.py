@@ -8,6 +8,7 @@ import numpy as np
 
 from trialbridge.core import listing
 from trialbridge.data.draft.lines import comment, question, renamed, string
+from trialbridge.data.draft.outcome_kinds import exposures
 from trialbridge.data.draft.profiles import File, Profile
 from trialbridge.data.labels import fold, label
 from trialbridge.data.read.columns import as_text
@@ -40,6 +41,8 @@ def timing(one: File) -> Timing | None:
     """None if it has no such pair, or if another column is named as the outcome."""
     if (cnsr := one.first(["cnsr"])) and (aval := one.first(["aval"])):
         return Timing([aval], [cnsr])
+    if exposures(one):
+        return None
     outcome = one.role("outcome")
     named = {key: c for key, c in one.columns.items() if not _AT_BASELINE.search(key)}
     times = [c for k, c in named.items() if TIME.search(k) and c.kind == "numbers" and not c.levels]

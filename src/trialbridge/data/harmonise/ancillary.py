@@ -59,6 +59,9 @@ def with_ancillary(study: Study, columns: Ancillary, rows: Ints, options: Option
                 notes.append(note("one_sided_covariate", [study.name], column=name, arms=arms))
             else:
                 _check_not_outcome(study, values, name, option)
+                lost = np.isnan(study.y)
+                if option == "adjust" and lost.any() and (np.isnan(values) == lost).all():
+                    notes.append(note("adjust_lost_too", [study.name], column=name))
                 terms += _varying_terms(columns[name][0], values)
         if lacking:
             notes.append(note("lacks_ancillary", [study.name], option=option, columns=lacking))

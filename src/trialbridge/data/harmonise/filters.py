@@ -1,19 +1,21 @@
 """Row filters: `keep`, `drop` and a target's `subgroup`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from trialbridge.core import Bools, InputError, listing, note, suggest
+from trialbridge.core import Bools, InputError, Ints, listing, note, suggest
 from trialbridge.data.findings import Findings
+from trialbridge.data.labels import fold
 from trialbridge.data.read.columns import Text, as_text, margin
 from trialbridge.data.read.identifiers import Privacy, unnamed
-from trialbridge.data.read.numerals import as_numbers, empty_cells
+from trialbridge.data.read.numerals import as_numbers, empty_cells, means_missing
 from trialbridge.data.read.tables import InputTable
 from trialbridge.data.sources import Condition, FileKeys
 
+DERIVED = "DTYPE"
 _VERBS = {"keep": "Kept", "drop": "Left after dropping those", "subgroup": "Subgroup"}
 
 
@@ -88,6 +90,16 @@ def filter_rows(
             )
         steps.append(Filtered(f"{step} {rule}", kept))
     return steps
+
+
+def record_derived(
+    table: InputTable, filters: Sequence[RowFilter], rows: Bools | Ints | slice, findings: Findings
+) -> None:
+    """Rows that ADaM marks as derived, as by LOCF, if they stay and no filter asked for them."""
+    if DERIVED in table.columns and all(fold(one.column) != fold(DERIVED) for one in filters):
+        kinds = [k for k in as_text(table.columns[DERIVED])[rows].counts if not means_missing(k)]
+        if kinds:
+            findings.derived.append(note("derived_rows", table=table.where, kinds=sorted(kinds)))
 
 
 def _listed(

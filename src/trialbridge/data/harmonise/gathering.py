@@ -6,6 +6,7 @@ from typing import Any
 
 from trialbridge.core import InputError, note
 from trialbridge.data.findings import Findings
+from trialbridge.data.harmonise.filters import DERIVED, conditions, record_derived
 from trialbridge.data.harmonise.keys import HarmonisedTable, harmonise
 from trialbridge.data.labels import fold
 from trialbridge.data.options import Options
@@ -86,13 +87,20 @@ def read_sources(
                 keys,
                 f"The table of '{keys.study}'" if keys.study else where,
                 findings,
-                names=[*groups, *numbers, *extra],
-                labels={*groups, *categories, *event, *set(extra).difference(numbers)},
+                names=[*groups, *numbers, *extra, DERIVED],
+                labels={*groups, *categories, *event, DERIVED, *set(extra).difference(numbers)},
                 id=options.id,
                 seek_id=options.id is None,
                 min_cell=options.min_cell,
             )
+            if all(fold(options.outcome) not in map(fold, join.columns) for join in keys.join):
+                kept = part.filters[-1].kept if part.filters else slice(None)
+                record_derived(part.table, conditions(keys), kept, findings)
             studies.append((replace(part, study=keys.study, study_column=options.study), keys))
+
+    if options.ancillary:  # What was carried forward would hide the dropout that they model.
+        findings.problems += map(str, findings.derived)
+    findings.notes += findings.derived
 
     if isinstance(target, Published):
         raise InputError("List a Published among the studies, and use Target.from_study.")

@@ -6,7 +6,7 @@ import numpy as np
 
 from trialbridge.core import InputError, Ints, count, listing, note
 from trialbridge.data.findings import Findings
-from trialbridge.data.harmonise.filters import conditions, filter_rows
+from trialbridge.data.harmonise.filters import DERIVED, conditions, filter_rows, record_derived
 from trialbridge.data.labels import fold
 from trialbridge.data.read.columns import Column, Text, as_text, gather
 from trialbridge.data.read.identifiers import Privacy
@@ -20,27 +20,43 @@ def joined(
     subjects: InputTable, join: Join, labels: Collection[str], findings: Findings, privacy: Privacy
 ) -> tuple[dict[str, Column], list[Change]]:
     """The join's columns, row for row with `subjects`. Whoever has no match gets blanks."""
-    filters = conditions(join)
-    names = [*join.on, *join.columns.values(), *(one.column for one in filters)]
-    text = {*join.on, *(one.column for one in filters if one.condition.values)}
-    text |= {old for new, old in join.columns.items() if new in labels}
+    by_row = [(conditions(keys), columns) for keys, columns in join.by_row()]
+    filters = [one for own, _ in by_row for one in own]
+    taken = {new: old for _, columns in by_row for new, old in columns.items()}
+    names = list(dict.fromkeys([*join.on, *taken.values(), *(one.column for one in filters)]))
+    text = {*join.on, DERIVED, *(one.column for one in filters if one.condition.values)}
+    text |= {old for new, old in taken.items() if new in labels}
     where = name_of(join.file, f"The table joined to {subjects.where}")
-    request = Request(where, names, text, None, join.sheet, join.decimal, join.encoding)
+    request = Request(where, [*names, DERIVED], text, None, join.sheet, join.decimal, join.encoding)
     long = read(join.file, request)
     findings.record_input(join.file, long.reading)
     absent = [subjects.lacks(name) for name in join.on if name not in subjects.columns]
     if absent := absent + [long.lacks(name) for name in names if name not in long.columns]:
         raise InputError("\n".join(absent))
-    steps = filter_rows(long, filters, findings, privacy, {}, {})
-    rows = np.flatnonzero(steps[-1].kept) if steps else np.arange(len(long.ids))
+    columns, changes = {}, []
+    for own, sources in by_row:
+        steps = filter_rows(long, own, findings, privacy, {}, {})
+        rows = np.flatnonzero(steps[-1].kept) if steps else np.arange(len(long.ids))
+        record_derived(long, own, rows, findings)
+        matched = _matched(subjects, long, join.on, rows, findings)
+        rule = "".join(f"; {one.step[0].lower()}{one.step[1:]}" for one in steps)
+        for new, old in sources.items():
+            columns[new] = gather(long.columns[old], matched)
+            changes.append(Change(column=new, change=f"joined from '{old}' of another table{rule}"))
+    return columns, changes
 
-    left, right = _subjects(subjects, long, join.on, rows)
-    on = listing(join.on)
+
+def _matched(
+    subjects: InputTable, long: InputTable, key_columns: list[str], rows: Ints, findings: Findings
+) -> Ints:
+    """Each subject's one row among these of the long table; -1 if there is none."""
+    left, right = _subjects(subjects, long, key_columns, rows)
+    on, where = listing(key_columns), long.where
     if blank := int(np.count_nonzero(right < 0)):
         raise InputError(f"{where} has {count(blank, 'row')} without {on}. Correct or drop them.")
     times = np.bincount(right, minlength=left.max() + 1)
     if twice := int(np.count_nonzero(times > 1)):
-        key = as_text(long.columns[join.on[-1]])
+        key = as_text(long.columns[key_columns[-1]])
         example = key.names[key.codes[rows[np.argmax(times[right] > 1)]]]
         raise InputError(
             f"{where} has more than one row for {count(twice, 'subject')}, such as '{example}'. "
@@ -55,12 +71,7 @@ def joined(
         findings.notes.append(
             note("unjoined_rows", table=where, rows=strangers, key=on, subjects=subjects.where)
         )
-    rule = "".join(f"; {one.step[0].lower()}{one.step[1:]}" for one in steps)
-    columns = {new: gather(long.columns[old], position[left]) for new, old in join.columns.items()}
-    return columns, [
-        Change(column=new, change=f"joined from '{old}' of another table{rule}")
-        for new, old in join.columns.items()
-    ]
+    return position[left]
 
 
 def _matching_keys(left: Text, right: Text) -> tuple[list[str], list[str]]:
