@@ -86,7 +86,10 @@ class TransportOptions(Options):
                 f"{listing(scale.name for scale in self.outcome_type.scales)}, or name the `event` "
                 "of a binary outcome"
             )
-        if self.outcome_learners and self.outcome_type.grid is not None:
+        plain = not (self.outcome_type.by_scale or self.outcome_type.per_exposure)
+        if self.unanchored and not plain:
+            raise ValueError(f"an unanchored comparison cannot yet take a {kind} outcome")
+        if self.outcome_learners and not plain:
             raise ValueError(f"outcome_learners cannot model a {kind} outcome. Remove them")
         if self.unanchored and self.outcome_type.grid is not None:
             raise ValueError(f"an unanchored comparison does not support a {kind} outcome")

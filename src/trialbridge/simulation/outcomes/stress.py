@@ -14,6 +14,7 @@ _survival = partial(
     comparator=lambda x: -0.2 + 0.2 * x[:, 0] + 0.2 * x[:, 1],
     survival=Survival(),
     trials=4,
+    replicates=200,
 )
 _POOR_OVERLAP = {"selection": lambda x: 1.2 * (x[:, 0] + x[:, 1])}
 _SICK_TREATED_LEAVE = Survival(dropout=lambda x, a: np.where(a, 0.5 * np.exp(1.5 * x[:, 0]), 0.1))
