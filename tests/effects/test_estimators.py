@@ -15,7 +15,7 @@ import trialbridge as tb
 from trialbridge.data.options import PUBLISHED
 from trialbridge.effects.comparison import Setup, TargetView, compare
 from trialbridge.effects.estimators import outcome_model, regression, tmle
-from trialbridge.effects.estimators.outcome_model import Outcomes
+from trialbridge.effects.estimators.outcomes import Outcomes
 from trialbridge.effects.methods import METHODS
 from trialbridge.effects.weights.selection import by_logistic
 from trialbridge.outcomes.binary import Binary
@@ -143,7 +143,7 @@ def test_published_tmle_follows_the_paper_with_the_real_allocation(monkeypatch):
     weights = by_logistic(comparison, setup).values
     found = tmle.tmle(as_given(comparison, y, setup), weights, setup).means(weights)
     assert found.means @ [-1, 1] == approx(effects.mean(), rel=1e-5)
-    assert found.covariance @ [-1, 1] @ [-1, 1] == approx(variance, rel=1e-5)
+    assert found.covariance() @ [-1, 1] @ [-1, 1] == approx(variance, rel=1e-5)
 
 
 def test_each_treatment_is_compared_with_the_control():

@@ -12,9 +12,10 @@ from trialbridge.data.canonical import standardised
 from trialbridge.data.options import OURS, Conventions
 from trialbridge.effects.estimators.arm_means import Surface, projector
 from trialbridge.effects.features import ArmDesign, arm_design, moments, spline_columns
-from trialbridge.learners.dropout import chance_observed
+from trialbridge.learners.dropout import chance_observed, relative_exposure
 from trialbridge.learners.glm import logistic, with_intercept
 from trialbridge.outcomes.base import OutcomeType
+from trialbridge.pooling.sandwich import cluster_shares
 
 MOST_PRODUCTS = 10
 ENOUGH_ROWS = 5000
@@ -86,6 +87,9 @@ class Comparison:
     key: tuple[Any, ...]
     """The seed, and whatever else names this comparison's random streams."""
     matching: Matching | None = None
+    exposure: Floats | None = None
+    """For a rate: with mean 1 among those who have an outcome, and 0 for the rest."""
+    cluster: Ints | None = None
 
     def stream(self, *purpose: str | int) -> np.random.Generator:
         return stream(*self.key, *purpose)
@@ -116,18 +120,49 @@ class Comparison:
     @cached_property
     def _completers(self) -> "Comparison":
         rows = self.observed
-        return replace(self, x=self.x[rows], treated=self.treated[rows], observed=rows[rows])
+        by_patient = {
+            name: values[rows]
+            for name in ("x", "treated", "observed", "exposure", "cluster")
+            if (values := getattr(self, name)) is not None
+        }
+        return replace(self, **by_patient)
 
     @cached_property
-    def chance_of_outcome(self) -> Floats:
-        chance = np.ones(len(self.x))
+    def everyone(self) -> "Comparison":
+        """As if all had an outcome, over the same time."""
+        return replace(self, observed=np.ones(len(self.x), bool), exposure=None)
+
+    @property
+    def followed_alike(self) -> bool:
+        return bool(self.observed.all()) and (self.exposure is None or not np.ptp(self.exposure))
+
+    @property
+    def precision(self) -> Floats | float:
+        """Each patient's weight in a model of the outcome."""
+        return 1.0 if self.exposure is None else self.exposure
+
+    def held_out_scale(self, shares: Floats) -> Floats:
+        """What holding out each patient, with their cluster, does to a residual from a mean."""
+        return 1 / (1 - cluster_shares(shares.sum(axis=1), self.cluster))
+
+    @property
+    def units(self) -> int:
+        """How many were randomised."""
+        return len(self.x if self.cluster is None else np.unique(self.cluster))
+
+    @cached_property
+    def _stands_for(self) -> Floats:
+        """How many patients each completer stands for."""
+        inverse = np.ones(len(self.x))
         for arm in (self.treated, ~self.treated):
-            chance[arm] = chance_observed(self.x[arm], self.observed[arm])
-        return chance
+            inverse[arm] /= chance_observed(self.x[arm], self.observed[arm])
+            if self.exposure is not None:
+                inverse[arm] *= relative_exposure(self.x[arm], self.exposure[arm])
+        return inverse
 
     def with_dropout(self, weights: Floats) -> Floats:
         """The completers' weights, each divided by the chance of having an outcome in that arm."""
-        return (weights / self.chance_of_outcome)[self.observed]
+        return (weights * self._stands_for)[self.observed]
 
     @property
     def thinned(self) -> "Comparison":

@@ -16,7 +16,7 @@ from trialbridge.effects.estimators.bart import bart
 from trialbridge.effects.estimators.hazard_model import CurveOutcomes
 from trialbridge.effects.estimators.kaplan_meier import unweighted_curves, weighted_curves
 from trialbridge.effects.estimators.means import unweighted, weighted
-from trialbridge.effects.estimators.outcome_model import Outcomes
+from trialbridge.effects.estimators.outcomes import Outcomes
 from trialbridge.effects.estimators.regression import regression
 from trialbridge.effects.estimators.single_arm import ArmMean, regressed_arm, weighted_arm
 from trialbridge.effects.estimators.tmle import tmle

@@ -30,6 +30,26 @@ class Chain(Record):
         return self
 
 
+class MissingOutcomes(Record):
+    """Of the patients without an outcome, weighted to the target.
+
+    An expected outcome has one value, or one for each threshold of an ordinal outcome.
+    """
+
+    shares: Array
+    """Of (control, treated)."""
+    expected: Array
+    """By arm, if they are missing at random."""
+    reference: Array
+    """The treated ones', had they lost the treatment's effect."""
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if (self.shares.shape, self.expected.shape) != ((2,), (2, *self.reference.shape)):
+            raise ValueError("missing outcomes need a share and expected values for each arm")
+        return self
+
+
 class MethodSummary(ArmEstimates):
     capped: dict[str, ArmEstimates] = {}
     """By the percentile at which weights were capped."""
@@ -43,10 +63,11 @@ class MethodSummary(ArmEstimates):
     means_only: bool | None = None
     """True if a published study's SDs or medians were out of reach."""
     scales: dict[str, ArmEstimates] | None = None
-    """For an outcome with curves: on each scale that the trial reaches. The fields above are then
-    on the model's scale, and `capped` on the plan's."""
+    """For an outcome with curves or levels: on each scale that the trial reaches. The fields above
+    are then on the model's scale, and `capped` on the plan's."""
     curves: list[Curve] | None = Field(default=None, min_length=2, max_length=2)
-    """The control's and the treatment's."""
+    """The control's and the treatment's. For ordered levels, the share above each."""
+    missing: MissingOutcomes | None = None
 
     @property
     def every_estimate(self) -> list[ArmEstimates]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from trialbridge.core import Bools, Floats, Ints
-from trialbridge.learners.glm import BINOMIAL, expit, logistic
+from trialbridge.learners.glm import BINOMIAL, QUASI_POISSON, Family
 from trialbridge.learners.smoother import learnt_penalty
 from trialbridge.learners.splines import curvature_columns
 
@@ -29,7 +29,23 @@ def chance_observed(x: Floats, observed: Bools) -> Floats:
     if observed.all():
         return np.ones(len(x))
     z, group = flexible_columns(x)
-    y = observed.astype(float)
-    penalty = learnt_penalty(z, y, BINOMIAL, np.where(group > 0, 0.1, 1e-6), group)
-    chance = expit(z @ logistic(z, y, penalty=penalty).coefficients)
+    chance = _expected(z, group, observed.astype(float), BINOMIAL, slice(None))
     return np.maximum(chance, LEAST_CHANCE)
+
+
+def relative_exposure(x: Floats, exposure: Floats) -> Floats:
+    """Each patient's exposure, over its mean among such patients who have any.
+
+    A rate under these weights is that of patients who were all followed alike.
+    """
+    seen = exposure > 0
+    if not np.ptp(exposure[seen]):
+        return seen.astype(float)
+    z, group = flexible_columns(x)
+    relative = exposure / exposure[seen].mean()
+    return relative / np.maximum(_expected(z, group, relative, QUASI_POISSON, seen), LEAST_CHANCE)
+
+
+def _expected(z: Floats, group: Ints, y: Floats, family: Family, rows: slice | Bools) -> Floats:
+    penalty = learnt_penalty(z[rows], y[rows], family, np.where(group > 0, 0.1, 1e-6), group)
+    return family.mean(z @ family.fit(z[rows], y[rows], penalty=penalty).coefficients)

@@ -145,6 +145,10 @@ class Family:
     ) -> float:
         return 1.0
 
+    def held_out(self, eta: Floats, moves: Floats) -> Floats:
+        """The mean after one Newton step has taken `moves` from η."""
+        return self.mean(eta - moves)
+
     def ridges(self, slight: float) -> tuple[float, float, float]:
         """The least penalties on an intercept, a standardised slope and its interaction.
 
@@ -189,6 +193,10 @@ class _Overdispersed(Family):
         mu = self.inside(self.mean(z @ beta))
         squares = np.sum(weights * (y - mu) ** 2 / self.variance(mu))
         return max(float(squares) / df, 1e-3)
+
+    def held_out(self, eta: Floats, moves: Floats) -> Floats:
+        """A step upwards is taken on the mean's own scale, as its exponential would overshoot."""
+        return self.mean(eta - np.maximum(moves, 0)) * (1 - np.minimum(moves, 0))
 
 
 GAUSSIAN: Family = _LeastSquares(

@@ -33,21 +33,35 @@ def _inverse_root(information: Floats) -> Floats:
 
 
 def smoother(
-    z: Floats, y: Floats, family: Family, penalty: Floats, weights: Floats | float = 1.0
+    z: Floats,
+    y: Floats,
+    family: Family,
+    penalty: Floats,
+    weights: Floats | float = 1.0,
+    cluster: Ints | None = None,
 ) -> Smoother:
     """Fit, and predict each row from the others (Pregibon, Ann Stat 1981;9:705).
 
     Held out, ηᵢ becomes ηᵢ − wᵢqᵢ(yᵢ − μᵢ)/(1 − hᵢ). Here qᵢ = zᵢᵀI⁻¹zᵢ, for the information I, and
-    hᵢ = wᵢvᵢqᵢ is the row's leverage, for its variance vᵢ.
+    hᵢ = wᵢvᵢqᵢ is the row's leverage, for its variance vᵢ. A `cluster` is held out whole.
     """
     fit = family.fit(z, y, weights, penalty=penalty, tolerance=1e-12)
     eta = z @ fit.coefficients
     fitted = family.mean(eta)
     whitened = z @ _inverse_root(fit.information).T
-    pull = weights * np.einsum("ij,ij->i", whitened, whitened)
-    remaining = np.maximum(1 - pull * family.variance(fitted), 1e-14)
-    held_out = family.mean(eta - pull * (y - fitted) / remaining)
-    return Smoother(z, weights, fit.coefficients, fit.information, fitted, held_out)
+    curvature, score = weights * family.variance(fitted), weights * (y - fitted)
+    if cluster is None:
+        q = np.einsum("ij,ij->i", whitened, whitened)
+        moves = q * score / np.maximum(1 - q * curvature, 1e-14)
+    else:
+        moves, order = np.empty(len(y)), np.argsort(cluster, kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(cluster[order])) + 1):
+            own = whitened[rows]
+            remaining = (1 + 1e-9) * np.eye(z.shape[1]) - (own.T * curvature[rows]) @ own
+            moves[rows] = own @ np.linalg.solve(remaining, score[rows] @ own)
+    return Smoother(
+        z, weights, fit.coefficients, fit.information, fitted, family.held_out(eta, moves)
+    )
 
 
 def learnt_penalty(

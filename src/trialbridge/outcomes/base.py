@@ -15,7 +15,7 @@ from trialbridge.learners.survival.follow_up import FollowUp
 from trialbridge.learners.survival.measures import Curves, Measure
 from trialbridge.learners.survival.product_limit import ProductLimit
 from trialbridge.pooling.estimates import TrialArms
-from trialbridge.pooling.scales import Scale
+from trialbridge.pooling.scales import DIFFERENCE, Scale
 
 if TYPE_CHECKING:
     from trialbridge.pooling.effect import Pooled
@@ -266,6 +266,11 @@ class OutcomeType(ABC):
     def on_levels(self, above: Floats, sizes: Floats) -> dict[Scale, "LevelMeasure"]:
         """For a type with `levels`, from (control, treated) by the shares above each level."""
         raise NotImplementedError
+
+    @property
+    def stored_scales(self) -> list[Scale]:
+        """With the difference, whose two numbers describe the arms."""
+        return list(dict.fromkeys([*self.scales, DIFFERENCE]))
 
     def of_arms(self, scale: Scale) -> "OutcomeType":
         """The type whose means are the numbers that this scale contrasts."""

@@ -29,3 +29,35 @@ def sandwich(influence: Floats, cluster: Ints | None = None, stratum: Ints | Non
 
 def _totals(values: Floats, group: Ints, groups: int) -> Floats:
     return np.column_stack([np.bincount(group, column, groups) for column in values.T])
+
+
+def cluster_shares(shares: Floats, cluster: Ints | None) -> Floats:
+    """For each person, the sum of `shares` over their cluster."""
+    return shares if cluster is None else _totals(shares[:, None], cluster, 0)[cluster, 0]
+
+
+def intracluster_correlation(y: Floats, arm: Ints, cluster: Ints) -> float:
+    """By analysis of variance, with clusters nested in arms (Donner and Klar, 2000)."""
+    cluster, arm = (np.unique(labels, return_inverse=True)[1] for labels in (cluster, arm))
+    sizes, of_arms = np.bincount(cluster), np.bincount(arm)
+    means, df = (np.bincount(cluster, y) / sizes)[cluster], len(sizes) - len(of_arms)
+    if df < 1 or len(sizes) == len(y):
+        return 0.0
+    within = np.sum((y - means) ** 2) / (len(y) - len(sizes))
+    between = np.sum((means - (np.bincount(arm, y) / of_arms)[arm]) ** 2) / df
+    typical = (len(y) - np.sum(sizes[cluster] / of_arms[arm])) / df
+    excess = max(between - within, 0) / typical
+    return float(excess / (excess + within)) if excess else 0.0
+
+
+def cluster_variances(shares: Floats, cluster: Ints, correlation: float) -> Floats:
+    """Clusters by columns: each one's part in the variance of Σ shares·y, if y has variance 1."""
+    together = _totals(shares, cluster, 0) ** 2
+    return (1 - correlation) * _totals(shares**2, cluster, 0) + correlation * together
+
+
+def cluster_df(variances: Floats) -> float:
+    """Satterthwaite's, from `cluster_variances` by arm. Each arm's mean costs one cluster."""
+    totals = variances.sum(axis=0)
+    clusters = totals**2 / np.sum(variances**2, axis=0)
+    return float(totals.sum() ** 2 / np.sum(totals**2 / np.maximum(clusters - 1, 1)))

@@ -18,8 +18,8 @@ from trialbridge.data.options import PUBLISHED
 from trialbridge.data.studies import Covariate, Encoding, Population, Study
 from trialbridge.effects.analysis import first_stage
 from trialbridge.effects.comparison import Setup, TargetView, compare
-from trialbridge.effects.estimators.outcome_model import Outcomes, outcomes_of
-from trialbridge.effects.first_stage.fitting import MethodFit, fit_method, weights_of
+from trialbridge.effects.estimators.outcomes import Outcomes, outcomes_of
+from trialbridge.effects.first_stage.method_fit import MethodFit, fit_method, weights_of
 from trialbridge.effects.methods import METHODS, Method
 from trialbridge.effects.network.data import linked_studies
 from trialbridge.effects.network.model import NetworkModel

@@ -13,6 +13,7 @@ from trialbridge.effects.estimators.hazard_model import CurveOutcomes
 from trialbridge.learners.survival.follow_up import merged_intervals
 from trialbridge.learners.survival.measures import Curves, Measure
 from trialbridge.pooling.estimates import Curve
+from trialbridge.pooling.sandwich import sandwich
 from trialbridge.pooling.scales import Scale
 
 
@@ -120,13 +121,6 @@ class ArmCurves:
         sd = outcomes.outcome.measure_sd(self.curves, scale)
         return ArmMeans(values, influence, df, surface, other, sd)
 
-    def pseudo_values(self, scale: Scale) -> Floats:
-        """Outcomes whose means are the arms' values (Andersen et al., Biometrika 2003;90:15)."""
-        means, outcomes = self.on(scale), self.outcomes
-        assert means.influence is not None
-        influence = means.influence[outcomes.comparison.observed].sum(axis=1)
-        return means.means[outcomes.arm] + influence / self.shares.sum(axis=1)
-
     def stored(self) -> list[Curve]:
         """As far as the trial reaches.
 
@@ -134,7 +128,8 @@ class ArmCurves:
         could follow. So it is kept only where `min_cell` events have passed, and between those
         times it takes the shape of the unweighted curve.
         """
-        variances = np.einsum("ajk,ajk->ak", self.influence, self.influence)
+        cluster = self.outcomes.comparison.completers.cluster
+        variances = np.array([np.diag(sandwich(arm, cluster)) for arm in self.influence])
         if self.sampled:
             variances += self.sampled[0] ** 2 * np.diag(self.sampled[1])[:, None]
         sds = self.predicted.sds if self.predicted else np.zeros_like(variances)

@@ -6,9 +6,9 @@ from typing import Protocol
 
 import numpy as np
 
-from trialbridge.core import Bools, Floats
+from trialbridge.core import Bools, Floats, Ints
 from trialbridge.effects.features import moments
-from trialbridge.pooling.sandwich import sandwich
+from trialbridge.pooling.sandwich import cluster_shares, sandwich
 from trialbridge.pooling.scales import Scale
 
 
@@ -41,9 +41,8 @@ class ArmMeans:
         """Every scale contrasts the same two means."""
         return self
 
-    @property
-    def covariance(self) -> Floats:
-        own = np.zeros((2, 2)) if self.influence is None else sandwich(self.influence)
+    def covariance(self, cluster: Ints | None = None) -> Floats:
+        own = np.zeros((2, 2)) if self.influence is None else sandwich(self.influence, cluster)
         return own + self.other_covariance
 
 
@@ -88,10 +87,11 @@ def satterthwaite(pull: Floats, residuals: Floats) -> float:
     return float(df)
 
 
-def held_out(residuals: Floats, shares: Floats) -> Floats:
-    """Each residual, less the weighted mean of the others in its arm."""
+def held_out(residuals: Floats, shares: Floats, cluster: Ints | None = None) -> Floats:
+    """Each residual, less the weighted mean of its arm's other patients, or other clusters."""
     own = shares.sum(axis=1)
-    return (residuals - (shares > 0) @ (residuals @ shares)) / (1 - own)
+    others = (shares > 0) @ (residuals @ shares) - cluster_shares(own * residuals, cluster)
+    return residuals - others / (1 - cluster_shares(own, cluster))
 
 
 def projector(x: Floats, weights: Floats) -> Callable[[Floats], Surface]:

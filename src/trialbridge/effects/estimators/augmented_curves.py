@@ -11,12 +11,13 @@ consistent if Q is right, or if both the weights and G are.
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.optimize import brentq, isotonic_regression
+from scipy.optimize import brentq
 from scipy.special import entr
 
 from trialbridge.core import Floats
 from trialbridge.effects.comparison import Setup
 from trialbridge.effects.estimators.arm_curves import ArmCurves, Predicted
+from trialbridge.effects.estimators.arm_levels import falling
 from trialbridge.effects.estimators.arm_means import OutcomeFit, projector
 from trialbridge.effects.estimators.bart import sample
 from trialbridge.effects.estimators.hazard_model import CurveOutcomes, HazardModel
@@ -77,11 +78,13 @@ def _augmented(model: HazardModel, predicted: Predicted, setup: Setup) -> Outcom
             )
             values[rows] += share * (r.values - corrections[arm])
             if setup.conventions.held_out_residuals:
-                values /= ((1 - model.leverage) * (1 - shares.sum(axis=1)))[:, None]
+                values *= (comparison.completers.held_out_scale(shares) / (1 - model.leverage))[
+                    :, None
+                ]
             return values
 
         raw = np.round(plug_in + corrections, 14)  # An arm without events stays at exactly 1.
-        survival = np.clip([isotonic_regression(s, increasing=False).x for s in raw], 0, 1)
+        survival = falling(raw)
         return ArmCurves(
             outcomes,
             setup,

@@ -7,7 +7,7 @@ import numpy as np
 from trialbridge.core import Floats
 from trialbridge.effects.comparison import Comparison, Setup
 from trialbridge.effects.estimators.arm_means import ArmMeans, OutcomeFit, projector
-from trialbridge.effects.estimators.outcome_model import Outcomes
+from trialbridge.effects.estimators.outcomes import Outcomes
 
 if TYPE_CHECKING:
     from trialbridge.learners.bart import BartFit

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from trialbridge.core import Floats, Ints
-from trialbridge.effects.estimators.outcome_model import Outcomes
+from trialbridge.effects.estimators.outcomes import Outcomes
 from trialbridge.effects.features import ARM_CODES, ArmDesign
 from trialbridge.learners.glm import POISSON, inverse
 from trialbridge.learners.smoother import learnt_penalty

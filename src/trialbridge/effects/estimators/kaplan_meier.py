@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from trialbridge.core import Floats
 from trialbridge.effects.comparison import Setup
 from trialbridge.effects.estimators.arm_curves import ArmCurves, Predicted
@@ -17,7 +19,10 @@ def unweighted_curves(outcomes: CurveOutcomes, _: Floats, setup: Setup) -> Outco
         complete = outcomes.comparison.observed.all()
         weights = outcomes.comparison.with_dropout(weights)
         fit = outcomes.kaplan_meier if complete else ProductLimit(outcomes.event_times, weights)
-        return replace(_from(fit, outcomes, setup, 1.0), plain=bool(complete))
+        own, inflation = outcomes.comparison.completers, np.ones(len(weights))
+        if own.cluster is not None and setup.conventions.held_out_residuals:
+            inflation = np.sqrt(own.held_out_scale(own.arm_shares(weights)))
+        return replace(_from(fit, outcomes, setup, inflation), plain=bool(complete))
 
     return OutcomeFit(curves)
 
@@ -33,7 +38,7 @@ def weighted_curves(outcomes: CurveOutcomes, _: Floats, setup: Setup) -> Outcome
         comparison, conventions = outcomes.comparison.completers, setup.conventions
         shares = comparison.arm_shares(weights := outcomes.comparison.with_dropout(weights))
         factors = outcomes.censoring_weights if conventions.model_dropout else None
-        held_out = 1 / (1 - shares.sum(axis=1)) if conventions.held_out_residuals else 1.0
+        held_out = comparison.held_out_scale(shares) if conventions.held_out_residuals else 1.0
         arms = _from(
             ProductLimit(outcomes.event_times, weights, factors), outcomes, setup, held_out
         )

@@ -15,20 +15,31 @@ from trialbridge.effects.estimators.arm_means import (
     projector,
     satterthwaite,
 )
-from trialbridge.effects.estimators.outcome_model import Outcomes
+from trialbridge.effects.estimators.outcomes import Outcomes
 from trialbridge.effects.estimators.regression import fit_by_arm
 from trialbridge.effects.estimators.tmle import targeted
 
 
 def unweighted(outcomes: Outcomes, _: Floats, setup: Setup) -> OutcomeFit:
-    """The arms' means, with Welch's variance s²/n, or p(1 − p)/n for a risk."""
+    """The arms' means, with Welch's variance s²/n; p(1 − p)/n for a risk; a sandwich for a rate.
+
+    Clusters have the variance CR2 (Bell and McCaffrey, Surv Methodol 2002;28:169), which is Welch's
+    for clusters of one. As published, they have `svyglm`'s.
+    """
     comparison, y = outcomes.comparison, outcomes.standard
     if not comparison.observed.all():
         return OutcomeFit(lambda weights: replace(_augmented(outcomes, weights), surface=None))
-    arms = comparison.arms
-    n = arms.sum(axis=0)
-    means = y @ arms / n
-    influence = arms * (y[:, None] - means) / np.sqrt(n * (n - setup.outcome.family.dispersions))
+    shares, n = (
+        comparison.arm_shares(comparison.precision * np.ones(len(y))),
+        comparison.arms.sum(0),
+    )
+    means = y @ shares
+    inflation = n / (n - setup.outcome.family.dispersions)
+    if comparison.cluster is not None:
+        inflation = comparison.held_out_scale(shares)[:, None]
+        if not setup.conventions.held_out_residuals:
+            inflation = comparison.units / (comparison.units - 1)
+    influence = shares * (y[:, None] - means) * np.sqrt(inflation)
     variances = np.sum(influence**2, axis=0) + 1e-300
     welch_df = float(1 / np.sum((variances / variances.sum()) ** 2 / (n - 1)))
     return OutcomeFit(lambda _: ArmMeans(means, influence, welch_df))
@@ -41,17 +52,17 @@ def weighted(outcomes: Outcomes, _: Floats, setup: Setup) -> OutcomeFit:
     residual from the mean of the other patients, so that a dominant weight cannot hide its error.
     """
     comparison, y = outcomes.comparison, outcomes.standard
-    if not comparison.observed.all():
+    if not comparison.followed_alike and setup.conventions.model_dropout:
         return OutcomeFit(partial(_augmented, outcomes))
 
     def means(weights: Floats) -> ArmMeans:
-        shares, surface = comparison.arm_shares(weights), None
+        shares, surface = comparison.arm_shares(weights * comparison.precision), None
         means = y @ shares
         residuals = y - means[comparison.treated.astype(int)]
         if setup.conventions.held_out_residuals:
-            residuals = held_out(residuals, shares)
+            residuals = held_out(residuals, shares, comparison.cluster)
         else:
-            residuals = residuals * np.sqrt(len(y) / (len(y) - 1))
+            residuals = residuals * np.sqrt(comparison.units / (comparison.units - 1))
         if setup.conventions.target_error:
             predictions = fit_by_arm(comparison, y, setup.outcome.family, weights)[1]
             surface = projector(comparison.x, weights)(predictions)

@@ -1,20 +1,17 @@
-"""A comparison's outcomes, and the model Q of them: a Super Learner of linear smoothers."""
+"""The model Q of a comparison's outcomes: a Super Learner of linear smoothers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from trialbridge.core import FitError, Floats, Ints
-from trialbridge.data.canonical import standardised
 from trialbridge.effects.comparison import Comparison, Setup
 from trialbridge.effects.features import ArmDesign, arm_design, moments, two_way
 from trialbridge.learners.glm import Family
 from trialbridge.learners.smoother import backward_selection, learnt_penalty, smoother
 from trialbridge.learners.superlearner import cross_fit, stack, stratified_folds
-from trialbridge.outcomes.base import OutcomeType
-from trialbridge.pooling.scales import Scale
 
 RIDGE = 0.01
 PATIENTS_PER_TERM = 3
@@ -66,8 +63,10 @@ def along_the_gap(comparison: Comparison, gap: Gap) -> Floats:
     return np.column_stack([intercept, (f - f[:n].mean(axis=0)) @ direction / distance])
 
 
-def _predictions(design: ArmDesign, y: Floats, family: Family, penalty: Floats) -> Predictions:
-    fit = smoother(design.z, y, family, penalty)
+def _predictions(
+    comparison: Comparison, design: ArmDesign, y: Floats, family: Family, penalty: Floats
+) -> Predictions:
+    fit = smoother(design.z, y, family, penalty, comparison.precision, comparison.cluster)
     target = family.mean(design.predict(fit.coefficients))
 
     def pull(u: Floats, w: Floats) -> Floats:
@@ -77,24 +76,24 @@ def _predictions(design: ArmDesign, y: Floats, family: Family, penalty: Floats) 
     return Predictions(fit.fitted, fit.held_out, target, pull)
 
 
-def _glm(design: ArmDesign, y: Floats, family: Family) -> Predictions:
+def _glm(comparison: Comparison, design: ArmDesign, y: Floats, family: Family) -> Predictions:
     if design.z.shape[1] > max(len(y) / PATIENTS_PER_TERM, 2):
         raise FitError("it has too many terms")
-    return _predictions(design, y, family, design.penalty(family, RIDGE))
+    return _predictions(comparison, design, y, family, design.penalty(family, RIDGE))
 
 
 def _mean(comparison: Comparison, y: Floats, family: Family, unshrunk: Floats) -> Predictions:
-    return _glm(_design(comparison, unshrunk, unshrunk.shape[1]), y, family)
+    return _glm(comparison, _design(comparison, unshrunk, unshrunk.shape[1]), y, family)
 
 
 def main_terms(comparison: Comparison, y: Floats, family: Family, unshrunk: Floats) -> Predictions:
     f = np.hstack([unshrunk, comparison.main_terms[:, 1:]])
-    return _glm(_design(comparison, f, unshrunk.shape[1]), y, family)
+    return _glm(comparison, _design(comparison, f, unshrunk.shape[1]), y, family)
 
 
 def _interactions(comparison: Comparison, y: Floats, family: Family, _: Floats) -> Predictions:
     f = two_way(comparison.main_terms, comparison.owner, len(y) / PATIENTS_PER_TERM)
-    return _glm(_design(comparison, f, comparison.x.shape[1] + 1), y, family)
+    return _glm(comparison, _design(comparison, f, comparison.x.shape[1] + 1), y, family)
 
 
 def spline_design(comparison: Comparison, unshrunk: Floats) -> tuple[ArmDesign, Ints]:
@@ -107,8 +106,10 @@ def spline_design(comparison: Comparison, unshrunk: Floats) -> tuple[ArmDesign, 
 
 def _spline(comparison: Comparison, y: Floats, family: Family, unshrunk: Floats) -> Predictions:
     design, groups = spline_design(comparison, unshrunk)
-    penalty = learnt_penalty(design.z, y, family, design.penalty(family, RIDGE), groups)
-    return _predictions(design, y, family, penalty)
+    penalty = learnt_penalty(
+        design.z, y, family, design.penalty(family, RIDGE), groups, comparison.precision
+    )
+    return _predictions(comparison, design, y, family, penalty)
 
 
 def _stepwise(comparison: Comparison, y: Floats, family: Family, _: Floats) -> Predictions:
@@ -118,10 +119,10 @@ def _stepwise(comparison: Comparison, y: Floats, family: Family, _: Floats) -> P
     group = np.concatenate([[0], comparison.owner + 1, [0]])
     df = np.bincount(group)
     df[np.unique(comparison.owner[comparison.discrete]) + 1] -= 1
-    full = smoother(design.z, y, family, design.penalty(family, RIDGE))
+    full = smoother(design.z, y, family, design.penalty(family, RIDGE), comparison.precision)
     kept = backward_selection(full, y, family, group, np.maximum(df, 1))[:-1]
     design = _design(comparison, comparison.main_terms[:, kept], 1)
-    return _predictions(design, y, family, design.penalty(family, RIDGE))
+    return _predictions(comparison, design, y, family, design.penalty(family, RIDGE))
 
 
 def _users(
@@ -129,7 +130,9 @@ def _users(
 ) -> Predictions:
     """Such a learner may interpolate, so only its held-out predictions meet the outcomes."""
     rng = comparison.stream("outcome learner")
-    folds = stratified_folds(comparison.treated.astype(int), rng)
+    units = np.arange(len(y)) if comparison.cluster is None else comparison.cluster
+    _, first, unit = np.unique(units, return_index=True, return_inverse=True)
+    folds = stratified_folds(comparison.treated[first].astype(int), rng)[unit]
     x = np.column_stack([comparison.x, comparison.treated])
     rows = len(comparison.target)
     new = np.column_stack([np.tile(comparison.target, (2, 1)), np.repeat([0, 1], rows)])
@@ -166,7 +169,9 @@ def outcome_model(comparison: Comparison, y: Floats, setup: Setup, gap: Gap = No
             failures[name] = str(error)
     if not fits:
         raise FitError("the trial is too small for every outcome learner")
-    shares = stack(np.column_stack([fit.held_out for fit in fits.values()]), y)
+    shares = stack(
+        np.column_stack([fit.held_out for fit in fits.values()]), y, comparison.precision
+    )
     used = [(share, fit) for share, fit in zip(shares, fits.values(), strict=True) if share > 0]
 
     def mixed(part: Callable[[Predictions], Floats | float]) -> Floats:
@@ -179,41 +184,3 @@ def outcome_model(comparison: Comparison, y: Floats, setup: Setup, gap: Gap = No
         lambda u, w: mixed(lambda fit: fit.pull(u, w)),
     )
     return OutcomeModel(q, dict(zip(fits, shares.tolist(), strict=True)), failures)
-
-
-@dataclass(frozen=True)
-class Outcomes:
-    comparison: Comparison
-    outcome: OutcomeType
-    y: Floats
-    """The completers'."""
-    standard: Floats
-    """(y − centre)/unit, which is what estimators fit."""
-    centre: float
-    unit: float
-    sd: float
-    """Within the arms."""
-
-    def has(self, scale: Scale) -> bool:
-        return True
-
-    @cached_property
-    def predictions_for_everyone(self) -> Predictions:
-        """The outcome model, fitted to the completers, with the whole trial as its target."""
-        x = self.comparison.x
-        to_everyone = replace(self.comparison.completers, target=x, target_weights=np.ones(len(x)))
-        return outcome_model(to_everyone, self.standard, Setup(self.outcome)).q
-
-
-def outcomes_of(comparison: Comparison, y: Floats, outcome: OutcomeType) -> Outcomes:
-    y, arms, treated = (
-        y[comparison.observed],
-        comparison.completers.arms,
-        comparison.completers.treated,
-    )
-    if not outcome.can_pool(np.ptp(y[treated]) + np.ptp(y[~treated])):
-        raise FitError("the outcome does not vary within its arms")
-    centre, unit = outcome.units(float(y.mean()), float(y.std()))
-    residuals = y - arms @ (y @ arms / arms.sum(axis=0))
-    sd = float(np.sqrt(residuals @ residuals / (len(y) - 2)))
-    return Outcomes(comparison, outcome, y, standardised(y, centre, unit), centre, unit, sd)

@@ -10,7 +10,7 @@ from trialbridge.effects.estimators.arm_means import (
     linear_estimate,
     projector,
 )
-from trialbridge.effects.estimators.outcome_model import Outcomes
+from trialbridge.effects.estimators.outcomes import Outcomes
 from trialbridge.effects.features import GOOD_BALANCE, ArmDesign, arm_design
 from trialbridge.learners.glm import Family, independent_columns, with_intercept
 from trialbridge.learners.smoother import Smoother, learnt_penalty, smoother
@@ -19,10 +19,16 @@ RIDGE = 1e-5
 
 
 def _weighted_fit(
-    design: ArmDesign, y: Floats, family: Family, penalty: Floats, weights: Floats
+    design: ArmDesign,
+    y: Floats,
+    family: Family,
+    penalty: Floats,
+    weights: Floats,
+    cluster: Ints | None,
 ) -> tuple[Smoother, Floats]:
     # Weights that sum to their effective size make the penalty mean the same at any overlap.
-    fit = smoother(design.z, y, family, penalty, weights * weights.sum() / (weights @ weights))
+    weights = weights * weights.sum() / (weights @ weights)
+    fit = smoother(design.z, y, family, penalty, weights, cluster)
     return fit, family.mean(design.predict(fit.coefficients))
 
 
@@ -31,7 +37,9 @@ def fit_by_arm(
 ) -> tuple[Smoother, Floats]:
     """The weighted regression with arm interactions, and its predictions under each arm."""
     design = comparison.line_by_arm
-    return _weighted_fit(design, y, family, design.penalty(family, RIDGE), weights)
+    return _weighted_fit(
+        design, y, family, design.penalty(family, RIDGE), weights, comparison.cluster
+    )
 
 
 def enough_for_regression(comparison: Comparison) -> bool:
@@ -71,13 +79,15 @@ def regression(outcomes: Outcomes, shares: Floats, setup: Setup) -> OutcomeFit:
     """
     comparison, y, family = outcomes.comparison, outcomes.standard, setup.outcome.family
     design, group = with_squares(comparison, shares)
-    penalty = design.penalty(family, RIDGE)
+    penalty, completers = design.penalty(family, RIDGE), comparison.completers
     if group.any():
-        penalty = learnt_penalty(design.z, y, family, np.where(group > 0, 0.01, penalty), group)
+        penalty = learnt_penalty(
+            design.z, y, family, np.where(group > 0, 0.01, penalty), group, completers.precision
+        )
 
     def means(weights: Floats) -> ArmMeans:
         fit, predictions = _weighted_fit(
-            design, y, family, penalty, comparison.with_dropout(weights)
+            design, y, family, penalty, comparison.with_dropout(weights), completers.cluster
         )
         pull = fit.pull(design.gradient(family.variance(predictions) * shares[:, None]))
         surface = projector(comparison.x, shares)(predictions)

@@ -13,7 +13,8 @@ import numpy as np
 from trialbridge.core import Floats
 from trialbridge.effects.comparison import Comparison, Setup
 from trialbridge.effects.estimators.arm_means import ArmMeans, OutcomeFit, held_out, linear_estimate
-from trialbridge.effects.estimators.outcome_model import Outcomes, Predictions, outcome_model
+from trialbridge.effects.estimators.outcome_model import Predictions, outcome_model
+from trialbridge.effects.estimators.outcomes import Outcomes
 from trialbridge.pooling.sandwich import sandwich
 
 
@@ -82,8 +83,8 @@ def _clever_covariate_step(outcomes: Outcomes, q: Predictions, weights: Floats) 
     if weights.max() < np.exp(trial_scores.max()):
         odds = np.minimum(odds, weights.max())  # Capped weights cap the target's odds too.
 
-    epsilon = family.shifts(h, y, q.fitted, np.ones(len(y)))
-    residuals = y - family.mean(family.link(q.fitted) + h @ epsilon)
+    epsilon = family.shifts(h, y, q.fitted, comparison.precision * np.ones(len(y)))
+    residuals = comparison.precision * (y - family.mean(family.link(q.fitted) + h @ epsilon))
     target = family.mean(family.link(q.target) + odds[:, None] / allocation * epsilon)
     total = comparison.target_weights.sum()
     means = comparison.target_weights @ target / total

@@ -1,9 +1,8 @@
-"""Fitting methods to one trial: the unit of parallel work, and each method's `ArmEstimates`."""
+"""Fitting methods to one trial: the unit of parallel work, and what each method hands in."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -13,11 +12,9 @@ from trialbridge.core import FitError, Floats, Ints
 from trialbridge.data.impute.chained_equations import impute_study
 from trialbridge.data.labels import fold
 from trialbridge.data.studies import Encoding, Study
-from trialbridge.effects.comparison import Comparison, Setup, TargetView, compare
+from trialbridge.effects.comparison import TargetView, compare
 from trialbridge.effects.estimators.arm_curves import ArmCurves
-from trialbridge.effects.estimators.arm_means import Arms, OutcomeFit
-from trialbridge.effects.estimators.hazard_model import CurveOutcomes
-from trialbridge.effects.estimators.outcome_model import Outcomes, outcomes_of
+from trialbridge.effects.estimators.arm_levels import ArmLevels
 from trialbridge.effects.estimators.regression import enough_for_regression, fit_by_arm
 from trialbridge.effects.features import (
     ARM_CODES,
@@ -27,101 +24,23 @@ from trialbridge.effects.features import (
     moments,
 )
 from trialbridge.effects.first_stage.eligibility import Categories, inside, rows_of
-from trialbridge.effects.methods import METHODS, WEIGHTS, Method
+from trialbridge.effects.first_stage.method_fit import (
+    MethodFit,
+    fit_method,
+    outcomes_for,
+    weights_of,
+    with_design,
+)
+from trialbridge.effects.first_stage.missing import missing_outcomes
+from trialbridge.effects.methods import METHODS
 from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.summary import Chain, JointArms, Line, MethodSummary
-from trialbridge.effects.weights.selection import Weights, capped
+from trialbridge.effects.weights.selection import capped
 from trialbridge.learners.convergence import effective_draws, split_rhat
 from trialbridge.learners.glm import GAUSSIAN
-from trialbridge.outcomes.base import OutcomeType
-from trialbridge.pooling.estimates import ArmEstimates, Estimate
-from trialbridge.pooling.sandwich import sandwich
+from trialbridge.pooling.estimates import ArmEstimates
+from trialbridge.pooling.sandwich import cluster_variances, sandwich
 from trialbridge.pooling.scales import DIFFERENCE, SCALES, Scale
-
-
-@dataclass(frozen=True)
-class MethodFit:
-    method: Method
-    outcomes: Outcomes
-    setup: Setup
-    weights: Weights
-    """For the whole trial, before any allowance for dropout."""
-    fitted: OutcomeFit
-
-    def shares(self, weights: Floats) -> Floats:
-        """Completers by arms: each one's share of the arm's weight."""
-        comparison = self.outcomes.comparison
-        return comparison.completers.arm_shares(comparison.with_dropout(weights))
-
-    @cached_property
-    def arms(self) -> Arms:
-        """Of the standardised outcome, under the method's own weights."""
-        return self.fitted.means(self.weights.values)
-
-    def estimate(self, scale: Scale, weights: Floats | None = None) -> ArmEstimates:
-        """`scale` is that of the trial's own contrast, unless arms are pooled first."""
-        outcomes, comparison = self.outcomes, self.outcomes.comparison
-        arms = (self.arms if weights is None else self.fitted.means(weights)).on(scale)
-        shares = self.shares(self.weights.values if weights is None else weights)
-        sizes = comparison.completers.arms.sum(axis=0)
-        least = (1 + comparison.squared_distance if self.method.extrapolates else 1) / sizes
-        inverse_sizes = np.maximum(np.sum(shares**2, axis=0), least)
-        means = outcomes.centre + outcomes.unit * arms.means
-        covariance = outcomes.unit**2 * arms.covariance
-        if self.setup.conventions.pool_arms:
-            scale = DIFFERENCE
-        else:
-            plain = outcomes.y @ comparison.completers.arms / sizes
-            means, covariance[[0, 1], [0, 1]] = outcomes.outcome.continuity_correction(
-                means, np.diag(covariance), plain, inverse_sizes, scale
-            )
-
-        def by_delta_method(value: Any, gradient: Floats) -> Estimate:
-            variance = float(gradient @ covariance @ gradient)
-            if not np.isfinite(value + variance):
-                raise FitError("its estimate is not finite")
-            slopes, unexplained, in_units = None, 0.0, gradient * outcomes.unit
-            if arms.surface and self.setup.conventions.target_error:
-                slopes = arms.surface.slopes @ in_units @ comparison.unit
-                unexplained = abs(float(in_units @ arms.surface.unexplained @ in_units))
-            return Estimate(
-                estimate=float(value),
-                variance=max(variance, 0.0),
-                df=arms.df,
-                inverse_size=float(inverse_sizes @ (gradient != 0)),
-                slopes=slopes,
-                unexplained=unexplained,
-            )
-
-        effect = by_delta_method(scale.g(means) @ [-1, 1], scale.slope(means) * [-1, 1])
-        control, treated = map(by_delta_method, means, np.eye(2))
-        sd = outcomes.sd if arms.sd is None else arms.sd
-        return ArmEstimates(effect=effect, control=control, treated=treated, outcome_sd=sd)
-
-
-def weights_of(comparison: Comparison, setup: Setup) -> Callable[[str], Weights]:
-    """Each kind is fitted once, for all the methods and imputed outcomes that use it."""
-    return cache(lambda name: WEIGHTS[name](comparison, setup))
-
-
-def fit_method(
-    method: Method, outcomes: Outcomes, weights: Callable[[str], Weights], setup: Setup
-) -> MethodFit:
-    """Raises `FitError` where the method can give no number for this trial."""
-    if outcomes.comparison.completers.arms.sum(axis=0).min() < method.least_per_arm:
-        raise FitError(f"an arm has fewer than {method.least_per_arm} patients")
-    fit: Any = method.fit_curves if isinstance(outcomes, CurveOutcomes) else method.fit
-    own = weights(method.weights)
-    return MethodFit(method, outcomes, setup, own, fit(outcomes, own.values, setup))
-
-
-def _outcomes(comparison: Comparison, study: Study, rows: Ints, outcome: OutcomeType) -> Outcomes:
-    outcomes = outcomes_of(comparison, study.y[rows], outcome)
-    if outcome.grid is None:
-        return outcomes
-    seen = study.take(rows[comparison.observed])
-    return CurveOutcomes(**vars(outcomes), follow_up=outcome.follow_up(seen.y, seen.exposure))
-
 
 CAPS = (99, 95)
 TRACE_POINTS = 200
@@ -197,6 +116,7 @@ def run_task(task: Task) -> TaskFits:
                 key = (options.seed, study.name, fold(treatment), imputation)
                 treated, seen = study.arm[rows] > 0, ~np.isnan(y)
                 comparison = compare(x, treated, task.target, owner, steps, key, seen)
+                comparison = with_design(comparison, study.take(rows), setup.outcome)
                 prepared[treatment] = comparison, weights_of(comparison, setup)
             comparison, weights = prepared[treatment]
             means, covariance = moments(x, np.ones(len(x)))
@@ -205,7 +125,7 @@ def run_task(task: Task) -> TaskFits:
             outcomes = None
             for name in [name for name in task.methods[treatment] if name not in fits.failures]:
                 try:
-                    outcomes = outcomes or _outcomes(comparison, study, rows, setup.outcome)
+                    outcomes = outcomes or outcomes_for(comparison, study.take(rows), setup.outcome)
                     fit = fit_method(METHODS[name], outcomes, weights, setup)
                     summary = _summarised(fit, scale, gaps, options.min_cell)
                 except FitError as error:
@@ -222,24 +142,25 @@ def run_task(task: Task) -> TaskFits:
                     fits.lines += _lines(fit, scale)
                 elif fit.method.needs_rows:
                     fits.overlap.append(comparison.overlap)
-        results.joint_arms.append({k: _joint_arms(v, len(study.y)) for k, v in by_method.items()})
+        results.joint_arms.append({k: _joint_arms(v, study) for k, v in by_method.items()})
     return results
 
 
-def _joint_arms(fits: Mapping[str, tuple[Ints, MethodFit]], patients: int) -> JointArms | None:
+def _joint_arms(fits: Mapping[str, tuple[Ints, MethodFit]], study: Study) -> JointArms | None:
     """Comparisons covary through the influence of the control's patients, whom they share."""
+    patients = len(study.y)
     influence, means, others = np.zeros((patients, len(fits), 2)), [], []
     for t, (rows, fit) in enumerate(fits.values()):
         if not fit.outcomes.has(DIFFERENCE):
             return None
-        arms, unit = fit.arms.on(DIFFERENCE), fit.outcomes.unit
+        arms, unit = fit.on(DIFFERENCE), fit.outcomes.unit
         if arms.influence is not None:
             influence[rows, t] = unit * arms.influence
         elif len(fits) > 1:
             return None
         means.append(fit.outcomes.centre + unit * arms.means)
         others.append(np.zeros((2, 2)) + unit**2 * arms.other_covariance)
-    covariance = sandwich(influence.reshape(patients, -1))
+    covariance = sandwich(influence.reshape(patients, -1), study.cluster)
     for t, block in enumerate(others):
         covariance[2 * t : 2 * t + 2, 2 * t : 2 * t + 2] += block
     return JointArms(treatments=list(fits), means=np.ravel(means), covariance=covariance)
@@ -247,10 +168,10 @@ def _joint_arms(fits: Mapping[str, tuple[Ints, MethodFit]], patients: int) -> Jo
 
 def _summarised(fit: MethodFit, scale: Scale, gaps: Floats, min_cell: int) -> MethodSummary:
     weights = fit.weights.values
-    over_time: dict[str, Any] = {}
-    if isinstance(fit.arms, ArmCurves):
+    by_scale: dict[str, Any] = {}
+    if isinstance(fit.arms, ArmCurves | ArmLevels):
         estimate = fit.estimate(fit.setup.outcome.model_scale)
-        over_time = {"scales": dict(_on_every_scale(fit)), "curves": fit.arms.stored()}
+        by_scale = {"scales": dict(_on_every_scale(fit)), "curves": fit.arms.stored()}
     else:
         estimate = fit.estimate(scale)
     if not fit.setup.outcome.can_pool(estimate.effect.variance):
@@ -261,17 +182,25 @@ def _summarised(fit: MethodFit, scale: Scale, gaps: Floats, min_cell: int) -> Me
     caps = CAPS if fit.method.uses_weights and fit.outcomes.has(scale) else ()
     analysed = fit.outcomes.comparison.with_dropout(weights)
     ess = effective_size(analysed)
+    if (cluster := fit.outcomes.comparison.completers.cluster) is not None:
+        ess = (
+            1
+            / cluster_variances(
+                analysed[:, None] / analysed.sum(), cluster, fit.outcomes.correlation
+            ).sum()
+        )
     if fit.method.uses_weights:
         weights, gaps = analysed, gaps[fit.outcomes.comparison.observed]
     smd = weights @ gaps / weights.sum()
     return MethodSummary(
         **dict(estimate),
-        **over_time,
+        **by_scale,
         capped={str(cap): fit.estimate(scale, capped(fit.weights.values, cap)) for cap in caps},
         # Under one overwhelming weight, exact means would be that patient's own covariates.
         smd=smd.round(1) if weights.max() > weights.sum() / 2 else smd,
         ess=ess,
         heaviest=heaviest,
+        missing=missing_outcomes(fit),
         means_only=fit.weights.means_only or None,
         ensemble=fit.weights.ensemble | fit.fitted.ensemble,
         failed_learners=fit.weights.failures | fit.fitted.failures,
@@ -280,7 +209,7 @@ def _summarised(fit: MethodFit, scale: Scale, gaps: Floats, min_cell: int) -> Me
 
 
 def _on_every_scale(fit: MethodFit) -> Iterator[tuple[str, ArmEstimates]]:
-    for scale in filter(fit.outcomes.has, fit.setup.outcome.scales):
+    for scale in filter(fit.outcomes.has, fit.setup.outcome.stored_scales):
         with suppress(FitError):  # As published, a trial can lack a ratio and have a difference.
             yield scale.name, fit.estimate(scale)
 
@@ -300,9 +229,10 @@ def _lines(fit: MethodFit, scale: Scale) -> list[list[Line]]:
     comparison, y = fit.outcomes.comparison.completers, fit.outcomes.y
     if not (enough_for_regression(comparison) and fit.outcomes.has(scale)):
         return []
-    if isinstance(fit.arms, ArmCurves):
-        y = fit.arms.pseudo_values(scale)
     weights = fit.outcomes.comparison.with_dropout(fit.weights.values)
+    if fit.setup.outcome.by_scale or fit.outcomes.needs_completing:
+        comparison, weights = fit.outcomes.comparison.everyone, fit.weights.values
+        y = _pseudo_values(fit, scale)
     both = fit_by_arm(comparison, y - y.mean(), GAUSSIAN, weights)[0]
     to_units, lines = block_diag(1, comparison.unit), []
     for code in ARM_CODES:
@@ -310,5 +240,16 @@ def _lines(fit: MethodFit, scale: Scale) -> list[list[Line]]:
         coefficients = both.coefficients @ gradient
         coefficients[0] += y.mean()
         influence = both.pull(gradient) * (y - y.mean() - both.held_out)[:, None]
-        lines.append(Line(coefficients=coefficients, covariance=sandwich(influence)))
+        lines.append(
+            Line(coefficients=coefficients, covariance=sandwich(influence, comparison.cluster))
+        )
     return [lines]
+
+
+def _pseudo_values(fit: MethodFit, scale: Scale) -> Floats:
+    """Outcomes whose means are the arms' values (Andersen et al., Biometrika 2003;90:15)."""
+    arms, outcomes = fit.arms.on(scale), fit.outcomes
+    assert arms.influence is not None
+    members = outcomes.comparison.arms
+    values = np.sum(members * (arms.means + arms.influence * members.sum(axis=0)), axis=1)
+    return outcomes.centre + outcomes.unit * values

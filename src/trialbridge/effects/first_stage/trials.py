@@ -22,6 +22,7 @@ from trialbridge.effects.summary import (
     JointArms,
     Line,
     MethodSummary,
+    MissingOutcomes,
     TrialSummary,
 )
 from trialbridge.effects.target import PreparedTarget
@@ -199,6 +200,7 @@ def _method_over_imputations(parts: list[MethodSummary], target_imputed: bool) -
         capped=by_key([part.capped for part in parts]),
         scales=by_key([part.scales or {} for part in parts]) or None,
         curves=[Curve.over_imputations(arm) for arm in curves] or None,
+        missing=_missing_over_imputations([part.missing for part in parts if part.missing]),
         smd=np.mean([part.smd for part in parts], axis=0),
         ess=float(np.mean([part.ess for part in parts])),
         heaviest=round(float(np.mean([part.heaviest for part in parts])), 2),
@@ -207,6 +209,13 @@ def _method_over_imputations(parts: list[MethodSummary], target_imputed: bool) -
         chain=chain,
         means_only=any(part.means_only for part in parts) or None,
     )
+
+
+def _missing_over_imputations(parts: list[MissingOutcomes]) -> MissingOutcomes | None:
+    if not parts:
+        return None
+    names = MissingOutcomes.model_fields
+    return MissingOutcomes(**{n: np.mean([getattr(one, n) for one in parts], 0) for n in names})
 
 
 def joint_over_imputations(imputed: Sequence[JointArms], treatments: list[str]) -> JointArms:

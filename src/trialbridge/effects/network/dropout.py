@@ -4,13 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trialbridge.core import Bools, Floats, Ints
-from trialbridge.learners.dropout import chance_observed, flexible_columns
+from trialbridge.core import Floats, Ints
+from trialbridge.learners.completion import predict_missing
+from trialbridge.learners.dropout import chance_observed
 from trialbridge.learners.glm import Family
-from trialbridge.learners.smoother import learnt_penalty, smoother
 
 FEWEST_OBSERVED = 5
-MOST_COLUMNS = 200
 
 
 @dataclass(frozen=True)
@@ -46,13 +45,7 @@ def completed_arms(
     weights = np.ones(len(y))
     for rows in members[with_dropout]:
         weights[rows] = 1 / chance_observed(terms[rows], seen[rows])
-    z, group = _shared_and_own(terms, members.T)
-    least = np.where(group > 0, 0.1, family.flat_penalty)
-    unit = float(y[seen].std()) if family.dispersions else 1.0
-    penalty = learnt_penalty(z[seen], y[seen] / unit, family, least, group)
-    # A small trial cannot see its own curves, but the bias from ignoring them adds up over many.
-    penalty = np.where(np.isin(group, (1, 2, 4)), np.minimum(penalty, 1.0), penalty)
-    fit = smoother(z[seen], y[seen], family, penalty, weights[seen] / weights[seen].mean())
+    fit, z = predict_missing(terms, members.T, y, seen, weights, family)
     predicted, (residuals, held_out) = family.mean(z @ fit.coefficients), np.zeros((2, len(y)))
     residuals[seen], held_out[seen] = y[seen] - fit.fitted, y[seen] - fit.held_out
     augmented, slope = predicted + weights * residuals, family.variance(predicted)
@@ -64,15 +57,3 @@ def completed_arms(
         size = min(slope[rows].mean() / (pull**2 @ slope[seen]), arms[a].effective_size)
         arms[a] = CompletedArm(x[rows], augmented[rows], float(square), float(size))
     return arms
-
-
-def _shared_and_own(terms: Floats, members: Bools) -> tuple[Floats, Ints]:
-    """Groups 1 to 3 are all the arms' lines, curves and products; 4 to 6 are each arm's own.
-
-    Where one arm's sickest patients leave, the other arms show what became of such patients.
-    """
-    z, group = flexible_columns(terms)
-    own = group > 0 if members.shape[1] * len(group) <= MOST_COLUMNS else group == 1
-    blocks = [members, z[:, 1:], *(z[:, own] * member[:, None] for member in members.T)]
-    groups = [np.zeros(members.shape[1], int), group[1:], np.tile(group[own] + 3, members.shape[1])]
-    return np.hstack(blocks), np.concatenate(groups)

@@ -1,0 +1,137 @@
+"""Outcomes for the patients of a study who lack one, from covariates and from earlier visits."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from trialbridge.core import Bools, Floats, Ints
+from trialbridge.learners.dropout import (
+    LEAST_CHANCE,
+    chance_observed,
+    flexible_columns,
+    relative_exposure,
+)
+from trialbridge.learners.glm import Family, with_intercept
+from trialbridge.learners.smoother import Smoother, learnt_penalty, smoother
+
+MOST_COLUMNS = 200
+
+
+def predict_missing(
+    terms: Floats, members: Bools, y: Floats, seen: Bools, weights: Floats, family: Family
+) -> tuple[Smoother, Floats]:
+    """A weighted spline regression on the rows `seen`, and its columns for all rows.
+
+    `members` is rows by arms.
+    """
+    z, group = _shared_and_own(terms, members)
+    least = np.where(group > 0, 0.1, family.flat_penalty)
+    unit = (float(y[seen].std()) or 1.0) if family.dispersions else 1.0
+    penalty = learnt_penalty(z[seen], y[seen] / unit, family, least, group)
+    # A small trial cannot see its own curves, but the bias from ignoring them adds up over many.
+    penalty = np.where(np.isin(group, (1, 2, 4)), np.minimum(penalty, 1.0), penalty)
+    return smoother(z[seen], y[seen], family, penalty, weights[seen] / weights[seen].mean()), z
+
+
+def _shared_and_own(terms: Floats, members: Bools) -> tuple[Floats, Ints]:
+    """Groups 1 to 3 are all the arms' lines, curves and products; 4 to 6 are each arm's own.
+
+    Where one arm's sickest patients leave, the other arms show what became of such patients.
+    """
+    z, group = flexible_columns(terms)
+    own = group > 0 if members.shape[1] * len(group) <= MOST_COLUMNS else group == 1
+    blocks = [members, z[:, 1:], *(z[:, own] * member[:, None] for member in members.T)]
+    groups = [np.zeros(members.shape[1], int), group[1:], np.tile(group[own] + 3, members.shape[1])]
+    return np.hstack(blocks), np.concatenate(groups)
+
+
+@dataclass(frozen=True)
+class Completion:
+    values: Floats
+    """For every patient. Their mean in any group of covariates is that of the outcome."""
+    held_out: Floats
+    """The same from held-out predictions, for variances."""
+
+
+def complete(
+    x: Floats,
+    arm: Ints,
+    y: Floats,
+    family: Family,
+    auxiliary: Floats | None = None,
+    exposure: Floats | None = None,
+) -> Completion:
+    """Augmented outcomes under monotone dropout (Bang and Robins, Biometrics 2005;61:962).
+
+    The auxiliary columns are visits 1 to K, and the outcome is visit K + 1. With πₖ the chance of
+    reaching visit k, Wₖ = 1(reached k)/πₖ, and mₖ the expected outcome given the history up to k:
+
+        W_{K+1} y + Σₖ (Wₖ − Wₖ₊₁) mₖ
+
+    It is right if either all π or all m are. `y` is NaN where missing; with `exposure`, a rate.
+    """
+    seen, members = ~np.isnan(y), arm[:, None] == np.unique(arm)
+    history, last = _visits(
+        x, members, seen, np.empty((len(y), 0)) if auxiliary is None else auxiliary
+    )
+    visits = history.shape[1] - x.shape[1]
+    inverse = np.ones((visits + 2, len(y)))
+    for k in range(visits + 1):
+        known, staying = history[:, : x.shape[1] + k], np.ones(len(y))
+        for rows in members.T & (last >= k):
+            staying[rows] = chance_observed(known[rows], last[rows] > k)
+        inverse[k + 1] = (last > k) * np.minimum(inverse[k] / staying, 1 / LEAST_CHANCE)
+    if exposure is not None:
+        for rows in members.T & (last >= visits):
+            inverse[-1, rows] *= relative_exposure(history[rows], np.where(seen, exposure, 0)[rows])
+
+    expected = np.nan_to_num(y)
+    both = np.tile(inverse[-1] * expected, (2, 1))
+    for k in range(visits, -1, -1):
+        if not (step := inverse[k] - inverse[k + 1]).any():
+            continue
+        rows, known = last >= k, history[:, : x.shape[1] + k]
+        later = last[rows] > k
+        fit, z = predict_missing(
+            known[rows], members[rows], expected[rows], later, inverse[k + 1, rows], family
+        )
+        predicted = np.tile(family.mean(z @ fit.coefficients), (2, 1))
+        predicted[1, later] = fit.held_out
+        both[:, rows] += step[rows] * predicted
+        expected[rows] = predicted[0]
+    return Completion(*both)
+
+
+def _visits(x: Floats, members: Bools, seen: Bools, auxiliary: Floats) -> tuple[Floats, Ints]:
+    """The covariates and then the visits in order, with gaps filled; and each patient's last.
+
+    An earlier visit is one that more of the patients without an outcome have.
+    """
+    auxiliary = auxiliary[:, (~np.isnan(auxiliary[~seen])).any(axis=0)]
+    auxiliary = auxiliary[:, (~np.isnan(auxiliary[seen])).any(axis=0)]
+    has, history, last = ~np.isnan(auxiliary), x, np.zeros(len(x), int)
+    earliness = has[~seen].sum(axis=0) / has[seen].sum(axis=0)
+    for k, j in enumerate(np.argsort(-earliness, kind="stable"), 1):
+        history = np.column_stack([history, filled(auxiliary[:, j], np.hstack([members, history]))])
+        last[has[:, j]] = k
+    return history, np.where(seen, auxiliary.shape[1] + 1, last)
+
+
+def filled(column: Floats, predictors: Floats) -> Floats:
+    """Its gaps take their least-squares predictions, and so add nothing to the predictors."""
+    if (known := ~np.isnan(column)).all():
+        return column
+    z = with_intercept((predictors - predictors.mean(0)) / np.maximum(predictors.std(0), 1e-300))
+    return np.where(known, column, z @ np.linalg.lstsq(z[known], column[known], 1e-8)[0])
+
+
+def unexplained(columns: Floats | None, x: Floats) -> Floats | None:
+    """What lines in `x` leave of these columns, standardised; None if nothing. A gap is 0."""
+    if columns is None:
+        return None
+    columns = columns[:, (~np.isnan(columns)).any(axis=0)]
+    whole = np.array([filled(column, x) for column in columns.T]).reshape(-1, len(x)).T
+    z = with_intercept((x - x.mean(axis=0)) / np.maximum(x.std(axis=0), 1e-300))
+    left = whole - z @ np.linalg.lstsq(z, whole, 1e-8)[0]
+    kept = (np.ptp(whole, axis=0) > 0) & (left.std(axis=0) > 1e-6 * whole.std(axis=0))
+    return np.round(left[:, kept] / left[:, kept].std(axis=0), 9) if kept.any() else None
