@@ -153,7 +153,7 @@ def test_censoring_by_prognosis_biases_only_kaplan_meier():
 
 
 def test_an_unanchored_comparison_is_refused_by_name():
-    with pytest.raises(tb.InputError, match="unanchored comparison cannot yet take a time_to"):
+    with pytest.raises(tb.InputError, match="unanchored comparison does not support a time_to"):
         transport(three(), unanchored=True)
 
 

@@ -20,6 +20,7 @@ from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.result import TransportResult
 from trialbridge.effects.second_stage import curves, doubts, sensitivity, tables
 from trialbridge.effects.second_stage.meta_analysis import gather, nothing_left
+from trialbridge.effects.second_stage.missing import missing_outcomes
 from trialbridge.effects.second_stage.synthesis import arm_spellings, assess, synthesise
 from trialbridge.effects.summary import TrialSummary
 from trialbridge.effects.target import AnyTarget, TargetSummary, prepare_target
@@ -102,10 +103,11 @@ def second_stage(
         "ensembles": tables.ensembles(meta),
         "leave_one_out": sensitivity.leave_one_out(meta),
         "capped_weights": sensitivity.capped_weights(meta),
+        "missing_outcomes": missing_outcomes(meta),
         "transport_check": sensitivity.transport_check(meta, both.checks),
     }
     for name, scale in tables.arm_scales(outcome).items():
-        named[name] = tables.arms(meta if outcome.grid is None else meta.on_scale(scale))
+        named[name] = tables.arms(meta.on_scale(scale) if outcome.by_scale else meta)
     named |= published_frames(published, encoding)
     named["convergence"], named["traces"] = tables.chains(meta)
     named["tipping_point"], named["modifiers"] = sensitivity.hidden_modifier(meta)
@@ -113,10 +115,11 @@ def second_stage(
     rows["contrasts"] += both.indirect
     rows["inconsistency"] = both.inconsistency
     about_curves: list[Note] = []
-    if outcome.grid is not None:
+    if outcome.by_scale:
         for arm in [*curves.pooled_curves(meta), *curves.of_network(both.network)]:
             for name, own in arm.items():
                 rows[name] += own
+    if outcome.grid is not None:
         spelling = arm_spellings(summaries, published, options)
         rows["proportional_hazards"] = curves.proportional_hazards(descriptions, spelling, options)
         about_curves += curves.about_curves(meta, rows["proportional_hazards"])

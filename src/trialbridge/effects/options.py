@@ -88,11 +88,9 @@ class TransportOptions(Options):
             )
         plain = not (self.outcome_type.by_scale or self.outcome_type.per_exposure)
         if self.unanchored and not plain:
-            raise ValueError(f"an unanchored comparison cannot yet take a {kind} outcome")
+            raise ValueError(f"an unanchored comparison does not support a {kind} outcome")
         if self.outcome_learners and not plain:
             raise ValueError(f"outcome_learners cannot model a {kind} outcome. Remove them")
-        if self.unanchored and self.outcome_type.grid is not None:
-            raise ValueError(f"an unanchored comparison does not support a {kind} outcome")
         if self.as_published and self.pooling == "hartung_knapp":
             raise ValueError("as_published pools as the paper does. Remove it, or pooling")
         for name in (name for name in METHODS if name in (*(self.methods or ()), self.primary)):

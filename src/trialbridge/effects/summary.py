@@ -186,7 +186,7 @@ class ArmMoments(Record):
     n: int = Field(ge=1)
     """Those with an outcome."""
     effective_size: float = Field(gt=0)
-    """Fewer, if missing outcomes had to be predicted."""
+    """Fewer with dropout or clusters. For a rate, an exposure, less for overdispersion."""
     means: Array
     covariance: Array
     imputation_variances: Array | None = None
@@ -195,6 +195,8 @@ class ArmMoments(Record):
     """To the mean of μz, for a linear predictor that is not normal over the patients."""
     hazards: ArmHazards | None = None
     """For an outcome with curves, whose moments are over the patients who have it."""
+    above: Array | None = None
+    """For ordered levels: the share above each."""
 
 
 class StudyMoments(Record):
@@ -202,6 +204,8 @@ class StudyMoments(Record):
     skewness: dict[str, float]
     """Of each covariate that it measured."""
     arms: list[ArmMoments]
+    df: float | None = Field(default=None, gt=0)
+    """Of its variances, if it randomised clusters."""
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:

@@ -155,7 +155,7 @@ class PublishedArms:
             contrasts = np.eye(arms)[others] - ~others
             mapping = (contrasts * self.scale.slope(expected)) @ mapping
             parts = self.scale.slope(expected) ** 2 * family.variance(expected) / self.n
-            covariance = _of_contrasts(others, parts, self.ses)
+            covariance = of_contrasts(others, parts, self.ses)
             observed, expected = self.outcomes[others], contrasts @ self.scale.g(expected)
         working = observed - expected + mapping @ coefficients.ravel()
         return StudyEstimate(working, covariance, mapping)
@@ -251,11 +251,11 @@ class PublishedCurves:
                 )
                 residuals[row] -= fitted
             mapping = slopes.reshape(len(slopes), -1) @ mapping
-            covariance = _of_contrasts(others, 1 / study.n / hazards.sum(axis=1), study.ses)
+            covariance = of_contrasts(others, 1 / study.n / hazards.sum(axis=1), study.ses)
         return StudyEstimate(residuals + mapping @ coefficients.ravel(), covariance, mapping)
 
 
-def _of_contrasts(others: Bools, parts: Floats, ses: Floats) -> Floats:
+def of_contrasts(others: Bools, parts: Floats, ses: Floats) -> Floats:
     """No table prints the shared arm's part of each variance, so the model supplies `parts`."""
     contrasts = np.eye(len(others))[others] - ~others
     return correlation_of((contrasts * parts) @ contrasts.T) * np.outer(ses[others], ses[others])

@@ -241,6 +241,10 @@ class OutcomeType(ABC):
     def link_sd(self, sd: float) -> float:
         """What stands for the outcome's SD on the linear predictor. Priors are in this unit."""
 
+    def per_link(self, mean: float, sd: float) -> float:
+        """How far the mean of outcomes with these moments moves with their linear predictor."""
+        return max(float(self.family.variance(np.array(mean))), 0.01)
+
     def can_pool(self, variance: float) -> bool:
         """Whether a trial whose effect has this variance can be used."""
         return variance > 0
@@ -290,6 +294,10 @@ class OutcomeType(ABC):
         """The pooled effect, each trial's θ, and that θ's gradient in the trial's two means."""
         theta, v, c, df = trials.part(2)
         return rule(theta, v, c, df, trials.outcome_sds), theta, np.tile([-1.0, 1.0], (len(c), 1))
+
+    def failures(self, better: str | None) -> dict[str, float]:
+        """By name: what failure imputation gives every missing outcome, or every threshold's."""
+        return {}
 
     def arm_spread(self, trials: TrialArms, arm: int, weights: Floats, corrected: bool) -> Spread:
         """For one arm's prediction interval: its centre, and each trial's variance and SD.

@@ -133,6 +133,11 @@ class Binary(OutcomeType):
 
         return pool_risks(trials, scale, rule, sd_at)
 
+    def failures(self, better: str | None) -> dict[str, float]:
+        if better is None:
+            return {"all without the event": 0, "all with the event": 1}
+        return {"failure": float(better == "lower")}
+
     def arm_spread(self, trials: TrialArms, arm: int, weights: Floats, corrected: bool) -> Spread:
         both = trials.values[:, :2], trials.inverse_sizes[:, :2]
         off_zero, added = risks.with_half_events(*both, weights, risks.FEW_EVENTS)

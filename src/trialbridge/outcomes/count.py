@@ -87,6 +87,7 @@ class Count(OutcomeType):
         return {"any event": y > 0} | ({} if (y > 1).any() else {"no event": y == 0})
 
     def fewer_events(self, n: float, mean: float) -> float:
+        """Here `n` is an exposure, and `mean` a rate."""
         return n * max(mean, 0)
 
     # Fitting
@@ -101,6 +102,9 @@ class Count(OutcomeType):
 
     def link_sd(self, sd: float) -> float:
         return 1.0
+
+    def per_link(self, mean: float, sd: float) -> float:
+        return mean or 1.0
 
     def can_pool(self, variance: float) -> bool:
         """Rates are pooled before they are compared, so a trial without events stays in."""

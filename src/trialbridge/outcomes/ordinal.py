@@ -114,6 +114,9 @@ class Ordinal(OutcomeType):
     def link_sd(self, sd: float) -> float:
         return LOGISTIC_SD
 
+    def per_link(self, mean: float, sd: float) -> float:
+        return max(sd, 0.5) / 2
+
     # Pooling arms' means
 
     def on_levels(self, above: Floats, sizes: Floats) -> dict[Scale, LevelMeasure]:
@@ -156,6 +159,11 @@ class Ordinal(OutcomeType):
             plain = means.round(5)
             return Binary().continuity_correction(means, variances, plain, inverse_sizes, scale)
         return means, np.maximum(variances, inverse_sizes**2 / 16)
+
+    def failures(self, better: str | None) -> dict[str, float]:
+        if better is None:
+            return {"all at the lowest level": 0, "all at the highest level": 1}
+        return Binary().failures(better)
 
     def pool(self, trials: TrialArms, scale: Scale, rule: PoolingRule) -> Linearised:
         if scale is ODDS_RATIO:

@@ -27,6 +27,8 @@ class PooledCurve:
         power = np.exp(np.minimum(-ndtri(tail) * spread, 50))
         edge = tail ** (1 / self.size)
         low = np.where(s < 1, s**power, edge)
+        # A curve never rises, so a later lower limit also bounds the earlier points.
+        low = np.maximum.accumulate(low[::-1])[::-1]
         return low, np.where(s > 0, s ** (1 / power), 1 - edge)
 
 

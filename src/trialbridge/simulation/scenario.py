@@ -1,7 +1,7 @@
 """A setting for `transport` with a known truth, and the synthetic data that it gives."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -25,8 +25,10 @@ from trialbridge.effects.second_stage.pool import Rule
 from trialbridge.outcomes.base import OutcomeType
 from trialbridge.outcomes.binary import Binary
 from trialbridge.outcomes.continuous import Continuous
+from trialbridge.outcomes.count import Count
 from trialbridge.outcomes.time_to_event import TimeToEvent
 from trialbridge.pooling.scales import SCALES
+from trialbridge.simulation.outcomes.designs import Clusters, Counts, Levels, Visits
 from trialbridge.simulation.outcomes.survival import Survival
 from trialbridge.simulation.paper import enrolment
 
@@ -64,6 +66,13 @@ class Scenario(Record):
     binary: bool = False
     survival: Survival | None = None
     """Makes the outcome a time to an event, which is scored on every scale."""
+    counts: Counts | None = None
+    levels: Levels | None = None
+    """Likewise, a count or ordered levels."""
+    cluster_trials: Clusters | None = None
+    visits: Visits | None = None
+    adjust: bool = False
+    """Whether the trials measured the `hidden` covariates, and the analysis adjusts for them."""
     scale: str = "difference"
     trials: Whole = Field(5, ge=1, le=1000)
     patients: Whole = Field(300, ge=4, le=1_000_000)
@@ -142,22 +151,36 @@ def draw(scenario: Scenario, rng: np.random.Generator) -> DataSet:
     for number, rows in enumerate(enrolled, 1):
         x, treated = people[rows], rng.permutation(n) < round(scenario.allocation * n)
         shift = scenario.heterogeneity * rng.normal()
-        y, times = _outcomes(
-            scenario, x, treated, baseline[rows], effect[rows], shift, number - 1, rng
-        )
-        followed += (
-            [scenario.survival.followed(x, treated, number - 1)] if scenario.survival else []
-        )
+        cluster, own = None, baseline[rows]
+        if scenario.cluster_trials:
+            cluster, treated, shifts = scenario.cluster_trials.assign(x, scenario.allocation, rng)
+            own = own + shifts
+        y, times = _outcomes(scenario, x, treated, own, effect[rows], shift, number - 1, rng)
+        if scenario.survival:
+            followed.append(scenario.survival.followed(x, treated, number - 1))
+        further: dict[str, Any] = {"adjust": x[:, measured:] if scenario.adjust else None}
+        if scenario.visits:
+            visits, stays = scenario.visits.draw(y, treated, rng)
+            y[~stays], further["auxiliary"] = np.nan, visits if scenario.visits.used else None
         y[rng.random(n) < _values(scenario, "missing_outcome", n, x, treated)] = np.nan
         x = _as_recorded(scenario, x, treated, rng)
-        arm = treated.astype(int)
-        studies.append(Study(f"trial {number}", ARMS, arm, x, y, np.arange(n), exposure=times))
+        study = Study(f"trial {number}", ARMS, treated.astype(int), x, y, np.arange(n))
+        studies.append(replace(study, exposure=times, cluster=cluster, **further))
     encoding = Encoding(covariates=[Covariate(name=f"x{j + 1}") for j in range(measured)])
     target = (
         as_target(_published(scenario, people, baseline, rival, rng), encoding)
         if printed
         else _target(scenario, people, rng)
     )
+    if scenario.cluster_trials:
+        baseline = baseline + rng.normal(0, scenario.cluster_trials.sd, POPULATION)
+    if scenario.counts:
+        return DataSet(
+            encoding, studies, target, scenario.counts.effects(baseline, [rival, effect])
+        )
+    if scenario.levels:
+        truths = scenario.levels.effects(baseline, [rival, effect], scenario.allocation)
+        return DataSet(encoding, studies, target, truths)
     if survival := scenario.survival:
         arms = [survival.cumulative_hazards(baseline, own) for own in (rival, effect)]
         return DataSet(encoding, studies, target, survival.effects(arms, np.sum(followed, axis=0)))
@@ -169,6 +192,8 @@ def draw(scenario: Scenario, rng: np.random.Generator) -> DataSet:
 def _outcome_type(scenario: Scenario) -> OutcomeType:
     if scenario.survival:
         return TimeToEvent(horizon=scenario.survival.horizon)
+    if scenario.counts or scenario.levels:
+        return scenario.levels.outcome if scenario.levels else Count()
     return Binary() if scenario.binary else Continuous()
 
 
@@ -186,6 +211,10 @@ def _outcomes(
     if survival := scenario.survival:
         cumulative = survival.cumulative_hazards(baseline + treated * shift, treated * effect)
         return survival.draw(x, treated, cumulative, trial, rng)
+    if scenario.counts:
+        return scenario.counts.draw(x, treated, baseline + treated * (effect + shift), rng)
+    if scenario.levels:
+        return scenario.levels.draw(baseline, treated * (effect + shift), rng), None
     noise = partial(_values, scenario, "noise", len(x), rng, treated)
     return _outcome_type(scenario).draw(baseline + treated * (effect + shift), rng, noise), None
 
@@ -199,7 +228,16 @@ def _published(
     shift = scenario.heterogeneity * rng.normal()
     y, times = _outcomes(scenario, x[rows], treated, baseline[rows], effect[rows], shift, 0, rng)
     y, arms = y.reshape(2, n), x[rows, : x.shape[1] - scenario.hidden].reshape(2, n, -1)
-    curves = None if times is None else tuple(map(outcome.follow_up, y, times.reshape(2, n)))
+    results: dict[str, Any] = {"outcomes": y.mean(axis=1), "ses": np.full(2, np.nan)}
+    if outcome.exact_quadratic:
+        results["ses"] = y.std(axis=1, ddof=1) / np.sqrt(n)
+    elif outcome.levels:
+        results["level_counts"] = np.sum(y[..., None] == np.arange(len(outcome.levels)), 1, float)
+    elif times is not None and outcome.per_exposure:
+        exposure = times.reshape(2, n).sum(axis=1)
+        results |= {"outcomes": y.sum(axis=1) / exposure, "exposure": exposure}
+    elif times is not None:
+        results["curves"] = tuple(map(outcome.follow_up, y, times.reshape(2, n)))
     return PublishedStudy(
         name="published trial",
         arms=(ARMS[0], COMPARATOR),
@@ -207,9 +245,7 @@ def _published(
         means=arms.mean(axis=1),
         sds=arms.std(axis=1),
         medians=np.full(arms[:, 0].shape, np.nan),
-        outcomes=y.mean(axis=1),
-        ses=y.std(axis=1, ddof=1) / np.sqrt(n) if outcome.is_number else np.full(2, np.nan),
-        curves=curves,
+        **results,
     )
 
 

@@ -8,13 +8,13 @@ from trialbridge.data.labels import as_list, repeated
 from trialbridge.simulation import paper, prediction, prediction_stress, stress
 from trialbridge.simulation import transport as scoring
 from trialbridge.simulation.experiment import Experiment
-from trialbridge.simulation.outcomes.stress import SURVIVAL
+from trialbridge.simulation.outcomes.stress import DESIGNS, SURVIVAL
 from trialbridge.simulation.scenario import Scenario
 
 STUDIES: dict[str, Callable[[], list[Experiment]]] = {
     "paper": paper.experiments,
     "stress": lambda: (
-        [scoring.experiment(scenario) for scenario in [*stress.SCENARIOS, *SURVIVAL]]
+        [scoring.experiment(scenario) for scenario in [*stress.SCENARIOS, *SURVIVAL, *DESIGNS]]
         + prediction_stress.experiments()
     ),
     "prediction": prediction.experiments,

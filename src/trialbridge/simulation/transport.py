@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from trialbridge.core import Floats, InputError, stream
+from trialbridge.core import Floats, InputError, Record, stream
 from trialbridge.data.studies import BaselineTable, Population
 from trialbridge.effects.analysis import first_stage
 from trialbridge.effects.methods import BEFORE_TRANSPORT, METHODS, NETWORK
@@ -37,6 +37,11 @@ def _options(scenario: Scenario, names: list[str], **more: object) -> TransportO
     }
     if scenario.survival:
         given |= {"event": "1", "time": "time", "horizon": scenario.survival.horizon}
+    elif scenario.counts:
+        given["outcome_type"] = "count"
+    elif scenario.levels:
+        given["outcome_levels"] = scenario.levels.outcome.levels
+    if scenario.survival or scenario.counts or scenario.levels:
         del given["scale"]
     return TransportOptions.parse(given | more, f"Scenario '{scenario.name}'")
 
@@ -64,7 +69,9 @@ def _scores(both: Synthesis | None, method: str, data: DataSet) -> list[list[flo
             rows.append(failed)
             continue
         shown = np.array([row["estimate"], row["ci_low"], row["ci_high"]])
-        estimate, low, high = np.log(shown) if SCALES[name].is_ratio else shown
+        estimate, low, high = (
+            np.log(shown) if SCALES[name].is_ratio else shown - SCALES[name].origin
+        )
         lost, silent_miss = len(data.studies) - used, not (warned or low <= truth <= high)
         scores = effect_scores(truth, estimate, low, high, row["se"], balance, lost)
         rows.append([*scores, float(warned), float(silent_miss)])
@@ -115,7 +122,7 @@ def _fingerprint(data: DataSet) -> str:
     """Functions cannot be compared, but what they draw can."""
     target = data.target.x if isinstance(data.target, Population) else data.target.means
     arrays = [target, *(part for one in data.studies for part in (one.x, one.y))]
-    arrays += [one.exposure for one in data.studies if one.exposure is not None]
+    arrays += [a for one in data.studies for a in (one.exposure, one.auxiliary) if a is not None]
     values = np.nan_to_num(np.concatenate([*map(np.ravel, arrays), [data.truth]]), nan=0.5)
     return hashlib.sha256(values.astype("<f4").tobytes()).hexdigest()[:12]
 
@@ -129,7 +136,9 @@ def experiment(scenario: Scenario) -> Experiment:
         usual = methods = [name for name in methods if METHODS[name].comparison]
     network = [NETWORK] if options.runs_network else []
     settings = {
-        k: v for k, v in scenario if k not in ("replicates", "survival") and not callable(v)
+        k: v
+        for k, v in scenario
+        if k != "replicates" and not (callable(v) or v is None or isinstance(v, Record))
     }
     data = draw(scenario, stream(0, "fingerprint"))
     settings["the digest of its data"] = _fingerprint(data)

@@ -61,8 +61,8 @@ def _about_events(model: NetworkModel) -> Iterator[Note]:
     likelihoods = model.likelihoods
     printed = [np.where(s.scale is None, s.outcomes, np.nan) for s in model.data.published]
     means = np.concatenate([likelihoods.centre + likelihoods.unit * likelihoods.y, *printed])
-    sizes = np.bincount(model.arms.treatment, likelihoods.n)
-    totals = np.bincount(model.arms.treatment, likelihoods.n * means)
+    each = likelihoods.exposure / likelihoods.unit
+    sizes, totals = (np.bincount(model.arms.treatment, own) for own in (each, each * means))
     if few := [
         name
         for name, n, total in zip(model.data.treatments, sizes, totals, strict=True)

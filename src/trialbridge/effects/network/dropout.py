@@ -1,6 +1,6 @@
 """Outcomes for the patients who lack one, so that an arm's moments are over everyone in it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -20,6 +20,8 @@ class CompletedArm:
     square: float
     """The mean of y², had everyone's been observed."""
     effective_size: float
+    above: Floats = field(default_factory=lambda: np.empty(0))
+    """For ordered levels: its share above each."""
 
 
 def completed_arms(

@@ -39,13 +39,18 @@ class Likelihoods:
         if not outcome.can_pool(self.sd):
             raise FitError("the outcome does not vary within its arms")
         self.centre, self.unit = outcome.units(self.mean, self.sd)
+        self.size = np.array([arm.effective_size for arm in rows])
+        self.exposure = self.n.astype(float)
+        if outcome.per_exposure:
+            self.size *= self.unit
+            printed = (s.n if s.exposure is None else self.unit * s.exposure for s in published)
+            self.exposure = np.concatenate([self.size, *printed])
         # Each treatment gains half an event and half a non-event over all its patients, as in
         # `one_stage`, so that its maximum is finite.
-        self.added = (1 / np.bincount(arms.treatment, self.n))[arms.treatment]
+        self.added = (1 / np.bincount(arms.treatment, self.exposure))[arms.treatment]
         self.added *= not outcome.exact_quadratic
 
         width, count = len(people.scale), len(rows)
-        self.size = np.array([arm.effective_size for arm in rows])
         self.y = (np.array([arm.means[-1] for arm in rows]) - self.centre) / self.unit
         self.y_variance = np.array([arm.covariance[-1, -1] for arm in rows]) / self.unit**2
         self.means, self.with_y, self.correction = np.zeros((3, count, width))
@@ -57,14 +62,15 @@ class Likelihoods:
             self.covariances[a] = lift[:, 1:] @ arm.covariance[:-1, :-1] @ lift[:, 1:].T
             self.with_y[a] = lift[:, 1:] @ arm.covariance[:-1, -1] / self.unit
             if arm.correction is not None:
-                self.correction[a] = lift @ arm.correction
+                self.correction[a] = lift @ arm.correction / self.unit
             if arm.imputation_variances is not None:
                 own = np.r_[0, lines[arms.study[a]] + 1]
                 root = np.eye(width)[:, own]
                 root[0, 1:] = -self.means[a, own[1:]]
-                self.imputed[a] = (
-                    root * people.scale[own] * np.sqrt(np.abs(arm.imputation_variances)) / self.unit
-                )
+                sds = np.sqrt(np.abs(arm.imputation_variances))
+                on_link = self.unit if outcome.exact_quadratic else 1
+                self.imputed[a] = root * people.scale[own] * sds / on_link
+        self.df = np.array([study.df or np.inf for study in moments] + [np.inf] * len(published))
         self.of_rows = arms.of[: len(moments)]
         self.published = list(
             zip(published, people.published, arms.of[len(moments) :], strict=True)
@@ -76,27 +82,31 @@ class Likelihoods:
         return 0
 
     @cached_property
-    def tables(self) -> list[tuple[Ints, PublishedArms]]:
-        return [
-            (own, self._in_units(study, points, self.added[own]))
-            for study, points, own in self.published
-        ]
+    def cluster_df(self) -> Floats:
+        """By treatment: Satterthwaite's, over its studies."""
+        treatment, sizes = self.arms.treatment, np.r_[self.size, self.exposure[len(self.size) :]]
+        errors = np.bincount(treatment, sizes**2 / self.df[self.arms.study])
+        return np.where(errors > 0, np.bincount(treatment, sizes) ** 2, np.inf) / np.maximum(
+            errors, 1e-300
+        )
 
-    def _in_units(self, study: PublishedStudy, points: Floats, added: Floats) -> PublishedArms:
-        outcomes, n = study.outcomes / self.unit, study.n.astype(np.float64)
+    @cached_property
+    def tables(self) -> list[tuple[Ints, PublishedArms]]:
+        return [(own, self._in_units(study, points, own)) for study, points, own in self.published]
+
+    def _in_units(self, study: PublishedStudy, points: Floats, arms: Ints) -> PublishedArms:
+        unit = 1 if study.scale and study.scale.is_ratio else self.unit
+        outcomes, n, added = study.outcomes / unit, self.exposure[arms], self.added[arms]
         if study.scale is None:
-            outcomes, n = (
-                (outcomes - self.centre / self.unit + added / 2) / (1 + added),
-                n * (1 + added),
-            )
-        return PublishedArms(points, n, outcomes, study.ses / self.unit, study.scale, self.family)
+            outcomes, n = (outcomes - self.centre / unit + added / 2) / (1 + added), n * (1 + added)
+        return PublishedArms(points, n, outcomes, study.ses / unit, study.scale, self.family)
 
     def start(self) -> Floats:
         """No slopes, and each arm at its own mean, drawn a little towards everyone's."""
         overall = (self.mean - self.centre) / self.unit
         own = [self.y, *(np.where(t.scale is None, t.outcomes, overall) for _, t in self.tables)]
         start = np.zeros((len(self.n), self.means.shape[1]))
-        means = (self.n * np.concatenate(own) + overall) / (self.n + 1)
+        means = (self.exposure * np.concatenate(own) + overall) / (self.exposure + 1)
         start[:, 0] = self.family.link(self.family.inside(means))
         return start
 

@@ -42,6 +42,8 @@ FAR = 2.33
 """SDs from an arm's mean, beyond which a hundredth of its patients lie on either side."""
 MOST_BEYOND = 0.9
 RIDGE = 0.02
+Level = tuple[float, Floats, float, Posterior | None]
+"""The target's intercept, its gradient and its further variance; and the settings' spread."""
 
 
 @dataclass(frozen=True)
@@ -230,13 +232,10 @@ class NetworkModel:
         own = [fold(name) == target for name in self.data.studies] & self.arms.has_level
         return int(own.argmax()) if own.any() else None
 
-    def _baseline(
-        self, fit: MultilevelFit, family: Family, origin: float = 0.0
-    ) -> tuple[float, Floats, float, Posterior | None]:
-        """The target's intercept, its gradient and its further variance; and the settings' spread.
+    def _baseline(self, fit: MultilevelFit, family: Family, origin: float = 0.0) -> Level:
+        """That of the target's study, or else the one that gives the studies' mean outcome.
 
-        It is that of the target's study, or else the one that gives the studies' mean outcome. The
-        weights do not involve outcomes, and a mean of risks is unbiased where one of logs is not.
+        The weights do not involve outcomes. A mean of risks is unbiased where one of logs is not.
         """
         studies = self.data.studies
         alphas = np.eye(
@@ -317,6 +316,7 @@ class NetworkModel:
             sizes = np.bincount(self.arms.treatment, self.likelihoods.n)[[treatment, comparator]]
             welch = np.sum(1 / sizes) ** 2 / np.sum(1 / sizes**3)
             df = max(welch * self.likelihoods.residual_share(self.means.fit.spent), 1)
+        df = min(df, *self.likelihoods.cluster_df[[treatment, comparator]])
         per_effect = abs(self.per_effect(treatment, gradient))
         return Posterior(
             estimate=estimate,

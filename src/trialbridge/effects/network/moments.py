@@ -6,6 +6,7 @@ coefficients, and no study has a fit of its own whose errors could sway its weig
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,9 +16,10 @@ from trialbridge.data.impute.chained_equations import impute_study
 from trialbridge.data.studies import Study
 from trialbridge.effects.features import moments
 from trialbridge.effects.network.basis import LINES, MOST_IMPUTATIONS, Basis, skewness
-from trialbridge.effects.network.dropout import CompletedArm, completed_arms
-from trialbridge.effects.network.risk_sets import arm_hazards
+from trialbridge.effects.network.design import as_randomised
+from trialbridge.effects.network.dropout import CompletedArm
 from trialbridge.effects.network.room import columns_for
+from trialbridge.effects.network.shapes.risk_sets import arm_hazards
 from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.summary import ArmMoments, StudyMoments
 from trialbridge.learners.glm import Family, with_intercept
@@ -29,24 +31,42 @@ from trialbridge.pooling.estimates import between_imputations
 BATCH = 20_000
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(11)
 _WEIGHTS = _WEIGHTS / _WEIGHTS.sum()
+_POWERS = _WEIGHTS * _NODES ** np.arange(3)[:, None]
+
+
+class NormalColumns:
+    """Each arm's means over its patients, were their columns z normal, by quadrature over η.
+
+    With t = (η − Eη)/s standard normal, z = m + ct + the rest, where c = Cθ/s.
+    """
+
+    weights = _WEIGHTS
+
+    def __init__(self, means: Floats, covariances: Floats, coefficients: Floats) -> None:
+        pull = (covariances @ coefficients[..., None])[..., 0]
+        spread = np.sqrt(np.maximum(np.sum(pull * coefficients, axis=1, keepdims=True), 1e-24))
+        self.eta = np.sum(means * coefficients, axis=1, keepdims=True) + spread * _NODES
+        self._both, self._covariances = np.stack([means, pull / spread], axis=1), covariances
+
+    def mean_times(self, f: Floats) -> Floats:
+        """E(fz), from arms by functions by their values at `eta`."""
+        return f @ _POWERS[:2].T @ self._both
+
+    def mean_outer(self, f: Floats) -> Floats:
+        """E(fzzᵀ), from arms by one function's values."""
+        v0, v1, v2 = _POWERS @ np.maximum(f, 1e-12).T
+        inner = np.array([[v0, v1], [v1, v2 - v0]]).transpose(2, 0, 1)
+        both = self._both
+        return v0[:, None, None] * self._covariances + both.transpose(0, 2, 1) @ inner @ both
 
 
 def expected_quadratic(
     family: Family, means: Floats, covariances: Floats, coefficients: Floats
 ) -> tuple[Floats, Floats]:
-    """E(μz) and E(vzzᵀ) in each arm, were z normal; exact under the identity link.
-
-    With t = (η − Eη)/s standard normal, z = m + ct + the rest, where c = Cθ/s.
-    """
-    pull = (covariances @ coefficients[..., None])[..., 0]
-    spread = np.sqrt(np.maximum(np.sum(pull * coefficients, axis=1, keepdims=True), 1e-24))
-    mu = family.mean(np.sum(means * coefficients, axis=1, keepdims=True) + spread * _NODES)
-    both = np.stack([means, pull / spread], axis=1)
-    powers = _WEIGHTS * _NODES ** np.arange(3)[:, None]
-    v0, v1, v2 = powers @ np.maximum(family.variance(mu), 1e-12).T
-    inner = np.array([[v0, v1], [v1, v2 - v0]]).transpose(2, 0, 1)
-    information = v0[:, None, None] * covariances + both.transpose(0, 2, 1) @ inner @ both
-    return ((mu @ powers[:2].T)[:, None] @ both)[:, 0], information
+    """E(μz) and E(vzzᵀ) in each arm, were z normal; exact under the identity link."""
+    columns = NormalColumns(means, covariances, coefficients)
+    mu = family.mean(columns.eta)
+    return columns.mean_times(mu[:, None])[:, 0], columns.mean_outer(family.variance(mu))
 
 
 def study_moments(study: Study, basis: Basis, options: TransportOptions) -> StudyMoments:
@@ -62,27 +82,26 @@ def study_moments(study: Study, basis: Basis, options: TransportOptions) -> Stud
         ).x
         for m in range(imputations if np.isnan(study.x[:, measured]).any() else 1)
     ]
-    centre, family = (
-        options.outcome_type.units(float(np.nanmean(study.y)), 1)[0],
-        options.outcome_type.family,
-    )
+    centre = options.outcome_type.units(float(np.nanmean(study.y)), 1)[0]
     rows, terms = np.isin(study.arm, arms), measured[basis.encoding.owner]
     follow_up: list[FollowUp | None] = [None] * len(arms)
     if options.outcome_type.grid is not None:
         rows = ~np.isnan(study.y)
         each = (study.take(rows & (study.arm == arm)) for arm in arms)
         follow_up = [options.outcome_type.follow_up(own.y, own.exposure) for own in each]
-    by_copy = [
-        completed_arms(
-            x, basis.encoding.design(x)[:, terms], study.y[rows] - centre, study.arm[rows], family
+    patients = replace(study.take(rows), y=study.y[rows] - centre)
+    designs = [
+        as_randomised(
+            replace(patients, x=x), basis.encoding.design(x)[:, terms], options.outcome_type
         )
         for x in (copy[rows] for copy in copies)
     ]
-    completed = list(zip(*by_copy, strict=True))
+    completed = list(zip(*(arms for arms, _ in designs), strict=True))
     samples = [basis.columns(own[0].x[:: 1 + len(own[0].x) // BATCH]) for own in completed]
     kept = columns_for(samples, basis, measured, options.min_cell)
     return StudyMoments(
         columns=np.compress(kept, basis.names).tolist(),
+        df=designs[0][1],
         skewness={
             name: float(value)
             for name, value, seen in zip(
@@ -141,8 +160,8 @@ def _arm(
             options.min_cell,
         )
     else:
-        between = _between(squares, lines, outcome.family) if len(copies) > 1 else None
-        if lines and not outcome.exact_quadratic:
+        between = _between(squares, lines, outcome) if len(copies) > 1 else None
+        if lines and not (outcome.exact_quadratic or outcome.levels):
             one, every = copies[0], 1 + len(copies[0].y) // BATCH
             columns = basis.columns(one.x[::every])[:, kept]
             correction = _correction(columns, one.y[::every], lines, outcome)
@@ -155,17 +174,19 @@ def _arm(
         imputation_variances=between,
         correction=correction,
         hazards=hazards,
+        above=np.mean([one.above for one in copies], axis=0) if outcome.levels else None,
     )
 
 
-def _between(squares: Floats, lines: int, family: Family) -> Floats:
+def _between(squares: Floats, lines: int, outcome: OutcomeType) -> Floats:
     """What imputing adds to the variances of the arm's level, at its own means, and its slopes."""
     own = np.arange(lines + 1)
     grams, moments = squares[:, own[:, None], own], squares[:, own, -1]
     ridge = 1e-3 * (np.diag(grams.mean(axis=0)) - grams.mean(axis=0)[0] ** 2) + 1e-9
     coefficients = np.linalg.solve(grams + np.diag(ridge), moments[..., None])[..., 0]
     coefficients[:, 0] = coefficients @ grams.mean(axis=0)[0]
-    slope = max(float(family.variance(moments[:, 0].mean())), 0.01)
+    mean = float(moments[:, 0].mean())
+    slope = outcome.per_link(mean, float(np.sqrt(max(squares[:, -1, -1].mean() - mean**2, 0))))
     return np.diag(between_imputations(coefficients / slope))
 
 
@@ -180,7 +201,8 @@ def _correction(columns: Floats, y: Floats, lines: int, outcome: OutcomeType) ->
     penalty = np.diag(covariance) * np.where(np.arange(len(means)) > lines, 100, 0.1) + 1e-6
     centred = with_intercept(columns - means[1:])
     penalty[0] = family.flat_penalty
-    beta = family.fit(centred, y, penalty=penalty, tolerance=1e-3).coefficients
+    unit = outcome.units(max(float(y.mean()), 0), 1)[1]
+    beta = family.fit(centred, y / unit, penalty=penalty, tolerance=1e-3).coefficients
     beta[0] -= beta[1:] @ means[1:]
     normal = expected_quadratic(family, means[None], covariance[None], beta[None])[0][0]
-    return family.mean(z @ beta) @ z / len(y) - normal
+    return unit * (family.mean(z @ beta) @ z / len(y) - normal)

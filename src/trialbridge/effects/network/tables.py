@@ -37,7 +37,7 @@ def network_rows(model: NetworkModel, name: str, *, heads: bool) -> dict[str, li
     control = treatments.index(options.control)
     rows: dict[str, list[Row]] = defaultdict(list)
     on_scales = {scale: model.on_scale(scale) for scale in model.outcome.scales}
-    of_arms = {frame: on_scales[scale] for frame, scale in arm_scales(model.outcome).items()}
+    of_arms = {frame: model.on_scale(scale) for frame, scale in arm_scales(model.outcome).items()}
     for t, treatment in enumerate(treatments):
         if t == control:
             continue

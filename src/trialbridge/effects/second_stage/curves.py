@@ -1,4 +1,4 @@
-"""The frames of an outcome with curves: the curves, their medians, and proportional hazards."""
+"""The frames of an outcome with curves or levels, and whether hazards are proportional."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -11,8 +11,8 @@ from trialbridge.data.describe import Description
 from trialbridge.data.follow_up import ArmFollowUp
 from trialbridge.data.labels import fold
 from trialbridge.effects.methods import BEFORE_TRANSPORT, NETWORK
-from trialbridge.effects.network.curve_model import CurveNetworkModel
 from trialbridge.effects.network.model import NetworkModel
+from trialbridge.effects.network.shapes.model import ShapedNetworkModel
 from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.second_stage.meta_analysis import MetaAnalysis
 from trialbridge.learners.survival.measures import median
@@ -26,6 +26,7 @@ Row = dict[str, Any]
 CURVE_FRAMES = {
     "curves": "treatment method arm time survival ci_low ci_high",
     "medians": "treatment method arm estimate ci_low ci_high",
+    "distribution": "treatment method arm level probability at_least ci_low ci_high",
     "proportional_hazards": "study treatment comparator split early late p_value",
 }
 ALL_TRIALS = "All trials"
@@ -34,15 +35,26 @@ FEWEST_EVENTS = 10
 
 def curve_rows(names: Row, curve: PooledCurve, options: TransportOptions) -> dict[str, list[Row]]:
     """A median's limits are where the band crosses a half (Brookmeyer and Crowley, 1982)."""
-    grid = options.outcome_type.grid
-    assert grid is not None
-    lines = {"survival": curve.survival}
+    grid, lines = options.outcome_type.grid, {"survival": curve.survival}
     lines["ci_low"], lines["ci_high"] = curve.band(options.level)
-    columns = {"time": grid} | {name: np.r_[1, line] for name, line in lines.items()}
-    points = zip(*(column.tolist() for column in columns.values()), strict=False)
+    columns: dict[str, Any] = {name: np.r_[1, line].tolist() for name, line in lines.items()}
+    if grid is None:
+        at_least = columns.pop("survival")
+        shares = np.abs(np.diff(at_least, append=0)).tolist()
+        columns |= {
+            "level": options.outcome_type.levels,
+            "probability": shares,
+            "at_least": at_least,
+        }
+    else:
+        columns["time"] = grid.tolist()
+    points = zip(*columns.values(), strict=False)
+    rows = [names | dict(zip(columns, point, strict=True)) for point in points]
+    if grid is None:
+        return {"distribution": rows}
     medians = [median(line) * grid[1] for line in lines.values()]
     return {
-        "curves": [names | dict(zip(columns, point, strict=True)) for point in points],
+        "curves": rows,
         "medians": [names | dict(zip(["estimate", "ci_low", "ci_high"], medians, strict=True))],
     }
 
@@ -65,7 +77,7 @@ def pooled_curves(meta: MetaAnalysis) -> Iterator[dict[str, list[Row]]]:
 
 def of_network(model: NetworkModel | None) -> Iterator[dict[str, list[Row]]]:
     """The control has one curve, whose `treatment` is itself."""
-    if isinstance(model, CurveNetworkModel) and model.arms.has_level.any():
+    if isinstance(model, ShapedNetworkModel) and model.arms.has_level.any():
         for t, arm in enumerate(model.data.treatments):
             names = {"treatment": arm, "method": NETWORK, "arm": arm}
             yield curve_rows(names, model.curve(t), model.options)

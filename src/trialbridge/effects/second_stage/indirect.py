@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from trialbridge.core import InputError, Note, listing, note
+from trialbridge.core import Floats, InputError, Note, listing, note
 from trialbridge.data.labels import fold
 from trialbridge.data.studies import PublishedStudy
 from trialbridge.effects.methods import METHODS
@@ -76,6 +76,8 @@ def _published_effect(
         both: Iterator[Estimate] = (_published_arm(meta, study, arm) for arm in (control, treated))
         if study.curves:
             both = _from_curves(meta, study.curves[control], study.curves[treated])
+        elif study.level_counts is not None:
+            both = _from_levels(meta, study.level_counts[[control, treated]])
         effect = _contrast(meta, *both)
         return effect.estimate, effect.se**2
     reference = np.isnan(study.outcomes)
@@ -113,12 +115,29 @@ def _from_curves(meta: MetaAnalysis, *arms: FollowUp) -> Iterator[Estimate]:
         )
 
 
+def _from_levels(meta: MetaAnalysis, counts: Floats) -> Iterator[Estimate]:
+    """The two arms' measures, from their patients at each level."""
+    sizes = counts.sum(axis=1)
+    shares = counts / sizes[:, None]
+    above = np.clip(1 - np.cumsum(shares, axis=1)[:, :-1], 0, 1)
+    measure = meta.pooling.outcome.on_levels(above, sizes)[meta.pooling.scale]
+    for value, gradient, own, n in zip(
+        measure.values, measure.gradients, shares, sizes, strict=True
+    ):
+        scores = np.cumsum(np.r_[0, gradient])
+        variance = own @ (scores - own @ scores) ** 2 / n
+        yield Estimate(
+            estimate=float(value), variance=float(variance), df=float(n), inverse_size=1 / float(n)
+        )
+
+
 def _published_arm(meta: MetaAnalysis, study: PublishedStudy, arm: int) -> Estimate:
     mean, n, variance = study.outcomes[arm], int(study.n[arm]), study.ses[arm] ** 2
+    size = n if study.exposure is None else float(study.exposure[arm])
     if np.isnan(variance):
-        variance = meta.pooling.outcome.family.variance(mean) / n
+        variance = meta.pooling.outcome.family.variance(mean) / size
     return Estimate(
-        estimate=float(mean), variance=float(variance), df=max(n - 1, 1), inverse_size=1 / n
+        estimate=float(mean), variance=float(variance), df=max(n - 1, 1), inverse_size=1 / size
     )
 
 

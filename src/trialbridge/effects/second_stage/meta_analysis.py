@@ -52,7 +52,7 @@ class MetaAnalysis:
                 pooling=replace(self.pooling, scale=scale),
                 options=self.options.model_copy(update={"scale": scale.name}),
             )
-            for scale in self.pooling.outcome.scales
+            for scale in self.pooling.outcome.stored_scales
             if scale is not self.pooling.scale
         }
 

@@ -11,14 +11,16 @@ from trialbridge.data.labels import fold, spellings
 from trialbridge.data.studies import Encoding, PublishedStudy
 from trialbridge.effects.first_stage.eligibility import SUPPORT_STEP
 from trialbridge.effects.methods import METHODS, NETWORK
-from trialbridge.effects.network.curve_model import CurveNetworkModel
 from trialbridge.effects.network.data import NetworkData, linked_studies
 from trialbridge.effects.network.doubts import about_network
 from trialbridge.effects.network.model import NetworkModel
+from trialbridge.effects.network.shapes.curve_model import CurveNetworkModel
+from trialbridge.effects.network.shapes.level_model import LevelNetworkModel
 from trialbridge.effects.network.tables import inconsistency
 from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.second_stage import doubts, indirect
 from trialbridge.effects.second_stage.meta_analysis import MetaAnalysis, gather, nothing_left
+from trialbridge.effects.second_stage.overdispersion import with_overdispersion
 from trialbridge.effects.second_stage.sensitivity import TransportCheck, check_transport
 from trialbridge.effects.summary import TrialSummary
 from trialbridge.effects.target import TargetSummary
@@ -56,7 +58,9 @@ def synthesise(
 ) -> Synthesis:
     spelling = arm_spellings(summaries, published, options)
     meta = gather(summaries, target, encoding, options, spelling)
+    published, assumed = with_overdispersion(published, meta)
     contrasts, notes = _indirect(meta, summaries, published)
+    notes += assumed
     network, failure = None, ""
     if options.runs_network:
         data = linked_studies(summaries, published, spelling, options)
@@ -112,7 +116,9 @@ def _network(
         )
     if not data.studies:
         raise FitError(f"no study compares a treatment with '{options.control}'")
-    model = NetworkModel if options.outcome_type.grid is None else CurveNetworkModel
+    model: type[NetworkModel] = LevelNetworkModel if options.outcome_type.levels else NetworkModel
+    if options.outcome_type.grid is not None:
+        model = CurveNetworkModel
     return model(data, target, encoding, options)
 
 

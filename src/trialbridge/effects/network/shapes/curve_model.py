@@ -3,12 +3,12 @@
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from trialbridge.core import FitError, Floats, Ints, listing
-from trialbridge.effects.network.curve_likelihood import CurveLikelihoods
 from trialbridge.effects.network.heterogeneity import OverTau
-from trialbridge.effects.network.model import NetworkModel, TargetMeans
+from trialbridge.effects.network.model import Level, TargetMeans
+from trialbridge.effects.network.shapes.curve_likelihood import CurveLikelihoods
+from trialbridge.effects.network.shapes.model import ShapedNetworkModel
 from trialbridge.learners.glm import BINOMIAL
 from trialbridge.learners.survival.measures import StepHazards
 from trialbridge.network.multilevel import MultilevelFit
@@ -16,7 +16,7 @@ from trialbridge.network.published import contrast_of_hazards, marginal_hazards
 from trialbridge.pooling.curves import PooledCurve
 
 
-class CurveNetworkModel(NetworkModel):
+class CurveNetworkModel(ShapedNetworkModel):
     likelihoods_of = CurveLikelihoods
     likelihoods: CurveLikelihoods
 
@@ -39,37 +39,17 @@ class CurveNetworkModel(NetworkModel):
         return self.scale is self.outcome.model_scale or bool(whole)
 
     def _in_target(self, fit: MultilevelFit) -> TargetMeans:
-        """The baseline has the shape of the target's study, or else the common one."""
-        treatments, in_time = self.data.treatments, self.likelihoods.in_time
-        if short := [name for t, name in enumerate(treatments) if not self.has(t)]:
+        if short := [name for t, name in enumerate(self.data.treatments) if not self.has(t)]:
             raise FitError(f"no trial follows {listing(short)} to the horizon")
-        width = fit.coefficients.shape[1]
-        own = np.r_[0, width - in_time.shape[1] : width]
-        baseline, covariance = np.zeros(len(own)), np.zeros((len(own), len(own)))
-        of_baseline = np.zeros((len(own), len(fit.mean)))
-        # Around the overall rate, a mean of odds is near one of logs, but allows for no events.
-        baseline[0], of_baseline[0], covariance[0, 0], settings = self._baseline(
-            fit, BINOMIAL, self.likelihoods.log_rate
-        )
-        if self.home is not None:
-            baseline[1:], of_baseline[1:], covariance[1:, 1:] = fit.own_shape(self.home)
+        return super()._in_target(fit)
 
-        to_treatments = fit.prior.to_coefficients[: len(treatments) * width]
-        coefficients = (to_treatments @ fit.mean).reshape(-1, width)
-        coefficients[:, own] += baseline
-        arms = [marginal_hazards(self.people.target, in_time, c) for c in coefficients]
-        by_baseline = np.vstack([arm.gradients[:, own] for arm in arms])
-        gradients = block_diag(*(arm.gradients for arm in arms)) @ to_treatments
-        people = np.hstack([-np.diff(arm.survival, prepend=1) / arm.hazards for arm in arms])
-        return TargetMeans(
-            fit,
-            np.log([arm.hazards for arm in arms]).ravel(),
-            gradients + by_baseline @ of_baseline,
-            by_baseline,
-            by_baseline @ covariance @ by_baseline.T,
-            settings,
-            self._shared(people),
-        )
+    def _level(self, fit: MultilevelFit) -> Level:
+        # Around the overall rate, a mean of odds is near one of logs, but allows for no events.
+        return self._baseline(fit, BINOMIAL, self.likelihoods.log_rate)
+
+    def _marginal(self, coefficients: Floats) -> tuple[Floats, Floats, Floats]:
+        arm = marginal_hazards(self.people.target, self.likelihoods.in_time, coefficients)
+        return np.log(arm.hazards), arm.gradients, -np.diff(arm.survival, prepend=1) / arm.hazards
 
     def gradient(self, treatment: int, comparator: int, grid: OverTau) -> tuple[float, Floats]:
         """A hazard ratio is over the studies' follow-up, for as long as both treatments had any."""
@@ -88,13 +68,6 @@ class CurveNetworkModel(NetworkModel):
         steps = StepHazards(np.exp([linked, linked]), np.ones((2, len(linked))))
         measure = self.outcome.measures(steps.curves)[self.scale]
         return float(measure.values[0]), steps.gradient(measure)[0]
-
-    def ranked(self, draws: Floats) -> Floats:
-        """By the contrasts with the first treatment, turned to rise with the risk."""
-        contrasts = [self.gradient(t, 0, self.grid) for t in range(len(self.data.treatments))]
-        estimates, gradients = map(np.array, zip(*contrasts, strict=True))
-        values = estimates + (draws - self.grid.mixed.mean) @ gradients.T
-        return -values if self.scale in self.outcome.in_time else values
 
     def curve(self, treatment: int) -> PooledCurve:
         own, reach = self.values_of(treatment), self._followed_to[0][treatment]

@@ -97,4 +97,5 @@ class CurveLikelihoods(Likelihoods):
         g[:width] += self.n[a] * self.with_y[a]
         h = (at_risk.T * expected) @ at_risk
         h[:width, :width] += expected.sum() * lift @ covariance @ lift.T
-        return h, g + h @ coefficients
+        share = self.size[a] / self.n[a]
+        return share * h, share * (g + h @ coefficients)
