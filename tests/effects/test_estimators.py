@@ -122,7 +122,7 @@ def test_tmles_influence_is_its_derivative(outcome, monkeypatch):
 
 
 def as_given(comparison, y, setup):
-    return Outcomes(comparison, setup.outcome, y, standard=y, centre=0, unit=1, sd=1)
+    return Outcomes(comparison, setup.outcome, y, y, 0, 1, 1, 1, prognostic=None, auxiliary=None)
 
 
 def test_published_tmle_follows_the_paper_with_the_real_allocation(monkeypatch):

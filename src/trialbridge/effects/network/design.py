@@ -40,7 +40,7 @@ def as_randomised(
     fit = _lines(terms[known], members, y, cluster)
     # The product of a cluster's plain and held-out residuals is nearly unbiased for its variance.
     totals = np.bincount(cluster, y - fit.fitted) @ np.bincount(cluster, y - fit.held_out)
-    effect = max(totals / max(float(np.sum((y - fit.fitted) ** 2)), 1e-300), 1)
+    effect: float = max(float(totals) / max(float(np.sum((y - fit.fitted) ** 2)), 1e-300), 1)
     correlation = intracluster_correlation(y, study.arm[known], cluster)
     df = cluster_df(cluster_variances(members / members.sum(axis=0), cluster, correlation))
     return [replace(arm, effective_size=arm.effective_size / effect) for arm in arms], df
