@@ -56,8 +56,8 @@ def test_the_table_of_methods_is_the_codes():
 
 
 def test_every_option_and_public_name_is_in_the_reference():
-    for key in (*TransportOptions.model_fields, *DevelopOptions.model_fields):
-        assert f"`{key}`" in text_of("plan")
+    for key, field in (TransportOptions.model_fields | DevelopOptions.model_fields).items():
+        assert f"`{field.alias or key}`" in text_of("plan")
     for name in tb.__all__:
         assert getattr(tb, name)
         assert re.search(rf"`(tb\.)?{name}\b", text_of("api"))

@@ -6,6 +6,7 @@ import pytest
 import statsmodels.api as sm
 from data_cases import COUNT, LEVELS, ORDINAL, counts, graded, loaded, stops, trials, with_cell
 from notes import noted
+from plans import write_plan
 
 import trialbridge as tb
 from trialbridge.data.check.agreement import compare_sites
@@ -80,6 +81,8 @@ def test_a_count_without_time_at_risk_is_missing():
         (with_cell(COUNTS, "outcome", -2), "is negative, in 1 row, in study 'B'"),
         (with_cell(COUNTS, "outcome", 1.5), "is fractional"),
         (with_cell(COUNTS, "outcome", 999), "list them under missing"),
+        (with_cell(COUNTS, "outcome", 2000), "far from all its other values"),
+        (with_cell(COUNTS, "years", 365), "far from all its other values"),
         (with_cell(COUNTS, "years", -1), "'years' is negative"),
         (with_cell(with_cell(COUNTS, "years", 0), "outcome", 1), "events where 'years' is zero"),
         (COUNTS.drop(columns="years"), "no column 'years'"),
@@ -103,6 +106,8 @@ def test_exposures_in_other_units_stop(factor):
 def test_a_longer_trial_with_the_same_rate_passes():
     longer = counts(seed=1, studies=["C"], years=10)
     assert not loaded([COUNTS, longer], **COUNT).notes
+    in_decades = loaded([COUNTS, longer.assign(years=longer.years / 10)], **COUNT)
+    assert "same units" in str(noted(in_decades, "rates_far_apart", "C"))
 
 
 def test_levels_are_positions_however_they_are_spelt():
@@ -219,6 +224,17 @@ def test_sites_in_other_units_of_exposure_stop():
         pooled(12)
 
 
+def test_sites_pool_to_the_same_rates(tmp_path):
+    keys = {"control": "placebo", "covariates": ["age"], "transport": {"methods": ["tmle"]}} | COUNT
+    files = {}
+    for name, own in COUNTS.groupby("study"):
+        plan = write_plan(tmp_path / name, own, COUNTS[["age"]], jobs=1, **keys)
+        files |= {file.name: file for file in tb.summarize(plan, tmp_path / f"{name}_out").files}
+    pooled = tb.pool(plan, [file for name, file in files.items() if name.endswith(".json")])
+    totals = COUNTS.groupby(["study", "arm"]).outcome.sum()
+    assert pooled.event_rates.set_index(["study", "arm"]).events.to_dict() == totals.to_dict()
+
+
 def first_arm(table, column, values):
     rows = (table.study == "A") & (table.arm == "placebo")
     table = table.copy()
@@ -238,7 +254,8 @@ def first_arm(table, column, values):
 )
 def test_an_export_gives_no_patient_away(table, keys, cause):
     def reviewed(rows, **more):
-        read = loaded(rows, **keys)
+        ranges = {"outcome": {"max": 100}, "years": {"max": 100}} if keys is COUNT else {}
+        read = loaded(rows, **keys, variables=ranges)
         return review([(s, 3) for s in read.studies], read.encoding, options(**keys, **more))
 
     reviewed(COUNTS if keys is COUNT else GRADED)

@@ -26,6 +26,7 @@ def test_the_how_to_page(tmp_path, monkeypatch):
     pooled = names["result"].pooled.set_index("method")
     assert pooled.estimate["tmle"] == pytest.approx(-5, abs=0.6)
     assert pooled.estimate["unweighted"] < pooled.estimate["tmle"] - 0.7
+    assert names["with_visits"].pooled.estimate[0] == pytest.approx(-5, abs=1.5)
     tables = names["checked"].tables
     flow = tables["flow"][tables["flow"].arm.isna()].groupby("study").n.last()
     assert flow[["Alpha", "Beta", "Gamma"]].tolist() == [240, 180, 236]

@@ -59,6 +59,9 @@ def develop(studies: Any, *, control: Any, covariates: Sequence[str], **options:
     - `time`, `horizon`: the column of follow-up times, and the last time of interest. `outcome` is
       then the status, and `censored` may list the values that are not the event. The model
       gives the risk by any time up to `horizon`, as `model.predict(patients, horizon=12)`.
+    - `outcome_type="count"`, and optionally `exposure`, the column of time at risk.
+    - `outcome_levels`: an ordinal outcome's levels, lowest first.
+    - `auxiliary`: columns, such as earlier visits, that only help to fill missing values.
     - `better`: `"lower"` or `"higher"`, for the wording of reports.
     - `variables`: levels, bands or knots, by covariate; `min` and `max`, for the outcome too.
     - `modifiers`: the covariates that may modify effects; by default all.

@@ -44,10 +44,12 @@ def transport(
             covariates it may be None.
         control: The arm with which every other is compared.
         covariates: The columns that may modify the effect, in both the trials and the target.
-        **options: `study`, `arm`, `outcome`, `event`, `better`, `id`, `variables`, `methods`,
-            `primary`, `scale`, `pooling`, `priors`, `modifiers`, `classes`, `unanchored`,
-            `learners`, `outcome_learners`, `imputations`, `min_cell`, `seed`, `level`,
-            `as_published`, `jobs` and `scheduler`, as in a plan.
+        **options: `study`, `arm`, `outcome`, `event`, `time`, `horizon`, `censored`,
+            `outcome_type`, `exposure`, `outcome_levels`, `adjust`, `auxiliary`, `better`, `id`,
+            `variables`, `methods`, `primary`, `scale`, `pooling`, `priors`, `modifiers`, `classes`,
+            `unanchored`, `learners`, `outcome_learners`, `imputations`, `min_cell`, `seed`,
+            `level`, `as_published`, `jobs` and `scheduler`, as in a plan. A cluster-randomised
+            trial names its `cluster` in a `Data`.
 
     Raises:
         InputError: With the cause, and the way out.

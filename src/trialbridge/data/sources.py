@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, PlainValidator, field_validator, model_validator
 
 from trialbridge.core import InputError, Record, listing
 from trialbridge.data.labels import Cells, Label, Labels, Name, Number, Whole, as_list, fold, label
@@ -67,8 +67,12 @@ class OtherRow(Record):
     """Each of these replaces the join's own filter on its column."""
 
 
-def _as_source(given: Any) -> Any:
-    return OtherRow.model_validate(given) if isinstance(given, dict) else given
+def _as_source(given: Any) -> str | OtherRow:
+    if isinstance(given, dict | OtherRow):
+        return OtherRow.model_validate(given)
+    if not isinstance(given, str) or not given.strip():
+        raise ValueError("give a column's name, or a table with column and keep")
+    return given
 
 
 class Join(FileKeys):
@@ -76,9 +80,7 @@ class Join(FileKeys):
 
     file: Any = Field(repr=False)
     on: Annotated[list[Name], Field(min_length=1), BeforeValidator(as_list)]
-    columns: dict[Name, Annotated[Name | OtherRow, BeforeValidator(_as_source)]] = Field(
-        min_length=1
-    )
+    columns: dict[Name, Annotated[str | OtherRow, PlainValidator(_as_source)]] = Field(min_length=1)
     """The analysis' name = the joined table's name."""
 
     @field_validator("columns", mode="before")

@@ -87,7 +87,10 @@ def tally_frames(
                 totals = arm.events, arm.exposure, arm.events / arm.exposure
                 rates.append((study, name, arm.patients, *totals))
             at_each = zip(levels, arm.levels or (), strict=False)
-            shares += [(study, name, level, n, n / arm.patients) for level, n in at_each]
+            shares += [
+                (study, name, level, n if n % 1 else int(n), n / arm.patients)
+                for level, n in at_each
+            ]
     keys = ["study", "arm"]
     return {
         "event_rates": pd.DataFrame(

@@ -10,7 +10,7 @@ import numpy as np
 from trialbridge.core import Floats, InputError, Note, listing, note, suggest, two_valued
 from trialbridge.data import limits
 from trialbridge.data.check.agreement import FEWEST_TO_COMPARE, check_coding, units_note
-from trialbridge.data.check.plausibility import check_absurd, code_note
+from trialbridge.data.check.plausibility import TIMES_AS_FAR, check_absurd, code_note
 from trialbridge.data.check.repeats import repeated_studies
 from trialbridge.data.findings import Findings
 from trialbridge.data.harmonise.keys import HarmonisedTable
@@ -127,15 +127,35 @@ def check_covariates(
         if covariate.levels is None:
             printed = published_moments(published, encoding.terms.index(name))
             _check_number(name, observed, printed, options, findings)
-    if options.outcome_type.has_units:
+    if options.outcome_type.is_number:
         observed = _observed({who: study.y for who, study in zip(blocks, studies, strict=False)})
-        _check_number(options.outcome, observed, published_moments(published), options, findings)
+        if options.outcome_type.has_units:
+            _check_number(
+                options.outcome, observed, published_moments(published), options, findings
+            )
+        else:
+            with findings.gathering():
+                check_absurd(observed, options.outcome, options.variable(options.outcome))
+    if options.exposure:
+        _check_long_exposures(studies, options.exposure, options, findings)
     return [
         replace(study, notes=(*study.notes, note("lacks_covariates", [study.name], columns=names)))
         if (names := lacked[f"study '{study.name}'"])
         else study
         for study in studies
     ]
+
+
+def _check_long_exposures(
+    studies: Sequence[Study], name: str, options: Options, findings: Findings
+) -> None:
+    """One row in days among years would halve an arm's rate. Those who left early are honest."""
+    variable = options.variable(name).model_copy(update={"min": 0})
+    given = {f"study '{s.name}'": s.exposure for s in studies if s.exposure is not None}
+    for who, values in _observed(given).items():
+        if values.max() > TIMES_AS_FAR * np.median(values):
+            with findings.gathering():
+                check_absurd({who: values}, name, variable)
 
 
 def _without_one_sided(

@@ -22,6 +22,8 @@ LEAST_LENGTH, LEAST_RATE = 2.5, 3
 """The ratios that must each be passed."""
 NOTED, REFUSED = 3.5, 5.5
 """Of the two ratios' geometric mean."""
+RATES_APART = 6
+"""Of the rates alone, which are noted: two months and two years are both an exposure of 2."""
 ALWAYS_REFUSED = 100
 """Of the exposures alone, as with days beside years, where events are too few to tell."""
 
@@ -87,6 +89,9 @@ def check_exposures(
             findings.notes.append(
                 note("other_time_units", column=options.exposure, short=short.name, long=long.name)
             )
+        elif _far_faster(short, long) or _far_faster(long, short):
+            names = [study.name, studies[0].name]
+            findings.notes.append(note("rates_far_apart", names, column=options.exposure))
     findings.problems += problems[:3]
 
 
@@ -94,8 +99,12 @@ def _unit_factor(short: Totals, long: Totals) -> float:
     """The geometric mean of the ratios of their lengths and rates; 1 unless both are large."""
     lengths = long.length / short.length
     rates = short.events / short.exposure / ((long.events + 0.5) / long.exposure)
-    share = long.exposure / (long.exposure + 2 * short.exposure)
-    chance = bdtr(int(long.events), int(long.events + short.events), share)
-    if lengths < LEAST_LENGTH or rates < LEAST_RATE or chance > CHANCE:
+    if lengths < LEAST_LENGTH or rates < LEAST_RATE or not _far_faster(short, long, 2):
         return 1.0
     return float(np.sqrt(lengths * rates))
+
+
+def _far_faster(one: Totals, other: Totals, times: float = RATES_APART) -> bool:
+    """Whether one's rate is over so many times the other's, beyond chance."""
+    share = other.exposure / (other.exposure + times * one.exposure)
+    return bool(bdtr(int(other.events), int(other.events + one.events), share) < CHANCE)
