@@ -35,7 +35,8 @@ def test_the_how_to_page(tmp_path, monkeypatch):
     draft = draft_plan(["alpha.csv", "beta.csv", "adsl.xpt", "clinic.csv"], Path())
     assert "'1' and '2' in beta.csv" in draft
 
-    Path("plan.toml").write_text(re.sub("recode.sex.*", "", dict(blocks)["toml"]))
+    first = next(code for language, code in blocks if language == "toml")
+    Path("plan.toml").write_text(re.sub("recode.sex.*", "", first))
     with pytest.raises(tb.InputError) as caught:
         tb.check("plan.toml")
     assert dict(blocks)["text"].strip() in str(caught.value)
