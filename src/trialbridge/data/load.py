@@ -9,8 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from trialbridge.core import Bools, Floats, InputError, Note, distinct, listing, note, suggest
-from trialbridge.data import limits
+from trialbridge.core import Bools, Floats, InputError, Note, distinct, note, suggest
 from trialbridge.data.check import encoded as checks
 from trialbridge.data.check import horizon
 from trialbridge.data.check.exposure import check_exposures
@@ -20,26 +19,21 @@ from trialbridge.data.harmonise import targets
 from trialbridge.data.harmonise.ancillary import check_somewhere
 from trialbridge.data.harmonise.covariates import (
     behind_bands,
-    declared,
-    encode,
-    inferred,
     one_spelling,
 )
+from trialbridge.data.harmonise.encoding import choose_encoding, encoded_columns
 from trialbridge.data.harmonise.gathering import Sources, read_sources
-from trialbridge.data.harmonise.keys import HarmonisedTable, harmonise
+from trialbridge.data.harmonise.keys import harmonise
 from trialbridge.data.harmonise.outcome import RecordedOutcome, read_response
 from trialbridge.data.harmonise.splitting import split
 from trialbridge.data.labels import fold
 from trialbridge.data.options import Options, Variable
-from trialbridge.data.published.baseline import levels_named
 from trialbridge.data.published.studies import as_target, published_studies
 from trialbridge.data.read.columns import as_text
-from trialbridge.data.read.numerals import kind_of
 from trialbridge.data.sources import Data
 from trialbridge.data.studies import (
     BaselineTable,
     Constant,
-    Covariate,
     Encoding,
     Population,
     PublishedStudy,
@@ -94,7 +88,7 @@ def load(
     if nothing and (target is None or not partial):
         raise InputError("There are no studies. Give at least one table.")
     findings.problems += checks.garbled_labels(sources.parts, [options.arm, *sources.covariates])
-    encoding = _encoding(sources, options, partial, findings)
+    encoding = choose_encoding(sources, options, partial, findings)
     spelt = _arms(sources, options, partial, findings)
     studies = _studies(sources, encoding, spelt, options, extra, partial, findings)
     population = _target(sources, encoding, studies, options, findings)
@@ -154,7 +148,7 @@ def load_patients(
     for name in encoding.names:
         part.require(name, findings, " If it was not measured, add it as an empty column.")
     x, fixed = np.hsplit(
-        np.array(_encoded(part, every, variables or {}, findings, fitting=False)).T,
+        np.array(encoded_columns(part, every, variables or {}, findings, fitting=False)).T,
         [len(encoding.covariates)],
     )
     alike = np.isclose(fixed, [one.value for one in constants], atol=0) | np.isnan(fixed)
@@ -170,64 +164,6 @@ def load_patients(
     return NewPatients(
         part.ids, x, unlike, tuple(findings.notes), behind_bands(part, encoding.covariates)
     )
-
-
-def _encoding(sources: Sources, options: Options, partial: bool, findings: Findings) -> Encoding:
-    covariates = []
-    for name in sources.covariates:
-        covariate = declared(name, options.variable(name))
-        parts = [part for part in sources.parts if name in part.columns]
-        if covariate == Covariate(name=name):
-            try:
-                printed = levels_named(name, sources.published)
-                if not parts and not {fold(level) for level in printed} <= {"0", "1"}:
-                    if partial or len(printed) < 2:
-                        raise InputError(
-                            f"'{name}' has shares for {listing(printed, 6)}, but no patients' rows "
-                            f"show all its levels. Declare variables.{name}.levels."
-                        )
-                    covariate = Covariate(name=name, levels=sorted(printed, key=fold))
-                elif not partial:
-                    covariate = inferred(name, parts, findings.notes)
-                elif texts := [part for part in parts if kind_of(part.columns[name]) == "text"]:
-                    raise InputError(
-                        f"{texts[0].subject(name)} is text, with "
-                        f"{listing(as_text(texts[0].columns[name]).counts, 6)}. Every site must "
-                        f"use the same categories, so declare variables.{name}.levels."
-                    )
-            except InputError as error:
-                findings.problems.append(str(error))
-                findings.unusable.add(name)
-        covariates.append(covariate)
-    encoding = Encoding(covariates=covariates)
-    way_out = "Use fewer covariates or levels."
-    limits.check_limit(len(encoding.terms), limits.TERMS, "The model has", "terms", way_out)
-    return encoding
-
-
-def _encoded(
-    part: HarmonisedTable,
-    encoding: Encoding,
-    variables: Mapping[str, Variable],
-    findings: Findings,
-    *,
-    fitting: bool = True,
-) -> list[Floats]:
-    """A column for each covariate: NaN where the table lacks it, or it has a problem."""
-    findings.unusable |= part.failed
-    columns = []
-    for covariate in encoding.covariates:
-        name, values = covariate.name, np.broadcast_to(np.nan, len(part.ids))
-        if name not in part.columns:
-            findings.absences.setdefault(name, []).append(part.table.lacks(name))
-        elif name not in findings.unusable or covariate.levels is not None:
-            try:
-                values = encode(part, covariate, variables.get(name, Variable()), fitting=fitting)
-            except InputError as error:
-                findings.problems.append(str(error))
-                findings.unusable.add(name)
-        columns.append(values)
-    return columns
 
 
 def _arms(sources: Sources, options: Options, partial: bool, findings: Findings) -> dict[str, str]:
@@ -260,7 +196,7 @@ def _studies(
     unseen = partial or not sources.complete
     studies = []
     for part, keys in sources.studies:
-        columns = _encoded(part, encoding, options.variables, findings)
+        columns = encoded_columns(part, encoding, options.variables, findings)
         if options.id and not part.table.has_id:
             findings.problems.append(part.table.lacks(keys.rename.get(options.id, options.id)))
         response = read_response(part, options, keys.change_from, findings)
@@ -303,7 +239,7 @@ def _target(
         return targets.baseline_table(sources.baseline, encoding, indicators, findings)
     if sources.target is not None:
         part, keys = sources.target
-        columns = _encoded(part, encoding, options.variables, findings)
+        columns = encoded_columns(part, encoding, options.variables, findings)
         design = [name for name in (keys.weight, keys.strata, keys.cluster) if name]
         if sum(part.require(name, findings) for name in design) == len(design):
             with findings.gathering():

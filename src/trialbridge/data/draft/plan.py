@@ -14,6 +14,7 @@ from trialbridge.core import InputError, count, listing
 from trialbridge.data.draft import outcome_kinds, times
 from trialbridge.data.draft.lines import comment, question, renamed, string
 from trialbridge.data.draft.profiles import ROLE_NAMES, File, Profile, differences, profile_file
+from trialbridge.data.draft.rows import filters, one_visit, visit_columns, visit_options
 from trialbridge.data.findings import Findings
 from trialbridge.data.labels import fold
 from trialbridge.data.read.columns import as_text
@@ -68,7 +69,7 @@ def draft_plan(files: Sequence[str | os.PathLike[str]], relative_to: Path) -> st
     ]
     if not timed:
         lines += outcome_kinds.hints(with_outcomes)
-        lines += outcome_kinds.visit_options(list(joins.values()), bool(target))
+        lines += visit_options(list(joins.values()), bool(target))
     if unlike := differences(tables):
         lines += ["", "# Where the files disagree:", *(comment(f"  {line}") for line in unlike)]
     lines += ["", KEYS]
@@ -76,13 +77,13 @@ def draft_plan(files: Sequence[str | os.PathLike[str]], relative_to: Path) -> st
         lines += ["", "[[data]]", _file_line(one, relative_to), *_study(one, len(studies) == 1)]
         long, own = joins.get(one), timings[joins.get(one, one)]
         outcome = [] if long else times.roles(own, adam) if timed else _outcome(one, "rename")
-        lines += [*_roles(one, outcome), *times.recode(own, adam), *_rows(one, bool(target))]
+        lines += [*_roles(one, outcome), *times.recode(own, adam), *filters(one, bool(target))]
         lines += _columns(one)
         if long:
             lines += ["", "[[data.join]]", _file_line(long, relative_to), 'on = "USUBJID"']
             lines += times.roles(own, adam, joined=True) if timed else _outcome(long, "columns")
-            lines += [] if timed else outcome_kinds.visit_columns(long)
-            lines += [*_visit(long, joined=True), *_columns(long)]
+            lines += [] if timed else visit_columns(long)
+            lines += [*one_visit(long, joined=True), *_columns(long)]
     for one in published:
         lines += ["", "[[published]]", _file_line(one, relative_to), *_printed(one), *_columns(one)]
         if rows := curves.get(one):
@@ -129,7 +130,9 @@ def _options(
     ]
     if not tables:
         stems = (_STATISTIC.sub("", c.name) for c in published[0].columns.values())
-        shared = [name for name in dict.fromkeys(stems) if fold(name) not in ROLE_NAMES]
+        shared = [
+            name for name in dict.fromkeys(stems) if fold(name) not in {*ROLE_NAMES, "exposure"}
+        ]
     shared = [name for name in shared if all(one.reports(name) for one in published)]
     # Other outcomes may be among these columns, and adjusting for one would bias the result.
     lines += [
@@ -253,57 +256,9 @@ def _outcome_line(one: File, key: str) -> str:
     return f"{key}.outcome = {name}"
 
 
-def _rows(one: File, transport: bool) -> list[str]:
-    """The filters that leave one row for each randomised patient."""
-    lines = []
-    if flag := one.first(["ittfl", "randfl", "fasfl"]):
-        lines += _flagged(flag, "the patients to analyse")
-    if transport and (design := one.first(["design"])) and len(design.levels) > 1:
-        lines.append(_keep_which(design, "Which are randomised trials"))
-    return lines + (_visit(one, joined=False) if one.is_long else [])
-
-
-def _visit(one: File, *, joined: bool) -> list[str]:
-    lines = [
-        _keep_which(column, words)
-        for names, words in (
-            (["paramcd", "param"], "Which parameter is the outcome"),
-            (["avisit", "avisitn"], "At which visit"),
-        )
-        if (column := one.first(names)) and column.distinct > 1
-    ]
-    if flag := one.first(["anl01fl"]):
-        lines += _flagged(flag, "one record a visit")
-    derived = one.first(["dtype"])
-    if derived and joined:
-        lines.append(f'{_keep(derived)} = ""  # observed values; the others are imputed afresh')
-    elif derived:
-        words = f'Keep "" for observed values, or derived ones too, of {listing(derived.levels)}?'
-        lines.append(question(f"{_keep(derived)} = []", words))
-    if not joined:
-        lines.append(
-            "# Patients without that row would vanish. To keep them, give ADSL to init too."
-        )
-    return lines
-
-
-def _flagged(flag: Profile, meaning: str) -> list[str]:
-    return [f'{_keep(flag)} = "Y"  # {meaning}'] if "y" in map(fold, flag.levels) else []
-
-
-def _keep(column: Profile) -> str:
-    return f"keep.{column.name}"  # It is one of the names above, so it needs no quotes.
-
-
-def _keep_which(column: Profile, words: str) -> str:
-    return question(
-        f"{_keep(column)} = []", f"{words}, of {listing(as_text(column.column).counts)}?"
-    )
-
-
 def _design(target: File) -> list[str]:
     """Without its weights, a survey describes another population."""
-    lines = _visit(target, joined=True) if target.is_long else []
+    lines = one_visit(target, joined=True) if target.is_long else []
     if not (sign := target.first(["psu", "sdmvpsu", "sdmvstra", "stratum", "strata"])):
         return lines
     words = f"'{sign.name}' suggests a survey. Which column is its {{}}? If none, delete this line."
