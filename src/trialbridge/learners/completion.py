@@ -95,7 +95,9 @@ def complete(
         fit, z = predict_missing(
             known[rows], members[rows], expected[rows], later, inverse[k + 1, rows], family
         )
-        predicted = np.tile(family.mean(z @ fit.coefficients), (2, 1))
+        predicted = np.tile(family.mean(z @ fit.coefficients), (2, 1)).clip(
+            max=family.ceiling(expected)
+        )
         predicted[1, later] = fit.held_out
         both[:, rows] += step[rows] * predicted
         expected[rows] = predicted[0]

@@ -145,6 +145,10 @@ class Family:
     ) -> float:
         return 1.0
 
+    def ceiling(self, y: Floats) -> float:
+        """Beyond this, no prediction from these outcomes is believed."""
+        return np.inf
+
     def held_out(self, eta: Floats, moves: Floats) -> Floats:
         """The mean after one Newton step has taken `moves` from η."""
         return self.mean(eta - moves)
@@ -193,6 +197,13 @@ class _Overdispersed(Family):
         mu = self.inside(self.mean(z @ beta))
         squares = np.sum(weights * (y - mu) ** 2 / self.variance(mu))
         return max(float(squares) / df, 1e-3)
+
+    def ridges(self, slight: float) -> tuple[float, float, float]:
+        """Prior SDs of 1 and 0.5: no bound holds a rate back, as one does a risk."""
+        return 1e-3, 1.0, 4.0
+
+    def ceiling(self, y: Floats) -> float:
+        return float(y.max()) + 1e-9
 
     def held_out(self, eta: Floats, moves: Floats) -> Floats:
         """A step upwards is taken on the mean's own scale, as its exponential would overshoot."""

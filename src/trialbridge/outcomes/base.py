@@ -237,6 +237,10 @@ class OutcomeType(ABC):
         """The centre and unit by which outcomes with these moments are standardised."""
         return 0.0, 1.0
 
+    def fitting_unit(self, mean: float, sd: float) -> float:
+        """One in which such outcomes have about the family's variance, as its penalties assume."""
+        return self.units(mean, sd)[1]
+
     @abstractmethod
     def link_sd(self, sd: float) -> float:
         """What stands for the outcome's SD on the linear predictor. Priors are in this unit."""

@@ -100,6 +100,9 @@ class Count(OutcomeType):
         """Of rates, so that the unit of exposure changes no fit."""
         return 0.0, mean or 1.0
 
+    def fitting_unit(self, mean: float, sd: float) -> float:
+        return max(sd**2 / mean, mean / 100) if mean > 0 else 1.0
+
     def link_sd(self, sd: float) -> float:
         return 1.0
 

@@ -31,6 +31,8 @@ from trialbridge.pooling.scales import DIFFERENCE, ODDS_RATIO, WIN_PROBABILITY, 
 FEWEST_LEVELS, MOST_LEVELS = 3, 30
 EMPTY = 1e-6
 """A level with a smaller share than this has no threshold of its own."""
+SEPARATED = 12
+"""A log odds ratio beyond this means that the arms do not overlap, and has no gradient."""
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,10 @@ class Ordinal(OutcomeType):
 
     def link_sd(self, sd: float) -> float:
         return LOGISTIC_SD
+
+    def can_pool(self, variance: float) -> bool:
+        """As for risks, so that a trial whose arms do not overlap stays in."""
+        return True
 
     def per_link(self, mean: float, sd: float) -> float:
         return max(sd, 0.5) / 2
@@ -215,6 +221,8 @@ def proportional_odds(shares: Floats, sizes: Floats) -> tuple[float, Floats]:
     pooled = counts.reshape(2, -1).sum(axis=0)
     start = np.append(logit(1 - np.cumsum(pooled)[:-1] / pooled.sum()), 0)
     fit = newton(z, lambda eta: -xlogy(counts, cells(eta)).sum(), derivatives, 1e-9, start, 1e-12)
+    if abs(fit.coefficients[-1]) > SEPARATED:
+        return float(fit.coefficients[-1]), np.zeros((2, shares.shape[1] - 1))
     by_cell = slopes(z @ fit.coefficients) @ z @ solve(fit.information, np.eye(cuts + 1)[-1])
     by_level = [np.interp(np.arange(shares.shape[1]), used, a) for a in by_cell.reshape(2, -1)]
     return float(fit.coefficients[-1]), sizes[:, None] * np.diff(by_level)

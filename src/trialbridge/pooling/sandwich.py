@@ -56,8 +56,17 @@ def cluster_variances(shares: Floats, cluster: Ints, correlation: float) -> Floa
     return (1 - correlation) * _totals(shares**2, cluster, 0) + correlation * together
 
 
-def cluster_df(variances: Floats) -> float:
-    """Satterthwaite's, from `cluster_variances` by arm. Each arm's mean costs one cluster."""
-    totals = variances.sum(axis=0)
-    clusters = totals**2 / np.sum(variances**2, axis=0)
-    return float(totals.sum() ** 2 / np.sum(totals**2 / np.maximum(clusters - 1, 1)))
+def cluster_df(shares: Floats, cluster: Ints, correlation: float) -> float:
+    """For a difference of arms' means, whose weights are the columns of `shares`.
+
+    Bell and McCaffrey's (Surv Methodol 2002;28:169), under this correlation: tr(M)²/tr(M²),
+    where M is the covariance of the clusters' inflated residuals. Its form gives both in one pass.
+    """
+    trace = square = 0.0
+    parts = cluster_variances(shares, cluster, correlation).T
+    for s, q in zip(_totals(shares, cluster, 0).T, parts, strict=True):
+        s, v = s[s > 0], q[s > 0] / s[s > 0] ** 2
+        a, u = s**2 / np.maximum(1 - s, 1e-9), q.sum() / 2 - s * v
+        trace += a @ (v + 2 * u)
+        square += a**2 @ (v**2 + 4 * v * u) + 2 * a.sum() * (a @ u**2) + 2 * (a @ u) ** 2
+    return max(float(trace**2 / square), 1.0) if square > 0 else 1.0

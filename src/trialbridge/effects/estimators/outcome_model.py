@@ -67,7 +67,7 @@ def _predictions(
     comparison: Comparison, design: ArmDesign, y: Floats, family: Family, penalty: Floats
 ) -> Predictions:
     fit = smoother(design.z, y, family, penalty, comparison.precision, comparison.cluster)
-    target = family.mean(design.predict(fit.coefficients))
+    target = np.minimum(family.mean(design.predict(fit.coefficients)), family.ceiling(y))
 
     def pull(u: Floats, w: Floats) -> Floats:
         in_trial = (design.z.T * family.variance(fit.fitted)) @ w

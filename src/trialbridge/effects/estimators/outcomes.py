@@ -96,7 +96,9 @@ def outcomes_of(
     y, arms, treated = y[seen] / times, own.arms, own.treated
     if not outcome.can_pool(np.ptp(y[treated]) + np.ptp(y[~treated])):
         raise FitError("the outcome does not vary within its arms")
-    centre, unit = outcome.units(float(np.average(y, weights=times)), float(y.std()))
+    mean = float(np.average(y, weights=times))
+    spread = float(np.sqrt(np.average((y - mean) ** 2, weights=times)))
+    centre, unit = outcome.units(mean, spread)[0], outcome.fitting_unit(mean, spread)
     residuals = y - arms @ (y @ arms / arms.sum(axis=0))
     sd = float(np.sqrt(residuals @ residuals / (len(y) - 2)))
     standard, time = standardised(y, centre, unit), float(times.mean())

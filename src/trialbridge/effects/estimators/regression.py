@@ -29,7 +29,7 @@ def _weighted_fit(
     # Weights that sum to their effective size make the penalty mean the same at any overlap.
     weights = weights * weights.sum() / (weights @ weights)
     fit = smoother(design.z, y, family, penalty, weights, cluster)
-    return fit, family.mean(design.predict(fit.coefficients))
+    return fit, np.minimum(family.mean(design.predict(fit.coefficients)), family.ceiling(y))
 
 
 def fit_by_arm(

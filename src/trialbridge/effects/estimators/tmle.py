@@ -46,7 +46,7 @@ def targeted(
     shares = comparison.completers.arm_shares(comparison.with_dropout(weights))
     epsilon = family.shifts(arms, y, q.fitted, shares.sum(axis=1) * len(y))
     fitted = family.mean(family.link(q.fitted) + arms @ epsilon)
-    target = family.mean(family.link(q.target) + epsilon)
+    target = np.minimum(family.mean(family.link(q.target) + epsilon), family.ceiling(y))
 
     slope, target_slopes = family.variance(family.inside(fitted)), u * family.variance(target)
     through_epsilon = shares * target_slopes.sum(axis=0) / (slope @ shares)

@@ -62,7 +62,7 @@ class MethodFit:
         if (cluster := comparison.completers.cluster) is not None:
             by_cluster = cluster_variances(shares, cluster, outcomes.correlation)
             inverse_sizes *= by_cluster.sum(axis=0) / np.sum(shares**2, axis=0)
-            df = cluster_df(by_cluster)
+            df = cluster_df(shares, cluster, outcomes.correlation)
         means = outcomes.centre + outcomes.unit * arms.means
         covariance = outcomes.unit**2 * arms.covariance(comparison.cluster)
         if self.setup.conventions.pool_arms:

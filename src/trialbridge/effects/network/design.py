@@ -16,7 +16,7 @@ from trialbridge.learners.completion import complete, unexplained
 from trialbridge.learners.glm import GAUSSIAN
 from trialbridge.learners.smoother import Smoother, smoother
 from trialbridge.outcomes.base import OutcomeType
-from trialbridge.pooling.sandwich import cluster_df, cluster_variances, intracluster_correlation
+from trialbridge.pooling.sandwich import cluster_df, intracluster_correlation
 
 LEAST_DISPERSION = 0.2
 
@@ -42,7 +42,7 @@ def as_randomised(
     totals = np.bincount(cluster, y - fit.fitted) @ np.bincount(cluster, y - fit.held_out)
     effect: float = max(float(totals) / max(float(np.sum((y - fit.fitted) ** 2)), 1e-300), 1)
     correlation = intracluster_correlation(y, study.arm[known], cluster)
-    df = cluster_df(cluster_variances(members / members.sum(axis=0), cluster, correlation))
+    df = cluster_df(members / members.sum(axis=0), cluster, correlation)
     return [replace(arm, effective_size=arm.effective_size / effect) for arm in arms], df
 
 
@@ -65,7 +65,7 @@ def _completed(
     """And every patient's outcome, for variances. Ordered levels are completed by threshold."""
     seen, exposure = ~np.isnan(study.y), study.exposure if outcome.per_exposure else None
     y = study.y if exposure is None else study.y / exposure
-    unit = outcome.units(float(y[seen].mean()), float(y[seen].std()) or 1.0)[1]
+    unit = outcome.fitting_unit(float(y[seen].mean()), float(y[seen].std())) or 1.0
     parts = [np.where(seen, y > k, np.nan) for k in range(len(outcome.levels) - 1)] or [y / unit]
     known = terms if prognostic is None else np.hstack([terms, prognostic])
     alike = seen.all() and (exposure is None or not np.ptp(exposure))

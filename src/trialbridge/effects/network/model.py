@@ -122,7 +122,7 @@ class NetworkModel:
                 raise FitError(
                     f"in '{name}', {share:.0%} of the target is unlike every trial's patients"
                 )
-        self.link_sd = self.outcome.link_sd(self.likelihoods.sd) / self.likelihoods.unit
+        self.link_sd = self.outcome.link_sd(self.likelihoods.sd / self.likelihoods.unit)
 
         may_modify = np.array(options.may_modify(encoding.names), bool)
         self.modifies = may_modify[basis.covariates].sum(axis=1) == 2

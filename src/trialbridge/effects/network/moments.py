@@ -201,7 +201,7 @@ def _correction(columns: Floats, y: Floats, lines: int, outcome: OutcomeType) ->
     penalty = np.diag(covariance) * np.where(np.arange(len(means)) > lines, 100, 0.1) + 1e-6
     centred = with_intercept(columns - means[1:])
     penalty[0] = family.flat_penalty
-    unit = outcome.units(max(float(y.mean()), 0), 1)[1]
+    unit = outcome.fitting_unit(float(y.mean()), float(y.std()))
     beta = family.fit(centred, y / unit, penalty=penalty, tolerance=1e-3).coefficients
     beta[0] -= beta[1:] @ means[1:]
     normal = expected_quadratic(family, means[None], covariance[None], beta[None])[0][0]
