@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from trialbridge.core import Floats
+from trialbridge.core import Floats, Ints
 from trialbridge.effects.summary import ArmHazards
 from trialbridge.learners.survival.follow_up import FollowUp, merged_intervals
 from trialbridge.learners.survival.hazards import ENOUGH_ROWS, ProportionalHazards, relative_hazard
@@ -29,18 +29,22 @@ def arm_hazards(
     # Half an event keeps the weights defined in an arm that has none.
     weights = (events + exposure / max(2 * exposure.sum(), 1e-9))[None] + 1e-12
 
-    def part(rows: slice) -> ProportionalHazards:
+    def part(rows: slice | Ints) -> ProportionalHazards:
         own = follow_up.take(rows)
         return ProportionalHazards(own, np.zeros(len(own.time), int), 1)
 
-    every = slice(None, None, 1 + len(follow_up.time) // ENOUGH_ROWS)
-    sample, z = part(every), centred(copies[0][every])
-    penalty = (
-        z.var(axis=0) * np.where(np.arange(z.shape[1]) < lines, LINE_RIDGE, CURVE_RIDGE) + 1e-6
-    )
+    # Under a fit to one copy, an extreme value that another imputed could hold most of the risk.
+    every = 1 + len(follow_up.time) // ENOUGH_ROWS
+    fitted = copies if every == 1 else copies[:1]
+    sample = part(np.tile(np.arange(0, len(follow_up.time), every), len(fitted)))
+    z = centred(np.vstack([x[::every] for x in fitted]))
+    ridge = np.where(np.arange(z.shape[1]) < lines, LINE_RIDGE, CURVE_RIDGE)
+    penalty = z.var(axis=0) * ridge + 1e-6
     slopes = np.zeros(0)
     if z.size:
-        slopes = sample.fit(z, sample.follow_up.event, penalty=penalty, tolerance=1e-4).coefficients
+        slopes = sample.fit(
+            z, sample.follow_up.event, penalty=len(fitted) * penalty, tolerance=1e-4
+        ).coefficients
     in_sample = weights * (sample.follow_up.time_at_risk > 0)
     covariance = sample.risk_sets(z, z @ slopes, in_sample).information / weights.sum()
 
