@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import trialbridge as tb
+from trialbridge.simulation.outcomes.stress import DESIGNS, SURVIVAL
 
 RESULTS = Path(__file__).parents[1] / "docs" / "results"
 FIGURES = {"paper": ["bias_published", "coverage_default"], "stress": [], "prediction": []}
@@ -23,7 +24,9 @@ if __name__ == "__main__":
         if study == "stress":
             develop = summary.scenario.str.startswith("develop: ")
             own = summary[develop].dropna(axis=1, how="all")
-            tables = {study: summary[~develop], "stress_develop": own}
+            other = summary.scenario.str.startswith(tuple(s.name for s in [*SURVIVAL, *DESIGNS]))
+            tables = {study: summary[~develop & ~other], "stress_develop": own}
+            tables["stress_outcomes"] = summary[other]
         for name, table in tables.items():
             table.to_csv(RESULTS / f"{name}.csv", index=False, float_format="%.4g")
         for name in figures:
