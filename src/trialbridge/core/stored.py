@@ -196,6 +196,8 @@ _ONLY_FOR_REPORTS = ("better", "level")
 
 def check_settings(theirs: dict[str, Any], ours: dict[str, Any], name: str) -> None:
     """Refuse a file that was made for another analysis."""
+    if isinstance(forms := theirs.get("variables"), dict):  # Format 1 lists empty ones too.
+        theirs = theirs | {"variables": {name: form for name, form in forms.items() if form}}
     differences = [
         f"{key} is {json.dumps(theirs.get(key))} there and {json.dumps(ours.get(key))} in this plan"
         for key in dict.fromkeys([*ours, *theirs])

@@ -15,6 +15,9 @@ STUDIES = 1_000
 ARMS = 50
 LEVELS = 100
 TERMS = 300
+LABEL = 120
+UNIT = 30
+"""The most characters in a column's label, and in its unit."""
 TITLE_ROWS = 50
 """How far down a sheet or text file its header may be."""
 

@@ -1,6 +1,6 @@
 """The options that both jobs share: a plan's top-level keys."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from itertools import pairwise
 from math import inf
@@ -12,6 +12,7 @@ from trialbridge import outcomes
 from trialbridge.core import Record, listing, suggest
 from trialbridge.data import limits
 from trialbridge.data.labels import Label, Labels, Name, Number, Whole, as_list, fold, repeated
+from trialbridge.data.wording import Worded, Wording
 from trialbridge.outcomes.base import OutcomeType
 
 
@@ -56,7 +57,7 @@ MIN_CELL = 5
 _LIST = BeforeValidator(as_list)
 
 
-class Variable(Record):
+class Variable(Wording):
     """How a covariate enters the models. Undeclared, numbers are linear and text is categories."""
 
     levels: Annotated[Sequence[Label], _LIST] | None = None
@@ -76,7 +77,7 @@ class Variable(Record):
                 raise ValueError(f"{key} needs from {fewest} to {limits.LEVELS} values")
         if any(low >= high for low, high in pairwise(self.bands or self.knots or ())):
             raise ValueError(f"{'bands' if self.bands else 'knots'} must rise")
-        if self.levels and not self.bands and (self.min, self.max) != (None, None):
+        if self.levels and not self.bands and self.has_range:
             raise ValueError("min and max are for numbers, and levels make categories")
         if self.min is not None and self.max is not None and self.min >= self.max:
             raise ValueError("min must be below max")
@@ -90,12 +91,16 @@ class Variable(Record):
         return self
 
     @property
+    def has_range(self) -> bool:
+        return (self.min, self.max) != (None, None)
+
+    @property
     def limits(self) -> tuple[float, float]:
         """`min` and `max`; infinite where they are not declared."""
         return -inf if self.min is None else self.min, inf if self.max is None else self.max
 
 
-class Options(Record):
+class Options(Record, Worded):
     fewest_covariates: ClassVar[int] = 1
 
     control: Label
@@ -159,7 +164,7 @@ class Options(Record):
                     f"{option} lists {listing(twice)} twice, or beside another role. A column has "
                     "one role: the covariates and adjust already help to fill missing values"
                 )
-        known = [*self.covariates, self.outcome, *durations, *self.ancillary_columns]
+        known = self.measured
         for name in self.variables:
             if name not in known:
                 raise ValueError(
@@ -170,9 +175,10 @@ class Options(Record):
             if (own := self.variable(name)).levels or own.bands or own.knots:
                 hint = ". Give ordered levels as outcome_levels" if own.levels else ""
                 raise ValueError(
-                    f"variables.{name} is the outcome, so takes only min and max{hint}"
+                    f"variables.{name} is the outcome, so takes only min and max, a label and a "
+                    f"unit{hint}"
                 )
-        if not kind.is_number and self.variable(self.outcome) != Variable():
+        if not kind.is_number and self.variable(self.outcome).has_range:
             raise ValueError(
                 f"variables.{self.outcome}: an outcome with an event has no range, nor has one "
                 "with levels"
@@ -219,6 +225,12 @@ class Options(Record):
         return [name for names in self.ancillary.values() for name in names]
 
     @property
+    def measured(self) -> list[str]:
+        """The columns that `variables` may name."""
+        durations = filter(None, [self.time, self.exposure])
+        return [*self.covariates, self.outcome, *durations, *self.ancillary_columns]
+
+    @property
     def classed(self) -> list[str]:
         """The treatments that have a class."""
         return [treatment for members in self.classes.values() for treatment in members]
@@ -235,6 +247,18 @@ class Options(Record):
     def variable(self, name: str) -> Variable:
         """What is declared of a covariate or the outcome; perhaps nothing."""
         return self.variables.get(name, Variable())
+
+    def _wordings(self) -> Mapping[str, Wording]:
+        return dict.fromkeys(self.measured, Wording()) | self.variables
+
+    @property
+    def wording(self) -> dict[str, Wording]:
+        """Of the columns that have any."""
+        return {
+            name: Wording(label=one.label or None, unit=one.unit or None)
+            for name, one in self.variables.items()
+            if one.label or one.unit
+        }
 
     def settings(self) -> dict[str, Any]:
         """What every site must share. Columns' names, wording and the machinery may differ."""
@@ -257,11 +281,11 @@ class Options(Record):
         shared |= {"outcome_type": self.kind} if self.kind in outcomes.NAMED else {}
         shared |= {"exposure": True} if self.exposure else {}
         # A range only checks a site's values, and bounds the centre's limits.
+        own = {"min", "max", "label", "unit"}
         forms = {
             name: form
             for name, variable in self.variables.items()
-            if (form := variable.model_dump(mode="json", exclude={"min", "max"}, exclude_none=True))
-            or variable == Variable()
+            if (form := variable.model_dump(mode="json", exclude=own, exclude_none=True))
         }
         return shared | {"covariates": sorted(self.covariates), "variables": forms}
 

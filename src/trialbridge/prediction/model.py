@@ -16,6 +16,7 @@ from trialbridge.core.text import printable
 from trialbridge.data.load import load_patients
 from trialbridge.data.options import Variable
 from trialbridge.data.studies import Constant, Encoding
+from trialbridge.data.wording import Worded, Wording
 from trialbridge.learners.glm import with_intercept
 from trialbridge.network.first_stage import INTERCEPT, Expansion, Support
 from trialbridge.outcomes import OUTCOME_TYPES
@@ -23,7 +24,7 @@ from trialbridge.outcomes.base import OutcomeType
 from trialbridge.prediction.timing import Timing
 
 
-class Model(Stored):
+class Model(Stored, Worded):
     """η(x, t) = (1, x - centre) · (estimates[0] + estimates[t]), counting the control's once.
 
     With `timing`, each row of `estimates` ends with the time terms, and η is a log hazard.
@@ -74,6 +75,8 @@ class Model(Stored):
     """For each treatment and covariate, the values that its patients vouch for."""
     ranges: dict[str, Variable] = {}
     """The `min` and `max` that were declared, for covariates and the outcome."""
+    wording: dict[str, Wording] = {}
+    """The labels and units of its columns."""
     constants: list[Constant] = []
     """What all its patients had in common, so that anyone else is an extrapolation."""
     evidence: str
@@ -102,6 +105,9 @@ class Model(Stored):
         check_covariance(self.covariance, self.estimates.size, "the estimates")
         check_covariance(self.setting_covariance, self.estimates.size, "a setting")
         return self
+
+    def _wordings(self) -> dict[str, Wording]:
+        return dict.fromkeys([*self.encoding.names, self.outcome], Wording()) | self.wording
 
     @property
     def typed_outcome(self) -> OutcomeType:

@@ -205,8 +205,9 @@ def as_models(
         "ranges": {
             name: Variable(min=one.min, max=one.max)
             for name, one in options.variables.items()
-            if (one.min, one.max) != (None, None)
+            if one.has_range
         },
+        "wording": options.wording,
         "evidence": evidence,
         "settings": options.settings(),
     }

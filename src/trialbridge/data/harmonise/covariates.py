@@ -165,7 +165,7 @@ def encode(
     if numbers and covariate.bands is not None:
         values = _numbers_among(text, numbers, subject)
         return np.fmax(codes, _banded(checked(values), covariate.bands))
-    if covariate.bands is None and (variable.min, variable.max) != (None, None):
+    if covariate.bands is None and variable.has_range:
         behind = (read_number(v if is_number(v) else text.stored.get(v, v)) for v in text.names)
         check_range(text.spread(behind, np.nan, float), variable, part, subject)
     return codes

@@ -130,7 +130,7 @@ class RecordedOutcome:
         if kind_of(column) == "text" and len(words := self.values()) == 2:
             raise InputError(f"{subject} has two values, {listing(words)}. {if_two_labels}")
         labelled = isinstance(column, Text) and column.stored and kind_of(column) == "text"
-        if labelled and variable == Variable() and not any(map(is_number, as_text(column).counts)):
+        if labelled and not variable.has_range and not any(map(is_number, as_text(column).counts)):
             raise InputError(
                 f"{subject} has the labels {listing(self.values(), 6)}. If their codes are "
                 f"scores, declare variables.{name}.min and variables.{name}.max. Otherwise recode "
