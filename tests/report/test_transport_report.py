@@ -22,7 +22,7 @@ from transport_data import transport, trials_and_target, with_gaps
 
 import trialbridge as tb
 from trialbridge.effects.methods import METHODS
-from trialbridge.report.transport.methods import methods
+from trialbridge.report.transport.methods.paragraphs import methods
 
 
 @cache

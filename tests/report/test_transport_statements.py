@@ -12,7 +12,7 @@ from transport_data import row, transport, trials_and_target
 
 import trialbridge as tb
 from trialbridge.report.numbers import interval
-from trialbridge.report.transport.methods import methods
+from trialbridge.report.transport.methods.paragraphs import methods
 
 
 def words(result):

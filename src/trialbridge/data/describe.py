@@ -307,7 +307,8 @@ def published_frames(
     for study in published:
         for a, treatment in enumerate(study.arms):
             arm, scale = (study.name, treatment), study.scale and study.scale.name
-            outcomes.append((*arm, study.n[a], scale, study.outcomes[a], study.ses[a]))
+            mean = study.outcomes[a] + (study.level_counts is not None)  # Levels count from 1.
+            outcomes.append((*arm, study.n[a], scale, mean, study.ses[a]))
             terms = zip(encoding.terms, study.means[a], study.sds[a], strict=True)
             baseline += [(*arm, *term) for term in terms if not np.isnan(term[1])]
     keys = ["study", "treatment"]

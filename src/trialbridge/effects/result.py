@@ -66,6 +66,11 @@ class TransportResult(Result):
         options = self.options
         return options.effect_label + options.outcome_type.period(SCALES[options.scale])
 
+    @property
+    def reading(self) -> str:
+        """How to read the answers, such as which way the levels run. It may be empty."""
+        return self.options.outcome_type.reading(SCALES[self.options.scale])
+
     def label(self, method: str) -> str:
         plain = METHODS[method].across_studies and not self.options.covariates
         return "Network meta-analysis" if plain else METHODS[method].label
@@ -147,7 +152,7 @@ class TransportResult(Result):
         return " ".join(sentences)
 
     def headlines(self) -> list[str]:
-        lines = [wrapped(text) for text in self.answers]
+        lines = [wrapped(text) for text in [*self.answers, self.reading] if text]
         for treatment, rows in self.pooled.groupby("treatment", sort=False):
             lines += ["", f"{treatment} against {self.options.control}"]
             lines += [

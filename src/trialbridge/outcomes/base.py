@@ -125,6 +125,11 @@ class Words:
     """A published arm's plain mean, if that is not its `measure`."""
     sampled: str = ""
     """What BART's traces are a difference in, likewise."""
+    trial_regression: str = ""
+    network_regression: str = ""
+    """These two are `transport`'s, where they are not `regression`."""
+    shifted: str = "mean outcome"
+    """What a shift of the missing outcomes' linear predictor adds to, or multiplies."""
 
 
 @dataclass(frozen=True)
@@ -369,6 +374,10 @@ class OutcomeType(ABC):
 
     def period(self, scale: Scale) -> str:
         """What follows the name of an effect or a measure, if it depends on a span of time."""
+        return ""
+
+    def reading(self, scale: Scale) -> str:
+        """What a reader must know to understand an effect, beyond its name."""
         return ""
 
     def pooling_scale(self, scale: Scale) -> str:

@@ -45,6 +45,7 @@ class Binary(OutcomeType):
         predicted="Probability that {outcome} is {event}",
         effect_unit=" percentage points",
         patient_interval="for this patient's probability",
+        shifted="odds of the event",
     )
     scales = {DIFFERENCE: "risk difference", RATIO: "risk ratio", ODDS_RATIO: "odds ratio"}
     model_scale = ODDS_RATIO
@@ -185,11 +186,8 @@ class Binary(OutcomeType):
     def contrast_methods(
         self, scale: Scale, pooled: Callable[[], str] | None, per_trial: bool
     ) -> list[str]:
-        logs = ", on the log scale" if scale.is_ratio else ""
-        source = f"the arms' risks, pooled with common weights {pooled()}," if pooled else None
         return [
-            f"The {self.scales[scale]} came from {source or 'the two risks'} by the delta "
-            f"method{logs}.",
+            contrast_source(self, scale, pooled),
             "A trial with no events, or only events, in an arm gained half of each in both."
             if per_trial
             else f"Where an arm had under {risks.FEW_EVENTS} effective events or non-events in "
@@ -201,6 +199,15 @@ class Binary(OutcomeType):
         if scale == ODDS_RATIO:
             return words
         return f"{words}, converted to the {self.pooling_scale(scale)} at the pooled risks"
+
+
+def contrast_source(outcome: OutcomeType, scale: Scale, pooled: Callable[[], str] | None) -> str:
+    """The sentence for `pool_risks`, and for `pool_rates`."""
+    logs, means = ", on the log scale" if scale.is_ratio else "", f"{outcome.words.measure}s"
+    source = f"the two {means}"
+    if pooled:
+        source = f"the arms' {means}, pooled with common weights {pooled()},"
+    return f"The {outcome.scales[scale]} came from {source} by the delta method{logs}."
 
 
 def pool_risks(

@@ -1,6 +1,6 @@
 """A number of events, analysed by its rate over each patient's time at risk."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import inf
 
@@ -21,8 +21,9 @@ from trialbridge.outcomes.base import (
     Spread,
     Words,
 )
-from trialbridge.outcomes.binary import pool_rates
+from trialbridge.outcomes.binary import contrast_source, pool_rates
 from trialbridge.pooling.estimates import TrialArms
+from trialbridge.pooling.risks import FEW_EVENTS
 from trialbridge.pooling.scales import DIFFERENCE, RATIO, Scale
 
 
@@ -46,6 +47,7 @@ class Count(OutcomeType):
         predicted="Expected rate of {outcome}",
         effect_unit="",
         patient_interval="for this patient's rate",
+        shifted="rate",
     )
     scales = {RATIO: "rate ratio", DIFFERENCE: "rate difference"}
     model_scale = RATIO
@@ -145,3 +147,28 @@ class Count(OutcomeType):
         raise NotImplementedError
 
     # Wording
+
+    def period(self, scale: Scale) -> str:
+        if scale.is_ratio:
+            return ""
+        return f" per unit of '{self.exposure}'" if self.exposure else " per patient"
+
+    def reading(self, scale: Scale) -> str:
+        return f"A rate is the count '{self.column}'{self.period(DIFFERENCE)}."
+
+    def contrast_methods(
+        self, scale: Scale, pooled: Callable[[], str] | None, per_trial: bool
+    ) -> list[str]:
+        return [
+            contrast_source(self, scale, pooled),
+            "A trial with no events in an arm gained half of one in both."
+            if per_trial
+            else f"Where an arm had under {FEW_EVENTS} effective events in all, the two arms "
+            "shared a continuity correction of at most one.",
+        ]
+
+    def prior_methods(self, prior: float, scale: Scale) -> str:
+        words = f"{prior:.3g} on the log rate ratio"
+        return (
+            words if scale.is_ratio else f"{words}, converted to a difference at the pooled rates"
+        )

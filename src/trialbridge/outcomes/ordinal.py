@@ -1,6 +1,6 @@
 """Ordered levels, analysed by each arm's distribution over them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,13 +47,17 @@ class Ordinal(OutcomeType):
         measure="level",
         expected="the level of {subject}",
         axis="mean level",
-        preposition="of",
+        preposition="on",
         regression="ordinal logistic",
         linear_predictor="log odds",
         prior_unit="on the log odds scale",
         predicted="Expected level of {outcome}",
         effect_unit=" levels",
         patient_interval="for this patient's expected level",
+        observed="mean level",
+        trial_regression="logistic",
+        network_regression="adjacent-category logistic",
+        shifted="odds of a higher level",
     )
     scales = {ODDS_RATIO: "odds ratio", WIN_PROBABILITY: "win probability"}
     model_scale = ODDS_RATIO
@@ -190,6 +194,42 @@ class Ordinal(OutcomeType):
         raise NotImplementedError
 
     # Wording
+
+    def measure_on(self, scale: Scale) -> str:
+        return "mean level" if scale is DIFFERENCE else self.words.measure
+
+    def reading(self, scale: Scale) -> str:
+        meaning = "An odds ratio above 1 means higher levels with the treatment."
+        if scale is WIN_PROBABILITY:
+            meaning = (
+                "The win probability is the chance that a treated patient is at a higher level "
+                "than a control, with ties counting half, so 0.5 is no effect."
+            )
+        return f"The levels run from '{self.names[0]}' up to '{self.names[-1]}'. {meaning}"
+
+    def contrast_methods(
+        self, scale: Scale, pooled: Callable[[], str] | None, per_trial: bool
+    ) -> list[str]:
+        if scale is WIN_PROBABILITY:
+            return [
+                "A trial's win probability came from its arms' two distributions, by the delta "
+                "method."
+            ]
+        words = [
+            "A trial's odds ratio was the one that a proportional-odds model would fit to its "
+            "arms' two distributions. Its variance, by the delta method, does not assume that the "
+            "odds are proportional; if they are not, it is an average over the thresholds."
+        ]
+        if pooled:
+            words.append(
+                "Each trial was pooled as two risks with its odds ratio, under common weights "
+                f"{pooled()}."
+            )
+        return words
+
+    def prior_methods(self, prior: float, scale: Scale) -> str:
+        words = Binary().prior_methods(prior, ODDS_RATIO)
+        return words if scale is ODDS_RATIO else f"{words}, converted to the win probability"
 
 
 def proportional_odds(shares: Floats, sizes: Floats) -> tuple[float, Floats]:

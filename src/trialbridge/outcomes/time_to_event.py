@@ -62,6 +62,7 @@ class TimeToEvent(OutcomeType):
         patient_interval="for this patient's risk",
         observed="share with an event by the horizon",
         sampled="mean survival",
+        network_regression="hazard",  # Its effects change with time.
     )
     scales = {
         HAZARD_RATIO: "hazard ratio",

@@ -21,8 +21,9 @@ MEANING = {
     "description": "Numbers of people in each arm and category, at each step of the preparation "
     "and with missing values; each covariate's mean, SD and coarsely rounded quantiles; the "
     "outcome's mean and SD, or its two values; for a time to an event, each arm's numbers of "
-    "events and at risk in twelve equal intervals; and the recodes and unit factors that were "
-    "applied.",
+    "events and at risk in twelve equal intervals; `tallies`, each arm's total events and "
+    "exposure or its patients at each level; `clusters`, each arm's number of them; and the "
+    "recodes and unit factors that were applied.",
     "notes": "Remarks on the analysis, by code. They are given in words below.",
     "release": "The earlier release of trialbridge that made the summary.",
     "target_means": "The means of the target population's covariates.",
@@ -34,9 +35,14 @@ MEANING = {
     "`scales` has those estimates as hazards, restricted mean times and risks, and `curves` has "
     "each arm's survival, with its variance and its spread over the target, at the ends of twelve "
     "equal intervals. A weighted curve is smoothed over intervals with few events, and an arm "
-    "with few events has its restricted mean from the intervals alone.",
-    "joint_arms": "For each method: all the arms' mean outcomes, or their risks by the horizon, "
-    "and their covariance.",
+    "with few events has its restricted mean from the intervals alone. For ordered levels, "
+    "`scales` has the estimates as odds, win probabilities and mean levels, and `curves` has each "
+    "arm's share above each level. Each estimate's `df` is its degrees of freedom. Where outcomes "
+    "are missing, `missing` has each arm's weighted share of such patients (`shares`), their mean "
+    "predicted outcome (`expected`) and the treated ones' without the treatment's effect "
+    "(`reference`); where they are too few, those means are of the whole arm.",
+    "joint_arms": "For each method: all the arms' mean outcomes, rates, mean levels or risks by "
+    "the horizon, and their covariance.",
     "modifiers": "The covariates on which the trial was matched to a published study.",
     "single_arms": "Each arm's mean outcome, weighted or regressed to each arm of a published "
     "study, with its variance and effective sample size.",
@@ -46,7 +52,9 @@ MEANING = {
     "rounded skewness. For a time to an event, `hazards` has each arm's events and total time at "
     "risk in twelve equal intervals; slopes on the covariates; and the smoothed means, and the "
     "covariance, of the covariates of those at risk. Where few patients leave in an interval, they "
-    "count as leaving at its middle.",
+    "count as leaving at its middle. For ordered levels, `above` has each arm's share above each. "
+    "An arm's `effective_size` allows for dropout, clusters and overdispersion, and `df` is a "
+    "cluster trial's degrees of freedom.",
     "from_study": "The study whose patients are the target.",
     "columns": "For the network: the means of the covariates' squares, products and curves.",
     "skewness": "Each covariate's skewness, coarsely rounded.",

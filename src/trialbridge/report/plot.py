@@ -25,11 +25,13 @@ from trialbridge.report.transport.diagnostics import (
     traces,
 )
 from trialbridge.report.transport.figures import forest, leave_one_out, methods, transport_check
+from trialbridge.report.transport.levels import distribution
+from trialbridge.report.transport.missing import missing_outcomes
 
 __all__ = [
     "balance", "benefit", "calibration", "calibration_by_model", "covariates", "differences",
-    "effective_sizes", "effects", "forest", "hazard_ratios", "hidden_modifier", "inconsistency",
-    "indirect", "leave_one_out", "methods", "network", "network_curves", "performance",
-    "predicted_curves", "ranks", "survival_curves", "traces", "transport_check", "treatments",
-    "unanchored",
+    "distribution", "effective_sizes", "effects", "forest", "hazard_ratios", "hidden_modifier",
+    "inconsistency", "indirect", "leave_one_out", "methods", "missing_outcomes", "network",
+    "network_curves", "performance", "predicted_curves", "ranks", "survival_curves", "traces",
+    "transport_check", "treatments", "unanchored",
 ]  # fmt: skip

@@ -7,6 +7,8 @@ from trialbridge.data.options import Options
 from trialbridge.report.page import Block, Heading, Items
 
 WORKS = {
+    "bang": "Bang H, Robins JM. Doubly robust estimation in missing data and causal inference "
+    "models. Biometrics 2005;61:962–973.",
     "bart": "Chipman HA, George EI, McCulloch RE. BART: Bayesian additive regression trees. "
     "Ann Appl Stat 2010;4:266–298.",
     "boosting": "McCaffrey DF, Ridgeway G, Morral AR. Propensity score estimation with boosted "
@@ -33,6 +35,8 @@ WORKS = {
     "knapp": "Knapp G, Hartung J. Improved tests for a random effects meta-regression with a "
     "single covariate. Stat Med 2003;22:2693–2710.",
     "lasso": "Park T, Casella G. The Bayesian lasso. J Am Stat Assoc 2008;103:681–686.",
+    "liang": "Liang KY, Zeger SL. Longitudinal data analysis using generalized linear models. "
+    "Biometrika 1986;73:13–22.",
     "maic": "Signorovitch JE, Wu EQ, Yu AP, et al. Comparative effectiveness without head-to-head "
     "trials: a method for matching-adjusted indirect comparisons applied to psoriasis treatment "
     "with adalimumab or etanercept. Pharmacoeconomics 2010;28:935–945.",
@@ -62,6 +66,11 @@ WORKS = {
     "Biol 2007;6:Article 25.",
     "tmle": "van der Laan MJ, Rubin D. Targeted maximum likelihood learning. Int J Biostat "
     "2006;2:Article 11.",
+    "tsiatis": "Tsiatis AA, Davidian M, Zhang M, Lu X. Covariate adjustment for two-sample "
+    "treatment comparisons in randomized clinical trials: a principled yet flexible approach. Stat "
+    "Med 2008;27:4658–4677.",
+    "white": "White IR, Higgins JPT, Wood AM. Allowing for uncertainty due to missing data in "
+    "meta-analysis, part 1: two-stage methods. Stat Med 2008;27:711–727.",
 }
 
 

@@ -10,11 +10,12 @@ from trialbridge.core import capital, decimals
 from trialbridge.core.result import Result
 from trialbridge.data.studies import PRIMARY_STEP
 from trialbridge.network.borrowing import zero_or_one
-from trialbridge.pooling.scales import SCALES
-from trialbridge.report.numbers import ABSENT, number, percent, with_spread
+from trialbridge.pooling.scales import DIFFERENCE, SCALES
+from trialbridge.report.numbers import ABSENT, number, percent, significant, with_spread
 from trialbridge.report.page import Block, Table
 
 MOST_STUDIES_ACROSS = 7
+_OBSERVED = "Patients with an outcome, before any weighting."
 
 
 def crossed(
@@ -32,7 +33,7 @@ def crossed(
 
 
 def people(result: Result) -> Iterator[Block]:
-    """The count at each step, and what was harmonised."""
+    """The count at each step; what was harmonised; and any clusters, rates or levels."""
     steps: dict[tuple[str, str], list[str]] = {}
     arms: dict[tuple[str, str], list[str]] = {}
     flow = result.tables["flow"]
@@ -57,6 +58,37 @@ def people(result: Result) -> Iterator[Block]:
         stubs=2,
         words=1,
     )
+    yield from (_clusters(result), _event_rates(result), _levels(result))
+
+
+def _clusters(result: Result) -> Table:
+    rows = [
+        [row.study, row.arm, number(row.clusters), number(row.patients), number(row.mean_size, 1)]
+        for row in result.tables["clusters"].itertuples()
+    ]
+    header = ["Study", "Arm", "Clusters", "Patients", "Mean size"]
+    return Table("The clusters that were randomised", header, rows, stubs=2, grouped=True)
+
+
+def _event_rates(result: Result) -> Table:
+    frame = result.tables["event_rates"]
+    places = decimals(frame.exposure, 3), decimals(frame.rate, 3)
+    rows = [
+        [study, arm, number(n), number(events), *map(number, rest, places)]
+        for study, arm, n, events, *rest in frame.itertuples(index=False)
+    ]
+    header = ["Study", "Arm", "Patients", "Events", "Exposure", "Rate"]
+    note = f"{_OBSERVED} Rates are{result.options.outcome_type.period(DIFFERENCE)}."
+    return Table("Events and exposure in each study", header, rows, note, 2, grouped=True)
+
+
+def _levels(result: Result) -> Table:
+    cells = {
+        ((row.study, row.arm), row.level): f"{number(row.patients)} ({percent(row.share)})"
+        for row in result.tables["levels"].itertuples()
+    }
+    caption = "Patients at each level, from the lowest"
+    return crossed(caption, ["Study", "Arm"], cells, _OBSERVED, grouped=True)
 
 
 def baseline(result: Result, note: str = "") -> Table:
@@ -141,7 +173,8 @@ def published(result: Result) -> Table:
         if pd.isna(row.estimate):
             cell = "reference"
         elif pd.isna(row.se):
-            cell = percent(row.estimate, 1)
+            is_share = not (outcome.per_exposure or outcome.levels)
+            cell = percent(row.estimate, 1) if is_share else significant(row.estimate)
         else:
             name, cell = f"{name} (SE)", with_spread(row.estimate, row.se, decimals([row.se]))
         column = f"{name} (SE)" if pd.isna(row.estimate) else name

@@ -16,14 +16,18 @@ from trialbridge.effects.second_stage.doubts import (
     SERIOUS_LOSS,
     SERIOUS_SHARE,
     least_complete,
+    missing_outcomes_note,
 )
+from trialbridge.effects.second_stage.meta_analysis import MetaAnalysis
 from trialbridge.pooling.risks import FEW_EVENTS
 
 CLEAR_TAU = 0.3
 """In units of the prior's scale: heterogeneity is clear if τ is 95% sure to be above this."""
 
 
-def about_network(model: NetworkModel, inconsistency: Sequence[dict[str, Any]]) -> Iterator[Note]:
+def about_network(
+    model: NetworkModel, inconsistency: Sequence[dict[str, Any]], meta: MetaAnalysis
+) -> Iterator[Note]:
     if not model.basis.names:
         yield note("no_covariates")
     elif model.target.source == "baseline table":
@@ -39,7 +43,7 @@ def about_network(model: NetworkModel, inconsistency: Sequence[dict[str, Any]]) 
     yield from _about_extrapolation(model)
     yield from _about_assumed_modifiers(model)
     yield from _about_unmeasured(model)
-    yield from _about_missing_values(model)
+    yield from _about_missing_values(model, meta)
 
 
 def _about_heterogeneity(model: NetworkModel) -> Iterator[Note]:
@@ -112,7 +116,7 @@ def _about_unmeasured(model: NetworkModel) -> Iterator[Note]:
     )
 
 
-def _about_missing_values(model: NetworkModel) -> Iterator[Note]:
+def _about_missing_values(model: NetworkModel, meta: MetaAnalysis) -> Iterator[Note]:
     studies, details = [summary.description for summary in model.data.summaries], {}
     everyone, worst = model.likelihoods.n.sum(), 0.0
     for study in (study for study in studies if any(study.missing_outcomes.values())):
@@ -122,7 +126,7 @@ def _about_missing_values(model: NetworkModel) -> Iterator[Note]:
         worst += study.n * first[0]
     if ranked := dict(sorted(details.items(), key=lambda item: item[1], reverse=True)):
         serious = worst > SERIOUS_SHARE * everyone
-        yield note("missing_outcomes", ranked, doubt=serious, shares=ranked, imputations=0)
+        yield missing_outcomes_note(meta, ranked, serious)
 
     target = model.target.description
     if gaps := {d.name: share for d in [*studies, target] if (share := least_complete(d))}:

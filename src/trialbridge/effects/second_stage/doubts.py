@@ -133,6 +133,9 @@ def _about_weights(meta: MetaAnalysis, treatment: str) -> Iterator[Note]:
                 "imbalance", worst, doubt=serious, weights=weights, worst=worst, limit=GOOD_BALANCE
             )
         sizes = {study: meta.comparisons[treatment][study].n for study in trials}
+        for study, plain in meta.estimates(treatment, BEFORE_TRANSPORT).items():
+            if meta.descriptions[study].clusters:  # The design effect is no fault of the weights.
+                sizes[study] = round(plain.ess)
         if small := {
             study: [trial.ess, sizes[study]]
             for study, trial in trials.items()
@@ -157,7 +160,7 @@ def about_learners(meta: MetaAnalysis) -> Iterator[Note]:
         yield note("learner_left_out", studies, method=name, learner=learner, reason=reason)
     for name in meta.methods:
         method, primary = METHODS[name], name == meta.primary
-        if method.caveat:
+        if method.caveat and any(meta.each([name])):
             yield note(method.caveat, doubt=primary, method=method.label)
         if rhat := unsettled[name]:
             yield note("unsettled_chain", rhat, doubt=primary, method=method.label, rhat=rhat)
@@ -287,8 +290,22 @@ def about_missing_outcomes(meta: MetaAnalysis, treatment: str) -> Iterator[Note]
         return
     ranked = {s: details[s] for s in sorted(worst, key=lambda s: -worst[s]) if worst[s]}
     serious = sum(weights[study] * share for study, share in worst.items()) > SERIOUS_SHARE
-    imputations = 0 if meta.options.conventions.model_dropout else meta.options.imputations
-    yield note("missing_outcomes", ranked, doubt=serious, shares=ranked, imputations=imputations)
+    yield missing_outcomes_note(meta, ranked, serious)
+
+
+def missing_outcomes_note(meta: MetaAnalysis, shares: dict[str, Any], serious: bool) -> Note:
+    options = meta.options
+    modelled = options.conventions.model_dropout
+    fits = meta.each([meta.primary] if meta.has_answer else [])
+    return note(
+        "missing_outcomes",
+        shares,
+        doubt=serious,
+        shares=shares,
+        imputations=0 if modelled else options.imputations,
+        further=options.ancillary_columns if options.outcome_type.grid is None else [],
+        tipping=any(trial.missing for *_, trials in fits for trial in trials.values()),
+    )
 
 
 def least_complete(of: Description) -> float:

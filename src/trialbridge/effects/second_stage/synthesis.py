@@ -166,7 +166,7 @@ def assess(both: Synthesis) -> list[Note]:
     if network is None or not both.network_heads:
         said += doubts.about_trials(meta, both.checks, network.data.treatments if network else ())
     else:
-        said += about_network(network, both.inconsistency)
+        said += about_network(network, both.inconsistency, meta)
         said += [
             one.model_copy(update={"severity": "remark"})
             for one in doubts.about_trials(meta, both.checks)

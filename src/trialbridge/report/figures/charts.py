@@ -50,12 +50,16 @@ def interval_chart(
     axis: str,
     *,
     ratio: bool = False,
+    origin: float = 0.0,
     key: tuple[str, str] | None = None,
     sides: tuple[str, str] | None = None,
 ) -> Figure:
-    """A forest plot. `headers` go over the labels and the cells; `key` names grey, then blue."""
+    """A forest plot. `headers` go over the labels and the cells; `key` names grey, then blue.
+
+    No effect is at 1 for a `ratio`, and otherwise at `origin`.
+    """
     row = ROW + 7 if any(one.beside and one.limits for one in rows) else ROW
-    null, axis = (1.0, f"{axis} (log scale)") if ratio else (0.0, axis)
+    null, axis = (1.0, f"{axis} (log scale)") if ratio else (origin, axis)
     looks = dict(zip(key or (), (HOLLOW, SOLID), strict=False))
     top = ROW + 4
     bottom = top + row * len(rows)

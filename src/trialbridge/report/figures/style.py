@@ -228,10 +228,10 @@ class _Ticks(Formatter):
         ]
 
 
-def ratio_axis(axes: Axes, low: float, high: float) -> None:
-    """A logarithmic x axis, with a few round ratios as ticks."""
-    axes.set_xscale("log")
-    axes.set_xlim(low, high)
+def ratio_axis(axes: Axes, low: float, high: float, name: str = "x") -> None:
+    """A logarithmic axis, with a few round ratios as ticks."""
+    axes.set(**{f"{name}scale": "log", f"{name}lim": (low, high)})
+    axis = axes.xaxis if name == "x" else axes.yaxis
     powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
     choices = [list(round_ticks(5).tick_values(low, high))]
     if high / low > 3:
@@ -239,9 +239,9 @@ def ratio_axis(axes: Axes, low: float, high: float) -> None:
         choices = [[m * 10.0**p for p in powers for m in multiples] for multiples in steps]
         choices += [[10.0**p for p in powers if p % every == 0] for every in (1, 2, 4, 100)]
     inside = ([tick for tick in ticks if low <= tick <= high] for ticks in choices)
-    axes.set_xticks(next(ticks for ticks in inside if len(ticks) <= 6))
-    axes.xaxis.set_major_formatter(_Ticks())
-    axes.xaxis.set_minor_locator(NullLocator())
+    axis.set_ticks(next(ticks for ticks in inside if len(ticks) <= 6))
+    axis.set_major_formatter(_Ticks())
+    axis.set_minor_locator(NullLocator())
 
 
 def root_axis(axes: Axes) -> None:

@@ -28,7 +28,7 @@ def arm_columns(result: TransportResult, cells: Sequence[str]) -> dict[str, Sequ
 
 def own_patients(result: TransportResult, frame: pd.DataFrame) -> str:
     mixed = result.transported and BEFORE_TRANSPORT in set(frame.method)
-    return " Unweighted rows describe the trials' patients." if mixed else ""
+    return " Unweighted results describe the trials' patients." if mixed else ""
 
 
 def place(result: TransportResult) -> str:
@@ -51,7 +51,7 @@ def arm_tables(result: TransportResult) -> Iterator[Table]:
         if (arms := result.tables[name]).empty:
             continue
         scale = own_scale if len(frames) > 1 else SCALES[options.scale]
-        as_effect = scale.name == options.scale and not scale.is_ratio
+        as_effect = scale.name == options.scale and scale is own_scale
         digits = effect_decimals(result) if as_effect else decimals([arms.se.max()])
         columns = arm_columns(result, intervals(arms, digits, ("estimate", "pi_low", "pi_high")))
         effect = f"{capital(outcome.scales[scale])} ({level} CI)"
@@ -63,9 +63,15 @@ def arm_tables(result: TransportResult) -> Iterator[Table]:
         )
         if home := home_study(result):
             note += f" The network's are for a new trial in the setting of {home}."
-        if scale.is_ratio and result.pairwise:
+        if outcome.levels:
             note += (
-                " Ratios compare arms within trials, so they need not follow from these two risks."
+                f" The levels count from 1, for '{outcome.levels[0]}'. The effect comes from the "
+                "whole distributions, and not from these means."
+            )
+        elif scale.is_ratio and result.pairwise:
+            note += (
+                " Ratios compare arms within trials, so they need not follow from these two "
+                f"{measure}s."
             )
         caption = f"Each arm's {measure}{outcome.period(own_scale)} in {place(result)}"
         yield listed(

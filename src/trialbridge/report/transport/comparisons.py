@@ -106,6 +106,7 @@ def _pairs_chart(result: TransportResult, rows: list[Row], stub: str, *more: str
         [stub, f"Estimate ({level_label(result.options.level)} CI)", *more],
         capital(effect_name(result)),
         ratio=SCALES[result.options.scale].is_ratio,
+        origin=SCALES[result.options.scale].origin,
         sides={"lower": favours, "higher": favours[::-1], None: None}[result.better],
     )
 

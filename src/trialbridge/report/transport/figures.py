@@ -26,6 +26,12 @@ def by_trial(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.drop(of_network(frame).index)
 
 
+def any_transported(result: TransportResult, frame: pd.DataFrame | None = None) -> bool:
+    """Among the methods of `frame`, or else all."""
+    names = (result.pooled if frame is None else frame).method
+    return result.target_kind != "none" and any(METHODS[name].transports for name in names)
+
+
 def effect_decimals(result: TransportResult) -> int:
     """The same throughout a report: enough for the forest's trials and for the answer."""
     trials, pooled = result.per_trial, result.pooled
@@ -39,7 +45,9 @@ def effect_name(result: TransportResult) -> str:
     options = result.options
     if options.outcome == "outcome" or result.has_curves:
         return result.effect_label
-    return f"{options.effect_label} {options.outcome_type.words.preposition} {options.outcome}"
+    outcome = options.outcome_type
+    period = outcome.period(SCALES[options.scale])
+    return f"{options.effect_label} {outcome.words.preposition} {options.outcome}{period}"
 
 
 def pooling_scale(result: TransportResult) -> str:
@@ -74,14 +82,15 @@ def effect_chart(
         whole = span(*row.limits[1:], places) if row.kind == "range" else None
         return replace(row, cells=[whole or interval(*row.limits, places), *row.cells])
 
-    ratio = SCALES[options.scale].is_ratio
+    scale = SCALES[options.scale]
     treated = treatments[0] if len(treatments) == 1 else "the treatment"
     favours = f"favours {treated}", f"favours {options.control}"
     return interval_chart(
         [written(row) for row in rows],
         [headers[0], f"{column} ({level_label(options.level)} CI)", *headers[1:]],
         capital(effect_name(result)),
-        ratio=ratio,
+        ratio=scale.is_ratio,
+        origin=scale.origin,
         key=key,
         sides={"lower": favours, "higher": favours[::-1], None: None}[result.better],
     )

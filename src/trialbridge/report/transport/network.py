@@ -81,9 +81,11 @@ def network_size(result: TransportResult) -> str:
     parts = [
         f"{count(int(trials[d]), 'trial')} {words}" for d, words in kinds.items() if d in trials
     ]
+    gaps = result.missingness[result.missingness.study.isin(arms.study)]
+    known = " with an outcome" if gaps.missing[gaps.variable == "outcome"].any() else ""
     return (
         f"The network joins {count(arms.treatment.nunique(), 'treatment')} and "
-        f"{count(int(arms.n.sum()), 'patient')}, in {series(parts)}."
+        f"{count(int(arms.n.sum()), 'patient')}{known}, in {series(parts)}."
     )
 
 
@@ -99,7 +101,9 @@ def _league(result: TransportResult) -> Table:
         f"{capital(result.effect_label)} ({level_label(options.level)} CI)"
     )
     note = "" if frame.direct_trials.all() else "† No trial compares these two directly."
-    return crossed(caption, ["Treatment"], cells, note)
+    if options.outcome_type.levels:
+        note += " Each cell compares its own two distributions, so cells need not chain exactly."
+    return crossed(caption, ["Treatment"], cells, note.strip())
 
 
 def anchored_section(result: TransportResult) -> Iterator[Block]:

@@ -24,9 +24,12 @@ from trialbridge.report.numbers import (
 )
 from trialbridge.report.page import Block, Heading, Plot, Report, other_notes, sections
 from trialbridge.report.transport import arms, diagnostics, figures, network
+from trialbridge.report.transport.figures import any_transported
 from trialbridge.report.transport.layout import listed, method_labels, spread
-from trialbridge.report.transport.methods import any_transported, methods, of_what, patients_used
-from trialbridge.report.transport.network_methods import matches_published
+from trialbridge.report.transport.levels import over_levels
+from trialbridge.report.transport.methods.network import matches_published
+from trialbridge.report.transport.methods.paragraphs import methods, of_what, patients_used
+from trialbridge.report.transport.missing import missing_section
 from trialbridge.report.transport.over_time import over_time
 
 _MEASURED = (
@@ -40,6 +43,7 @@ def transport_report(result: TransportResult) -> Report:
     parts: dict[str, Iterable[Block]] = {
         "Effect in the target" if result.transported else "Effect in the trials": _effects(result),
         "Survival over time": over_time(result),
+        "The outcome's levels": over_levels(result),
         "The network": network.network_section(result),
         "Indirect comparisons": network.anchored_section(result),
         "Unanchored comparisons": network.unanchored_section(result),
@@ -52,6 +56,7 @@ def transport_report(result: TransportResult) -> Report:
         "Balance": _balance(result),
         "Heterogeneity": _heterogeneity(result),
         "Sensitivity": _sensitivity(result),
+        "Missing outcomes": missing_section(result),
         "The learners": _learners(result),
         "Other notes": other_notes(result.notes, result.doubts),
         "Methods": methods(result),
@@ -62,8 +67,8 @@ def transport_report(result: TransportResult) -> Report:
         title = "An unanchored comparison of treatments"
     elif not result.contrasts.anchored.all():
         title += ", with an unanchored comparison"
-    answers, doubts = result.answers, result.doubts
-    return Report(title, result.options, answers, doubts, sections(parts), _premise(result))
+    premise = f"{result.reading} {_premise(result)}".strip()
+    return Report(title, result.options, result.answers, result.doubts, sections(parts), premise)
 
 
 def _premise(result: TransportResult) -> str:
@@ -97,8 +102,8 @@ def _effects(result: TransportResult) -> Iterator[Block]:
         yield Plot(
             figures.forest,
             f"Each trial's effect, and the pooled effect ({result.label(result.pairwise)})",
-            "The numbers are those of the blue marks. ESS: effective sample size. An arrow marks "
-            "an interval that runs off the axis." + _fewer_trials(result),
+            "The numbers are those of the blue marks. An arrow marks an interval that runs off the "
+            f"axis. ESS: effective sample size.{_design_effect(result)}{_fewer_trials(result)}",
         )
     if len(result.heterogeneity) > pooled.treatment.nunique():
         note = (
@@ -135,6 +140,11 @@ def _effects(result: TransportResult) -> Iterator[Block]:
     if (trials := result.per_trial).method.nunique() > 1:
         caption, cells = f"Each trial by each method. {effect}", intervals(trials, places)
         yield spread(result, caption, trials, "study", method_labels(result, trials.method), cells)
+
+
+def _design_effect(result: TransportResult) -> str:
+    clustered = result.clusters.study.isin(result.per_trial.study).any()
+    return " In a cluster trial, it is divided by the design effect." if clustered else ""
 
 
 def _fewer_trials(result: TransportResult) -> str:
@@ -199,7 +209,8 @@ def _balance(result: TransportResult) -> Iterator[Block]:
         yield Plot(
             diagnostics.effective_sizes,
             "Effective sample sizes",
-            "(Σw)²/Σw²: how many equally weighted patients would give the same precision.",
+            "(Σw)²/Σw²: how many equally weighted patients would give the same precision."
+            + _design_effect(result),
         )
     smds = diagnostics.by_weights(result, result.balance, "term")
     keys = ["treatment", "study", "weights"]
@@ -300,7 +311,11 @@ def _tipping_points(result: TransportResult) -> Iterator[str]:
         if len(measured):
             largest = measured.loc[measured["shift"].abs().idxmax()]
             size = significant(abs(largest["shift"]), 2)
-            text += f" The largest shift from a measured covariate is {size}, from {largest.term}."
+            text += (
+                f" The largest shift from a measured covariate is {size}, from {largest.term}."
+                if measured.imbalance.abs().max() > 1e-6
+                else " The measured covariates do not differ, and so shift nothing."
+            )
         yield text
 
 
@@ -309,6 +324,8 @@ def _learners(result: TransportResult) -> Iterator[Block]:
         caption = f"Each learner's share of {METHODS[method].ensemble}"
         complete = rows.groupby("learner").size().min() == len(rows.groupby(["study", "treatment"]))
         note = "" if complete else f"{ABSENT} marks a learner that could not be fitted."
+        if result.options.outcome_type.levels and METHODS[method].extrapolates:
+            note = f"Means over the thresholds. {note}".strip()
         shares = [percent(share) for share in rows.weight]
         yield spread(result, caption, rows, "study", rows.learner, shares, note)
     if len(chains := result.convergence):

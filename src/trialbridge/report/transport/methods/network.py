@@ -9,8 +9,8 @@ from trialbridge.pooling.posterior import PRIOR_DF
 from trialbridge.pooling.scales import SCALES
 from trialbridge.report.prose import Citations
 from trialbridge.report.transport.comparisons import with_published
-from trialbridge.report.transport.curve_methods import network_over_time
-from trialbridge.report.transport.figures import by_trial
+from trialbridge.report.transport.figures import by_trial, of_network
+from trialbridge.report.transport.methods.curves import network_over_time
 
 
 def network_methods(result: TransportResult, cite: Citations) -> Iterator[str]:
@@ -24,6 +24,7 @@ def network_methods(result: TransportResult, cite: Citations) -> Iterator[str]:
     )
     if result.has_curves:
         yield from network_over_time(result)
+    yield from _designs(result)
     if options.pooling == "common" or arms.study.nunique() == 1:
         yield "Each treatment's effect was taken to be common to the trials."
     else:
@@ -37,15 +38,30 @@ def network_methods(result: TransportResult, cite: Citations) -> Iterator[str]:
     gaps = result.missingness[result.missingness.missing > 0]
     if (gaps.study.isin(arms.study) & (gaps.variable == "outcome")).any():
         given = "the arm and the covariates" if options.covariates else "the arm"
+        if options.ancillary and not result.has_curves:
+            given = series(["the arm", "any covariates", *options.ancillary_columns])
         yield f"The network took missing outcomes to be missing at random, given {given}."
         if result.has_curves:
             yield "It used only the patients who had one."
-        elif options.covariates:
+        elif options.covariates or options.ancillary:
             yield "It predicted them by a spline regression, with weights for dropout."
     if len(result.ranks) > 2:
         yield "Ranks came from draws of the posterior."
     if len(result.inconsistency):
         yield f"Direct and indirect evidence were compared by side-splitting {cite('splitting')}."
+
+
+def _designs(result: TransportResult) -> Iterator[str]:
+    options, outcome, arms = result.options, result.options.outcome_type, result.network
+    has_rows = "rows" in set(arms.design)
+    if len(of_network(result.distribution)):
+        yield "The effect was computed from the distributions over the levels that it predicted."
+    if outcome.per_exposure and has_rows:
+        yield "Each trial with rows was weighted down by its own overdispersion."
+    if options.adjust and has_rows and not result.has_curves:
+        yield f"Outcomes were first adjusted for {series(options.adjust)}, within each trial."
+    if result.clusters.study.isin(arms.study).any():
+        yield "A cluster-randomised trial's size was divided by its design effect."
 
 
 def _adjustment(result: TransportResult, cite: Citations, *, published: bool) -> Iterator[str]:

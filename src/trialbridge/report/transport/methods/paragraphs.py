@@ -9,14 +9,12 @@ import pandas as pd
 from trialbridge import __version__
 from trialbridge.core import count, level_label, series
 from trialbridge.data.describe import TARGET
-from trialbridge.data.options import PUBLISHED
 from trialbridge.effects.first_stage.eligibility import (
     COMMON_SHARE,
     FEWEST_IN_CATEGORY,
     SUPPORT_STEP,
 )
 from trialbridge.effects.methods import METHODS
-from trialbridge.effects.network.basis import MOST_IMPUTATIONS
 from trialbridge.effects.result import TransportResult
 from trialbridge.pooling.effect import LIGHT_TOGETHER, LIGHT_WEIGHT
 from trialbridge.pooling.posterior import PRIOR_DF
@@ -24,10 +22,11 @@ from trialbridge.pooling.scales import SCALES
 from trialbridge.report.page import Block, Heading, Items
 from trialbridge.report.prose import Citations, covariate_list
 from trialbridge.report.transport.comparisons import with_published
-from trialbridge.report.transport.curve_methods import CENSORING, curve_methods, definition
-from trialbridge.report.transport.figures import by_trial, effect_name
+from trialbridge.report.transport.figures import any_transported, by_trial, effect_name
+from trialbridge.report.transport.methods.curves import CENSORING, curve_methods, definition
+from trialbridge.report.transport.methods.designs import CLUSTERS, design_methods, missing_values
+from trialbridge.report.transport.methods.network import indirect_methods, network_methods
 from trialbridge.report.transport.network import network_size
-from trialbridge.report.transport.network_methods import indirect_methods, network_methods
 
 ASSUMPTIONS = (
     (
@@ -70,6 +69,7 @@ SENSITIVITY = {
     "capped_weights": "capped the weights at their {caps} percentiles",
     "tipping_point": "found the shift from an unmeasured effect modifier that would bring the "
     "interval to no effect",
+    "missing_outcomes": "varied the missing outcomes by pattern-mixture models {cite[white]}",
     "transport_check": "predicted each trial's effect from linear regressions{of_what} in the "
     "others",
 }
@@ -77,7 +77,7 @@ SENSITIVITY = {
 
 def methods(result: TransportResult) -> Iterator[Block]:
     cite = Citations()
-    yield " ".join([*_design(result, cite), *_missing_values(result, cite)])
+    yield " ".join([*_design(result, cite), *missing_values(result, cite)])
     others = [name for name in result.scales.method.unique() if name != result.primary]
     sentences = []
     if result.primary in set(result.pooled.method):
@@ -92,11 +92,11 @@ def methods(result: TransportResult) -> Iterator[Block]:
         [*_variances(result, cite), *_pooling(result, cite)],
         [*network_methods(result, cite)],
         [*indirect_methods(result, cite)],
-        [*_closing(result)],
+        [*_closing(result, cite)],
     ]
     yield from (" ".join(paragraph) for paragraph in paragraphs if paragraph)
     linked = result.network.treatment.nunique() > 2 or len(with_published(result, anchored=True))
-    if any_transported(result) or linked or result.has_curves:
+    if any_transported(result) or linked or result.has_curves or len(result.clusters):
         yield Heading("Assumptions")
     if any_transported(result):
         yield f"A transported estimate needs these six to hold for each trial {cite('hong')}."
@@ -109,18 +109,16 @@ def methods(result: TransportResult) -> Iterator[Block]:
         )
     if result.has_curves:
         yield CENSORING
+    if len(result.clusters):
+        yield CLUSTERS
     yield from cite.blocks()
 
 
 def of_what(result: TransportResult) -> str:
     """What the check of transport regresses, if not the outcome."""
-    return " of pseudo-values" if result.has_curves else ""
-
-
-def any_transported(result: TransportResult, frame: pd.DataFrame | None = None) -> bool:
-    """Among the methods of `frame`, or else all."""
-    names = (result.pooled if frame is None else frame).method
-    return result.target_kind != "none" and any(METHODS[name].transports for name in names)
+    options = result.options
+    completed = options.ancillary and len(result.missing_outcomes)
+    return " of pseudo-values" if options.outcome_type.by_scale or completed else ""
 
 
 def _design(result: TransportResult, cite: Citations) -> Iterator[str]:
@@ -149,6 +147,8 @@ def _design(result: TransportResult, cite: Citations) -> Iterator[str]:
         yield f"We estimated the {effect_name(result)}{event} by unanchored comparison."
     if result.has_curves:
         yield definition(result)
+    if result.reading:
+        yield result.reading
     if result.target_study and options.covariates:
         yield f"The target was the patients of {result.target_study}."
     if options.covariates and (any_transported(result) or answers.empty):
@@ -180,63 +180,14 @@ def patients_used(result: TransportResult) -> Iterator[str]:
         )
 
 
-def _missing_values(result: TransportResult, cite: Citations) -> Iterator[str]:
-    options, gaps = result.options, result.missingness[result.missingness.missing > 0]
-    in_trials = gaps[gaps.arm.notna() & gaps.study.isin(result.per_trial.study)]
-    elsewhere = gaps[gaps.arm.notna() & (gaps.variable != "outcome")]
-    outcomes = in_trials.variable == "outcome"
-    modelled = outcomes & ~in_trials.study.isin(result.earlier_summaries)
-    if not (options.conventions.model_dropout or result.has_curves):
-        modelled[:] = False
-    if modelled.any():
-        yield (
-            "Missing outcomes were taken to be missing at random. Models of the outcome were "
-            "fitted to the patients who had one, and weights were divided by the probability of "
-            "having one, from a penalised logistic regression in each arm."
-        )
-    if modelled.any() and not result.has_curves:
-        yield (
-            "Arms' plain and weighted means were augmented by such a model, and so were doubly "
-            "robust."
-        )
-    imputed = in_trials[~modelled]
-    sources = []
-    if len(imputed):
-        sources.append(
-            "in the trials, within each trial and allowing for arm, from the covariates and the "
-            "outcome" + (" (as its status and cumulative hazard)" if result.has_curves else "")
-        )
-    if any_transported(result) and (gaps.study == TARGET).any():
-        sources.append("in the target from its own covariates")
-    if sources:
-        what = "values" if (imputed.variable == "outcome").any() else "covariates"
-        yield (
-            f"Missing {what} were imputed {options.imputations} times by chained equations with "
-            f"predictive mean matching {cite('mice')}: {'; and '.join(sources)}. Rubin's rules "
-            f"{cite('rubin')} were applied within each trial."
-        )
-    if elsewhere.study.isin(result.network.study).any():
-        yield (
-            "For the network, each trial's moments were averaged over "
-            f"{min(options.imputations, MOST_IMPUTATIONS)} imputations of its missing covariates, "
-            "and a covariate that a trial lacks was filled in from the others."
-        )
-    if result.earlier_summaries and options.conventions != PUBLISHED:
-        yield (
-            f"The first stage of {series(result.earlier_summaries)} was that of trialbridge 0.1.0, "
-            "whose TMLE had logistic weights and no products of covariates as modifiers."
-        )
-
-
 def _blanks(result: TransportResult, cite: Citations) -> dict[str, Any]:
     """Those of the methods' descriptions."""
     outcome, conventions = result.options.outcome_type, result.options.conventions
     held_out = conventions.held_out_residuals
     return {
         "cite": cite,
-        "regression": outcome.words.regression,
-        # The network's effects change with time.
-        "network_regression": outcome.words.regression if outcome.grid is None else "hazard",
+        "regression": outcome.words.trial_regression or outcome.words.regression,
+        "network_regression": outcome.words.network_regression or outcome.words.regression,
         "hazard_terms": "shrunk curves, products and interactions"
         if conventions.flexible_models
         else "arm-by-covariate interactions",
@@ -264,6 +215,7 @@ def _variances(result: TransportResult, cite: Citations) -> Iterator[str]:
     own = by_trial(result.scales)
     if len(result.network) and len(own):
         yield "This paragraph is about the methods that work trial by trial."
+    yield from design_methods(result, cite)
     run = (METHODS[name] for name in own.method)
     sentences = dict.fromkeys(m.curve_variance if result.has_curves else m.variance for m in run)
     yield from (words.format(**_blanks(result, cite)) for words in sentences if words)
@@ -290,11 +242,12 @@ def _pooling(result: TransportResult, cite: Citations) -> Iterator[str]:
         yield "No comparison had more than one trial, so nothing was pooled."
         return
     yield _pooling_rule(result, cite)
+    measure = options.outcome_type.words.measure
     if pool_arms:
         yield (
             "So that a trial's weight would not follow its own error, its variance was "
             "smoothed to a common multiple of its arms' inverse effective sizes"
-            + (", allowing for its overall risk." if scale.is_ratio else ".")
+            + (f", allowing for its overall {measure}." if scale.is_ratio else ".")
         )
         run = set(result.pooled.method)
         if far := [m.label for name, m in METHODS.items() if name in run and m.extrapolates]:
@@ -336,10 +289,10 @@ def _pooling_rule(result: TransportResult, cite: Citations) -> str:
     )
 
 
-def _closing(result: TransportResult) -> Iterator[str]:
+def _closing(result: TransportResult, cite: Citations) -> Iterator[str]:
     caps = series(f"{cap}th" for cap in result.capped_weights.percentile.unique())
     done = [
-        words.format(caps=caps, of_what=of_what(result))
+        words.format(caps=caps, cite=cite, of_what=of_what(result))
         for name, words in SENSITIVITY.items()
         if len(result.tables[name]) and (result.transported or name != "tipping_point")
         if result.options.covariates or name != "transport_check"

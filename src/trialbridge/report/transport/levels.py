@@ -1,0 +1,110 @@
+"""For ordered levels: a transport report's section on each arm's distribution, and its figure."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+
+from trialbridge.core import InputError, level_label, suggest
+from trialbridge.effects.methods import BEFORE_TRANSPORT, METHODS
+from trialbridge.effects.result import TransportResult
+from trialbridge.report.figures import style
+from trialbridge.report.figures.charts import need
+from trialbridge.report.figures.style import GREY, INK, WIDTH, Sheet, styled
+from trialbridge.report.numbers import intervals, number
+from trialbridge.report.page import Block, Plot, Table
+from trialbridge.report.transport import arms
+from trialbridge.report.transport.curves import paired
+
+BAR, BETWEEN = 20, 22
+
+
+def over_levels(result: TransportResult) -> Iterator[Block]:
+    frame = result.distribution
+    if result.primary not in set(frame.method):
+        return
+    compared = result.transported and BEFORE_TRANSPORT in set(frame.method)
+    note = "The levels run from the lowest, on the left. The numbers are percentages."
+    if compared:
+        note += " The trials' own bars pool those that have rows and both arms."
+    if result.options.adjust and (compared or not METHODS[result.primary].across_studies):
+        note += " Trial by trial, the shares are not adjusted by the columns in adjust."
+    where = "before and after transport" if compared else f"in {arms.place(result)}"
+    yield Plot(distribution, f"Each arm's distribution over the levels, {where}", note)
+    yield _shares(result, frame[frame.method == result.primary])
+
+
+def _shares(result: TransportResult, frame: pd.DataFrame) -> Table:
+    columns, rows = ["at_least", "ci_low", "ci_high"], []
+    level = level_label(result.options.level)
+    frame = frame.sort_values("treatment", key=lambda t: t != result.options.control, kind="stable")
+    for (_, arm), own in frame.groupby(["treatment", "arm"], sort=False):
+        cells = ["100.0", *intervals(100 * own[columns][1:], 1, columns)]
+        name = arm
+        if arm == result.options.control and frame.treatment[frame.arm == arm].nunique() > 1:
+            name = f"{arm}, in the trials of {own.treatment.iloc[0]}"
+        rows += [
+            [name, row.level, number(100 * row.probability, 1), cell]
+            for row, cell in zip(own.itertuples(), cells, strict=True)
+        ]
+    note = (
+        "Where trials are pooled, the limits allow for the spread between settings, which the arms "
+        "share, so their overlap is no test of an effect."
+    )
+    caption = f"The levels in {arms.place(result)} ({result.label(result.primary)})"
+    header = ["Arm", "Level", "At this level, %", f"At or above it, % ({level} CI)"]
+    return Table(caption, header, rows, note, 2, grouped=True)
+
+
+@styled
+def distribution(result: TransportResult, method: str | None = None) -> Figure:
+    """Each comparison's shares at each level, in the trials' own patients and by one method."""
+    options, method = result.options, method or result.primary
+    frame = paired(need(result.distribution, "the result has no levels"), options.control)
+    if method not in (run := list(frame.method.unique())):
+        raise InputError(f"'{method}' has no distribution in this result. {suggest(method, run)}")
+    titles = {method: "In the trials' own patients"}
+    if METHODS[method].transports and result.target_kind != "none":
+        titles = dict.fromkeys({BEFORE_TRANSPORT} & {*run}, titles[method])
+        titles[method] = f"In the target, by {result.label(method)}"
+    frame, levels = frame[frame.method.isin(titles)], options.outcome_type.levels
+    colours = colormaps["Blues"](np.linspace(0.15, 0.95, len(levels)))
+    looks = {
+        name: {"color": colour, "marker": "s", "markersize": 8}
+        for name, colour in zip(levels, colours, strict=True)
+    }
+    left, start = style.widest(frame.arm.unique(), 110) + 10, style.key_height(looks) + 24
+    width, step = (WIDTH - left - 4 + BETWEEN) / len(titles) - BETWEEN, 2 * BAR + 12
+    sheet = Sheet(start + step * frame.treatment.nunique() - 8)
+    sheet.key(0, looks)
+    for j, title in enumerate(titles.values()):
+        sheet.text(left + j * (width + BETWEEN), start - 10, title, width + 4, weight="bold")
+    for i, (treatment, both) in enumerate(frame.groupby("treatment")):
+        top = start + i * step
+        for a, arm in enumerate((options.control, treatment)):
+            sheet.text(2, top + BAR * (a + 0.5), arm, left - 10)
+        for j, name in enumerate(titles):
+            shares = both.probability[both.method == name].to_numpy().reshape(-1, len(levels))
+            _bars(sheet, (left + j * (width + BETWEEN), top, width), shares, colours)
+    return sheet.figure
+
+
+def _bars(sheet: Sheet, box: tuple[float, float, float], shares: Any, colours: Any) -> None:
+    """`box` is (left, top, width), and `shares` is arms by levels."""
+    left, top, width = box
+    if not len(shares):
+        sheet.text(left, top + BAR, "No estimate", color=GREY)
+        return
+    axes = sheet.rows(left, top, width, len(shares), BAR)
+    axes.set_xlim(0, 1)
+    axes.set_axis_off()
+    for a, own in enumerate(shares):
+        starts = np.cumsum(own) - own
+        axes.barh(a, own, 0.84, starts, color=colours, edgecolor="white", linewidth=0.6)
+        for share, begins, colour in zip(own, starts, colours, strict=True):
+            if share * width > style.text_width(text := number(100 * share)) + 2:
+                x, ink = left + width * (begins + share / 2), INK if colour[1] > 0.55 else "white"
+                sheet.text(x, top + BAR * (a + 0.5), text, ha="center", color=ink)

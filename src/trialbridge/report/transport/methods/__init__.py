@@ -1,0 +1,1 @@
+"""The methods section of a transport report. Start at `paragraphs.py`."""
