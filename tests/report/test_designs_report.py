@@ -159,5 +159,12 @@ def test_without_the_analysis_nothing_points_to_it():
         tb.plot.missing_outcomes(result)
 
 
+def test_counts_are_not_said_to_be_imputed():
+    options = {"outcome": "attacks", "outcome_type": "count", "imputations": 2}
+    text = page_of(analyse(trial(), as_published=True, **options)).text
+    assert "imputed" not in text
+    assert "count 'attacks' per patient" in text
+
+
 def test_the_cover_page_explains_the_missing_outcomes():
     assert all(f"`{key}`" in MEANING["comparisons"] for key in MissingOutcomes.model_fields)

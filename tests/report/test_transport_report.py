@@ -40,7 +40,7 @@ def words(result):
 def test_the_folder_has_every_table_and_figure():
     *_, result, files = full()
     figures = ["balance", "covariates", "effective_sizes", "forest", "hidden_modifier"]
-    figures += ["leave_one_out", "methods", "traces", "transport_check"]
+    figures += ["leave_one_out", "methods", "missing_outcomes", "traces", "transport_check"]
     figures += ["treatments"] if METHODS[result.primary].across_studies else []
     assert {*files} == {
         "report.html",

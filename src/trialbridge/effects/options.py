@@ -141,6 +141,12 @@ class TransportOptions(Options):
         return {"estimate": estimate, "se": pooled.se, "ci_low": low, "ci_high": high}
 
     @property
+    def imputes_outcomes(self) -> bool:
+        """As the paper does. An outcome that needs a time at risk is modelled even then."""
+        timed = self.outcome_type.per_exposure or self.outcome_type.grid is not None
+        return not (self.conventions.model_dropout or timed)
+
+    @property
     def runs_network(self) -> bool:
         return NETWORK in (self.methods or METHODS) and not self.as_published
 

@@ -295,14 +295,13 @@ def about_missing_outcomes(meta: MetaAnalysis, treatment: str) -> Iterator[Note]
 
 def missing_outcomes_note(meta: MetaAnalysis, shares: dict[str, Any], serious: bool) -> Note:
     options = meta.options
-    modelled = options.conventions.model_dropout
     fits = meta.each([meta.primary] if meta.has_answer else [])
     return note(
         "missing_outcomes",
         shares,
         doubt=serious,
         shares=shares,
-        imputations=0 if modelled else options.imputations,
+        imputations=options.imputations if options.imputes_outcomes else 0,
         further=options.ancillary_columns if options.outcome_type.grid is None else [],
         tipping=any(trial.missing for *_, trials in fits for trial in trials.values()),
     )

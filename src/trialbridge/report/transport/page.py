@@ -330,7 +330,7 @@ def _learners(result: TransportResult) -> Iterator[Block]:
         yield spread(result, caption, rows, "study", rows.learner, shares, note)
     if len(chains := result.convergence):
         gaps = result.missingness[result.missingness.missing > 0]
-        if result.options.conventions.model_dropout or result.has_curves:
+        if not result.options.imputes_outcomes:
             gaps = gaps[gaps.variable != "outcome"]
         note = "A settled chain looks like a level band."
         if len(chains) > diagnostics.MOST_TRACES:

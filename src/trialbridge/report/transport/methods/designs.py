@@ -80,7 +80,7 @@ def missing_values(result: TransportResult, cite: Citations) -> Iterator[str]:
     elsewhere = gaps[gaps.arm.notna() & (gaps.variable != "outcome")]
     outcomes = in_trials.variable == "outcome"
     modelled = outcomes & ~in_trials.study.isin(result.earlier_summaries)
-    if not (options.conventions.model_dropout or result.has_curves):
+    if options.imputes_outcomes:
         modelled[:] = False
     if modelled.any():
         yield from _modelled(result, cite)
