@@ -52,7 +52,9 @@ def weighted(outcomes: Outcomes, _: Floats, setup: Setup) -> OutcomeFit:
     residual from the mean of the other patients, so that a dominant weight cannot hide its error.
     """
     comparison, y = outcomes.comparison, outcomes.standard
-    if not comparison.followed_alike and setup.conventions.model_dropout:
+    # As published, counts can still be missing: they are never imputed.
+    may_augment = setup.conventions.model_dropout or not comparison.observed.all()
+    if may_augment and not comparison.followed_alike:
         return OutcomeFit(partial(_augmented, outcomes))
 
     def means(weights: Floats) -> ArmMeans:
