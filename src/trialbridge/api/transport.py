@@ -21,6 +21,7 @@ from trialbridge.data.studies import BaselineTable, Encoding, Population, Study
 from trialbridge.effects.analysis import analyse, check_overlap, second_stage
 from trialbridge.effects.features import feature_names
 from trialbridge.effects.first_stage.eligibility import apply_eligibility
+from trialbridge.effects.first_stage.subgroups import with_subgroups
 from trialbridge.effects.first_stage.trials import summarise_trials
 from trialbridge.effects.methods import METHODS
 from trialbridge.effects.network.basis import PRODUCTS, basis_of
@@ -131,6 +132,7 @@ def summarize_trials(
     to_approve = review(exported, encoding, options)
 
     by_trial = summarise_trials(eligible, encoding, prepared, options)[0]
+    by_trial = with_subgroups(by_trial, loaded.studies, encoding, prepared, options)
     to_approve += (
         [*_dominated(by_trial), *_joint_counts(by_trial, prepared.summary)] if min_cell > 1 else []
     )

@@ -13,12 +13,21 @@ from trialbridge.data.disclosure import dominated
 from trialbridge.data.follow_up import printed_counts
 from trialbridge.data.studies import Encoding, Population, PublishedStudy, Study
 from trialbridge.effects.first_stage.eligibility import apply_eligibility
+from trialbridge.effects.first_stage.subgroups import subgroup_levels, with_subgroups
 from trialbridge.effects.first_stage.trials import PatientWeights, summarise_trials
 from trialbridge.effects.methods import BEFORE_TRANSPORT, NETWORK, simplest_weights
 from trialbridge.effects.network.tables import FRAMES, network_rows
 from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.result import TransportResult
-from trialbridge.effects.second_stage import curves, doubts, sensitivity, tables
+from trialbridge.effects.second_stage import (
+    curves,
+    doubts,
+    modification,
+    sensitivity,
+    tables,
+    weighting,
+)
+from trialbridge.effects.second_stage.absolute import absolute_risks
 from trialbridge.effects.second_stage.meta_analysis import gather, nothing_left
 from trialbridge.effects.second_stage.missing import missing_outcomes
 from trialbridge.effects.second_stage.synthesis import arm_spellings, assess, synthesise
@@ -39,6 +48,7 @@ def analyse(
     prepared = prepare_target(target, encoding, options)
     trials = [apply_eligibility(study, encoding, prepared, options) for study in studies]
     summaries, weights = summarise_trials(trials, encoding, prepared, options)
+    summaries = with_subgroups(summaries, studies, encoding, prepared, options)
     result = second_stage(summaries, prepared.summary, encoding, options, notes, published)
     described: list[Study | Population] = [trial.included for trial in trials]
     described += [target] if isinstance(target, Population) else []
@@ -103,6 +113,10 @@ def second_stage(
         "ensembles": tables.ensembles(meta),
         "leave_one_out": sensitivity.leave_one_out(meta),
         "capped_weights": sensitivity.capped_weights(meta),
+        "effective_sizes": weighting.effective_sizes(meta),
+        "weighted_means": weighting.weighted_means(meta),
+        "weight_bins": weighting.weight_bins(meta),
+        "modifier_effects": modification.modifier_effects(both),
         "missing_outcomes": missing_outcomes(meta),
         "transport_check": sensitivity.transport_check(meta, both.checks),
     }
@@ -127,12 +141,14 @@ def second_stage(
         named[name] = tables.frame(rows.pop(name, []), columns)
     for name, more in rows.items():
         named[name] = tables.extended(named[name], more)
+    named["absolute_risks"] = absolute_risks(named["scales"], named["arms"], options)
+    named["subgroups"], about_subgroups = modification.subgroups(both, summaries)
     carried = [one for summary in summaries for one in summary.notes] + target.notes
     carried += [one for study in published for one in study.notes]
     return TransportResult(
         options=options,
         tables=named,
-        coded_notes=distinct([*notes, *carried, *assess(both), *about_curves]),
+        coded_notes=distinct([*notes, *carried, *assess(both), *about_curves, *about_subgroups]),
         primary=both.primary,
         pairwise=meta.primary if meta.has_answer else None,
         target_study=target.from_study,
@@ -163,6 +179,7 @@ def check_overlap(
         }
     )
     summaries, described = first_stage(encoding, studies, target, options)
+    list(subgroup_levels(described, options))  # It stops at one that has no categories.
     meta = gather(summaries, described, encoding, options, arm_spellings(summaries, (), options))
     if not (network or meta.has_answer):
         raise InputError(nothing_left(meta))

@@ -33,6 +33,10 @@ class TransportOptions(Options):
     priors: PoolingPriors = PoolingPriors()
     adjust: Annotated[Sequence[Name], BeforeValidator(as_list)] | None = None
     """Prognostic columns, measured before randomisation, that the target lacks."""
+    subgroups: Annotated[Sequence[Name], BeforeValidator(as_list)] | None = None
+    """Categorical covariates, in each of whose levels the effect is also estimated."""
+    baseline_risk: Annotated[Number, Field(ge=1e-6, le=1 - 1e-6)] | None = None
+    """The control's known risk in the target."""
     unanchored: bool = False
     """Allows a comparison that no chain of randomised ones supports."""
     learners: dict[str, Any] = {}
@@ -102,12 +106,26 @@ class TransportOptions(Options):
             raise ValueError("priors needs pooling='random', without as_published")
         return self
 
+    @model_validator(mode="after")
+    def _reportable(self) -> Self:
+        allowed = self.covariates if self.modifiers is None else self.modifiers
+        for name in self.subgroups or ():
+            if name not in allowed:
+                raise ValueError(
+                    f"subgroups names '{name}', which is not among the "
+                    f"{'covariates' if self.modifiers is None else 'modifiers'}. "
+                    + suggest(name, allowed)
+                )
+        if self.baseline_risk and not self.outcome_type.has_risks:
+            raise ValueError("baseline_risk needs a binary outcome, or a time to an event")
+        return self
+
     def settings(self) -> dict[str, Any]:
         """The pooling is the centre's own choice."""
         shared = {
             k: v
             for k, v in super().settings().items()
-            if k not in ("pooling", "priors", "unanchored")
+            if k not in ("pooling", "priors", "unanchored", "baseline_risk")
         }
         return shared | ({"methods": sorted({*self.methods})} if self.methods else {})
 

@@ -50,6 +50,19 @@ class MissingOutcomes(Record):
         return self
 
 
+class WeightBins(Record):
+    """How many patients have a weight, relative to the mean, from each edge up to the next."""
+
+    edges: list[float]
+    counts: list[int]
+
+    @model_validator(mode="after")
+    def _one_count_an_edge(self) -> Self:
+        if len(self.edges) != len(self.counts):
+            raise ValueError("weights need one count for each edge")
+        return self
+
+
 class MethodSummary(ArmEstimates):
     capped: dict[str, ArmEstimates] = {}
     """By the percentile at which weights were capped."""
@@ -68,6 +81,8 @@ class MethodSummary(ArmEstimates):
     curves: list[Curve] | None = Field(default=None, min_length=2, max_length=2)
     """The control's and the treatment's. For ordered levels, the share above each."""
     missing: MissingOutcomes | None = None
+    arm_ess: list[float] | None = Field(default=None, min_length=2, max_length=2)
+    weight_bins: WeightBins | None = None
 
     @property
     def every_estimate(self) -> list[ArmEstimates]:
@@ -111,6 +126,8 @@ class ComparisonSummary(Record):
     means: Array | None = None
     lines: list[Line] | None = Field(default=None, min_length=2, max_length=2)
     """The control's and the treatment's."""
+    events: list[int] | None = Field(default=None, min_length=2, max_length=2)
+    """Likewise, for an outcome that has them."""
 
     def on_scale(self, scale: str) -> Self:
         """With each method's estimates on this scale. Only those with curves differ by scale."""
@@ -124,6 +141,19 @@ class ComparisonSummary(Record):
                 short = len(method.scales) == 1
                 failures[name] = ENDS_EARLY if short else "it gives no estimate on this scale"
         return self.model_copy(update={"methods": methods, "failures": failures})
+
+
+class SubgroupSummary(Record):
+    """The trial's patients of one level, carried to the target's people of that level."""
+
+    covariate: str
+    value: float
+    method: str
+    comparisons: list[ComparisonSummary]
+    covariance: Array
+    effective_size: float = Field(gt=0)
+    df: float = Field(gt=0)
+    """These three are of that part of the target."""
 
 
 class JointArms(Record):
@@ -245,6 +275,7 @@ class TrialSummary(Stored):
     """For an unanchored comparison, if one was asked for."""
     moments: StudyMoments | None = None
     """For the network; likewise."""
+    subgroups: list[SubgroupSummary] | None = None
     release: str | None = None
     """The earlier release that made it, whose first stage differed."""
 
@@ -253,7 +284,10 @@ class TrialSummary(Stored):
         p = len(self.features)
         check_array(self.target_means, (p,), "target_means")
         check_array(self.covariance, (p, p), "covariance")
-        for comparison in self.comparisons:
+        for subgroup in self.subgroups or ():
+            check_array(subgroup.covariance, (p, p), "a subgroup's covariance")
+        in_subgroups = [one for group in self.subgroups or () for one in group.comparisons]
+        for comparison in [*self.comparisons, *in_subgroups]:
             check_array(comparison.means, (p,), "means")
             for line in comparison.lines or ():
                 check_array(line.coefficients, (p + 1,), "line.coefficients")
@@ -288,7 +322,7 @@ def _reordered(value: Any, order: Ints, key: str = "") -> Any:
         return value
     if isinstance(value, dict):
         return {name: _reordered(part, order, name) for name, part in value.items()}
-    if key in ("comparisons", "lines"):
+    if key in ("comparisons", "lines", "subgroups"):
         return [_reordered(part, order) for part in value]
     by_feature = ("target_means", "means", "smd", "slopes", "coefficients", "covariance")
     if key not in by_feature or not isinstance(value, list):

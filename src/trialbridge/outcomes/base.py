@@ -168,6 +168,8 @@ class OutcomeType(ABC):
     """The scales whose unit is that of time."""
     by_scale: ClassVar[bool] = False
     """Whether each scale contrasts numbers of its own, and not the arms' two means."""
+    has_risks: ClassVar[bool] = False
+    """Whether its difference is one of risks."""
     per_exposure: ClassVar[bool] = False
     """Whether an arm's mean is a rate: its outcomes over its `exposure`."""
     printed: ClassVar[str] = "patients' rows"
@@ -303,6 +305,10 @@ class OutcomeType(ABC):
         """The pooled effect, each trial's θ, and that θ's gradient in the trial's two means."""
         theta, v, c, df = trials.part(2)
         return rule(theta, v, c, df, trials.outcome_sds), theta, np.tile([-1.0, 1.0], (len(c), 1))
+
+    def risk_under(self, baseline: float, ratios: Floats) -> Floats:
+        """For a type that `has_risks`: where ratios on the model's scale take this risk."""
+        raise NotImplementedError
 
     def failures(self, better: str | None) -> dict[str, float]:
         """By name: what failure imputation gives every missing outcome, or every threshold's."""

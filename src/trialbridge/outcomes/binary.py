@@ -51,6 +51,7 @@ class Binary(OutcomeType):
     model_scale = ODDS_RATIO
     effect_prior = 0.3 / LOGISTIC_SD
     is_number = False
+    has_risks = True
     bart_link = "probit"
     category_sd = 2.5
     loss = "brier"
@@ -133,6 +134,9 @@ class Binary(OutcomeType):
             return float(LOGISTIC_SD * scale.slope(pooled) @ BINOMIAL.variance(pooled) / 2)
 
         return pool_risks(trials, scale, rule, sd_at)
+
+    def risk_under(self, baseline: float, ratios: Floats) -> Floats:
+        return baseline * ratios / (1 - baseline + baseline * ratios)
 
     def failures(self, better: str | None) -> dict[str, float]:
         if better is None:

@@ -73,6 +73,7 @@ class TimeToEvent(OutcomeType):
     model_scale = HAZARD_RATIO
     effect_prior = 0.3 / GUMBEL_SD
     is_number = False
+    has_risks = True
     by_scale = True
     in_time = (RMST_DIFFERENCE,)
 
@@ -201,6 +202,9 @@ class TimeToEvent(OutcomeType):
         # That everyone has the event leaves a hazard finite.
         plain = np.minimum(plain, 0.5) if scale is HAZARD_RATIO else means
         return Binary().continuity_correction(means, variances, plain, inverse_sizes, scale)
+
+    def risk_under(self, baseline: float, ratios: Floats) -> Floats:
+        return 1 - (1 - baseline) ** ratios
 
     def pool(self, trials: TrialArms, scale: Scale, rule: PoolingRule) -> Linearised:
         """Each measure is pooled as a risk, so that arms without events stay in."""

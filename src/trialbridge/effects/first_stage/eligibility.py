@@ -161,12 +161,16 @@ def apply_eligibility(
         beyond = target.observed and beyond_range(
             [x[treated], x[~treated]], target.observed, encoding, categories
         )
+        outcome, events = options.outcome_type, None
+        if (outcome.has_risks or outcome.per_exposure) and BEFORE_TRANSPORT not in failures:
+            events = np.bincount(treated, included.y[completers], 2).astype(int).tolist()
         comparisons.append(
             ComparisonSummary(
                 treatment=study.arms[arm],
                 n=len(rows),
                 failures=failures,
                 thin=thin,
+                events=events,
                 beyond={} if BEFORE_TRANSPORT in failures else beyond or {},
             )
         )

@@ -18,7 +18,6 @@ from trialbridge.effects.estimators.arm_levels import ArmLevels
 from trialbridge.effects.estimators.regression import enough_for_regression, fit_by_arm
 from trialbridge.effects.features import (
     ARM_CODES,
-    effective_size,
     feature_owners,
     features,
     moments,
@@ -34,16 +33,18 @@ from trialbridge.effects.first_stage.method_fit import (
 from trialbridge.effects.first_stage.missing import missing_outcomes
 from trialbridge.effects.methods import METHODS
 from trialbridge.effects.options import TransportOptions
-from trialbridge.effects.summary import Chain, JointArms, Line, MethodSummary
+from trialbridge.effects.summary import Chain, JointArms, Line, MethodSummary, WeightBins
 from trialbridge.effects.weights.selection import capped
 from trialbridge.learners.convergence import effective_draws, split_rhat
 from trialbridge.learners.glm import GAUSSIAN
+from trialbridge.learners.survival.follow_up import merged_intervals
 from trialbridge.pooling.estimates import ArmEstimates
-from trialbridge.pooling.sandwich import cluster_variances, sandwich
+from trialbridge.pooling.sandwich import sandwich
 from trialbridge.pooling.scales import DIFFERENCE, SCALES, Scale
 
 CAPS = (99, 95)
 TRACE_POINTS = 200
+WEIGHT_EDGES = np.array([0, 0.125, 0.25, 0.5, 1, 2, 4, 8])
 GIVES_AWAY = 0.9
 """With this share of the weight, a weighted mean is one patient's outcome."""
 
@@ -181,14 +182,11 @@ def _summarised(fit: MethodFit, scale: Scale, gaps: Floats, min_cell: int) -> Me
         raise FitError("one patient holds nearly all of an arm's weight")
     caps = CAPS if fit.method.uses_weights and fit.outcomes.has(scale) else ()
     analysed = fit.outcomes.comparison.with_dropout(weights)
-    ess = effective_size(analysed)
-    if (cluster := fit.outcomes.comparison.completers.cluster) is not None:
-        ess = (
-            1
-            / cluster_variances(
-                analysed[:, None] / analysed.sum(), cluster, fit.outcomes.correlation
-            ).sum()
-        )
+    by_arm = fit.shares(weights)
+    ess, *arm_ess = fit.effective_sizes(
+        np.column_stack([analysed / analysed.sum(), by_arm])
+    ).tolist()
+    bins = _binned(analysed / analysed.mean(), min_cell) if fit.method.uses_weights else None
     if fit.method.uses_weights:
         weights, gaps = analysed, gaps[fit.outcomes.comparison.observed]
     smd = weights @ gaps / weights.sum()
@@ -199,12 +197,24 @@ def _summarised(fit: MethodFit, scale: Scale, gaps: Floats, min_cell: int) -> Me
         # Under one overwhelming weight, exact means would be that patient's own covariates.
         smd=smd.round(1) if weights.max() > weights.sum() / 2 else smd,
         ess=ess,
+        arm_ess=arm_ess,
+        weight_bins=bins,
         heaviest=heaviest,
         missing=missing_outcomes(fit),
         means_only=fit.weights.means_only or None,
         ensemble=fit.weights.ensemble | fit.fitted.ensemble,
         failed_learners=fit.weights.failures | fit.fitted.failures,
         chain=None if fit.fitted.trace is None else _chain(fit.fitted.trace * fit.outcomes.unit),
+    )
+
+
+def _binned(weights: Floats, min_cell: int) -> WeightBins:
+    """A bin with under `min_cell` patients joins a neighbour."""
+    counts = np.bincount(np.searchsorted(WEIGHT_EDGES, weights.round(9), "right") - 1)
+    ends = np.array(merged_intervals(counts.astype(float), max(min_cell, 1)))
+    starts = np.r_[0, ends[:-1] + 1]
+    return WeightBins(
+        edges=WEIGHT_EDGES[starts].tolist(), counts=np.add.reduceat(counts, starts).tolist()
     )
 
 

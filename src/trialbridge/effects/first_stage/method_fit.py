@@ -39,6 +39,12 @@ class MethodFit:
         comparison = self.outcomes.comparison
         return comparison.completers.arm_shares(comparison.with_dropout(weights))
 
+    def effective_sizes(self, shares: Floats) -> Floats:
+        """Kish's, of each column of the completers' shares, less for any design effect."""
+        if (cluster := self.outcomes.comparison.completers.cluster) is None:
+            return 1 / np.sum(shares**2, axis=0)
+        return 1 / cluster_variances(shares, cluster, self.outcomes.correlation).sum(axis=0)
+
     @cached_property
     def arms(self) -> Arms:
         """Of the standardised outcome, under the method's own weights."""
@@ -60,8 +66,7 @@ class MethodFit:
         least = (1 + comparison.squared_distance if self.method.extrapolates else 1) / sizes
         inverse_sizes = np.maximum(np.sum(shares**2, axis=0), least) / outcomes.exposure
         if (cluster := comparison.completers.cluster) is not None:
-            by_cluster = cluster_variances(shares, cluster, outcomes.correlation)
-            inverse_sizes *= by_cluster.sum(axis=0) / np.sum(shares**2, axis=0)
+            inverse_sizes /= self.effective_sizes(shares) * np.sum(shares**2, axis=0)
             df = cluster_df(shares, cluster, outcomes.correlation)
         means = outcomes.centre + outcomes.unit * arms.means
         covariance = outcomes.unit**2 * arms.covariance(comparison.cluster)

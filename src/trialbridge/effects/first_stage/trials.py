@@ -201,6 +201,8 @@ def _method_over_imputations(parts: list[MethodSummary], target_imputed: bool) -
         scales=by_key([part.scales or {} for part in parts]) or None,
         curves=[Curve.over_imputations(arm) for arm in curves] or None,
         missing=_missing_over_imputations([part.missing for part in parts if part.missing]),
+        arm_ess=np.mean([part.arm_ess or [0, 0] for part in parts], axis=0).tolist(),
+        weight_bins=parts[0].weight_bins,
         smd=np.mean([part.smd for part in parts], axis=0),
         ess=float(np.mean([part.ess for part in parts])),
         heaviest=round(float(np.mean([part.heaviest for part in parts])), 2),

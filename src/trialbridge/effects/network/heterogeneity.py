@@ -1,7 +1,7 @@
 """The fitted network at each value of τ, which is then integrated over its half-t prior."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from trialbridge.core import Floats
 from trialbridge.learners.likelihood import Normal, mixed
 from trialbridge.network.multilevel import MultilevelFit, information, posterior
-from trialbridge.pooling.posterior import tau_posterior
+from trialbridge.pooling.posterior import Posterior, tau_posterior
 
 
 @dataclass(frozen=True)
@@ -93,3 +93,38 @@ class ArmEffects:
         within = (moves.T * probabilities / precision) @ moves
         within[0, 0] += self.covariance[function, function] + probabilities @ w @ loadings**2
         return mixed(means, within, probabilities)
+
+
+@dataclass(frozen=True)
+class TargetMeans:
+    """Each treatment's mean outcome in the target, on the link's scale and standardised.
+
+    For an outcome with curves, each has a run of values: its log hazard in each interval.
+    """
+
+    fit: MultilevelFit
+    values: Floats
+    gradients: Floats
+    """In the unknowns."""
+    by_baseline: Floats
+    """In the target's intercept, and then in the shape of its baseline."""
+    of_baseline: Floats
+    """The covariance from what the unknowns leave open of the target's baseline."""
+    settings: Posterior | None
+    """Of the studies' intercepts; None if the target is one of the studies."""
+    shared: Floats
+    """The covariance that the target's sampling gives."""
+
+    @property
+    def by_level(self) -> Floats:
+        return self.by_baseline[:, 0]
+
+    def over_tau(self, without: int | None = None, holding: slice | None = None) -> OverTau:
+        """`holding` is a treatment's run of values, which a move of the baseline keeps as it is."""
+        gradients = self.gradients
+        if holding is not None:
+            moves = np.linalg.solve(self.by_baseline[holding], gradients[holding])
+            gradients = gradients - self.by_baseline @ moves
+        grid = ArmEffects(self.fit, gradients, without).over_tau()
+        means = grid.means + self.values - gradients @ self.fit.mean
+        return replace(grid, means=means, covariances=grid.covariances + self.of_baseline)

@@ -1,11 +1,12 @@
 """The fitted network, and each treatment's mean outcome in the target."""
 
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy.optimize import brentq
 
 from trialbridge.core import Bools, FitError, Floats, InputError
 from trialbridge.data.labels import fold
@@ -15,7 +16,7 @@ from trialbridge.effects.features import feature_owners
 from trialbridge.effects.first_stage.eligibility import COMMON_SHARE, FEWEST_IN_CATEGORY
 from trialbridge.effects.network.basis import LINES, basis_of
 from trialbridge.effects.network.data import NetworkData
-from trialbridge.effects.network.heterogeneity import ArmEffects, OverTau
+from trialbridge.effects.network.heterogeneity import OverTau, TargetMeans
 from trialbridge.effects.network.likelihood import Likelihoods
 from trialbridge.effects.network.populations import populations
 from trialbridge.effects.options import TransportOptions
@@ -35,7 +36,7 @@ from trialbridge.network.multilevel import (
 from trialbridge.pooling import effect as rules
 from trialbridge.pooling.estimates import between_imputations
 from trialbridge.pooling.posterior import SETTING_SD, Posterior
-from trialbridge.pooling.scales import SCALES, Scale
+from trialbridge.pooling.scales import DIFFERENCE, SCALES, Scale
 
 MOST_UNKNOWNS = 4000
 FAR = 2.33
@@ -44,41 +45,6 @@ MOST_BEYOND = 0.9
 RIDGE = 0.02
 Level = tuple[float, Floats, float, Posterior | None]
 """The target's intercept, its gradient and its further variance; and the settings' spread."""
-
-
-@dataclass(frozen=True)
-class TargetMeans:
-    """Each treatment's mean outcome in the target, on the link's scale and standardised.
-
-    For an outcome with curves, each has a run of values: its log hazard in each interval.
-    """
-
-    fit: MultilevelFit
-    values: Floats
-    gradients: Floats
-    """In the unknowns."""
-    by_baseline: Floats
-    """In the target's intercept, and then in the shape of its baseline."""
-    of_baseline: Floats
-    """The covariance from what the unknowns leave open of the target's baseline."""
-    settings: Posterior | None
-    """Of the studies' intercepts; None if the target is one of the studies."""
-    shared: Floats
-    """The covariance that the target's sampling gives."""
-
-    @property
-    def by_level(self) -> Floats:
-        return self.by_baseline[:, 0]
-
-    def over_tau(self, without: int | None = None, holding: slice | None = None) -> OverTau:
-        """`holding` is a treatment's run of values, which a move of the baseline keeps as it is."""
-        gradients = self.gradients
-        if holding is not None:
-            moves = np.linalg.solve(self.by_baseline[holding], gradients[holding])
-            gradients = gradients - self.by_baseline @ moves
-        grid = ArmEffects(self.fit, gradients, without).over_tau()
-        means = grid.means + self.values - gradients @ self.fit.mean
-        return replace(grid, means=means, covariances=grid.covariances + self.of_baseline)
 
 
 class NetworkModel:
@@ -117,24 +83,59 @@ class NetworkModel:
         self.likelihoods = self.likelihoods_of(
             data.moments, data.published, self.people, self.arms, self.outcome, lines
         )
+        self.link_sd = self.outcome.link_sd(self.likelihoods.sd / self.likelihoods.unit)
+        may_modify = np.array(options.may_modify(encoding.names), bool)
+        self.modifies = may_modify[basis.covariates].sum(axis=1) == 2
+        self.shift = 0.0
+        """What takes the studies' level to that of `baseline_risk`."""
+        self._fit()
+
+    def _fit(self) -> None:
+        options = self.options
         for name, share in self.out_of_reach(np.ones(len(self.arms.study), bool)).items():
-            if share > (COMMON_SHARE if name in target.categories else MOST_BEYOND):
+            if share > (COMMON_SHARE if name in self.target.categories else MOST_BEYOND):
                 raise FitError(
                     f"in '{name}', {share:.0%} of the target is unlike every trial's patients"
                 )
-        self.link_sd = self.outcome.link_sd(self.likelihoods.sd / self.likelihoods.unit)
-
-        may_modify = np.array(options.may_modify(encoding.names), bool)
-        self.modifies = may_modify[basis.covariates].sum(axis=1) == 2
-        columns = Columns(basis.group, self.modifies, self.likelihoods.times)
+        columns = Columns(self.basis.group, self.modifies, self.likelihoods.times)
         # One trial says nothing of τ.
-        tau = options.prior * self.link_sd if options.pooling != "common" and studies > 1 else 0.0
-        start = self.likelihoods.start()
+        random = options.pooling != "common" and len(self.data.studies) > 1
+        tau, start = options.prior * self.link_sd if random else 0.0, self.likelihoods.start()
         flat = FLAT_SD * max(self.link_sd, np.ptp(start[:, 0]) / 4)
         prior = MultilevelPrior(columns, self.classes, self.arms, self.link_sd, tau, flat)
-        fit = fit_multilevel(self.likelihoods.quadratics, start, prior)
-        self.means = self._in_target(fit)
+        self.means = self._anchored(fit_multilevel(self.likelihoods.quadratics, start, prior))
         self.grid = self.means.over_tau()
+
+    def within(self, covariate: str, value: float, share: float) -> Self:
+        """Fitted again for one level, so that modification along its own gap is not shrunk."""
+        part = copy(self)
+        for cached in ("classes", "common"):
+            vars(part).pop(cached, None)
+        part.people = self.people.within(self.basis, self.target, covariate, value)
+        whole = self.error
+        part.error = TargetError(whole.covariance / share, whole.effective_size * share, whole.df)
+        part.options = self.options.model_copy(update={"baseline_risk": None})
+        part._fit()
+        return part
+
+    def _anchored(self, fit: MultilevelFit) -> TargetMeans:
+        """With `baseline_risk`, the level moves to give the control that risk, without error."""
+        if not (known := self.options.baseline_risk) or not self.arms.has_level.any():
+            return self._in_target(fit)
+        risks = self.on_scale(DIFFERENCE)
+        control = self.values_of(self.data.treatments.index(self.options.control))
+
+        def excess(shift: float) -> float:
+            self.shift = shift
+            return risks.arm(self._in_target(fit).values[control])[0] - known
+
+        self.shift = brentq(excess, -40, 40, xtol=1e-9)
+        means = self._in_target(fit)
+        of_risk = np.zeros(len(means.values))
+        of_risk[control] = risks.arm(means.values[control])[1]
+        held = np.eye(len(of_risk)) - np.outer(means.by_level, of_risk) / (of_risk @ means.by_level)
+        errors = {name: held @ getattr(means, name) @ held.T for name in ("of_baseline", "shared")}
+        return replace(means, gradients=held @ means.gradients, settings=None, **errors)
 
     def out_of_reach(self, arms: Bools) -> dict[str, float]:
         """By covariate: the target's share that is far from each of these arms."""
@@ -187,7 +188,7 @@ class NetworkModel:
         refit = fit_multilevel(
             self.likelihoods.quadratics, fit.coefficients, fit.prior.without_tau(), learn=False
         )
-        return self._in_target(refit).over_tau()
+        return copy(self)._anchored(refit).over_tau()
 
     @cached_property
     def error(self) -> TargetError:
@@ -243,7 +244,7 @@ class NetworkModel:
         )
         if self.home is not None or not self.arms.has_level.any():
             alpha = alphas[self.home or 0]
-            return float(alpha @ fit.mean), alpha, 0.0, None
+            return float(alpha @ fit.mean) + self.shift, alpha, 0.0, None
         alphas = alphas[self.arms.has_level]
         sizes = np.bincount(self.arms.study, self.likelihoods.n)[self.arms.has_level]
         weights = 1 / (1 / sizes + SETTING_SD**2)
@@ -262,7 +263,7 @@ class NetworkModel:
         scales = np.full(len(v), SETTING_SD * self.link_sd)
         settings = rules.posterior(levels, v, v, np.full(len(v), np.inf), scales)
         variance = weights @ weights * settings.tau2 if settings.informative > 1 else 0.0
-        return float(level), of_level, float(variance), settings
+        return float(level) + self.shift, of_level, float(variance), settings
 
     def natural(self, linked: Floats) -> Floats:
         """From the link's scale to the outcome's own."""
@@ -275,7 +276,7 @@ class NetworkModel:
 
     def values_of(self, treatment: int) -> slice:
         """Its place among the values of `means`."""
-        each = len(self.means.values) // len(self.data.treatments)
+        each = self.likelihoods.times + 1
         return slice(treatment * each, (treatment + 1) * each)
 
     def has(self, treatment: int) -> bool:

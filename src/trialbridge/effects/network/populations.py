@@ -12,8 +12,8 @@ import numpy as np
 from trialbridge.core import Floats, InputError, Ints, listing
 from trialbridge.data.studies import PublishedStudy
 from trialbridge.effects import features
-from trialbridge.effects.features import feature_names, from_terms
-from trialbridge.effects.network.basis import SPLINES, Basis
+from trialbridge.effects.features import feature_names, feature_owners, from_terms
+from trialbridge.effects.network.basis import PRODUCTS, SPLINES, Basis
 from trialbridge.effects.summary import StudyMoments, TrialSummary
 from trialbridge.effects.target import TargetSummary
 from trialbridge.learners.glm import with_intercept
@@ -39,6 +39,37 @@ class Populations:
     scale: Floats
     in_trials: Floats
     """The features' covariance within the trials, in their own units."""
+    shape: Shape
+    """The target's."""
+
+    def within(
+        self, basis: Basis, target: TargetSummary, covariate: str, value: float
+    ) -> "Populations":
+        """With a target of one level's people. Their means follow from those of the products."""
+        encoding, lines = basis.encoding, len(basis.centre)
+        j = encoding.names.index(covariate)
+        own = feature_owners(encoding) == j
+        level = features.features(
+            np.full((1, len(encoding.names)), value) * np.eye(1, len(encoding.names), j), encoding
+        )[0]
+        centred = self.target[:, 1 : lines + 1] * self.scale[1 : lines + 1]
+        gaps = np.abs(centred[:, own] - (level - basis.centre)[own]).max(axis=1)
+        members = centred[gaps <= gaps.min() + 1e-6]
+        means = np.where(own, level, basis.centre + basis.scale * members.mean(axis=0))
+        marker = np.flatnonzero(own)[level[own].argmax()]
+        step = level[marker] - basis.centre[marker]
+        share = target.categories[covariate][1][target.categories[covariate][0] == value][0]
+        for name, pair in zip(
+            np.compress(basis.tier == PRODUCTS, basis.names), basis.pairs, strict=True
+        ):
+            if target.columns and marker in pair and step and share < 1:
+                other = pair.sum() - marker
+                means[other] = basis.centre[other] + basis.scale[other] * target.columns[name] * (
+                    1 - share
+                ) / (share * step)
+        variances = basis.sds**2 - share / max(1 - share, 1e-9) * (means - basis.centre) ** 2
+        people = basis.people(means, np.sqrt(np.maximum(variances, 0)), self.shape)
+        return replace(self, target=with_intercept(people) / self.scale)
 
 
 def populations(
@@ -84,7 +115,8 @@ def populations(
         for study, kept in zip(measured, places, strict=True)
     ]
     points = [np.array([with_intercept(people(arm)) for arm in arms]) for arms in tables]
-    in_target = with_intercept(_target_people(basis, target, shape))
+    shape_of_target = _target_shape(basis, target, shape)
+    in_target = with_intercept(_target_people(basis, target, shape_of_target))
 
     parts = [
         Normal(np.r_[1, whole.mean], np.pad(whole.covariance, (1, 0))).mapped(lift)
@@ -96,7 +128,9 @@ def populations(
     scale = np.sqrt(np.where(variances > 1e-20, variances, np.where(gaps > 1e-20, gaps, 1)))
     scale[1:][basis.tier == SPLINES] /= SPLINE_WEIGHT
     lifts = [lift / scale[:, None] for lift in lifts]
-    return Populations(lifts, [own / scale for own in points], in_target / scale, scale, in_trials)
+    return Populations(
+        lifts, [own / scale for own in points], in_target / scale, scale, in_trials, shape_of_target
+    )
 
 
 def _moments(people: Floats) -> tuple[Floats, Floats]:
@@ -163,13 +197,17 @@ def _lift(people: Floats, kept: Ints) -> Floats:
     )
 
 
-def _target_people(basis: Basis, target: TargetSummary, shape: Shape) -> Floats:
+def _target_shape(basis: Basis, target: TargetSummary, shape: Shape) -> Shape:
     names = basis.encoding.names
     if target.skewness is not None and target.correlations is not None:
         correlation = np.array([[target.correlations[a][b] for b in names] for a in names])
         shape = replace(
             shape, correlation=correlation, skewness=np.array([target.skewness[k] for k in names])
         )
+    return shape
+
+
+def _target_people(basis: Basis, target: TargetSummary, shape: Shape) -> Floats:
     people = basis.people(basis.centre, basis.sds, shape)
     if target.columns is None:
         return people

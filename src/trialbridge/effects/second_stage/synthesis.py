@@ -132,6 +132,8 @@ def _need_for_network(meta: MetaAnalysis, network: NetworkModel) -> str:
                 treatment, meta.primary
             ):
                 return "unused"
+    if meta.options.baseline_risk and network.scale is not network.outcome.model_scale:
+        return "baseline_risk"
     far = any(doubts.must_extrapolate(meta, treatment) for treatment in meta.comparisons)
     return "extrapolation" if far else ""
 
@@ -188,6 +190,9 @@ def assess(both: Synthesis) -> list[Note]:
 
 def _disagreements(meta: MetaAnalysis, network: NetworkModel) -> Iterator[Note]:
     """It is real where each estimate lies outside the other's interval."""
+    if meta.options.baseline_risk:  # Only the network's risks stand on it.
+        scale = network.outcome.model_scale
+        meta, network = meta.on_scale(scale), network.on_scale(scale)
     treatments, options = network.data.treatments, meta.options
     for treatment, method, _ in meta.each(
         [meta.primary] if METHODS[meta.primary].transports else []

@@ -5,8 +5,8 @@ from functools import cached_property
 import numpy as np
 
 from trialbridge.core import FitError, Floats, Ints, listing
-from trialbridge.effects.network.heterogeneity import OverTau
-from trialbridge.effects.network.model import Level, TargetMeans
+from trialbridge.effects.network.heterogeneity import OverTau, TargetMeans
+from trialbridge.effects.network.model import Level
 from trialbridge.effects.network.shapes.curve_likelihood import CurveLikelihoods
 from trialbridge.effects.network.shapes.model import ShapedNetworkModel
 from trialbridge.learners.glm import BINOMIAL

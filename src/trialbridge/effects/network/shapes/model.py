@@ -6,7 +6,8 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from trialbridge.core import Floats
-from trialbridge.effects.network.model import Level, NetworkModel, TargetMeans
+from trialbridge.effects.network.heterogeneity import TargetMeans
+from trialbridge.effects.network.model import Level, NetworkModel
 from trialbridge.network.multilevel import MultilevelFit
 from trialbridge.pooling.curves import PooledCurve
 
