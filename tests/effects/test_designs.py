@@ -239,3 +239,11 @@ def test_sites_give_what_one_run_does(tmp_path, keys):
     keys = keys | {"control": 0, "covariates": ["age"], "auxiliary": ["visit"]}
     keys["transport"] = {"methods": QUICK, "adjust": ["before"]}
     assert_sites_equal_one_run(tmp_path, rows, TRIAL[["age"]], keys)
+
+
+def test_a_network_that_heads_has_the_tipping_point():
+    result = transport(with_dropout(several(), "score"), outcome="score", primary="network")
+    table, headline = result.missing_outcomes, row(result.pooled, "network")
+    at_random = row(table, "network", assumption="missing at random")
+    assert [at_random.estimate, at_random.ci_low] == approx([headline.estimate, headline.ci_low])
+    assert row(table, "network", assumption="tipping point").ci_high == approx(0, abs=1e-5)

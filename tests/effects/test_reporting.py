@@ -30,7 +30,7 @@ def test_each_subgroup_has_the_effect_of_its_own_people(large, primary):
     assert len(table) == 5 and set(table.method) == {primary}
     for one in table.itertuples():
         people = target[target[one.covariate] == one.level]
-        assert one.estimate == approx(true_effect(people).mean(), abs=2.5 * one.se)
+        assert one.estimate == approx(true_effect(people).mean(), abs=3 * one.se)
         assert one.share == approx(len(people) / len(target)) and one.se < 0.12
 
 

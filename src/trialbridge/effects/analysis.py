@@ -117,7 +117,7 @@ def second_stage(
         "weighted_means": weighting.weighted_means(meta),
         "weight_bins": weighting.weight_bins(meta),
         "modifier_effects": modification.modifier_effects(both),
-        "missing_outcomes": missing_outcomes(meta),
+        "missing_outcomes": missing_outcomes(meta, both.network if heads else None),
         "transport_check": sensitivity.transport_check(meta, both.checks),
     }
     for name, scale in tables.arm_scales(outcome).items():

@@ -40,7 +40,11 @@ MEANING = {
     "arm's share above each level. Each estimate's `df` is its degrees of freedom. Where outcomes "
     "are missing, `missing` has each arm's weighted share of such patients (`shares`), their mean "
     "predicted outcome (`expected`) and the treated ones' without the treatment's effect "
-    "(`reference`); where they are too few, those means are of the whole arm.",
+    "(`reference`); where they are too few, those means are of the whole arm. `events` has "
+    "each arm's number of them, `arm_ess` its effective size, and `weight_bins` the numbers of "
+    "patients in a few wide ranges of weight.",
+    "subgroups": "For each level of the covariates that the plan names: the same effects and arms' "
+    "means among the patients of that level, and the sampling error of that part of the target.",
     "joint_arms": "For each method: all the arms' mean outcomes, rates, mean levels or risks by "
     "the horizon, and their covariance.",
     "modifiers": "The covariates on which the trial was matched to a published study.",

@@ -15,6 +15,8 @@ import pandas as pd
 from scipy.optimize import brentq
 
 from trialbridge.core import Floats
+from trialbridge.effects.methods import NETWORK
+from trialbridge.effects.network.model import NetworkModel
 from trialbridge.effects.second_stage.meta_analysis import MetaAnalysis
 from trialbridge.effects.second_stage.pool import pool_effect
 from trialbridge.effects.second_stage.tables import frame
@@ -28,22 +30,50 @@ FURTHER = np.array([3, 5, 10])
 """Shifts, in SDs on the link. The further ones are shown only on the way to a tipping point."""
 Assumption = Callable[[MissingOutcomes], Floats]
 """To m′, as arms by values."""
+Pooling = Callable[..., Pooled | Posterior]
+"""From an assumption, and whether its values are known."""
 
 
-def missing_outcomes(meta: MetaAnalysis) -> pd.DataFrame:
-    """For the best method that works trial by trial. It has no rows if no outcome is missing."""
-    rows = [
-        {"treatment": treatment, "method": method} | row
-        for treatment, method, trials in meta.each([meta.primary] if meta.has_answer else [])
-        if any(trial.missing for trial in trials.values())
-        for row in _assumptions(meta, list(trials.values()))
-    ]
+def missing_outcomes(meta: MetaAnalysis, headline: NetworkModel | None) -> pd.DataFrame:
+    """For the best method that works trial by trial. It has no rows if no outcome is missing.
+
+    A network that heads the report, on just the same trials, is moved as far as that method is.
+    """
+    every = list(meta.each([meta.primary] if meta.has_answer else []))
+    if headline and any(trials.keys() != set(headline.data.studies) for *_, trials in every):
+        headline = None
+    rows = []
+    for treatment, method, trials in every:
+        if not any(trial.missing for trial in trials.values()):
+            continue
+        pooled: Pooling = partial(_pooled, meta, list(trials.values()))
+        if headline and not meta.options.baseline_risk:
+            pair = map(headline.data.treatments.index, (treatment, meta.options.control))
+            start = meta.effects[treatment, method].pooled
+            method, pooled = (
+                NETWORK,
+                partial(_moved, headline.contrast(next(pair), next(pair)), start, pooled),
+            )
+        sd = float(np.mean([trial.outcome_sd for trial in trials.values()]))
+        own = _assumptions(meta, pooled, meta.pooling.outcome.link_sd(sd))
+        rows += [{"treatment": treatment, "method": method} | row for row in own]
     return frame(rows, "assumption shift treatment method estimate ci_low ci_high")
 
 
-def _assumptions(meta: MetaAnalysis, trials: list[MethodSummary]) -> Iterator[dict[str, Any]]:
-    outcome, options = meta.pooling.outcome, meta.options
-    family, pooled = outcome.family, partial(_pooled, meta, trials)
+def _moved(
+    effect: Posterior,
+    start: Pooled | Posterior,
+    pooled: Pooling,
+    assumption: Assumption,
+    known: bool = False,
+) -> Posterior:
+    end = pooled(assumption, known)
+    shared = effect.shared + max(end.se**2 - start.se**2, 0)
+    return replace(effect, estimate=effect.estimate + end.estimate - start.estimate, shared=shared)
+
+
+def _assumptions(meta: MetaAnalysis, pooled: Pooling, sd: float) -> Iterator[dict[str, Any]]:
+    outcome, options, family = meta.pooling.outcome, meta.options, meta.pooling.outcome.family
 
     def shifted(shift: float) -> Pooled | Posterior:
         def assumption(own: MissingOutcomes) -> Floats:
@@ -56,7 +86,6 @@ def _assumptions(meta: MetaAnalysis, trials: list[MethodSummary]) -> Iterator[di
         return shifted(shift).interval(options.level)[side]
 
     yield {"assumption": "missing at random", "shift": 0.0} | options.shown(shifted(0))
-    sd = outcome.link_sd(float(np.mean([trial.outcome_sd for trial in trials])))
     steps = sd * np.r_[STEPS, FURTHER]
     results = {float(shift): shifted(shift) for shift in np.sort(np.r_[-steps, 0, steps])}
     limits = {shift: one.interval(options.level) for shift, one in results.items()}
