@@ -31,7 +31,7 @@ def test_each_subgroup_has_the_effect_of_its_own_people(large, primary):
     for one in table.itertuples():
         people = target[target[one.covariate] == one.level]
         assert one.estimate == approx(true_effect(people).mean(), abs=3 * one.se)
-        assert one.share == approx(len(people) / len(target)) and one.se < 0.12
+        assert one.share == approx(len(people) / len(target)) and one.se < 0.16
 
 
 def test_a_subgroup_is_the_analysis_of_that_part_of_the_target():

@@ -48,10 +48,9 @@ def transport(
         **options: `study`, `arm`, `outcome`, `event`, `time`, `horizon`, `censored`,
             `outcome_type`, `exposure`, `outcome_levels`, `adjust`, `auxiliary`, `better`, `id`,
             `variables`, `methods`, `primary`, `scale`, `pooling`, `priors`, `modifiers`, `classes`,
-            `subgroups`, `baseline_risk`,
-            `unanchored`, `learners`, `outcome_learners`, `imputations`, `min_cell`, `seed`,
-            `level`, `as_published`, `jobs` and `scheduler`, as in a plan. A cluster-randomised
-            trial names its `cluster` in a `Data`.
+            `subgroups`, `baseline_risk`, `unanchored`, `learners`, `outcome_learners`,
+            `imputations`, `min_cell`, `seed`, `level`, `as_published`, `jobs` and `scheduler`, as
+            in a plan. A cluster-randomised trial names its `cluster` in a `Data`.
 
     Raises:
         InputError: With the cause, and the way out.
