@@ -107,6 +107,38 @@ def printed(rows, covariates=("age", "score", "sex")):
     return pd.DataFrame(table)
 
 
+COUNTED = {"outcome_type": "count", "exposure": "years"}
+LEVELS = ["none", "mild", "moderate", "severe", "dead"]
+GRADED = {"outcome_levels": LEVELS}
+
+
+def _linear_predictor(table):
+    return 0.02 * (table.age - 55) + 0.4 * table.score + table.arm.map(EFFECTS) / 2
+
+
+def counted(sizes=SIZES, *, seed=1, missing=False, times=1):
+    """`network`'s patients, with negative binomial counts over unequal years."""
+    table, rng = network(sizes, seed=seed, times=times), np.random.default_rng([seed, 1])
+    table["years"] = rng.uniform(0.2, 1.8, len(table))
+    means = table.years * np.exp(1 + _linear_predictor(table)) * rng.gamma(1, 1, len(table))
+    return _with_gaps(table.assign(outcome=rng.poisson(means)), missing, rng)
+
+
+def graded(sizes=SIZES, *, seed=1, missing=False, times=1, strength=1):
+    """Likewise with `LEVELS`. `strength` multiplies the effects at each cut point."""
+    table, rng = network(sizes, seed=seed, times=times), np.random.default_rng([seed, 1])
+    latent = _linear_predictor(table) + rng.logistic(size=len(table))
+    further = np.outer(table.arm.map(EFFECTS) / 2, np.subtract(strength, np.ones(4)))
+    level = (latent.to_numpy()[:, None] + further > [-1.6, -0.6, 0.3, 1.2]).sum(axis=1)
+    return _with_gaps(table.assign(outcome=np.take(LEVELS, level)), missing, rng)
+
+
+def _with_gaps(table, missing, rng):
+    for column in ("score", "outcome") if missing else ():
+        table[column] = table[column].mask(rng.random(len(table)) < 0.1)
+    return table
+
+
 TIMED = {"time": "months", "event": "died", "horizon": 24}
 
 

@@ -12,10 +12,14 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from develop_data import (
+    COUNTED,
+    GRADED,
     SIZES,
     TIMED,
     assert_same_tables,
+    counted,
     fitted,
+    graded,
     network,
     options,
     pool_studies,
@@ -26,6 +30,7 @@ from develop_data import (
 from notes import needs_a_trip, noted
 from numpy.testing import assert_allclose
 
+from trialbridge import Data
 from trialbridge.api.develop import JOB
 from trialbridge.core.errors import InputError
 from trialbridge.core.stored import read_stored
@@ -49,6 +54,7 @@ def across_sites(table, folder, **keys):
     """Each site has one study, and only the columns that it measured."""
     plan = options(**keys)
     sites = [rows.dropna(axis=1, how="all") for _, rows in table.groupby("study")][::-1]
+    sites = [Data(rows, cluster="ward") if "ward" in rows else rows for rows in sites]
     summaries = [through_file(summarize_studies(rows, plan, 5)[0][0], folder) for rows in sites]
     fit = pool_studies(summaries, [], plan)
     while fit.performance.empty or needs_a_trip(fit):
@@ -88,6 +94,16 @@ def test_sites_agree_with_a_single_run(data, keys, tmp_path):
         single.model.predict(table), apart.model.predict(table), rtol=1e-10
     )
     assert single.doubts == apart.doubts
+
+
+@pytest.mark.parametrize(("draw", "keys"), [(counted, COUNTED), (graded, GRADED)])
+def test_sites_agree_for_counts_and_levels_in_clusters_with_a_visit(draw, keys, tmp_path):
+    table = draw({name: SIZES[name] for name in ("north", "trial 1")}, missing=True, times=3)
+    table["visit"] = table.age + np.random.default_rng(0).normal(0, 10, len(table))
+    table["ward"] = (table.index // 30).where(table.study == "trial 1")
+    keys = keys | {"registries": ["north"], "approaches": TWO, "auxiliary": "visit"}
+    single = fitted(Data(table, cluster="ward"), **keys)
+    assert_same_tables(single, across_sites(table, tmp_path, **keys), 1e-9)
 
 
 @pytest.mark.parametrize(

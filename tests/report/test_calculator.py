@@ -80,7 +80,14 @@ def model_of(kind):
         "binary": 1 * (y > 0),
         "rare": 1 * (y > 2.8),
     }
-    timed = {}
+    more = {}
+    if kind == "count":
+        rows["days"] = rng.uniform(50, 400, 1200)
+        outcomes[kind] = rng.poisson(rows.days / 100 * np.exp(y / 2))
+        more = {"outcome_type": "count", "exposure": "days"}
+    if kind == "ordinal":
+        more = {"outcome_levels": [*HOSTILE[:3], "4", "five"]}
+        outcomes[kind] = np.take(more["outcome_levels"], np.digitize(y * (1 + arm), [-2, -1, 0, 2]))
     if kind == "timed":
         # The last treatment's study ends early, and the effects wane.
         event, end = (
@@ -88,7 +95,7 @@ def model_of(kind):
             np.where(rows.study == "A", 6, 20),
         )
         rows["days"], outcomes[kind] = np.minimum(event, end), 1 * (event < end)
-        timed = {"time": "days", "horizon": 12}
+        more = {"time": "days", "horizon": 12}
     rows = rows.assign(arm=np.array(ARMS)[arm], outcome=outcomes[kind])
     variables = {"age": {"knots": [40, 50, 60, 70]}, "weight": {"bands": [70, 90], "max": 400}}
     if kind == "bounded":
@@ -102,7 +109,7 @@ def model_of(kind):
         approaches=["hierarchical"],
         event=1 if kind in ("binary", "rare", "timed") else None,
         jobs=1,
-        **timed,
+        **more,
     ).model
 
 
@@ -122,7 +129,9 @@ def use(model, entries, folder):
 
 
 @needs_browser
-@pytest.mark.parametrize("kind", ["continuous", "bounded", "binary", "rare", "timed"])
+@pytest.mark.parametrize(
+    "kind", ["continuous", "bounded", "binary", "rare", "timed", "count", "ordinal"]
+)
 def test_the_page_gives_the_numbers_of_predict(kind, tmp_path):
     model, rng = model_of(kind), np.random.default_rng(1)
     patients = people(rng, 40)
@@ -144,10 +153,13 @@ def test_the_page_gives_the_numbers_of_predict(kind, tmp_path):
     for card, (_, row) in zip(cards, expected.iterrows(), strict=True):
         assert card["treatment"] == row.treatment
         assert bool(card["warning"]) == row.extrapolated
-        assert len(card["numbers"]) == (3 if row.treatment == ARMS[0] else 6)
+        assert len(card["numbers"]) == (3 if row.treatment == ARMS[0] else 6) + len(
+            model.levels or ()
+        )
         for name, value, text in card["numbers"]:
             assert value == pytest.approx(row[name], rel=1e-8, abs=1e-10)
-            assert_shows(text, row[name] * (100 if model.event else 1))
+            if text not in ("<0.1%", ">99.9%"):
+                assert_shows(text, row[name] * (100 if model.event or "=" in name else 1))
 
 
 @needs_browser

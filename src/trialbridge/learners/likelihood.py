@@ -51,6 +51,7 @@ class Block(NamedTuple):
     """Their times at risk, if the outcome has any."""
     weights: Floats | None = None
     """For a time to an event, by interval: to stand in for those who are no longer seen."""
+    cluster: Ints | None = None
 
 
 Blocks = Sequence[Block]

@@ -1,14 +1,18 @@
 """What the second stage needs to know of one study. It holds no patient's values."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import Field, WithJsonSchema, model_validator
+from scipy.linalg import block_diag
 
 from trialbridge.core import Array, Floats, Ints, Record, check_covariance, listing, suggest
 from trialbridge.data.labels import repeated
+from trialbridge.learners.by_arm.cumulative_logit import width_terms
+from trialbridge.learners.likelihood import design_squares
 from trialbridge.learners.survival.follow_up import INTERVALS
-from trialbridge.learners.survival.smooth_hazards import TIME_TERMS
+from trialbridge.learners.survival.smooth_hazards import TIME_TERMS, with_time
 
 INTERCEPT = "intercept"
 FitKind = Literal["plain", "main", "lasso", "lasso_second"]
@@ -43,8 +47,21 @@ class Followed(Record):
     """Those over which its curve is known."""
 
 
-def intervals_entered(followed: list[Followed] | None, arms: int) -> list[int | None]:
-    return [None] * arms if followed is None else [arm.entered for arm in followed]
+def full_gram(squares: Sequence[Floats], followed: list[Followed] | None, shapes: int) -> Floats:
+    """ZᵀZ with the shape terms, from each arm's Σ zzᵀ. Levels' widths stand apart from the rest."""
+    if followed is None:
+        return design_squares([block_diag(s, s[0, 0] * np.eye(shapes)) for s in squares])
+    return design_squares(list(map(with_time, squares, (arm.entered for arm in followed))))
+
+
+class Dispersion(Record):
+    """A count with mean μ has the variance μ + kμ²."""
+
+    k: float = Field(ge=0)
+    weight: float = Field(gt=0)
+    """The information on k: about the patients, if counts are large."""
+    unevenness: float = Field(gt=0)
+    """The mean of μ², over the square of its mean."""
 
 
 class Coefficient(Record):
@@ -84,6 +101,8 @@ class Expansion(Record):
     coefficients: list[Coefficient]
     earlier: StudyFit | None = None
     """The quadratic that was pooled, unless it was the summary's."""
+    dispersion: float | None = Field(None, ge=0)
+    """For a count: the study's k, drawn towards the others'."""
 
 
 class Support(Record):
@@ -127,6 +146,13 @@ class FirstStage(Record):
     followed: list[Followed] | None = None
     """For each arm, if the outcome is a time. The fits then have time terms too."""
     censoring_weighted: bool | None = None
+    dispersion: Dispersion | None = None
+    mean_exposure: float | None = Field(None, gt=0)
+    """These two are for a count."""
+    level_counts: list[Annotated[int, Field(ge=0)]] | None = None
+    """For ordered levels. The fits then have the levels' widths too."""
+    clusters: int | None = Field(None, ge=1)
+    """How many had an outcome, if they were what was randomised."""
     pooled_fits: dict[FitKind, StudyFit] = Field(default={}, exclude=True)
     """After a step of Newton's method, what is pooled in place of `fits`. No summary holds it."""
 
@@ -139,13 +165,13 @@ class FirstStage(Record):
         return sum(arm.n for arm in self.arms)
 
     @property
-    def time_terms(self) -> tuple[str, ...]:
-        return () if self.followed is None else TIME_TERMS
+    def shape_terms(self) -> tuple[str, ...]:
+        return width_terms(len(self.level_counts or ())) if self.followed is None else TIME_TERMS
 
     @property
     def block(self) -> list[str]:
         """The names of each arm's columns in the full design."""
-        return [INTERCEPT, *self.terms, *self.time_terms]
+        return [INTERCEPT, *self.terms, *self.shape_terms]
 
     def columns(self, fit: StudyFit) -> Ints:
         """Each coefficient's place in the full design: arm by arm, the intercept and each term."""

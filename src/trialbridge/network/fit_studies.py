@@ -9,10 +9,10 @@ import numpy as np
 
 from trialbridge.core import FitError, Floats, parallel_map
 from trialbridge.data.studies import Encoding, Study
-from trialbridge.learners.likelihood import Nested, design, design_squares
-from trialbridge.learners.survival.smooth_hazards import with_time
-from trialbridge.network.dropout import Dropout, corrected, correction
-from trialbridge.network.first_stage import Arm, FirstStage, intervals_entered
+from trialbridge.learners.likelihood import Nested, design
+from trialbridge.network.allowances.design import for_design
+from trialbridge.network.allowances.dropout import Dropout, corrected, correction
+from trialbridge.network.first_stage import Arm, FirstStage, full_gram
 from trialbridge.network.imputed import Imputed, Standardised, everyone_once, impute_studies
 from trialbridge.network.options import NetworkOptions
 from trialbridge.network.posteriors import Units, study_fits
@@ -59,8 +59,7 @@ def _complete(copy: tuple[Standardised, Floats]) -> _Completed | FitError:
         return FitError("none of its patients has an outcome")
     blocks = rows.blocks(rows.completed(fill))
     squares = [block.z.T @ block.z for block in blocks]
-    entered = intervals_entered(rows.followed, len(blocks))
-    given = blocks, design_squares(list(map(with_time, squares, entered))), rows.withheld
+    given = blocks, full_gram(squares, rows.followed, len(rows.units.shape_terms)), rows.withheld
     try:
         likelihoods = rows.options.outcome_type.likelihoods(*given, rough=rows.options.one_stage)
     except FitError as error:
@@ -81,6 +80,9 @@ def _combine(group: tuple[Imputed, list[_Completed | FitError], bool]) -> FirstS
     likelihoods, width = [copy.likelihoods for copy in completed], len(units.block)
     has_residuals = likelihoods[0][0].rss is not None
     try:
+        allowance, dispersion = for_design(imputed, likelihoods[0][0])
+        if allowance is not None:
+            likelihoods = corrected(likelihoods, allowance, width)
         if dropout is not None:
             by = correction(dropout, _own_fit(dropout), residual_variance=has_residuals)
             likelihoods = corrected(likelihoods, by, width)
@@ -96,6 +98,7 @@ def _combine(group: tuple[Imputed, list[_Completed | FitError], bool]) -> FirstS
         ({}, []) if brief else study_support(scored, rows.encoding, options.min_cell)
     )
     rss = np.mean([copy.arm_rss for copy in completed], axis=0)
+    levels = len(options.outcome_type.levels)
     return FirstStage(
         terms=list(units.terms),
         centre=units.centre,
@@ -111,6 +114,10 @@ def _combine(group: tuple[Imputed, list[_Completed | FitError], bool]) -> FirstS
         dropout_shift=_shift(imputed),
         followed=rows.followed,
         censoring_weighted=(rows.weights and rows.weights.for_censoring) or None,
+        dispersion=dispersion,
+        mean_exposure=float(np.mean(np.asarray(scored.exposure))) if dispersion else None,
+        level_counts=np.bincount(scored.y.astype(int), None, levels).tolist() if levels else None,
+        clusters=None if scored.cluster is None else len(np.unique(scored.cluster)),
     )
 
 
@@ -128,7 +135,7 @@ def _shift(imputed: Imputed) -> Floats | None:
     rows = imputed.rows
     if imputed.dropout is not None:
         arms = [(arm.z, arm.weights > 0) for arm in imputed.dropout.arms]
-    elif rows.weights and rows.weights.for_dropout:
+    elif imputed.completed or (rows.weights and rows.weights.for_dropout):
         arms = [(z, ~np.isnan(y)) for z, y, *_ in everyone_once(imputed)]
     else:
         return None

@@ -13,7 +13,8 @@ A published trial is one more trial, but its baseline is as good as free: it onl
 arms. A class shares its γ; one with no rows gains a further N(0, s²), for s the others' spread.
 
 For a time to an event, a study's baseline hazard has the shape κ + N(0, τ₆²), and effects change
-with time by λ ~ N(0, τ₇²), the same in all studies.
+with time by λ ~ N(0, τ₇²), the same in all studies. For ordered levels, κ and λ are of the log
+widths of the levels, and λ = 0 is proportional odds.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -24,6 +25,7 @@ import numpy as np
 
 from trialbridge.core import Bools, FitError, Floats
 from trialbridge.data.studies import PublishedStudy
+from trialbridge.learners.by_arm.cumulative_logit import without_covariates
 from trialbridge.learners.glm import solve
 from trialbridge.learners.likelihood import Normal
 from trialbridge.learners.survival.follow_up import INTERVALS
@@ -31,7 +33,7 @@ from trialbridge.network import random_effects as random
 from trialbridge.network.borrowing import zero_or_one
 from trialbridge.network.random_effects import SecondStage
 from trialbridge.network.residual_variances import moderate
-from trialbridge.network.studies import Network
+from trialbridge.network.studies import FREE_SD, Network
 from trialbridge.pooling.estimates import StudyEstimate
 from trialbridge.pooling.multivariate import PooledNetwork, pool_network
 
@@ -41,8 +43,6 @@ MOST_STEPS = 25
 LONGEST_STEP = 1.5
 # A linearisation that is this far out errs by about the square of it.
 AT_REST = 0.02
-# Of a published trial's intercept and shape, in outcome SDs. It keeps one without events finite.
-FREE_SD = 3.0
 # As good as flat, or the studies' own shapes would take up a steep one that they all share.
 COMMON_SHAPE_SD = 10.0
 
@@ -123,6 +123,9 @@ def own_coefficients(network: Network) -> tuple[Normal, dict[str, Floats]]:
     theta, own = fit.pooled.theta, {}
     for j, name in enumerate(network.stages):
         mean = fit.studies[j].mapping @ (theta.mean + fit.loadings[j] @ fit.pooled.effects[j])
+        if name in network.unused_levels:
+            residual = solve(fit.studies[j].covariance, fit.studies[j].estimate - mean)
+            mean += network.free_variances(name, "plain") * residual
         own[name] = mean / network.factors(name, network.stages[name].fits["plain"])
     return theta.mapped(fit.to_theta), own
 
@@ -136,7 +139,7 @@ def _pool(
         "slopes": random.slopes(network),
         "effects": random.effects(network, centred=conventions.symmetric_priors),
     }
-    if network.time_terms:
+    if network.shape_terms:
         typical["shapes"] = random.shapes(network)
     if network.registries:
         typical["offsets"] = random.offsets(network, np.full(arms, 1 / arms))
@@ -191,7 +194,7 @@ def _layout(network: Network) -> _Layout:
     kind = np.repeat(range(5), [block.shape[1] for block in blocks])
     to_theta = np.hstack(blocks)
     in_trial = to_theta + random.intercept(network) * (kind == 3)
-    shrunk = {"interactions": kind == 1} | ({"changes": kind == 4} if network.time_terms else {})
+    shrunk = {"interactions": kind == 1} | ({"changes": kind == 4} if network.shape_terms else {})
     return _Layout(to_theta, in_trial, main, shrunk, kind == 2, network.changes)
 
 
@@ -255,13 +258,22 @@ def _with_published(
 
 def _start(network: Network, study: PublishedStudy) -> Floats:
     """Coefficients with no slopes, at each arm's outcome drawn a little towards the others'."""
-    overall = network.shares(network.stages) @ [s.outcome_mean for s in network.stages.values()]
-    means, family = np.full(len(study.n), overall), network.options.outcome_type.family
+    stages, outcome = network.stages.values(), network.options.outcome_type
+    if outcome.levels:
+        counts = np.sum([np.array(s.level_counts) for s in stages], axis=0)
+        printed = counts if study.level_counts is None else study.level_counts
+        arms = map(without_covariates, np.broadcast_to(printed, (len(study.n), len(counts))))
+        return np.array([np.r_[first, 0 * network.centre, widths] for first, widths in arms])
+    each = [s.outcome_mean / (s.mean_exposure or 1) for s in stages]
+    overall = float(network.shares(network.stages) @ each)
+    if outcome.per_exposure and not overall:
+        overall = 0.5 / sum(s.n * (s.mean_exposure or 1) for s in stages)
+    means, family = np.full(len(study.n), overall), outcome.family
     if study.scale is None:
         means = (study.n * study.outcomes + overall) / (study.n + 1)
     if study.curves:
         means = means * study.n / [curve.time.sum() + 1 for curve in study.curves]
-    elif network.time_terms:
+    elif network.shape_terms:
         means = means / INTERVALS
     return np.outer(family.link(family.inside(means)), np.eye(1, network.width))
 

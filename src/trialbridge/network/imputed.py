@@ -15,7 +15,8 @@ from trialbridge.learners.glm import with_intercept
 from trialbridge.learners.likelihood import FEWEST_DF, Block, Blocks, design_squares, estimable
 from trialbridge.learners.survival import stand_ins
 from trialbridge.learners.survival.smooth_hazards import vouched_for
-from trialbridge.network.dropout import Dropout, fit_dropout
+from trialbridge.network.allowances.completed import Completed, completed
+from trialbridge.network.allowances.dropout import Dropout, fit_dropout
 from trialbridge.network.first_stage import Followed
 from trialbridge.network.options import NetworkOptions
 from trialbridge.network.posteriors import Units
@@ -113,7 +114,8 @@ class Standardised:
             y = standardised(study.y[rows], units.outcome_centre, units.outcome_scale)
             exposure = None if study.exposure is None else study.exposure[rows]
             weights = None if everyone or not self.weights else self.weights.by_arm[a]
-            blocks.append(Block(z, y, exposure, weights))
+            cluster = None if study.cluster is None else study.cluster[rows]
+            blocks.append(Block(z, y, exposure, weights, cluster))
         return blocks
 
 
@@ -123,6 +125,8 @@ class Imputed:
     fills: Sequence[Floats]
     """Each imputation's values; one empty array if no covariate is missing."""
     dropout: Dropout | None
+    completed: Completed | None = None
+    """In place of `dropout`, for counts, levels and earlier visits."""
 
 
 def impute_studies(
@@ -170,15 +174,19 @@ def _standardise(
         [terms[k] for k in measured],
         centre,
         scale,
-        *(options.outcome_type.units(*_location(study.y)) if len(scored.y) else (0.0, 1.0)),
-        options.outcome_type.time_terms,
+        *(
+            options.outcome_type.regression_units(*_location(study.y))
+            if len(scored.y)
+            else (0.0, 1.0)
+        ),
+        options.outcome_type.shape_terms,
     )
     slopes, interactions = withheld_columns(scored, encoding, options.min_cell)[:, measured]
-    ends = 1, len(units.time_terms)
+    ends = 1, len(units.shape_terms)
     by_arm = [np.pad(interactions if a else slopes, ends) for a in range(len(units.treatments))]
     bare = replace(study, ids=np.zeros(len(study.y), np.int8), extra={})  # Less to send to workers.
     bare = bare if protected else with_protected_times(bare, options)
-    followed = _followed(scored, bare, options) if units.time_terms else None
+    followed = _followed(scored, bare, options) if options.outcome_type.grid is not None else None
     return Standardised(bare, encoding, options, units, measured, np.ravel(by_arm), followed)
 
 
@@ -239,7 +247,7 @@ def _with_weights(imputed: Imputed) -> Imputed:
     """A hazard has no working response to predict, so those who remain are weighted."""
     rows, weights = imputed.rows, []
     for_dropout = for_censoring = False
-    for z, y, exposure, _ in everyone_once(imputed):
+    for z, y, exposure, *_ in everyone_once(imputed):
         seen = ~np.isnan(y)
         follow_up = rows.options.outcome_type.follow_up(y[seen], np.asarray(exposure)[seen])
         own = stand_ins.for_censoring(z[seen, 1:], follow_up)
@@ -253,14 +261,33 @@ def _with_weights(imputed: Imputed) -> Imputed:
     )
 
 
+def _has_visits(study: Study) -> bool:
+    return study.auxiliary is not None and not np.isnan(study.auxiliary[np.isnan(study.y)]).all()
+
+
+def _with_completion(imputed: Imputed) -> Imputed:
+    study, treatments = imputed.rows.study, imputed.rows.units.treatments
+    if not treatments:
+        return imputed
+    order = np.concatenate([np.flatnonzero(study.arm == study.arms.index(t)) for t in treatments])
+    given = everyone_once(imputed), study.take(order).auxiliary, imputed.rows.options.outcome_type
+    try:
+        return replace(imputed, completed=completed(*given))
+    except FitError:  # A note then says that those without an outcome were omitted.
+        return imputed
+
+
 def _with_dropout(imputed: Imputed) -> Imputed:
     """Imputed covariates flatten curves, so this uses the patients who lack none, if it can."""
     rows = imputed.rows
     study, lost = rows.study, np.isnan(rows.study.y)
-    if rows.options.conventions.model_dropout and rows.units.time_terms:
+    if rows.options.conventions.model_dropout and rows.followed is not None:
         return _with_weights(imputed)
     if not rows.options.conventions.model_dropout or lost.sum() < FEWEST_LOST:
         return imputed
+    outcome = rows.options.outcome_type
+    if outcome.per_exposure or outcome.levels or _has_visits(study):
+        return _with_completion(imputed)
     unmeasured = np.isnan(study.x[~lost]).all(axis=0)
     complete = np.count_nonzero(np.isnan(study.x[:, ~unmeasured]), axis=1) == 0
     usable = np.bincount(study.arm[~lost & complete], minlength=len(study.arms))

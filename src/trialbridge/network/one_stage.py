@@ -19,7 +19,9 @@ from trialbridge.core import FitError, Floats, InputError, Ints, parallel_map
 from trialbridge.data.labels import fold
 from trialbridge.learners.glm import solve
 from trialbridge.learners.likelihood import Blocks, Likelihood, Normal, design, is_interaction
-from trialbridge.network.dropout import correction
+from trialbridge.network.allowances.design import for_design
+from trialbridge.network.allowances.dropout import correction
+from trialbridge.network.allowances.spread import moderated_dispersions
 from trialbridge.network.first_stage import Expansion, FirstStage, StudyFit
 from trialbridge.network.hierarchical import LONGEST_STEP, MOST_STEPS, own_coefficients
 from trialbridge.network.imputed import Imputed
@@ -64,6 +66,7 @@ def pooled_at(
     patients = dict.fromkeys(network.treatments, 0)
     for arm in (arm for stage in network.stages.values() for arm in stage.arms):
         patients[arm.treatment] += arm.n
+    dispersions = moderated_dispersions(network.dispersions)
     expansions = {
         name: Expansion(
             centre=stage.centre,
@@ -76,6 +79,7 @@ def pooled_at(
                 )
             ],
             earlier=quadratics.get(name),
+            dispersion=dispersions.get(name),
         )
         for name, stage in network.stages.items()
     }
@@ -116,6 +120,8 @@ def quadratic(task: tuple[Imputed, Expansion]) -> StudyFit:
         _newton_step(rows.blocks(rows.completed(fill)), columns, at, added, outcome)
         for fill in imputed.fills
     ]
+    if allowance := for_design(imputed, likelihoods[0], at, expansion.dispersion)[0]:
+        likelihoods = [allowance.applied(likelihood) for likelihood in likelihoods]
     if (dropout := imputed.dropout) is not None:
         point = dict(zip(columns, at, strict=True))
         by = correction(dropout, np.array([point.get(column, 0) for column in dropout.columns]))
@@ -153,7 +159,7 @@ def _newton_step(
     """
     score, information = np.zeros(len(at)), np.zeros((len(at), len(at)))
     for a, (arm, extra) in enumerate(zip(blocks, added, strict=True)):
-        picks = design(np.eye(arm.z.shape[1] + len(outcome.time_terms)), a, columns)
+        picks = design(np.eye(arm.z.shape[1] + len(outcome.shape_terms)), a, columns)
         own_score, own_information = outcome.derivatives(arm, picks @ at, extra)
         score += picks.T @ own_score
         information += picks.T @ own_information @ picks
@@ -180,7 +186,7 @@ def _as_likelihood(stage: FirstStage) -> tuple[Likelihood, Units]:
     variances = np.diag(stage.moments(np.ones(len(stage.terms)))[1])
     scale = np.sqrt(np.where(variances > 0, variances * stage.n / (stage.n - 1), 1))
     columns = stage.columns(fit)
-    units = Units(stage.treatments, stage.terms, stage.centre, scale, 0.0, 1.0, stage.time_terms)
+    units = Units(stage.treatments, stage.terms, stage.centre, scale, 0.0, 1.0, stage.shape_terms)
     factor = units.block_scale[columns % len(units.block)]
     information = solve(fit.covariance * np.outer(factor, factor), np.eye(len(columns)))
     return Likelihood(columns, fit.estimates * factor, information, None, stage.n), units

@@ -27,9 +27,9 @@ class Priors(Record):
     interactions: _Scale = 0.15
     """Of the pooled effect modifiers around zero, per SD of the covariate."""
     shapes: _Scale = 0.25
-    """For a time to an event: of the shapes of the studies' baseline hazards."""
+    """Of the shapes of the studies' baseline hazards, or the log widths of their levels."""
     changes: _Scale = 0.2
-    """Likewise, of the change in effects with time, around proportional hazards."""
+    """Likewise, of the treatments' changes in those, around proportional hazards or odds."""
 
 
 class NetworkOptions(Options):
@@ -43,6 +43,10 @@ class NetworkOptions(Options):
 
     def is_registry(self, study: str) -> bool:
         return fold(study) in map(fold, self.registries)
+
+    def is_target(self, study: str) -> bool:
+        """Whether the model is for this study's patients."""
+        return False
 
     def needed_fits(self, *, brief: bool = False) -> list[FitKind]:
         """What each study must give. `brief` leaves out any that only a report uses."""

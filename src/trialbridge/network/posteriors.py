@@ -28,16 +28,16 @@ class Units:
     scale: Floats
     outcome_centre: float
     outcome_scale: float
-    time_terms: Sequence[str] = ()
+    shape_terms: Sequence[str] = ()
 
     @property
     def block(self) -> list[str]:
         """The names of each arm's columns."""
-        return [INTERCEPT, *self.terms, *self.time_terms]
+        return [INTERCEPT, *self.terms, *self.shape_terms]
 
     @property
     def block_scale(self) -> Floats:
-        return np.r_[1, self.scale, np.ones(len(self.time_terms))]
+        return np.r_[1, self.scale, np.ones(len(self.shape_terms))]
 
 
 def study_fits(

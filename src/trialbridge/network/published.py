@@ -13,6 +13,7 @@ from scipy.special import ndtri
 
 from trialbridge.core import Bools, Floats
 from trialbridge.data.studies import Covariate, Encoding, PublishedStudy
+from trialbridge.learners.by_arm.cumulative_logit import chances, cut_points
 from trialbridge.learners.glm import Family, solve
 from trialbridge.learners.survival.hazards import relative_hazard
 from trialbridge.learners.survival.measures import StepHazards
@@ -252,6 +253,63 @@ class PublishedCurves:
                 residuals[row] -= fitted
             mapping = slopes.reshape(len(slopes), -1) @ mapping
             covariance = of_contrasts(others, 1 / study.n / hazards.sum(axis=1), study.ses)
+        return StudyEstimate(residuals + mapping @ coefficients.ravel(), covariance, mapping)
+
+
+def contrast_of_levels(
+    above: Floats, sizes: Floats, outcome: OutcomeType, scale: Scale
+) -> tuple[float, Floats]:
+    """From (control, treated) by their shares above each level; with its gradient in those."""
+    measure, signs = outcome.on_levels(above, sizes)[scale], np.array([-1, 1])
+    slopes = signs * scale.slope(measure.values)
+    return float(signs @ scale.g(measure.values)), slopes[:, None] * measure.gradients
+
+
+def printed_contrasts(
+    study: PublishedStudy, above: Floats, outcome: OutcomeType
+) -> tuple[Floats, Floats, Floats]:
+    """From its arms' fitted shares above each level: the residuals of a trial's odds ratios, their
+    gradients in those shares, and their covariance."""
+    assert study.scale
+    reference, others = np.isnan(study.outcomes), ~np.isnan(study.outcomes)
+    residuals, slopes = study.outcomes[others], np.zeros((others.sum(), *above.shape))
+    for row, arm in enumerate(np.flatnonzero(others)):
+        pair = [reference.argmax(), arm]
+        fitted, slopes[row, pair] = contrast_of_levels(
+            above[pair], study.n[pair].astype(float), outcome, study.scale
+        )
+        residuals[row] -= fitted
+    return residuals, slopes, of_contrasts(others, 1 / study.n, study.ses)
+
+
+@dataclass(frozen=True)
+class PublishedLevels:
+    """One trial's patients at each level, or its odds ratios. Both are marginal over each arm."""
+
+    study: PublishedStudy
+    points: Floats
+    outcome: OutcomeType
+    extra: Floats
+    """Each patient's share of the one whom a treatment gains, to keep the maximum finite."""
+
+    def linearised(self, coefficients: Floats) -> StudyEstimate:
+        """As `PublishedArms` does. A multinomial's score is that of its cells as Poisson counts."""
+        study, shares, gradients = self.study, [], []
+        for people, own in zip(self.points, coefficients, strict=True):
+            cuts, slopes = cut_points(own[people.shape[1] :])
+            levels, density = chances((people @ own[: people.shape[1]])[:, None] + cuts)
+            shares.append(np.maximum(levels.mean(axis=0), 1e-12))
+            by_width = density.sum(axis=0)[:, None] * slopes
+            gradients.append(np.hstack([density.T @ people, by_width]) / len(people))
+        fitted, extra = np.array(shares), self.extra[:, None]
+        if study.level_counts is None:
+            above = 1 - np.cumsum(fitted, axis=1)[:, :-1]
+            residuals, slopes, covariance = printed_contrasts(study, above, self.outcome)
+            mapping = slopes.reshape(len(slopes), -1) @ block_diag(*gradients)
+        else:
+            seen = (study.level_counts / study.n[:, None] + extra / fitted.shape[1]) / (1 + extra)
+            residuals, covariance = (seen - fitted).ravel(), np.diag((fitted.T / study.n).T.ravel())
+            mapping = block_diag(*(-np.diff(g, axis=0, prepend=0, append=0) for g in gradients))
         return StudyEstimate(residuals + mapping @ coefficients.ravel(), covariance, mapping)
 
 

@@ -41,7 +41,7 @@ def shapes(network: Network) -> Floats:
 
 
 def changes(network: Network, *, centred: bool = False) -> Floats:
-    """Each time term's part of the effects, correlated across treatments as the δ are."""
+    """Each shape term's part of the effects, correlated across treatments as the δ are."""
     timed = np.eye(network.width)[:, network.shapes[: network.width]]
     return _by_treatment(_contrasts(len(network.treatments), centred), timed)
 
@@ -89,9 +89,9 @@ def offsets(network: Network, shares: Floats) -> Floats:
     by_arm = np.eye(len(shares)) - shares
     by_arm[1:] -= by_arm[0]
     terms = np.eye(network.width, 1)
-    if network.time_terms:
+    if network.options.outcome_type.grid is not None:
         terms = np.hstack(
-            [terms, FADING * np.eye(network.width, 1, network.time_terms - network.width)]
+            [terms, FADING * np.eye(network.width, 1, network.shape_terms - network.width)]
         )
     return _by_treatment(by_arm, terms)
 

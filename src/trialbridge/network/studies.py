@@ -2,12 +2,13 @@
 
 θ has a block (intercept, terms) for the control's outcome, and one for each other treatment's
 difference from it. Terms and the outcome are standardised over the studies at hand. For a time to
-an event, each block ends with the time terms: the baseline hazard's shape, then an effect's change.
+an event or ordered levels, each block ends with shape terms: the baseline's, then a change in them.
 """
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -16,9 +17,10 @@ from scipy.linalg import block_diag
 from trialbridge.core import Bools, FitError, Floats, Ints
 from trialbridge.data.studies import Encoding, PublishedStudy
 from trialbridge.learners.glm import solve, with_intercept
-from trialbridge.learners.likelihood import Normal, design_squares, mixture
+from trialbridge.learners.likelihood import Normal, mixture
 from trialbridge.learners.survival.follow_up import INTERVALS
-from trialbridge.learners.survival.smooth_hazards import TIME_BASIS, vouched_for, with_time
+from trialbridge.learners.survival.smooth_hazards import TIME_BASIS, vouched_for
+from trialbridge.network.allowances.spread import printed_dispersion
 from trialbridge.network.borrowing import (
     Measured,
     complete,
@@ -26,16 +28,20 @@ from trialbridge.network.borrowing import (
     over_arms,
     people_of_table,
 )
-from trialbridge.network.first_stage import FirstStage, FitKind, StudyFit, intervals_entered
+from trialbridge.network.first_stage import FirstStage, FitKind, StudyFit, full_gram
 from trialbridge.network.options import NetworkOptions
-from trialbridge.network.published import PublishedArms, PublishedCurves
+from trialbridge.network.published import PublishedArms, PublishedCurves, PublishedLevels
 from trialbridge.pooling.estimates import StudyEstimate
 
 # Prior SDs of a slope and of an interaction, in the directions of which the studies say nothing.
 SILENT_SLOPE, SILENT_INTERACTION = 0.5, 0.15
-# Prior SDs of a baseline's time terms and of an effect's, where no τ is learnt for them. Late
+# Prior SDs of a baseline's shape terms and of an effect's, where no τ is learnt for them. Late
 # intervals may have almost nobody at risk.
 SHAPE_SD, CHANGE_SD = 1.5, 0.3
+# A study does not use a level if it has nobody there, where the others would have this many.
+EXPECTED_AT_LEVEL = 5
+# Of what a study is left to fit by itself, in outcome SDs. It keeps one without events finite.
+FREE_SD = 3.0
 
 
 def connected(studies: Collection[Sequence[str]], control: str) -> set[str]:
@@ -77,17 +83,17 @@ class Network:
         self.treatments = sorted(reached, key=lambda name: (name != options.control, name))
         self.registries = [name for name in self.stages if options.is_registry(name)]
         self.trials = [name for name in self.stages if name not in self.registries]
-        self.time_terms = len(options.outcome_type.time_terms)
-        self.width = 1 + len(encoding.terms) + self.time_terms
+        self.shape_terms = len(options.outcome_type.shape_terms)
+        self.width = 1 + len(encoding.terms) + self.shape_terms
         self.size = len(self.treatments) * self.width
         block, column = np.divmod(np.arange(self.size), self.width)
-        timed = column > len(encoding.terms)
-        sloped = (column > 0) & ~timed
+        shape = column > len(encoding.terms)
+        sloped = (column > 0) & ~shape
         self.slopes, self.interactions = sloped & (block == 0), sloped & (block > 0)
-        self.shapes, self.changes = timed & (block == 0), timed & (block > 0)
-        self.time_prior = self.shapes / SHAPE_SD**2 + self.changes / CHANGE_SD**2
+        self.shapes, self.changes = shape & (block == 0), shape & (block > 0)
+        self.shape_prior = self.shapes / SHAPE_SD**2 + self.changes / CHANGE_SD**2
         self.fallback = self.slopes / SILENT_SLOPE**2 + self.interactions / SILENT_INTERACTION**2
-        self.fallback += self.time_prior
+        self.fallback += self.shape_prior
 
         position = {term: k for k, term in enumerate(encoding.terms)}
         self._terms = {
@@ -102,6 +108,8 @@ class Network:
         self._mappings: dict[tuple[str, bytes], Floats] = {}
         self._estimates: dict[tuple[str, FitKind], StudyEstimate] = {}
         self.with_rows = {t for stage in self.stages.values() for t in stage.treatments}
+        self.dispersions = {k: s.dispersion for k, s in self.stages.items() if s.dispersion}
+        self.unused_levels = self._unused_levels()
         self.printed = [self._printed(study, joint) for study in self.published]
 
     @property
@@ -113,7 +121,7 @@ class Network:
     def modifying(self) -> Bools:
         """Which of a block's columns may differ between classes; never the intercept."""
         allowed = np.array(self.options.may_modify(self.encoding.names))
-        return np.pad(allowed[self.encoding.owner], (1, self.time_terms))
+        return np.pad(allowed[self.encoding.owner], (1, self.shape_terms))
 
     @property
     def assumed(self) -> Bools:
@@ -122,16 +130,48 @@ class Network:
         seen = classes[[name in self.with_rows for name in self.treatments]]
         return ~np.isin(classes, seen) & self.modifying.any()
 
-    def _printed(self, study: PublishedStudy, joint: Normal) -> PublishedArms | PublishedCurves:
+    def _unused_levels(self) -> dict[str, Ints]:
+        """Registries give the baseline, so only each other can show that one is out of line."""
+        counts = {k: np.array(s.level_counts) for k, s in self.stages.items() if s.level_counts}
+        of_all, of_registries = (
+            np.sum([counts[k] for k in names if k in counts], axis=0)
+            for names in (self.stages, self.registries)
+        )
+        unused: dict[str, Ints] = {}
+        for name, own in counts.items():
+            others = (of_registries if name in self.registries else of_all) - own
+            absent = (own == 0) & (own.sum() * others >= EXPECTED_AT_LEVEL * max(others.sum(), 1))
+            if absent.any() and not self.options.is_target(name):
+                unused[name] = np.flatnonzero(absent)
+        return unused
+
+    def free_variances(self, name: str, kind: FitKind) -> Floats:
+        """By coefficient. Those at a level that a study does not use were put at a neighbour, so
+        the widths of all three are the study's own affair."""
+        stage = self.stages[name]
+        near = self.unused_levels.get(name, np.empty(0, int))[:, None] + [-1, 0, 1]
+        widths = len(stage.terms) + near[(near > 0) & (near <= self.shape_terms)]
+        return np.where(np.isin(stage.columns(self.fit(name, kind)), widths), FREE_SD**2, 0.0)
+
+    def _printed(
+        self, study: PublishedStudy, joint: Normal
+    ) -> PublishedArms | PublishedCurves | PublishedLevels:
         people = [
             with_intercept(people_of_table(*arm, joint, self.centre, self.scale, self.encoding))
             for arm in zip(over_arms(study.means), over_arms(study.sds), strict=True)
         ]
         points, outcome, extra = np.array(people), self.options.outcome_type, self._extra(study)
-        if self.time_terms:
+        if outcome.levels:
+            return PublishedLevels(study, points, outcome, extra)
+        if outcome.grid is not None:
             added = extra * study.n / 2
             return PublishedCurves(study, points, TIME_BASIS, outcome, self._followed(), added)
         n, outcomes = study.n * (1 + extra), (study.outcomes + extra / 2) / (1 + extra)
+        if study.exposure is not None:
+            events = study.outcomes * study.exposure
+            k = printed_dispersion(list(self.dispersions.values()))
+            n = study.exposure / (1 + k * events / study.n)
+            outcomes = (events + extra * study.n / 2) / study.exposure
         return PublishedArms(points, n, outcomes, study.ses, study.scale, outcome.family)
 
     def _extra(self, study: PublishedStudy) -> Floats:
@@ -171,7 +211,7 @@ class Network:
 
         outcomes = [(s.outcome_mean, s.outcome_variance) for s in self.stages.values()]
         mean, within = self.shares(self.stages) @ np.array(outcomes)
-        self.outcome_centre = self.options.outcome_type.units(mean, np.sqrt(within))[0]
+        self.outcome_centre = self.options.outcome_type.regression_units(mean, np.sqrt(within))[0]
         self.outcome_scale = self.options.outcome_type.link_sd(np.sqrt(within))
 
     def _measured(self, name: str) -> Measured:
@@ -220,7 +260,7 @@ class Network:
         A hazard ratio weights by expected events, and so has an average of the time terms too.
         """
         names = self.trials or self.registries
-        if not self.options.one_stage and not self.time_terms:
+        if not self.options.one_stage and not self.shape_terms:
             return self.enrolled_mean(names)
         studies = (self.estimate(name, "plain") for name in names)
         sums = sum(s.mapping.T @ solve(s.covariance, s.mapping[:, 0]) for s in studies)
@@ -260,7 +300,11 @@ class Network:
     def estimate(self, name: str, kind: FitKind) -> StudyEstimate:
         """A study's θ̂ and its covariance S, and the M for which θ̂ estimates Mθ."""
         if (name, kind) not in self._estimates:
-            self._estimates[name, kind] = self.estimate_from(name, self.fit(name, kind))
+            own = self.estimate_from(name, self.fit(name, kind))
+            if name in self.unused_levels:
+                free = np.diag(self.free_variances(name, kind))
+                own = replace(own, covariance=own.covariance + free)
+            self._estimates[name, kind] = own
         return self._estimates[name, kind]
 
     def estimate_from(self, name: str, fit: StudyFit) -> StudyEstimate:
@@ -268,9 +312,8 @@ class Network:
         kept, factor = stage.columns(fit), self.factors(name, fit)
         if (key := (name, kept.tobytes())) not in self._mappings:
             # The kept columns Zₖ take up the others as (ZₖᵀZₖ)⁻¹ZₖᵀZ.
-            squares = (arm.squares(stage.centre, scale) for arm in stage.arms)
-            entered = intervals_entered(stage.followed, len(stage.arms))
-            gram = design_squares(list(map(with_time, squares, entered)))
+            squares = [arm.squares(stage.centre, scale) for arm in stage.arms]
+            gram = full_gram(squares, stage.followed, self.shape_terms)
             mapping = solve(gram[np.ix_(kept, kept)], gram[kept]) @ self._own_coefficients(name)
             self._mappings[key] = mapping * self._fitted
         return StudyEstimate(
@@ -281,7 +324,7 @@ class Network:
 
     def factors(self, name: str, fit: StudyFit) -> Floats:
         """From a study's own units to the network's."""
-        scale = np.r_[1, self.scale[self._terms[name]], np.ones(self.time_terms)]
+        scale = np.r_[1, self.scale[self._terms[name]], np.ones(self.shape_terms)]
         return scale[self.stages[name].columns(fit) % len(scale)] / self.outcome_scale
 
     def _fitted_somewhere(self) -> Bools:
@@ -309,7 +352,7 @@ class Network:
         terms = np.zeros((len(have) + 1, len(self.centre) + 1))
         terms[0] = np.r_[1, moments.mean + slopes @ (own_centre - moments.mean[have])]
         terms[1:, 1:] = slopes.T
-        return np.asarray(np.kron(arms, block_diag(terms, np.eye(self.time_terms))), dtype=float)
+        return np.asarray(np.kron(arms, block_diag(terms, np.eye(self.shape_terms))), dtype=float)
 
     def comparisons(self, name: str, kind: FitKind) -> Bools:
         """Which of a study's coefficients are differences between its arms."""
@@ -318,7 +361,7 @@ class Network:
 
     def in_units(self, at: Floats) -> tuple[Floats, Floats]:
         """A and b for which Aθ + b is in natural units, with intercepts at standardised `at`."""
-        block = np.diag(np.r_[1, 1 / self.scale, np.ones(self.time_terms)])
+        block = np.diag(np.r_[1, 1 / self.scale, np.ones(self.shape_terms)])
         block[0, 1 : 1 + len(at)] = at
         matrix = self.outcome_scale * np.kron(np.eye(len(self.treatments)), block)
         return matrix, self.outcome_centre * (np.arange(self.size) == 0)

@@ -130,6 +130,10 @@ class Words:
     """These two are `transport`'s, where they are not `regression`."""
     shifted: str = "mean outcome"
     """What a shift of the missing outcomes' linear predictor adds to, or multiplies."""
+    added: str = "Half an event and half a non-event were"
+    """To each treatment, by `derivatives`."""
+    averaged: str = "patients by p(1 − p), as an adjusted odds ratio does"
+    """What `develop`'s average effects weight."""
 
 
 @dataclass(frozen=True)
@@ -160,8 +164,6 @@ class OutcomeType(ABC):
     loss: ClassVar[str] = "mse"
     discrimination: ClassVar[tuple[str, str]] = "r2", "r2_within_arms"
     """Its measure over all arms, and within them."""
-    time_terms: ClassVar[tuple[str, ...]] = ()
-    """What an arm's regression has after its covariates, if its outcome changes with time."""
     calibration_line: ClassVar[bool] = True
     """Whether calibration is a least-squares line; if not, `row_measures` gives it."""
     in_time: ClassVar[tuple[Scale, ...]] = ()
@@ -326,6 +328,15 @@ class OutcomeType(ABC):
 
     # Predicting
 
+    @property
+    def shape_terms(self) -> tuple[str, ...]:
+        """What an arm's regression has after its covariates: the shape of its baseline."""
+        return ()
+
+    def regression_units(self, mean: float, sd: float) -> tuple[float, float]:
+        """`units`, for a study's regression, which sees counts and not rates."""
+        return self.units(mean, sd)
+
     def protected_exposure(self, y: Floats, exposure: Floats, arm: Ints, min_cell: int) -> Floats:
         """Times at risk to fit, from which no sum of a regression gives a patient's own back."""
         return exposure
@@ -335,10 +346,30 @@ class OutcomeType(ABC):
 
         Each patient bears the share `extra` of half an event, and of half a non-event.
         """
-        offset = 0 if arm.exposure is None else np.log(arm.exposure)
-        mean = self.family.inside(self.family.mean(arm.z @ coefficients + offset))
-        score = arm.z.T @ (arm.y + extra / 2 - (1 + extra) * mean)
-        return score, (arm.z.T * ((1 + extra) * self.family.variance(mean))) @ arm.z
+        residuals, weights = self.residuals(arm, coefficients)
+        score = arm.z.T @ (residuals + extra * (0.5 - arm.y + residuals))
+        return score, (arm.z.T * ((1 + extra) * weights)) @ arm.z
+
+    def residuals(self, arm: Block, coefficients: Floats) -> Pair:
+        """Each patient's score and information in their own linear predictor."""
+        mean = self.family.inside(self.family.mean(arm.z @ coefficients))
+        return arm.y - mean, self.family.variance(mean)
+
+    def under(self, shapes: Floats) -> "OutcomeType":
+        """For treatments with these rows of `shape_terms`. They are then the last axis of any η."""
+        return self
+
+    def shape_slopes(self, eta: Floats) -> Floats:
+        """Along a further axis: the shift in η that moves `expected` as each shape term does."""
+        return np.empty((*eta.shape, 0))
+
+    def further_predictions(self, eta: Floats) -> dict[str, Floats]:
+        """The columns of `predict` that only this type has."""
+        return {}
+
+    def observed(self, y: Floats, exposure: Floats | None) -> Pair:
+        """What `expected` predicts, for each patient of an arm; and weights with mean 1."""
+        return y, np.ones(len(y))
 
     def expected(self, eta: Floats) -> Floats:
         return np.clip(self.family.mean(eta), *self.limits)
@@ -354,6 +385,15 @@ class OutcomeType(ABC):
     def draw(self, eta: Floats, rng: np.random.Generator, noise: Callable[[], Floats]) -> Floats:
         """Outcomes for a simulation. `noise` gives residuals, for a type that has them."""
         return self.expected(eta) + noise()
+
+    @property
+    def per(self) -> str:
+        """What follows the name of a prediction, if it has a unit to name."""
+        return ""
+
+    def regression_methods(self) -> list[str]:
+        """What a report says of each study's regression, beyond its name."""
+        return []
 
     def row_measures(self, eta: Floats, y: Floats) -> dict[str, float]:
         """The measures of performance that do not follow from means and covariances.

@@ -1,14 +1,16 @@
 """A number of events, analysed by its rate over each patient's time at risk."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 
 import numpy as np
 
 from trialbridge.core import Bools, FitError, Floats, InputError, Ints
+from trialbridge.learners.by_arm.rates import RateLikelihood
+from trialbridge.learners.by_arm.ridge import ridge_likelihoods
 from trialbridge.learners.glm import QUASI_POISSON
-from trialbridge.learners.likelihood import Blocks, Nested
+from trialbridge.learners.likelihood import Block, Blocks, Nested
 from trialbridge.outcomes.base import (
     Linearised,
     OutcomeColumn,
@@ -22,6 +24,7 @@ from trialbridge.outcomes.base import (
     Words,
 )
 from trialbridge.outcomes.binary import contrast_source, pool_rates
+from trialbridge.outcomes.risk_limits import risk_difference_limits, script_constants
 from trialbridge.pooling.estimates import TrialArms
 from trialbridge.pooling.risks import FEW_EVENTS
 from trialbridge.pooling.scales import DIFFERENCE, RATIO, Scale
@@ -46,8 +49,10 @@ class Count(OutcomeType):
         prior_unit="on the log rate scale",
         predicted="Expected rate of {outcome}",
         effect_unit="",
-        patient_interval="for this patient's rate",
         shifted="rate",
+        patient_interval="for the mean rate of patients like this one, not for one patient's count",
+        added="Half an event was",
+        averaged="patients by their information, which rises with their expected events",
     )
     scales = {RATIO: "rate ratio", DIFFERENCE: "rate difference"}
     model_scale = RATIO
@@ -140,18 +145,56 @@ class Count(OutcomeType):
 
     # Predicting
 
+    category_sd = 2.5
+
+    def regression_units(self, mean: float, sd: float) -> tuple[float, float]:
+        return 0.0, 1.0
+
     def likelihoods(self, blocks: Blocks, gram: Floats, withheld: Bools, rough: bool) -> Nested:
-        raise NotImplementedError
+        """They are fitted about the study's own rate, so the unit of exposure changes nothing."""
+        events = sum(arm.y.sum() for arm in blocks) + 0.5
+        rate = events / sum(np.asarray(arm.exposure).sum() for arm in blocks)
+        arms = [RateLikelihood(arm.z, arm.y, rate * np.asarray(arm.exposure)) for arm in blocks]
+        full, main = (
+            replace(one, estimate=one.estimate + np.log(rate) * (one.columns == 0))
+            for one in ridge_likelihoods(arms, gram, withheld, 0 * blocks[0].z[0], rough=rough)
+        )
+        return full, main
+
+    def derivatives(self, arm: Block, coefficients: Floats, extra: float) -> Pair:
+        """A rate needs no half non-event."""
+        rates = RateLikelihood(arm.z, arm.y + extra / 2, np.asarray(arm.exposure))
+        return rates.derivatives(coefficients)
+
+    def residuals(self, arm: Block, coefficients: Floats) -> Pair:
+        return RateLikelihood(arm.z, arm.y, np.asarray(arm.exposure)).residuals(coefficients)
+
+    def observed(self, y: Floats, exposure: Floats | None) -> Pair:
+        assert exposure is not None
+        return y / exposure, exposure / exposure.mean()
 
     def effect_limits(self, eta: Pair, v: Pair, covariance: Floats, z: float) -> Floats:
-        raise NotImplementedError
+        return risk_difference_limits(eta, v, covariance, z, [(self.expected, self.expected)] * 2)
+
+    def script_constants(self, z: float) -> dict[str, float]:
+        return script_constants(z)
+
+    @property
+    def per(self) -> str:
+        return f" per unit of '{self.exposure}'" if self.exposure else " per patient"
+
+    def regression_methods(self) -> list[str]:
+        offset = f"The log of '{self.exposure}' was its offset. " if self.exposure else ""
+        return [
+            f"{offset}Its covariance was a sandwich in which a count with mean μ had the variance "
+            "μ + kμ², for a k that was estimated by moments and, in any later step, drawn towards "
+            "that of all the studies."
+        ]
 
     # Wording
 
     def period(self, scale: Scale) -> str:
-        if scale.is_ratio:
-            return ""
-        return f" per unit of '{self.exposure}'" if self.exposure else " per patient"
+        return "" if scale.is_ratio else self.per
 
     def reading(self, scale: Scale) -> str:
         return f"A rate is the count '{self.column}'{self.period(DIFFERENCE)}."

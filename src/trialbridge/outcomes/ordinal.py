@@ -1,7 +1,8 @@
 """Ordered levels, analysed by each arm's distribution over them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,10 @@ from scipy.optimize import brentq
 from scipy.special import xlogy
 
 from trialbridge.core import Bools, Floats, InputError, Ints
+from trialbridge.learners.by_arm import cumulative_logit as cumulative
+from trialbridge.learners.by_arm.ridge import ridge_likelihoods
 from trialbridge.learners.glm import BINOMIAL, expit, logit, newton, solve
-from trialbridge.learners.likelihood import Blocks, Nested
+from trialbridge.learners.likelihood import Block, Blocks, Nested
 from trialbridge.outcomes.base import (
     LevelMeasure,
     Linearised,
@@ -25,6 +28,12 @@ from trialbridge.outcomes.base import (
 )
 from trialbridge.outcomes.binary import LOGISTIC_SD, Binary
 from trialbridge.outcomes.continuous import Continuous
+from trialbridge.outcomes.risk_limits import (
+    LOGISTIC,
+    Link,
+    risk_difference_limits,
+    script_constants,
+)
 from trialbridge.pooling.estimates import TrialArms
 from trialbridge.pooling.scales import DIFFERENCE, ODDS_RATIO, WIN_PROBABILITY, Scale
 
@@ -40,6 +49,8 @@ class Ordinal(OutcomeType):
     """A response's `y` is its level's position, from 0. Effects are towards the higher levels."""
 
     names: tuple[str, ...] = ()
+    widths: tuple[Floats, ...] = field(default=(), compare=False)
+    """In a model: each treatment's `shape_terms`."""
 
     name = "ordinal"
     family = BINOMIAL
@@ -53,11 +64,13 @@ class Ordinal(OutcomeType):
         prior_unit="on the log odds scale",
         predicted="Expected level of {outcome}",
         effect_unit=" levels",
-        patient_interval="for this patient's expected level",
         observed="mean level",
         trial_regression="logistic",
         network_regression="adjacent-category logistic",
         shifted="odds of a higher level",
+        patient_interval="for the mean level of patients like this one, counting the lowest as 1",
+        added="One patient, spread evenly over the levels, was",
+        averaged="patients and cut points by their information, as proportional odds would",
     )
     scales = {ODDS_RATIO: "odds ratio", WIN_PROBABILITY: "win probability"}
     model_scale = ODDS_RATIO
@@ -187,11 +200,75 @@ class Ordinal(OutcomeType):
 
     # Predicting
 
+    category_sd = 2.5
+
+    @property
+    def shape_terms(self) -> tuple[str, ...]:
+        return cumulative.width_terms(len(self.names))
+
+    def _cumulative(self, arm: Block, extra: float = 0) -> cumulative.CumulativeLikelihood:
+        """Completed outcomes come as shares of the levels."""
+        shares = arm.y if arm.y.ndim == 2 else np.eye(len(self.names))[arm.y.astype(int)]
+        return cumulative.CumulativeLikelihood(arm.z, shares + extra / len(self.names))
+
     def likelihoods(self, blocks: Blocks, gram: Floats, withheld: Bools, rough: bool) -> Nested:
-        raise NotImplementedError
+        arms = list(map(self._cumulative, blocks))
+        counts = np.sum([arm.shares.sum(axis=0) for arm in arms], axis=0)
+        intercept, widths = cumulative.without_covariates(counts)
+        start = np.r_[intercept, 0 * blocks[0].z[0, 1:], widths]
+        return ridge_likelihoods(arms, gram, withheld, start, rough=rough)
+
+    def derivatives(self, arm: Block, coefficients: Floats, extra: float) -> Pair:
+        """The one further patient is spread evenly over the levels."""
+        return self._cumulative(arm, extra).derivatives(coefficients)
+
+    def residuals(self, arm: Block, coefficients: Floats) -> Pair:
+        return self._cumulative(arm).residuals(coefficients)
+
+    def under(self, shapes: Floats) -> OutcomeType:
+        return replace(self, widths=tuple(shapes))
+
+    @property
+    def _cuts(self) -> Floats:
+        return np.array([cumulative.cut_points(own)[0] for own in self.widths])
+
+    def expected(self, eta: Floats) -> Floats:
+        return 1 + expit(eta[..., None] + self._cuts).sum(axis=-1)
+
+    def shape_slopes(self, eta: Floats) -> Floats:
+        weights = BINOMIAL.variance(expit(eta[..., None] + self._cuts))
+        weights /= weights.sum(axis=-1, keepdims=True) + 1e-300
+        slopes = np.array([cumulative.cut_points(own)[1] for own in self.widths])
+        return (weights.swapaxes(0, 1) @ slopes).swapaxes(0, 1)
+
+    def further_predictions(self, eta: Floats) -> dict[str, Floats]:
+        chances = cumulative.chances(eta[..., None] + self._cuts)[0]
+        return {f"probability={name}": chances[..., k] for k, name in enumerate(self.names)}
+
+    def observed(self, y: Floats, exposure: Floats | None) -> Pair:
+        return y + 1, np.ones(len(y))
 
     def effect_limits(self, eta: Pair, v: Pair, covariance: Floats, z: float) -> Floats:
-        raise NotImplementedError
+        def link(cuts: Floats) -> Link:
+            def over_cuts(part: Callable[[Floats], Floats], eta: Floats) -> Floats:
+                return np.asarray(sum(part(eta + cut) for cut in cuts))
+
+            return partial(over_cuts, LOGISTIC[0]), partial(over_cuts, LOGISTIC[1])
+
+        return risk_difference_limits(eta, v, covariance, z, list(map(link, self._cuts)))
+
+    def script_constants(self, z: float) -> dict[str, float]:
+        return script_constants(z) | {
+            "narrowest": cumulative.NARROWEST,
+            "widest": cumulative.WIDEST,
+        }
+
+    def regression_methods(self) -> list[str]:
+        return [
+            "It modelled the log odds of lying above each cut point between the levels. A "
+            "covariate had one odds ratio for all cut points. A treatment could also change the "
+            "distances between them, and so have an odds ratio of its own at each."
+        ]
 
     # Wording
 

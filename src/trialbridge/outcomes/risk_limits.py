@@ -1,6 +1,6 @@
-"""Limits for a difference of two risks, each a rising function of a normal linear predictor."""
+"""Limits for a difference of two risks, rates or mean levels, which rise with a normal η."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from statistics import NormalDist
 
 import numpy as np
@@ -13,6 +13,10 @@ STEPS, POINTS, BATCH = 4, 987, 256
 MOST_BEND, MOST_TURN = 0.2, 0.8
 _SHARES = (np.arange(POINTS) + 0.5) / POINTS
 _SPIRAL = np.sqrt(-2 * np.log(_SHARES)) * np.exp(1j * np.pi * (3 - 5**0.5) * np.arange(POINTS))
+
+Link = tuple[Callable[[Floats], Floats], Callable[[Floats], Floats]]
+"""An arm's risk from η, and that risk's slope."""
+LOGISTIC: Link = expit, lambda eta: BINOMIAL.variance(expit(eta))
 
 
 def tail_rank(z: float) -> int:
@@ -29,8 +33,7 @@ def risk_difference_limits(
     variances: tuple[Floats, Floats],
     covariance: Floats,
     z: float,
-    risk: Callable[[Floats], Floats] = expit,
-    risk_slope: Callable[[Floats], Floats] = lambda eta: BINOMIAL.variance(expit(eta)),
+    links: Sequence[Link] = (LOGISTIC, LOGISTIC),
 ) -> Floats:
     """The quantiles at ∓z of D = risk(η₁) − risk(η₀), for jointly normal η.
 
@@ -40,6 +43,7 @@ def risk_difference_limits(
     out on a spiral of equally likely points. `scripts/risk.js` repeats this.
     """
     (m0, m1), a = means, np.sqrt(np.maximum(variances[0], 1e-30))
+    (risk0, slope0), (risk1, slope1) = links
     b = covariance / a
     c = np.sqrt(np.maximum(variances[1] - b * b, 1e-30))
 
@@ -47,11 +51,12 @@ def risk_difference_limits(
         return m0 + a * u, m1 + b * u + c * v
 
     def difference(u: Floats, v: Floats) -> Floats:
-        control, treated = map(risk, etas(u, v))
-        return treated - control
+        control, treated = etas(u, v)
+        return risk1(treated) - risk0(control)
 
     def steepest(u: Floats, v: Floats) -> tuple[Floats, Floats, Floats]:
-        control, treated = map(risk_slope, etas(u, v))
+        control, treated = etas(u, v)
+        control, treated = slope0(control), slope1(treated)
         along, across = b * treated - a * control, c * treated
         slope = np.sqrt(along * along + across * across) + 1e-300
         return along / slope, across / slope, slope
@@ -71,7 +76,7 @@ def risk_difference_limits(
     rank = tail_rank(z)
     for start in range(0, len(bent), BATCH):
         rows = bent[start : start + BATCH, None]
-        control = risk(m0[rows] + a[rows] * _SPIRAL.real)
-        treated = risk(m1[rows] + b[rows] * _SPIRAL.real + c[rows] * _SPIRAL.imag)
+        control = risk0(m0[rows] + a[rows] * _SPIRAL.real)
+        treated = risk1(m1[rows] + b[rows] * _SPIRAL.real + c[rows] * _SPIRAL.imag)
         limits[:, rows[:, 0]] = np.sort(treated - control)[:, [rank, -1 - rank]].T
     return limits

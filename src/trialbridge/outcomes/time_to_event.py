@@ -63,6 +63,8 @@ class TimeToEvent(OutcomeType):
         observed="share with an event by the horizon",
         sampled="mean survival",
         network_regression="hazard",  # Its effects change with time.
+        added="Half an event was",
+        averaged="patients and times by their expected events",
     )
     scales = {
         HAZARD_RATIO: "hazard ratio",
@@ -222,11 +224,17 @@ class TimeToEvent(OutcomeType):
 
     # Predicting
 
-    time_terms = TIME_TERMS
     category_sd = 2.5
     loss = "brier"
     discrimination = "concordance", "concordance"
     calibration_line = False
+
+    @property
+    def shape_terms(self) -> tuple[str, ...]:
+        return TIME_TERMS
+
+    def residuals(self, arm: Block, coefficients: Floats) -> Pair:
+        return self._hazards(arm).residuals(coefficients)
 
     def protected_exposure(self, y: Floats, exposure: Floats, arm: Ints, min_cell: int) -> Floats:
         known, protected = ~np.isnan(y), exposure.copy()
@@ -249,7 +257,7 @@ class TimeToEvent(OutcomeType):
         def slope(eta: Floats) -> Floats:
             return np.exp(eta - self.family.mean(eta))
 
-        return risk_difference_limits(eta, v, covariance, z, self.expected, slope)
+        return risk_difference_limits(eta, v, covariance, z, [(self.expected, slope)] * 2)
 
     def script_constants(self, z: float) -> dict[str, float]:
         return script_constants(z)

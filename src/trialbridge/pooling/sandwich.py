@@ -17,23 +17,23 @@ def sandwich(influence: Floats, cluster: Ints | None = None, stratum: Ints | Non
     """
     totals = influence
     if cluster is not None:
-        totals = _totals(influence, cluster, 0 if stratum is None else len(stratum))
+        totals = totals_by(influence, cluster, 0 if stratum is None else len(stratum))
     if stratum is not None:
         sizes = np.bincount(stratum)
-        centres = _totals(totals, stratum, len(sizes)) / np.maximum(sizes, 1)[:, None]
+        centres = totals_by(totals, stratum, len(sizes)) / np.maximum(sizes, 1)[:, None]
         centres[sizes == 1] = 0
         scale = np.sqrt(sizes / np.maximum(sizes - 1, 1))
         totals = (totals - centres[stratum]) * scale[stratum, None]
     return totals.T @ totals
 
 
-def _totals(values: Floats, group: Ints, groups: int) -> Floats:
+def totals_by(values: Floats, group: Ints, groups: int = 0) -> Floats:
     return np.column_stack([np.bincount(group, column, groups) for column in values.T])
 
 
 def cluster_shares(shares: Floats, cluster: Ints | None) -> Floats:
     """For each person, the sum of `shares` over their cluster."""
-    return shares if cluster is None else _totals(shares[:, None], cluster, 0)[cluster, 0]
+    return shares if cluster is None else totals_by(shares[:, None], cluster, 0)[cluster, 0]
 
 
 def intracluster_correlation(y: Floats, arm: Ints, cluster: Ints) -> float:
@@ -52,8 +52,8 @@ def intracluster_correlation(y: Floats, arm: Ints, cluster: Ints) -> float:
 
 def cluster_variances(shares: Floats, cluster: Ints, correlation: float) -> Floats:
     """Clusters by columns: each one's part in the variance of Σ shares·y, if y has variance 1."""
-    together = _totals(shares, cluster, 0) ** 2
-    return (1 - correlation) * _totals(shares**2, cluster, 0) + correlation * together
+    together = totals_by(shares, cluster, 0) ** 2
+    return (1 - correlation) * totals_by(shares**2, cluster, 0) + correlation * together
 
 
 def cluster_df(shares: Floats, cluster: Ints, correlation: float) -> float:
@@ -64,7 +64,7 @@ def cluster_df(shares: Floats, cluster: Ints, correlation: float) -> float:
     """
     trace = square = 0.0
     parts = cluster_variances(shares, cluster, correlation).T
-    for s, q in zip(_totals(shares, cluster, 0).T, parts, strict=True):
+    for s, q in zip(totals_by(shares, cluster, 0).T, parts, strict=True):
         s, v = s[s > 0], q[s > 0] / s[s > 0] ** 2
         a, u = s**2 / np.maximum(1 - s, 1e-9), q.sum() / 2 - s * v
         trace += a @ (v + 2 * u)

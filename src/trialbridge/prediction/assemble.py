@@ -156,7 +156,8 @@ def _check_fits(summary: StudySummary, options: DevelopOptions) -> None:
                 "these approaches need. Summarise it again with this plan."
             )
         if (stage.fits["plain"].residual_variance is not None) != dispersions or (
-            stage.time_terms != options.outcome_type.time_terms
+            stage.shape_terms != options.outcome_type.shape_terms
+            or (stage.dispersion is not None) != options.outcome_type.per_exposure
         ):
             raise InputError(
                 f"The summary of study '{summary.study}' is not of a "

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from trialbridge.core import FitError, InputError, Note, note, parallel_map
+from trialbridge.core import FitError, Floats, InputError, Note, note, parallel_map
 from trialbridge.data.labels import fold
 from trialbridge.data.studies import Encoding, PublishedStudy
 from trialbridge.network.first_stage import FirstStage
@@ -32,6 +32,13 @@ class Development:
     step: NewtonStep[DevelopNetwork] | None
     """How far Newton's method has come, if the likelihood needs it."""
     concealed: Collection[str]
+
+    @property
+    def average_patient(self) -> Floats:
+        """The one for whom effects are given, as the default model's (1, terms − centre)."""
+        network = self.network
+        terms = network.centre + network.scale * network.average_patient()[: len(network.centre)]
+        return np.concatenate([[1], terms - default_model(self.models).centre])
 
 
 def default_model(models: Mapping[str, Model]) -> Model:
@@ -137,6 +144,7 @@ def digest(network: DevelopNetwork) -> str:
     for study in network.published:
         hashed.update(repr((study.name, study.arms, study.scale and study.scale.name)).encode())
         curves = [v for curve in study.curves or () for v in (curve.events, curve.time_at_risk)]
+        curves += [v for v in (study.exposure, study.level_counts) if v is not None]
         for values in (study.n, study.outcomes, study.ses, study.means, study.sds, *curves):
             hashed.update(np.nan_to_num(values).astype("<f8").tobytes())
     if network.options.classes or network.options.modifiers is not None:

@@ -91,7 +91,9 @@ def check_scores(scores: StudyScores, study: Study, options: DevelopOptions) -> 
                 "Score everyone, by leaving as_published off."
             )
         bins = [group for model in one.models for arm in model.arms for group in arm.bins]
-        fewer = np.round([options.outcome_type.fewer_events(b.n, b.observed) for b in bins])
+        outcome = options.outcome_type
+        each = float(np.mean(np.asarray(rows.exposure))) if outcome.per_exposure else 1
+        fewer = np.round([outcome.fewer_events(b.n * each, b.observed) for b in bins])
         if small := int(is_small(fewer, min_cell).sum()):
             listed.append(
                 f"Study '{study.name}', {one.validation} validation: in "

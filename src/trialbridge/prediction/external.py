@@ -63,6 +63,11 @@ def as_summary(
     """An estimate and its covariance are the likelihood, so every approach's fit follows."""
     where = f"Study '{given.study}'"
     outcome = options.outcome_type
+    if outcome.per_exposure or outcome.levels:
+        raise InputError(
+            f"{where}: coefficients from other software cannot be used for {outcome.name} "
+            "outcomes. Run summarize at its site, or give it as a published trial."
+        )
     if given.outcome_type != outcome.name:
         raise InputError(f"{where} has a {given.outcome_type} outcome, but the plan's is not.")
     residual_sd = (given.residual_sd or 0.0) if outcome.family.dispersions else None

@@ -14,6 +14,7 @@ from trialbridge.core.text import file_stem, interval
 from trialbridge.data.describe import Description, frames
 from trialbridge.data.studies import Encoding, Study
 from trialbridge.learners.convergence import FEWEST_DRAWS, HIGH_RHAT
+from trialbridge.network.allowances.spread import printed_dispersion
 from trialbridge.network.studies import arms_by_study
 from trialbridge.prediction.development import Development, default_model
 from trialbridge.prediction.model import Model
@@ -44,6 +45,7 @@ def doubts(
     yield from _disagreements(development, tables["effects"])
     yield from _thin_evidence(development)
     yield from _about_time(development, tables)
+    yield from _about_levels(development, tables)
     yield from _poor_predictions(development, tables["performance"])
     for name, stage in network.stages.items():
         if lacks := [c.name for c in network.encoding.covariates if c.terms[0] not in stage.terms]:
@@ -69,6 +71,9 @@ def _from_print(development: Development) -> Iterator[Note]:
     network = development.network
     for treatment in np.compress(network.assumed, network.treatments).tolist():
         yield _doubt("assumed_modifiers", arm=treatment)
+    if counted := [study.name for study in network.published if study.exposure is not None]:
+        k = printed_dispersion(list(network.dispersions.values()))
+        yield note("printed_counts", counted, k=k)
     yield from merge_studies(
         _doubt("unreported_covariates", [study.name], columns=columns)
         for study in network.published
@@ -101,6 +106,21 @@ def _about_time(development: Development, tables: Mapping[str, pd.DataFrame]) ->
     for row in tables["proportionality"].query("ci_low > 0 or ci_high < 0").itertuples():
         early, late = np.exp([row.early, row.late]).tolist()
         yield _doubt("effect_changes", arm=row.treatment, split=row.split, early=early, late=late)
+
+
+def _about_levels(development: Development, tables: Mapping[str, pd.DataFrame]) -> Iterator[Note]:
+    if "odds_ratios" not in tables:
+        return
+    uneven = tables["odds_ratios"].query("p_proportional < 0.05")
+    for treatment, cuts in uneven.groupby("treatment", sort=False):
+        ends = cuts.sort_values("estimate").iloc[[0, -1]]
+        ratios = dict(zip(ends["at_least"], np.exp(ends["estimate"]).tolist(), strict=True))
+        yield _doubt("odds_not_proportional", arm=treatment, ratios=ratios)
+    levels = development.network.options.outcome_type.levels
+    yield from merge_studies(
+        _doubt("level_not_used", [name], levels=[levels[k] for k in unused])
+        for name, unused in development.network.unused_levels.items()
+    )
 
 
 def _unsettled(development: Development) -> Iterator[Note]:
@@ -180,6 +200,8 @@ class Conduct:
     at_pooled_fit: Sequence[str]
     """Studies whose likelihood was taken again at the pooled fit."""
     settled: bool
+    clustered: Sequence[str]
+    """Studies that randomised clusters."""
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -270,6 +292,7 @@ def build_fit(
         [name for name, stage in stages.items() if stage.censoring_weighted],
         [name for name, stage in stages.items() if stage.pooled_fits],
         step is not None and step.settled,
+        [name for name, stage in stages.items() if stage.clusters],
     )
     notes = [*notes, *scored_earlier(scores, options)]
     if step is not None and step.settled:

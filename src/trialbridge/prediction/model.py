@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
+from trialbridge import outcomes
 from trialbridge.core.arrays import Bools, Floats, Ints, check_covariance
 from trialbridge.core.errors import InputError, listing
 from trialbridge.core.stored import Array, Stored, read_stored
@@ -19,7 +20,6 @@ from trialbridge.data.studies import Constant, Encoding
 from trialbridge.data.wording import Worded, Wording
 from trialbridge.learners.glm import with_intercept
 from trialbridge.network.first_stage import INTERCEPT, Expansion, Support
-from trialbridge.outcomes import OUTCOME_TYPES
 from trialbridge.outcomes.base import OutcomeType
 from trialbridge.prediction.timing import Timing
 
@@ -27,7 +27,8 @@ from trialbridge.prediction.timing import Timing
 class Model(Stored, Worded):
     """η(x, t) = (1, x - centre) · (estimates[0] + estimates[t]), counting the control's once.
 
-    With `timing`, each row of `estimates` ends with the time terms, and η is a log hazard.
+    With `timing`, each row of `estimates` ends with the time terms, and η is a log hazard. With
+    `levels`, it ends with their log widths, and η is the log odds of lying above the middle cut.
     """
 
     KIND = "model"
@@ -39,6 +40,10 @@ class Model(Stored, Worded):
     outcome: str
     outcome_type: str
     event: str | None = None
+    exposure: str | None = None
+    """The column whose unit a count's rates have."""
+    levels: list[str] | None = None
+    """An ordinal outcome's, lowest first."""
     better: Literal["lower", "higher"] | None = None
     id: str | None = None
     """The column that identifies patients, if their table has it."""
@@ -87,14 +92,15 @@ class Model(Stored, Worded):
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
-        if self.outcome_type not in OUTCOME_TYPES:
-            raise ValueError(f"outcome_type must be one of {listing(OUTCOME_TYPES)}")
+        if self.outcome_type not in outcomes.OUTCOME_TYPES:
+            raise ValueError(f"outcome_type must be one of {listing(outcomes.OUTCOME_TYPES)}")
         terms, arms = len(self.encoding.terms), len(self.treatments)
-        timed = OUTCOME_TYPES[self.outcome_type].time_terms
+        typed = self.typed_outcome
+        shapes = len(typed.shape_terms)
         timing = self.timing and (self.timing.basis.shape[1], len(self.timing.reach))
-        if timing != ((len(timed), arms) if timed else None):
+        if timing != (None if typed.grid is None else (shapes, arms)):
             raise ValueError("timing does not match the outcome's type and the treatments")
-        if self.estimates.shape != (arms, 1 + terms + len(timed)) or self.centre.shape != (terms,):
+        if self.estimates.shape != (arms, 1 + terms + shapes) or self.centre.shape != (terms,):
             raise ValueError("estimates and centre do not match the treatments and terms")
         if len(self.support) != arms:
             raise ValueError("support needs one entry for each treatment")
@@ -113,12 +119,15 @@ class Model(Stored, Worded):
     def typed_outcome(self) -> OutcomeType:
         declared = self.ranges.get(self.outcome, Variable()).limits
         timing = self.timing.model_dump(include={"time", "horizon"}) if self.timing else {}
-        return OUTCOME_TYPES[self.outcome_type](self.outcome, self.event, declared, **timing)
+        return outcomes.chosen(
+            self.outcome, self.event, declared, kind=self.outcome_type, exposure=self.exposure,
+            levels=self.levels or (), **timing,
+        )  # fmt: skip
 
     @property
     def coefficients(self) -> pd.DataFrame:
         """In the covariates' own units, so the intercepts are at zero, and on the link's scale."""
-        terms = [INTERCEPT, *self.encoding.terms, *self.typed_outcome.time_terms]
+        terms = [INTERCEPT, *self.encoding.terms, *self.typed_outcome.shape_terms]
         block = np.eye(len(terms))
         block[0, 1 : 1 + len(self.centre)] = -self.centre
         to_zero = np.kron(np.eye(len(self.treatments)), block)
@@ -145,6 +154,9 @@ class Model(Stored, Worded):
 
         For a time to an event, `outcome` is the risk by `horizon`, which may be any time up to the
         model's own. `extrapolated` then also marks a time beyond that treatment's follow-up.
+
+        For a count, `outcome` is the rate per unit of exposure. For ordered levels it is the mean
+        level, with the lowest as 1, and columns such as `probability=mild` follow.
         """
         time = self._in_intervals(horizon)
         loaded = load_patients(patients, self.encoding, id or self.id, self.constants, self.ranges)
@@ -192,21 +204,31 @@ def predict(
         ηₜ = zᵀθₜ,    Cov(ηₜ, ηₛ) = zᵀVₜₛz + bₜᵀQ⁻¹bₛ + tr(UₜₛQ⁻¹)
 
     where Q and U are the blocks of `precision` and V for the patient's missing terms, and bₜ holds
-    their slopes. `time` is in intervals, and by default the horizon.
+    their slopes. For levels, z also has the shift in η that each width is worth to this patient.
+    `time` is in intervals, and by default the horizon.
     """
     beyond = _extrapolated(model, x, behind_bands or {})
     if model.timing is not None:
         beyond |= model.timing.beyond(time)
     model = at_time(model, time)
     z, theta = filled(model, x), by_treatment(model)
-    eta = z @ theta.T
+    eta, shapes = z @ theta[:, : z.shape[1]].T, theta[:, z.shape[1] :]
+    typed, width = model.typed_outcome.under(shapes), theta.shape[1]
+    shifts = typed.shape_slopes(eta).swapaxes(0, 1)
+    rows_of = [np.hstack([z, own]) if own.size else z for own in shifts]
     blocks = [
-        _blocks(model.covariance, z.shape[1], with_control=False),
-        _blocks(model.covariance, z.shape[1], with_control=True),
-        _blocks(model.setting_covariance, z.shape[1], with_control=False),
+        _blocks(model.covariance, width, with_control=False),
+        _blocks(model.covariance, width, with_control=True),
+        _blocks(model.setting_covariance, width, with_control=False),
     ]
     own, shared, setting = forms = [
-        np.column_stack([np.einsum("ij,ij->i", z @ v, z) for v in by_arm]) for by_arm in blocks
+        np.column_stack(
+            [
+                np.einsum("ij,ij->i", left @ v, right)
+                for left, v, right in zip(rows_of, by_arm, rights, strict=True)
+            ]
+        )
+        for by_arm, rights in zip(blocks, (rows_of, rows_of[:1] * len(theta), rows_of), strict=True)
     ]
     for rows, terms, block in _incomplete(model, x):
         slopes, unknown = theta[:, 1:].T[terms], np.linalg.inv(block)
@@ -220,13 +242,14 @@ def predict(
         1 if model.residual_ratios is None else model.residual_ratios
     )
     reach = model.critical_value * np.sqrt(np.maximum(own + setting + residual, 0))
-    typed = model.typed_outcome
     outcome = typed.expected(eta)
     effect = outcome - outcome[:, :1]
     low, high = np.zeros((2, *eta.shape))
     for t in range(1, eta.shape[1]):
         pair = (eta[:, 0], eta[:, t]), (own[:, 0], own[:, t]), shared[:, t]
-        low[:, t], high[:, t] = typed.effect_limits(*pair, model.critical_value)
+        low[:, t], high[:, t] = typed.under(shapes[[0, t]]).effect_limits(
+            *pair, model.critical_value
+        )
     return {
         "outcome": outcome,
         "outcome_low": typed.expected(eta - reach),
@@ -235,6 +258,7 @@ def predict(
         "effect_low": np.minimum(low, effect),
         "effect_high": np.maximum(high, effect),
         "extrapolated": beyond,
+        **typed.further_predictions(eta),
     }
 
 

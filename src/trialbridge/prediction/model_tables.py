@@ -13,7 +13,8 @@ from trialbridge.data.describe import published_frames
 from trialbridge.network.hierarchical import hierarchical
 from trialbridge.network.posteriors import HYPERPRIORS
 from trialbridge.network.random_effects import SecondStage
-from trialbridge.prediction.development import Development
+from trialbridge.prediction.development import Development, default_model
+from trialbridge.prediction.level_tables import odds_ratios
 from trialbridge.prediction.options import HIERARCHICAL, DevelopNetwork
 from trialbridge.prediction.second_stage import as_models, fit_models
 from trialbridge.prediction.time_tables import over_time
@@ -48,14 +49,18 @@ def model_tables(development: Development) -> dict[str, pd.DataFrame]:
         "hyperprior": _hyperprior(development, coefficients),
     }
     z = NormalDist().inv_cdf((1 + network.options.level) / 2)
-    for name in ("study_coefficients", "effects", "coefficients"):
-        table = tables[name]
+    outcome = network.options.outcome_type
+    if outcome.levels:
+        model = default_model(development.models)
+        tables["odds_ratios"] = odds_ratios(model, development.average_patient)
+    for table in (
+        table for name, table in tables.items() if name != "hyperprior" and "se" in table
+    ):
         table["ci_low"] = table["estimate"] - z * table["se"]
         table["ci_high"] = table["estimate"] + z * table["se"]
-    low, high = network.options.variable(network.options.outcome).limits
-    limits = ["estimate", "ci_low", "ci_high"]
-    tables["effects"][limits] = tables["effects"][limits].clip(low - high, high - low)
-    if network.time_terms:
+    widest, limits = outcome.widest(outcome.model_scale), ["estimate", "ci_low", "ci_high"]
+    tables["effects"][limits] = tables["effects"][limits].clip(-widest, widest)
+    if outcome.grid is not None:
         tables |= over_time(development, z)
     return tables | published_frames(network.published, network.encoding)
 
@@ -72,7 +77,7 @@ def _arms(network: DevelopNetwork) -> _Rows:
 def _study_coefficients(network: DevelopNetwork) -> _Rows:
     """Intercepts are at the study's own covariate means."""
     for name, stage in network.stages.items():
-        order = {term: k for k, term in enumerate([*network.encoding.terms, *stage.time_terms])}
+        order = {term: k for k, term in enumerate([*network.encoding.terms, *stage.shape_terms])}
         first = stage.treatments[0]
         for kind, fit in stage.fits.items():
             if kind == "lasso_second":

@@ -151,11 +151,14 @@ class DevelopOptions(NetworkOptions):
         able = [v.approach.name for v in self.variants() if v.approach.name not in unable]
         return self.model_copy(update={"approaches": able})
 
+    def is_target(self, study: str) -> bool:
+        return fold(study) == fold(self.target_registry or "")
+
     def settings(self) -> dict[str, Any]:
         """The column that splits a registry may have any name at its site."""
         ours = {"registries": sorted(self.registries), "split": self.split is not None}
         settings: dict[str, Any] = super().settings() | ours
-        for name in () if self.outcome_type.time_terms else ("shapes", "changes"):
+        for name in () if self.outcome_type.shape_terms else ("shapes", "changes"):
             del settings["priors"][name]
         return settings
 

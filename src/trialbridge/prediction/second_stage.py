@@ -37,7 +37,7 @@ def registries_alone(
     if not names:
         raise FitError("it has no registry")
     studies = [network.estimate_from(name, network.stages[name].fits[kind]) for name in names]
-    pooled = pool_network(studies, fallback=fallback, prior=network.time_prior)
+    pooled = pool_network(studies, fallback=fallback, prior=network.shape_prior)
     return random.second_stage(pooled.theta, pooled, [], {})
 
 
@@ -95,7 +95,7 @@ def _pool(
     if options.heterogeneity == "full":
         varying |= {"intercept": random.intercept(network), "slopes": random.slopes(network)}
         scales += [priors.intercept, priors.slopes]
-        if network.time_terms:
+        if network.shape_terms:
             varying["shapes"] = random.shapes(network)
             scales.append(priors.shapes)
         if fitted is None:
@@ -108,7 +108,7 @@ def _pool(
         [replace(study, mapping=study.mapping[:, kept]) for study in studies],
         random.heterogeneity(by_study, scales) if varying else None,
         fallback=network.fallback[kept],
-        prior=network.time_prior[kept],
+        prior=network.shape_prior[kept],
     )
     theta = pooled.theta.mapped(np.eye(network.size)[:, kept])
     return random.second_stage(theta, pooled, list(varying), varying)
@@ -184,6 +184,8 @@ def as_models(
         "outcome": options.outcome,
         "outcome_type": options.outcome_type.name,
         "event": options.event,
+        "exposure": options.exposure,
+        "levels": list(options.outcome_type.levels) or None,
         "better": options.better,
         "id": options.id,
         "level": options.level,

@@ -90,6 +90,13 @@ def parts_of(study: Study, options: DevelopOptions) -> list[list[str]]:
             f"Study '{study.name}': '{options.split}' has one value, so it cannot split the "
             "registry. Choose another column, such as the clinic or the region."
         )
+    if study.cluster is not None and len(set(zip(study.cluster, labels, strict=True))) > len(
+        set(study.cluster)
+    ):
+        raise InputError(
+            f"Study '{study.name}': '{options.split}' divides some of its clusters, which must be "
+            "held out whole. Split by the clusters' own column, or by one that groups them."
+        )
     return folds(list(set(labels)))
 
 
@@ -187,7 +194,7 @@ def _remarks(
     if (missing.any(axis=0) & ~missing.all(axis=0)).any():
         yield note("covariates_imputed", own, imputations=options.imputations)
     if stage.dropout_shift is not None:
-        yield note("dropout_weighted" if stage.time_terms else "dropout_modelled", own)
+        yield note("dropout_weighted" if stage.followed else "dropout_modelled", own)
     elif not scored.all():
         yield note("dropout_omitted", own)
     if stage.censoring_weighted:

@@ -17,9 +17,7 @@ _EFFECT = ["estimate", "se"]
 
 def over_time(development: Development, z: float) -> dict[str, pd.DataFrame]:
     """Of the default model, and only as far as follow-up reaches."""
-    network, model = development.network, default_model(development.models)
-    terms = network.average_patient()[: len(network.centre)]
-    patient = np.r_[1, network.centre + network.scale * terms - model.centre]
+    model, patient = default_model(development.models), development.average_patient
     effects = {
         "hazard_ratios": (_hazard_ratios(model, patient), ["start", "end"]),
         "proportionality": (_changes(model, patient), ["split", "end", "early", "late"]),

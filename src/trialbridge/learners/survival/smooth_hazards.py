@@ -13,10 +13,9 @@ from functools import cached_property
 
 import numpy as np
 
-from trialbridge.core import Bools, Floats, Ints
+from trialbridge.core import Bools, Floats
 from trialbridge.learners import likelihood
-from trialbridge.learners.glm import newton, solve
-from trialbridge.learners.logistic_likelihood import EFFECT_SD, learnt_variances
+from trialbridge.learners.by_arm.ridge import ridge_likelihoods
 from trialbridge.learners.splines import natural_spline
 from trialbridge.learners.survival.follow_up import INTERVALS, FollowUp
 from trialbridge.learners.survival.hazards import relative_hazard
@@ -25,8 +24,6 @@ KNOTS = np.array([0.5, 1.5, 3.0, 6.0, 11.5])
 """In intervals, so they follow from the horizon and from no patient's time."""
 TERM_SDS = np.array([1.0, 0.7, 0.5, 0.35])
 """One prior on all terms therefore shrinks the more wiggly ones harder."""
-# Prior SDs that only say where a study's own quadratic should fit.
-INTERCEPT_SD, SHAPE_SD, CHANGE_SD = 10.0, 2.0, 0.4
 # In intervals. A patient who leaves at time zero still needs some time at risk.
 SHORTEST = 1e-6
 # Of an arm's mean hazard. Where one vanished, the time terms would grow without bound.
@@ -45,10 +42,8 @@ TIME_BASIS = _time_basis()
 TIME_TERMS = tuple(f"(time {k + 1})" for k in range(len(TERM_SDS)))
 
 
-def with_time(squares: Floats, intervals: int | None) -> Floats:
-    """An arm's Σ zzᵀ, bordered by the time terms over the intervals that it enters, if any."""
-    if intervals is None:
-        return squares
+def with_time(squares: Floats, intervals: int) -> Floats:
+    """An arm's Σ zzᵀ, bordered by the time terms over the intervals that it enters."""
     basis = TIME_BASIS[:intervals]
     cross = np.outer(squares[0], basis.mean(axis=0))
     return np.block([[squares, cross], [cross.T, squares[0, 0] * basis.T @ basis / intervals]])
@@ -77,11 +72,16 @@ class HazardLikelihood:
         return exposure if self.weights is None else exposure * self.weights
 
     @cached_property
+    def events(self) -> Floats:
+        own = self.follow_up
+        if self.weights is None:
+            return own.event
+        return own.event * self.weights[np.arange(len(own.event)), own.interval]
+
+    @cached_property
     def observed(self) -> Floats:
         """The sum of the design over the events, of which no interval is left quite without."""
-        own, events = self.follow_up, self.follow_up.event
-        if self.weights is not None:
-            events = events * self.weights[np.arange(len(events)), own.interval]
+        own, events = self.follow_up, self.events
         exposure = self.exposure.sum(axis=0)
         least = LEAST_HAZARD * events.sum() * exposure / exposure.sum()
         counts = np.maximum(own.by_interval(events), least)
@@ -103,6 +103,11 @@ class HazardLikelihood:
         ratio, rates = self._factors(coefficients)
         return float(ratio @ self.exposure @ rates - self.observed @ coefficients)
 
+    def residuals(self, coefficients: Floats) -> tuple[Floats, Floats]:
+        ratio, rates = self._factors(coefficients)
+        expected = ratio * (self.exposure @ rates)
+        return self.events - expected, expected
+
     def derivatives(self, coefficients: Floats) -> tuple[Floats, Floats]:
         """The score and the information."""
         ratio, rates = self._factors(coefficients)
@@ -120,46 +125,7 @@ class HazardLikelihood:
 def hazard_likelihoods(
     arms: Sequence[HazardLikelihood], gram: Floats, withheld: Bools, *, rough: bool
 ) -> likelihood.Nested:
-    """With and without interactions, of which effects that change with time are some.
-
-    As for a logistic fit, each is the quadratic at the maximum under a ridge, less that ridge.
-    """
-    width, n = len(gram) // len(arms), sum(len(arm.z) for arm in arms)
-    room = n - likelihood.FEWEST_DF + len(arms) * len(TIME_TERMS)
-    kept = likelihood.estimable(gram, width, room, withheld)
+    """With and without interactions, of which effects that change with time are some."""
     rate = (sum(arm.observed[0] for arm in arms) + 0.5) / sum(arm.exposure.sum() for arm in arms)
-    full, mean = _at_ridge(arms, kept, width, np.log(rate) * (kept == 0), rough)
-    main = ~likelihood.is_interaction(kept, width)
-    if rough:
-        return full, full.restricted(main)
-    return full, _at_ridge(arms, kept[main], width, mean[main], rough)[0]
-
-
-def _at_ridge(
-    arms: Sequence[HazardLikelihood], columns: Ints, width: int, mean: Floats, rough: bool
-) -> tuple[likelihood.Likelihood, Floats]:
-    own = [(arm, likelihood.design(np.eye(width), a, columns)) for a, arm in enumerate(arms)]
-
-    def loss(beta: Floats) -> float:
-        return sum(arm.loss(picks @ beta) for arm, picks in own)
-
-    def derivatives(beta: Floats) -> tuple[Floats, Floats]:
-        parts = [(picks, *arm.derivatives(picks @ beta)) for arm, picks in own]
-        score = np.sum([picks.T @ u for picks, u, _ in parts], axis=0)
-        return score, np.sum([picks.T @ i @ picks for picks, _, i in parts], axis=0)
-
-    term, unit = columns % width, np.eye(len(columns))
-    timed = term >= width - len(TIME_TERMS)
-    sloped, compares = (term > 0) & ~timed, columns >= width
-    fixed = np.where(timed, CHANGE_SD, EFFECT_SD), np.where(timed, SHAPE_SD, INTERCEPT_SD)
-    groups = sloped & ~compares, sloped & compares
-    prior = learnt_variances(np.where(compares, *fixed) ** 2, groups, 0 * mean, 0 * mean)
-    for tolerance in (1e-2, 1e-2) if rough else (1e-2, 1e-2, 1e-2, 1e-9):
-        penalty = 1 / prior
-        fit = newton(unit, loss, derivatives, penalty, mean, tolerance)
-        mean = fit.coefficients
-        determined = 1 - np.diag(solve(fit.information, unit)) * penalty
-        prior = learnt_variances(prior, groups, mean, determined)
-    gram = fit.information - np.diag(penalty)
-    estimate = mean + solve(gram, penalty * mean)
-    return likelihood.Likelihood(columns, estimate, gram, None, sum(len(a.z) for a in arms)), mean
+    start = np.log(rate) * np.eye(len(gram) // len(arms))[0]
+    return ridge_likelihoods(arms, gram, withheld, start, rough=rough)

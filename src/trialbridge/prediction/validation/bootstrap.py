@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trialbridge.core import FitError, Note, note, parallel_map, stream
+from trialbridge.core import FitError, Ints, Note, note, parallel_map, stream
 from trialbridge.data.studies import Encoding, PublishedStudy, Study
 from trialbridge.network.first_stage import FirstStage
 from trialbridge.network.fit_studies import fit_briefly
@@ -54,13 +54,32 @@ def optimism(studies: Sequence[Study], network: DevelopNetwork) -> tuple[Optimis
     return {key: float(np.mean(values)) for key, values in excesses.items()}, notes
 
 
+def resampled(study: Study, rng: np.random.Generator) -> Study:
+    """Within arms, and those with an outcome apart, so that every sample has the same network.
+
+    Clusters are drawn whole, and one that is drawn twice counts as two.
+    """
+
+    def drawn(strata: Ints) -> Ints:
+        members = (np.flatnonzero(strata == stratum) for stratum in np.unique(strata))
+        return np.sort(np.concatenate([rng.choice(m, len(m)) for m in members]))
+
+    if study.cluster is None:
+        return study.take(drawn(2 * study.arm + np.isnan(study.y)))
+    _, first, cluster = np.unique(study.cluster, return_index=True, return_inverse=True)
+    rows = np.split(np.argsort(cluster, kind="stable"), np.cumsum(np.bincount(cluster))[:-1])
+    chosen = [
+        rows[c]
+        for c in drawn(2 * study.arm[first] + (np.bincount(cluster, ~np.isnan(study.y)) == 0))
+    ]
+    labels = np.repeat(range(len(chosen)), list(map(len, chosen)))
+    return replace(study.take(np.concatenate(chosen)), cluster=labels)
+
+
 def _excess(sample: _Sample) -> dict[_Key, float]:
     study, encoding = sample.study, sample.encoding
     rng = stream(sample.options.seed, study.name, sample.number, "bootstrap")
-    # Within arms, and those with an outcome apart, so that every sample has the same network.
-    strata = 2 * study.arm + np.isnan(study.y)
-    members = (np.flatnonzero(strata == stratum) for stratum in np.unique(strata))
-    resample = study.take(np.sort(np.concatenate([rng.choice(m, len(m)) for m in members])))
+    resample = resampled(study, rng)
     options = sample.options.model_copy(update={"seed": int(rng.integers(2**62))})
     narrowed = options.narrowed(bool(sample.published))
     try:

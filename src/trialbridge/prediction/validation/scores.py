@@ -13,6 +13,7 @@ from trialbridge.data.describe import PERCENTS
 from trialbridge.data.labels import fold
 from trialbridge.data.studies import Encoding, Study
 from trialbridge.network.first_stage import Expansion, StudyFit
+from trialbridge.pooling.sandwich import sandwich
 from trialbridge.prediction.model import Model, at_time, by_treatment, filled
 from trialbridge.prediction.options import DevelopOptions
 from trialbridge.prediction.summary import in_parts, parts_of
@@ -228,9 +229,13 @@ def score(
         return None
     models = [at_time(model, time) for model in validation_set.models]
     z, arms = filled(models[0], study.x), validation_set.arms
-    first, y, weights, censored = min(arms), study.y, np.ones(len(z)), {}
-    if time is not None:
-        y, follow_up = np.empty(len(z)), outcome.follow_up(study.y, study.exposure)
+    first, y, weights, censored = min(arms), np.empty(len(z)), np.empty(len(z)), {}
+    if time is None:
+        for rows in arms.values():
+            exposure = None if study.exposure is None else study.exposure[rows]
+            y[rows], weights[rows] = outcome.observed(study.y[rows], exposure)
+    else:
+        follow_up = outcome.follow_up(study.y, study.exposure)
         for t, rows in arms.items():
             prognosis = z[rows] @ by_treatment(models[-1])[t]
             censored[t] = CensoredArm(follow_up.take(rows), time, prognosis, options.min_cell)
@@ -239,9 +244,10 @@ def score(
     low, high = outcome.limits
     scores, losses = [], np.empty((len(models), len(z)))
     for model, loss in zip(models, losses, strict=True):
-        eta = by_treatment(model) @ z.T
-        predicted, own = outcome.expected(eta), eta[study.arm, np.arange(len(z))]
-        columns = np.array([y, outcome.expected(own), predicted[first]])
+        theta, shapes = np.hsplit(by_treatment(model), [z.shape[1]])
+        eta, received = theta @ z.T, (study.arm, np.arange(len(z)))
+        predicted, own = outcome.under(shapes).expected(eta.T).T, eta[received]
+        columns = np.array([y, predicted[received], predicted[first]])
         loss[:] = weights * (columns[1] - y) ** 2
         by_arm = []
         for t, rows in arms.items():
@@ -257,7 +263,8 @@ def score(
             if fewest is not None and min_cell is not None:
                 known = own_weights > 0 if censored else slice(None)
                 given = own_columns[1, known], own_columns[0, known], own_weights[known]
-                bins = _bins(*given, fewest, used[t], min_cell)
+                cluster = None if study.cluster is None else study.cluster[rows][known]
+                bins = _bins(*given, cluster, fewest, used[t], min_cell)
             by_arm.append(_arm_score(study.arms[t], own_columns, own_weights, measures, bins))
         spread = fewest is not None and validation_set.validation == "internal" and len(z) > fewest
         effects = zip(study.arms[1:], predicted[1:] - predicted[0], strict=True)
@@ -270,11 +277,15 @@ def score(
                 benefit=[_benefit(*pair, high - low) for pair in effects] if spread else [],
             )
         )
+    units = len(z) if study.cluster is None else len(np.unique(study.cluster))
     return Validation(
         validation=validation_set.validation,
         parts=models[0].held_out_parts,
         models=scores,
-        loss_covariance=losses @ losses.T / max(len(z) - len(arms), 1),
+        loss_covariance=sandwich(losses.T, study.cluster)
+        * units
+        / len(z)
+        / max(units - len(arms), 1),
         time=time,
     )
 
@@ -295,7 +306,13 @@ def _arm_score(
 
 
 def _bins(
-    predicted: Floats, y: Floats, weights: Floats, fewest: int, used: set[int], min_cell: int
+    predicted: Floats,
+    y: Floats,
+    weights: Floats,
+    cluster: Ints | None,
+    fewest: int,
+    used: set[int],
+    min_cell: int,
 ) -> list[Bin]:
     """Up to `BINS` groups by prediction, of at least `fewest` each. Ties stay together.
 
@@ -318,7 +335,11 @@ def _bins(
     sizes = np.diff([*cuts, n])
     totals = np.add.reduceat(weights, cuts)
     means, observed = (np.add.reduceat(weights * own, cuts) / totals for own in (predicted, y))
-    squares = np.add.reduceat((weights * (y - np.repeat(observed, sizes))) ** 2, cuts)
+    errors = weights * (y - np.repeat(observed, sizes))
+    squares = np.add.reduceat(errors**2, cuts)
+    if cluster is not None:
+        pairs = zip(np.split(cluster[order], cuts[1:]), np.split(errors, cuts[1:]), strict=True)
+        squares = np.maximum(squares, [np.sum(np.bincount(*pair) ** 2) for pair in pairs])
     columns = sizes, means, observed, np.sqrt(squares * sizes / (sizes - 1)) / totals
     return [
         Bin(n=size, predicted=mean, observed=seen, se=se)

@@ -15,7 +15,7 @@ from trialbridge.report.page import templates
 FIELDS = (
     "critical_value", "encoding", "treatments", "centre", "precision",
     "estimates", "covariance", "setting_covariance", "residual_variance", "support",
-    "residual_ratios", "outcome", "ranges", "timing",
+    "residual_ratios", "outcome", "ranges", "timing", "levels",
 )  # fmt: skip
 
 

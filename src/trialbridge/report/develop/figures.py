@@ -35,7 +35,7 @@ def predicted(fit: Fit, subject: str) -> str:
     """What the models give, of `subject`."""
     outcome, options = fit.options.outcome_type, fit.options
     if outcome.grid is None:
-        return outcome.say(outcome.words.expected, subject=subject)
+        return outcome.say(outcome.words.expected, subject=subject) + outcome.per
     return (
         f"the risk of the event ({options.outcome} = {options.event}) by any time up to "
         f"{options.horizon:g}, in the unit of '{options.time}',"

@@ -90,6 +90,13 @@ def _first_stage(fit: Fit, cite: Citations) -> Iterator[str]:
         f"{'hazard' if model.timing else words.regression} regression on the covariates, the "
         "treatments and their interactions was fitted, as far as the study could estimate them."
     )
+    yield from options.outcome_type.regression_methods()
+    if conduct.clustered:
+        yield (
+            f"In {count(len(conduct.clustered), 'study', 'studies')}, clusters were randomised. "
+            "Each patient still counted alike, but the covariance was a sandwich with a variance "
+            "between clusters, estimated by moments, and was enlarged as Student's t would be."
+        )
     gaps = fit.tables["missingness"].query("variable == 'outcome' and missing > 0")
     if model.timing:
         yield from _hazards(fit)
@@ -100,6 +107,11 @@ def _first_stage(fit: Fit, cite: Citations) -> Iterator[str]:
             "weighted by the inverse probability of being observed in that arm, and the variance "
             "allowed for that step."
         )
+        if options.auxiliary:
+            yield (
+                f"Where they were recorded, {series(options.auxiliary)} informed both of those "
+                "models, visit by visit, but were no part of the model that predicts."
+            )
     if omitted := len(set(gaps.study) - set(conduct.for_dropout)):
         yield f"In {count(omitted, 'study', 'studies')}, patients without an outcome were omitted."
     if any(approach.first_stage == "lasso" for approach in _approaches(fit).values()):
@@ -156,18 +168,15 @@ def _second_stage(fit: Fit, cite: Citations) -> Iterator[str]:
         yield from _hierarchical(fit)
     if refitted := len(fit.conduct.at_pooled_fit):
         ending = "until the estimates settled" if fit.conduct.settled else "but had not yet settled"
-        half = (
-            "Half an event was" if fit.model.timing else "Half an event and half a non-event were"
-        )
+        half = options.outcome_type.words.added
         yield (
             f"The score and information of {count(refitted, 'study', 'studies')} were taken at the "
             "hierarchical model's fit and pooled again, which is Newton's method on the one-stage "
             f"likelihood, {ending}. {half} added to each treatment, over all its patients."
         )
-    if fit.model.timing:
-        yield "Average effects weight patients and times by their expected events."
-    elif options.one_stage:
-        yield "Average effects weight patients by p(1 − p), as an adjusted odds ratio does."
+    shaped = bool(options.outcome_type.shape_terms)
+    if shaped or options.one_stage:
+        yield f"Average effects weight {options.outcome_type.words.averaged}."
     if published := [name for name in approaches if name != HIERARCHICAL]:
         noun = "Model {} follows" if len(published) == 1 else "Models {} follow"
         yield f"{noun.format(series(published))} Seo et al. {cite('seo')}."
@@ -175,13 +184,14 @@ def _second_stage(fit: Fit, cite: Citations) -> Iterator[str]:
         yield f"Their pooling of all the studies {HETEROGENEITY[options.heterogeneity]}."
         if options.heterogeneity != "common":
             full = options.heterogeneity == "full"
-            names = ["intercept", "slopes", "effects", *(["shapes"] if fit.model.timing else [])]
+            names = ["intercept", "slopes", "effects", *(["shapes"] if shaped else [])]
             yield _priors(fit, "Those", names if full else ["effects"])
-    if fit.model.timing and published:
+    if shaped and published:
+        over, term = ("time", "time term") if fit.model.timing else ("the cut point", "log width")
         yield (
-            "In those models, a change of effect with time counted as an interaction, and had a "
-            f"normal prior with SD {CHANGE_SD * options.outcome_type.link_sd(1):.2g} for each time "
-            "term."
+            f"In those models, a change of effect with {over} counted as an interaction, and had a "
+            f"normal prior with SD {CHANGE_SD * options.outcome_type.link_sd(1):.2g} for each "
+            f"{term}."
         )
     place = f"the patients of {fit.model.target}" if fit.model.target else "a new setting"
     yield f"Predictions are for {place}."
@@ -200,9 +210,10 @@ def _hierarchical(fit: Fit) -> Iterator[str]:
         parts.append("one shrinkage prior on the interactions")
     else:
         names.remove("interactions")
-    if fit.model.timing:
-        parts.insert(1, "a random shape for each study's baseline hazard")
-        parts.append("a prior that shrank the effects towards proportional hazards")
+    if fit.options.outcome_type.shape_terms:
+        shape, what = ("baseline hazard", "hazards") if fit.model.timing else ("levels", "odds")
+        parts.insert(1, f"a random shape for each study's {shape}")
+        parts.append(f"a prior that shrank the effects towards proportional {what}")
         names += ["shapes", "changes"]
     if arms.study.nunique() > 1:
         yield f"The hierarchical model pooled the unshrunk coefficients, with {series(parts)}."
@@ -306,6 +317,10 @@ def _validation(fit: Fit) -> Iterator[str]:
             "weighted by the inverse of their Kaplan-Meier probability of being uncensored, within "
             "their arm and up to five groups of like predicted risk. The C index was Harrell's."
         )
+    if len(scores) and options.exposure:
+        yield "Rates were scored with each patient weighted by their exposure within their arm."
+    if len(scores) and fit.model.levels:
+        yield "Scores were of the expected level, counting the lowest as 1."
     if len(scores) and options.conventions.within_arms:
         yield (
             f"{'It' if fit.model.timing else discrimination(fit)} was measured within arms, and "

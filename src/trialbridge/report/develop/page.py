@@ -1,5 +1,6 @@
 """What a develop report says, and in which order."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -40,12 +41,21 @@ TIME_TERMS = (
     "zero over the horizon: the baseline's shape in the first column, and an effect's change in "
     "the others. "
 )
+LEVEL_COMPONENTS = {
+    "shapes": "Studies' log widths of levels",
+    "changes": "Changes of those widths with treatment",
+}
+LEVEL_TERMS = (
+    "They are the log odds of lying above '{}'. The other cut points lie the widths of the levels "
+    "between from that one, and those widths are given as logarithms. "
+)
 
 
 def develop_report(fit: Fit) -> Report:
     parts: dict[str, Iterable[Block]] = {
         "Treatment effects": _effects(fit),
         "Over time": over_time(fit, _average_patient(fit)),
+        "Level by level": _by_level(fit),
         "The studies": _studies(fit),
         "The model": _model(fit),
         "Performance": validation(fit),
@@ -87,6 +97,8 @@ def _answers(fit: Fit) -> Iterator[str]:
         )
         yield f"{text} {verdict(row, null, model.treatments[0], model.better)}".strip()
     yield from constancy(fit)
+    if model.levels:
+        yield outcome.reading(outcome.model_scale)
     scores, loss = fit.tables["performance"], fit.options.outcome_type.loss
     total = scores[scores.study.isna() & scores.treatment.isna() & (scores.model == model.name)]
     total = one_total(total[total.design.isin(total.design[total.metric == loss])])
@@ -121,6 +133,26 @@ def _effects(fit: Fit) -> Iterator[Block]:
             "mean (circle). This is how predictions differ between patients, not their "
             "uncertainty. Below zero: the share whose prediction is lower than with the control.",
         )
+
+
+def _by_level(fit: Fit) -> Iterator[Block]:
+    if "odds_ratios" not in fit.tables:
+        return
+    frame = fit.tables["odds_ratios"]
+    cells = {
+        ((row.at_least,), row.treatment): interval(
+            math.exp(row.estimate), math.exp(row.ci_low), math.exp(row.ci_high), 2
+        )
+        for row in frame.itertuples()
+    }
+    yield crossed(
+        f"Odds ratios against {fit.model.treatments[0]} for reaching at least each level "
+        f"({level_label(fit.model.level)} interval)",
+        ["Level"],
+        cells,
+        f"By {named(fit)}, for {_average_patient(fit)}. They are equal under proportional odds. "
+        "The model shrinks them towards that, so with few patients a real difference may not show.",
+    )
 
 
 def _studies(fit: Fit) -> Iterator[Block]:
@@ -180,6 +212,8 @@ def _model(fit: Fit) -> Iterator[Block]:
     scale = fit.options.outcome_type.words.linear_predictor
     own = frame[frame.model == fit.model.name]
     keys = (((term,), block) for term, block in zip(own.term, blocks[own.index], strict=True))
+    levels = fit.model.levels
+    components = COMPONENTS | (LEVEL_COMPONENTS if levels else {})
     splines = any(covariate.knots for covariate in fit.model.encoding.covariates)
     yield crossed(
         f"The coefficients of {named(fit)} (standard errors)",
@@ -187,13 +221,14 @@ def _model(fit: Fit) -> Iterator[Block]:
         dict(zip(keys, _estimates(own), strict=True)),
         f"In the covariates' own units, so intercepts are at zero. The first column gives the "
         f"{scale} with the control; add another column for that treatment. "
+        + (LEVEL_TERMS.format(levels[len(levels) // 2 - 1]) if levels else "")
         + ("Primes mark the terms of a restricted cubic spline. " if splines else "")
         + (TIME_TERMS if fit.model.timing else "")
         + "To predict, use calculator.html or model.json, which keep every digit.",
     )
     taus = fit.tables["heterogeneity"]
     cells = {
-        ((row.model,), COMPONENTS.get(row.component, row.component)): interval(
+        ((row.model,), components.get(row.component, row.component)): interval(
             row.tau, row.tau_low, row.tau_high, decimals([row.tau])
         )
         for row in taus.itertuples()

@@ -248,6 +248,8 @@ def validation(fit: Fit) -> Iterator[Block]:
     many = outcomes.groupby("validation").study.nunique().max() > MOST_STUDIES
     few = f" The {MOST_STUDIES} largest studies are drawn." if many else ""
     predictor = fit.options.outcome_type.words.linear_predictor
+    if fit.options.outcome_type.calibration_line:
+        predictor = "outcome"
     if fit.model.timing:
         predictor = "log odds of the risk"
         yield (

@@ -52,10 +52,16 @@ function show(predictions) {
   const along = (value) => `${(100 * (value - low)) / (high - low || 1)}%`;
   results.querySelectorAll(".treatment").forEach((card, t) => {
     const predicted = predictions[t];
-    for (const slot of card.querySelectorAll("data")) {
+    for (const slot of card.querySelectorAll("data:not(.chance)")) {
       slot.value = predicted[slot.dataset.name];
       slot.textContent = written(predicted[slot.dataset.name], slot.dataset.name, places);
     }
+    card.querySelectorAll(".chance").forEach((slot, k) => {
+      const percent = 100 * predicted.chances[k];
+      slot.value = predicted.chances[k];
+      slot.textContent = percent < 0.05 ? "<0.1%" : percent >= 99.95 ? ">99.9%" : `${percent.toFixed(1)}%`;
+      slot.closest("tr").style.setProperty("--chance", `${percent}%`);
+    });
     card.style.setProperty("--low", along(predicted.outcome_low));
     card.style.setProperty("--high", along(predicted.outcome_high));
     card.style.setProperty("--at", along(predicted.outcome));

@@ -66,8 +66,10 @@ function predict(model, x, numbers, time) {
   // A treatment's coefficients are the control's row of estimates plus its own.
   const arms = [...model.treatments.keys()];
   const timed = arms.map((t) => accumulated(model, t, time));
-  const withTime = (t, row) => [...row, ...timed[t].slopes.map((slope) => slope * row[0])];
-  const under = (t, row) => arms.flatMap((s) => withTime(t, row).map((value) => (s === 0 || s === t ? value : 0)));
+  const etas = arms.map((t) => dot(z, model.estimates[0]) + (t ? dot(z, model.estimates[t]) : 0) + timed[t].gain);
+  const shifts = arms.map((t) => outcomeType.shapeSlopes?.(model, etas[t], t) ?? timed[t].slopes);
+  const withShape = (t, row) => [...row, ...shifts[t].map((slope) => slope * row[0])];
+  const under = (t, row) => arms.flatMap((s) => withShape(t, row).map((value) => (s === 0 || s === t ? value : 0)));
   const slopes = arms.map((t) =>
     missing.map((i) => model.estimates[0][i + 1] + (t ? model.estimates[t][i + 1] : 0)),
   );
@@ -82,20 +84,20 @@ function predict(model, x, numbers, time) {
     }, 0);
   const covariance = (t, s) => form(model.covariance, t, s) + dot(slopes[t], solve(block, slopes[s]));
 
-  const mean = (eta) => outcomeType.mean(model, eta);
+  const mean = (t, shift = 0) => outcomeType.mean(model, etas[t] + shift, t);
   const halfWidth = (variance) => model.critical_value * Math.sqrt(Math.max(variance, 0));
-  const etas = arms.map((t) => dot(z, model.estimates[0]) + (t ? dot(z, model.estimates[t]) : 0) + timed[t].gain);
   const own = arms.map((t) => covariance(t, t));
-  const effectLimits = (t) => outcomeType.effectLimits(model, [etas[0], etas[t]], [own[0], own[t]], covariance(t, 0));
+  const effectLimits = (t) => outcomeType.effectLimits(model, [etas[0], etas[t]], [own[0], own[t]], covariance(t, 0), t);
   return arms.map((t) => {
     const residual = model.residual_variance * (model.residual_ratios?.[t] ?? 1);
     const reach = halfWidth(own[t] + form(model.setting_covariance, t, t) + residual);
-    const effect = mean(etas[t]) - mean(etas[0]);
+    const effect = mean(t) - mean(0);
     const [low, high] = t ? effectLimits(t) : [0, 0];
     return {
-      outcome: mean(etas[t]),
-      outcome_low: mean(etas[t] - reach),
-      outcome_high: mean(etas[t] + reach),
+      outcome: mean(t),
+      outcome_low: mean(t, -reach),
+      outcome_high: mean(t, reach),
+      chances: outcomeType.chances?.(model, etas[t], t),
       effect,
       effect_low: Math.min(low, effect),
       effect_high: Math.max(high, effect),

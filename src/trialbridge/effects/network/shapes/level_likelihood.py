@@ -18,10 +18,8 @@ from trialbridge.core import FitError, Floats
 from trialbridge.data.studies import PublishedStudy
 from trialbridge.effects.network.likelihood import Likelihoods
 from trialbridge.effects.network.moments import NormalColumns
-from trialbridge.network.published import as_quadratic, of_contrasts
-from trialbridge.outcomes.base import OutcomeType
+from trialbridge.network.published import as_quadratic, printed_contrasts
 from trialbridge.pooling.estimates import StudyEstimate
-from trialbridge.pooling.scales import Scale
 
 SHAPE_SCALE = 2.0
 """Studies differ more in how they use a scale's levels than in the shapes of their hazards."""
@@ -35,15 +33,6 @@ def marginal_levels(people: Floats, scores: Floats, coefficients: Floats) -> tup
     by_slopes = (chances * (scores[:, 0] - means[:, :1])).T @ people
     by_shape = chances.sum(axis=0)[:, None] * scores[:, 1:] - chances.T @ means[:, 1:]
     return chances, np.hstack([by_slopes, by_shape]) / len(people)
-
-
-def contrast_of_levels(
-    above: Floats, sizes: Floats, outcome: OutcomeType, scale: Scale
-) -> tuple[float, Floats]:
-    """From (control, treated) by their shares above each level; with its gradient in those."""
-    measure, signs = outcome.on_levels(above, sizes)[scale], np.array([-1, 1])
-    slopes = signs * scale.slope(measure.values)
-    return float(signs @ scale.g(measure.values)), slopes[:, None] * measure.gradients
 
 
 class LevelLikelihoods(Likelihoods):
@@ -121,15 +110,7 @@ class LevelLikelihoods(Likelihoods):
             residuals = (shares / shares.sum(axis=1, keepdims=True) - fitted).ravel()
             covariance = np.diag((fitted / study.n[:, None]).ravel())
         else:
-            over = np.tri(fitted.shape[1], fitted.shape[1] - 1, -1)
-            reference, others = np.isnan(study.outcomes), ~np.isnan(study.outcomes)
-            residuals, slopes = study.outcomes[others], np.zeros((others.sum(), *fitted.shape))
-            for row, arm in enumerate(np.flatnonzero(others)):
-                pair = [reference.argmax(), arm]
-                value, gradient = contrast_of_levels(
-                    fitted[pair] @ over, study.n[pair].astype(float), self.outcome, study.scale
-                )
-                residuals[row], slopes[row, pair] = residuals[row] - value, gradient @ over.T
-            mapping = slopes.reshape(len(slopes), -1) @ mapping
-            covariance = of_contrasts(others, 1 / study.n, study.ses)
+            above = fitted @ (over := np.tri(fitted.shape[1], fitted.shape[1] - 1, -1))
+            residuals, slopes, covariance = printed_contrasts(study, above, self.outcome)
+            mapping = (slopes @ over.T).reshape(len(slopes), -1) @ mapping
         return StudyEstimate(residuals + mapping @ coefficients.ravel(), covariance, mapping)

@@ -7,12 +7,12 @@ from trialbridge.effects.network.heterogeneity import OverTau
 from trialbridge.effects.network.model import Level
 from trialbridge.effects.network.shapes.level_likelihood import (
     LevelLikelihoods,
-    contrast_of_levels,
     marginal_levels,
 )
 from trialbridge.effects.network.shapes.model import ShapedNetworkModel
 from trialbridge.learners.glm import BINOMIAL, GAUSSIAN, expit, logit
 from trialbridge.network.multilevel import MultilevelFit
+from trialbridge.network.published import contrast_of_levels
 from trialbridge.pooling.curves import PooledCurve
 
 

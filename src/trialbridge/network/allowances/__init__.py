@@ -1,0 +1,1 @@
+"""What a study's regression allows for: missing outcomes, overdispersion and clusters."""

@@ -1,0 +1,34 @@
+{% include "risk.js" %}
+
+// As in cumulative_logit.py and ordinal.py: the mean level, from 1, under treatment t.
+const expit = (eta) => 1 / (1 + Math.exp(-Math.max(eta, -700)));
+const total = (values) => values.reduce((sum, value) => sum + value, 0);
+
+// Cut points by the log widths of the levels: their slopes, which also add up to them.
+function cutSlopes({ levels, estimates, constants }, t) {
+  const kappa = levels.slice(2).map((_, j, { length }) => estimates[0].at(j - length) + (t ? estimates[t].at(j - length) : 0));
+  const widths = kappa.map((value) => Math.exp(Math.min(Math.max(value, constants.narrowest), constants.widest)));
+  return levels.slice(1).map((_, k) => widths.map((width, j) => ((j < widths.length >> 1) - (j < k)) * width));
+}
+
+const above = (slopes, eta) => slopes.map((row) => expit(eta + total(row)));
+const densities = (slopes, eta) => above(slopes, eta).map((p) => p * (1 - p));
+
+const outcomeType = {
+  mean: (model, eta, t) => 1 + total(above(cutSlopes(model, t), eta)),
+  effectLimits(model, etas, variances, covariance, t) {
+    const slopes = [cutSlopes(model, 0), cutSlopes(model, t)];
+    const [mean, slope] = [above, densities].map((part) => (eta, arm) => total(part(slopes[arm], eta)));
+    return riskDifferenceLimits(mean, slope, model, etas, variances, covariance);
+  },
+  shapeSlopes(model, eta, t) {
+    const slopes = cutSlopes(model, t);
+    const weights = densities(slopes, eta);
+    return slopes[0].map((_, j) => total(slopes.map((row, k) => row[j] * weights[k])) / (total(weights) + 1e-300));
+  },
+  chances: (model, eta, t) => [...above(cutSlopes(model, t), eta), 0].map((p, k, all) => (all[k - 1] ?? 1) - p),
+  factor: 1,
+  unit: "",
+  lowest: () => 1,
+  places: () => 2,
+};
