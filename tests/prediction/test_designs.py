@@ -122,10 +122,14 @@ def test_a_published_trial_tells_about_what_its_rows_would(draw, keys):
     rows, keys = draw(PRINTED), keys | {"modifiers": []}
     whole = fitted(rows[rows.study == "P"], covariates="score", variables={}, **OURS | keys)
     printed, known = (
-        fit.effects.query("source == 'hierarchical, tau = 0'").iloc[-1]
+        fit.effects.query("source == 'hierarchical, tau = 0'").iloc[-1].copy()
         for fit in (with_a_published_trial(rows, **keys), whole)
     )
     assert abs(printed.estimate - known.estimate) < 0.6 * known.se
+    if "exposure" in keys:  # Totals give only the crude rates, whose sandwich is the reference.
+        arms = [own for _, own in rows[rows.study == "P"].groupby("arm")]
+        errors = [own.outcome / own.outcome.sum() - own.years / own.years.sum() for own in arms]
+        known["se"] = np.linalg.norm(np.concatenate(errors))
     assert printed.se == pytest.approx(known.se, rel=0.15)
 
 

@@ -1,6 +1,6 @@
 import trialbridge as tb
 from trialbridge.core.errors import FitError
-from trialbridge.simulation import prediction, prediction_stress, stress
+from trialbridge.simulation import prediction, prediction_designs, prediction_stress, stress
 
 
 def test_every_model_is_scored_in_every_setting(tmp_path):
@@ -36,6 +36,11 @@ def test_the_stress_study_draws_both_jobs(tmp_path, monkeypatch):
         f"{one.name}, {by}"
         for one in prediction_stress.SURVIVAL
         for by in prediction_stress.SCORED_AT
+    ]
+    names += [
+        f"{one.name}, {what}"
+        for one in prediction_designs.DESIGNS
+        for what in prediction_designs.SCORED
     ]
     assert ours.scenario.tolist() == [f"develop: {name}" for name in names]
     assert len(summary) > len(ours) and not summary.failed.any()

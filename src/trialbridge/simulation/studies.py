@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from trialbridge.core import InputError, listing, suggest
 from trialbridge.data.labels import as_list, repeated
-from trialbridge.simulation import paper, prediction, prediction_stress, stress
+from trialbridge.simulation import paper, prediction, prediction_designs, prediction_stress, stress
 from trialbridge.simulation import transport as scoring
 from trialbridge.simulation.experiment import Experiment
 from trialbridge.simulation.outcomes.stress import DESIGNS, SURVIVAL
@@ -16,6 +16,7 @@ STUDIES: dict[str, Callable[[], list[Experiment]]] = {
     "stress": lambda: (
         [scoring.experiment(scenario) for scenario in [*stress.SCENARIOS, *SURVIVAL, *DESIGNS]]
         + prediction_stress.experiments()
+        + prediction_designs.experiments()
     ),
     "prediction": prediction.experiments,
 }
