@@ -123,6 +123,7 @@ def load_studies(studies: Any, options: DevelopOptions, *, partial: bool = False
 
 
 def _all_stages(options: DevelopOptions, loaded: Loaded) -> Fit:
+    options = options.worded(loaded.captions)
     protected = protect(loaded.studies, options)
     narrowed = options.narrowed(bool(loaded.published))
     summarised = summarise(protected.studies, loaded.encoding, narrowed, protected.concealed)

@@ -62,6 +62,7 @@ def transport(
 def run_transport(trials: Any, target: Any, options: TransportOptions) -> TransportResult:
     options = with_implied_event(trials, options)
     loaded, population = load_with_target(trials, target, options)
+    options = options.worded(loaded.captions)
     result = analyse(
         loaded.encoding, loaded.studies, population, options, loaded.notes, loaded.published
     )

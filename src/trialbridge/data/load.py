@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -17,6 +17,7 @@ from trialbridge.data.check.repeats import check_unnamed_id, constants, redundan
 from trialbridge.data.findings import Findings
 from trialbridge.data.harmonise import targets
 from trialbridge.data.harmonise.ancillary import check_somewhere
+from trialbridge.data.harmonise.captions import agreed
 from trialbridge.data.harmonise.covariates import (
     behind_bands,
     one_spelling,
@@ -39,6 +40,7 @@ from trialbridge.data.studies import (
     PublishedStudy,
     Study,
 )
+from trialbridge.data.wording import Wording
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ class Loaded:
     constants: Sequence[Constant] = ()
     published: tuple[PublishedStudy, ...] = ()
     """Sorted by name."""
+    captions: Mapping[str, Wording] = field(default_factory=dict)
+    """The files' own labels and units, for `Options.worded`."""
 
 
 @dataclass(frozen=True)
@@ -98,6 +102,7 @@ def load(
     published = published_studies(
         sources.published, sources.curves, encoding, studies, indicators, spelt, options, findings
     )
+    captions = agreed([(p.where, p.captions) for p in sources.parts], options, findings.notes)
     target_study, curves = sources.target_study, sources.curves
     del sources  # The studies hold their own copies.
     studies = checks.check_covariates(
@@ -121,7 +126,14 @@ def load(
         population = _study_as_target(target_study, [*studies, *published], encoding, partial)
     notes = distinct(findings.notes)
     loaded = Loaded(
-        encoding, tuple(studies), population, notes, findings.inputs(), published=tuple(published)
+        encoding,
+        tuple(studies),
+        population,
+        notes,
+        findings.inputs(),
+        (),
+        tuple(published),
+        captions,
     )
     return loaded if partial or not studies else _without_redundant(loaded)
 
@@ -306,4 +318,5 @@ def _without_redundant(loaded: Loaded) -> Loaded:
         loaded.inputs,
         constants(encoding, blocks, dropped),
         tuple(published.values()),
+        loaded.captions,
     )

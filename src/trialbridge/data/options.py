@@ -260,6 +260,18 @@ class Options(Record, Worded):
             if one.label or one.unit
         }
 
+    def worded(self, captions: Mapping[str, Wording]) -> Self:
+        """With the files' labels and units, where the plan gives none."""
+        variables = dict(self.variables)
+        for name, caption in captions.items():
+            own = self.variable(name)
+            found = {key: text for key, text in caption if text and getattr(own, key) is None}
+            if (own.label or "").endswith(")"):  # It may hold its unit already.
+                found.pop("unit", None)
+            if found:
+                variables[name] = own.model_copy(update=found)
+        return self.model_copy(update={"variables": variables})
+
     def settings(self) -> dict[str, Any]:
         """What every site must share. Columns' names, wording and the machinery may differ."""
         local = {

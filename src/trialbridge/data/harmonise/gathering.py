@@ -6,6 +6,7 @@ from typing import Any
 
 from trialbridge.core import InputError, note
 from trialbridge.data.findings import Findings
+from trialbridge.data.harmonise.captions import as_change
 from trialbridge.data.harmonise.filters import DERIVED, conditions, record_derived
 from trialbridge.data.harmonise.keys import HarmonisedTable, harmonise
 from trialbridge.data.labels import fold
@@ -96,6 +97,10 @@ def read_sources(
             if all(fold(options.outcome) not in map(fold, join.columns) for join in keys.join):
                 kept = part.filters[-1].kept if part.filters else slice(None)
                 record_derived(part.table, conditions(keys), kept, findings)
+            if keys.change_from and (caption := part.captions.get(options.outcome)):
+                part = replace(
+                    part, captions={**part.captions, options.outcome: as_change(caption)}
+                )
             studies.append((replace(part, study=keys.study, study_column=options.study), keys))
 
     if options.ancillary:  # What was carried forward would hide the dropout that they model.

@@ -6,6 +6,7 @@ import numpy as np
 
 from trialbridge.core import InputError, Ints, count, listing, note
 from trialbridge.data.findings import Findings
+from trialbridge.data.harmonise.captions import caption_of, describing
 from trialbridge.data.harmonise.filters import DERIVED, conditions, filter_rows, record_derived
 from trialbridge.data.labels import fold
 from trialbridge.data.read.columns import Column, Text, as_text, gather
@@ -14,11 +15,12 @@ from trialbridge.data.read.readers import read
 from trialbridge.data.read.tables import InputTable, Request
 from trialbridge.data.sources import Join, name_of
 from trialbridge.data.studies import Change
+from trialbridge.data.wording import Wording
 
 
 def joined(
     subjects: InputTable, join: Join, labels: Collection[str], findings: Findings, privacy: Privacy
-) -> tuple[dict[str, Column], list[Change]]:
+) -> tuple[dict[str, Column], list[Change], dict[str, Wording]]:
     """The join's columns, row for row with `subjects`. Whoever has no match gets blanks."""
     by_row = [(conditions(keys), columns) for keys, columns in join.by_row()]
     filters = [one for own, _ in by_row for one in own]
@@ -27,13 +29,14 @@ def joined(
     text = {*join.on, DERIVED, *(one.column for one in filters if one.condition.values)}
     text |= {old for new, old in taken.items() if new in labels}
     where = name_of(join.file, f"The table joined to {subjects.where}")
-    request = Request(where, [*names, DERIVED], text, None, join.sheet, join.decimal, join.encoding)
+    wanted = [*names, DERIVED, *describing(taken.values())]
+    request = Request(where, wanted, text, None, join.sheet, join.decimal, join.encoding)
     long = read(join.file, request)
     findings.record_input(join.file, long.reading)
     absent = [subjects.lacks(name) for name in join.on if name not in subjects.columns]
     if absent := absent + [long.lacks(name) for name in names if name not in long.columns]:
         raise InputError("\n".join(absent))
-    columns, changes = {}, []
+    columns, changes, captions = {}, [], {}
     for own, sources in by_row:
         steps = filter_rows(long, own, findings, privacy, {}, {})
         rows = np.flatnonzero(steps[-1].kept) if steps else np.arange(len(long.ids))
@@ -42,8 +45,9 @@ def joined(
         rule = "".join(f"; {one.step[0].lower()}{one.step[1:]}" for one in steps)
         for new, old in sources.items():
             columns[new] = gather(long.columns[old], matched)
+            captions[new] = caption_of(long, old, old, rows)
             changes.append(Change(column=new, change=f"joined from '{old}' of another table{rule}"))
-    return columns, changes
+    return columns, changes, captions
 
 
 def _matched(

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from trialbridge.core import Bools, Floats, InputError, count, listing, note, suggest
 from trialbridge.data.findings import Findings
 from trialbridge.data.harmonise import recoding
+from trialbridge.data.harmonise.captions import Captions, after_keys, caption_of, describing
 from trialbridge.data.harmonise.filters import Filtered, conditions, filter_rows
 from trialbridge.data.harmonise.joins import joined
 from trialbridge.data.labels import fold, label
@@ -21,6 +22,7 @@ from trialbridge.data.read.readers import read
 from trialbridge.data.read.tables import InputTable, Request
 from trialbridge.data.sources import TableKeys, name_of
 from trialbridge.data.studies import Change
+from trialbridge.data.wording import Wording
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class HarmonisedTable:
     """The columns that are absent because a problem with them has been reported."""
     factors: Mapping[str, float]
     """What has multiplied the file's own values."""
+    captions: Captions
+    """The files' own labels and units, where the keys leave them true."""
     study: str | None = None
     """The name of its one study."""
     study_column: str | None = None
@@ -101,11 +105,13 @@ def harmonise(
     on = [name for join in keys.join for name in join.on]
     declared = [*keys.missing, *keys.recode, *keys.multiply, *(f.column for f in filters)]
     by_value = [f.column for f in filters if f.condition.values]
+    joined_in = {name for join in keys.join for name in join.columns}
+    in_file = {name: keys.rename.get(name, name) for name in names if name not in joined_in}
     table = _renamed(
         source,
         keys,
         where,
-        [*names, *declared, *on],
+        [*names, *declared, *on, *describing(in_file.values())],
         {*labels, *keys.recode, *by_value, *on},
         id,
         seek_id,
@@ -129,10 +135,14 @@ def harmonise(
             findings.problems.append(table.lacks(old) + hint)
             failed |= {new, old} if backwards else {new}
 
+    captions: dict[str, Wording] = {}
     for join in keys.join:
         failed |= join.columns.keys()
         with findings.gathering():
-            added, how = joined(table, join, {*labels, *keys.recode, *by_value}, findings, privacy)
+            added, how, worded = joined(
+                table, join, {*labels, *keys.recode, *by_value}, findings, privacy
+            )
+            captions |= worded
             columns |= added
             changes += how
             failed -= added.keys()
@@ -163,7 +173,13 @@ def harmonise(
     filtered = filter_rows(table, filters, findings, privacy, originals, keys.multiply)
     rows: Bools | slice = filtered[-1].kept if filtered else slice(None)
     kept = {name: column[rows] for name, column in columns.items() if name not in failed}
-    part = HarmonisedTable(table, kept, table.ids[rows], filtered, changes, failed, keys.multiply)
+    captions |= {
+        new: caption_of(table, new, old, rows) for new, old in in_file.items() if new in kept
+    }
+    captions = {name: after_keys(one, name, keys) for name, one in captions.items()}
+    part = HarmonisedTable(
+        table, kept, table.ids[rows], filtered, changes, failed, keys.multiply, captions
+    )
     for name, recode in keys.recode.items():
         if left := recoding.uncovered(originals[name][rows], recode):
             findings.problems.append(
@@ -221,7 +237,8 @@ def _renamed(
     )
     table = read(source, request)
     columns = {new: table.columns[old] for new, old in own.items() if old in table.columns}
-    return replace(table, columns=columns)
+    captions = {new: table.captions[old] for new, old in own.items() if old in table.captions}
+    return replace(table, columns=columns, captions=captions)
 
 
 def _undeclarable(table: InputTable, keys: TableKeys, name: str) -> str:

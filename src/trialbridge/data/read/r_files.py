@@ -18,14 +18,18 @@ from rdata.parser import DEFAULT_ALTREP_MAP, CharFlags, RObjectType, parse_data
 from trialbridge.core import InputError
 from trialbridge.data import limits
 from trialbridge.data.labels import label
+from trialbridge.data.read.captions import from_caption
 from trialbridge.data.read.columns import Column, column_from, with_value_labels
 from trialbridge.data.read.tables import InputTable, Request, build_table
+from trialbridge.data.wording import Wording
 
 COMPRESSIONS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
+CAPTION = "label", "units"
+"""The attributes that haven and Hmisc give a column."""
 INTEGER64_NA = np.iinfo(np.int64).min
 
 
@@ -75,7 +79,11 @@ def read_file(path: Path, request: Request) -> InputTable:
     def column(position: int, as_labels: bool) -> Column:
         return vectors.column(frames[name].value[position], sizes[name], as_labels)
 
-    return build_table(request, headers[name], range(sizes[name]), column)
+    def caption(position: int, request: Request) -> Wording:
+        own, node = replace(vectors, request=request), frames[name].value[position]
+        return from_caption(*(next(iter(own.attribute(node, key)), None) for key in CAPTION))
+
+    return build_table(request, headers[name], range(sizes[name]), column, caption=caption)
 
 
 def _expanded(path: Path) -> bytes:

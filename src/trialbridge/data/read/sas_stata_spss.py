@@ -9,8 +9,10 @@ import pandas as pd
 import pyreadstat
 
 from trialbridge.data.labels import label
+from trialbridge.data.read.captions import from_caption
 from trialbridge.data.read.columns import Column, column_from, shortened, with_value_labels
 from trialbridge.data.read.tables import InputTable, Request, build_table
+from trialbridge.data.wording import Wording
 
 FUNCTIONS = {
     ".sas7bdat": pyreadstat.read_sas7bdat,
@@ -28,7 +30,7 @@ def read_file(path: Path, request: Request) -> InputTable:
     reader = partial(FUNCTIONS[suffix], str(path))
     as_bytes = request.encoding is not None or not _states_its_encoding(path)
 
-    def texts(values: Iterable[Any]) -> list[Any]:
+    def texts(values: Iterable[Any], request: Request = request) -> list[Any]:
         if not as_bytes:
             return list(values)
         return request.decode_each([v.encode(BYTES) if isinstance(v, str) else v for v in values])
@@ -55,7 +57,10 @@ def read_file(path: Path, request: Request) -> InputTable:
         labels = about.variable_value_labels.get(name, {})
         return with_value_labels(read, zip(texts(labels), texts(labels.values()), strict=True))
 
-    return build_table(request, header, range(len(frame)), column)
+    def caption(position: int, request: Request) -> Wording:
+        return from_caption(*texts([about.column_names_to_labels.get(names[position])], request))
+
+    return build_table(request, header, range(len(frame)), column, caption=caption)
 
 
 def _states_its_encoding(path: Path) -> bool:

@@ -15,6 +15,7 @@ from trialbridge.data.read.columns import Column, Notation, Text, as_text
 from trialbridge.data.read.identifiers import usual_identifier
 from trialbridge.data.read.numerals import MISSING, is_number
 from trialbridge.data.read.text import UTF8, decoded
+from trialbridge.data.wording import Wording
 
 
 @dataclass(frozen=True)
@@ -135,6 +136,8 @@ class InputTable:
     """If one was sought, a column that has an identifier's name, with a number for each value."""
     reading: Note | None = None
     """How its text was read, if that was assumed and is not UTF-8."""
+    captions: Mapping[str, Wording] = field(default_factory=dict)
+    """The file's own label and unit for each of `columns`, if its format has them."""
 
     def lacks(self, name: str) -> str:
         named = (column for column in self.header if column)
@@ -154,8 +157,12 @@ def build_table(
     index: Any,
     column: Callable[[int, bool], Column],
     ids: Callable[[int], NDArray[Any]] | None = None,
+    caption: Callable[[int, Request], Wording] = lambda *_: Wording(),
 ) -> InputTable:
-    """`column(position, as_labels)` fetches one column, and `ids(position)` its raw values."""
+    """`column(position, as_labels)` fetches one column, and `ids(position)` its raw values.
+
+    `caption(position, request)` fetches its label, which it decodes by that request.
+    """
     request.check_rows(len(index))
     if not len(index):
         raise InputError(f"{request.where} has no rows of data.")
@@ -186,10 +193,15 @@ def build_table(
         labels = text.spread(text.names, "", object)
     else:
         labels = ids(positions[request.id])
+    captions = {}
+    for name in columns:
+        # No number depends on a label, so one that cannot be read stops nothing, and is not noted.
+        with suppress(InputError, TypeError):
+            captions[name] = caption(positions[name], replace(request, assumed=set()))
     reading = None
     if others := sorted(request.assumed - {UTF8}):
         assumed = others[0].replace("utf_", "UTF-")
         reading = note("assumed_encoding", table=request.where, encoding=assumed)
     return InputTable(
-        request.where, header, columns, labels, request.id in positions, unnamed, reading
+        request.where, header, columns, labels, request.id in positions, unnamed, reading, captions
     )
