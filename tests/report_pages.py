@@ -76,4 +76,5 @@ def assert_no_gaps(html):
 
 
 def render(result):
-    return files.render(result, report_of(result))
+    """The text files. Word's would take as long again, and has tests of its own."""
+    return files.render(result, report_of(result), word=False)

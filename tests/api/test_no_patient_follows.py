@@ -268,7 +268,8 @@ def contents(out):
     """Every saved file, less the checksums of the inputs, and the digest that follows them."""
     files = {path.relative_to(out): path for path in out.rglob("*") if path.is_file()}
     files = {name: path for name, path in files.items() if not path.name.startswith(".")}
-    return {name: re.sub("[0-9a-f]{64}", "", p.read_text("utf-8")) for name, p in files.items()}
+    texts = {name: path.read_text("utf-8", "surrogateescape") for name, path in files.items()}
+    return {name: re.sub("[0-9a-f]{64}", "", text) for name, text in texts.items()}
 
 
 def lone(study, arms, outcomes, ages):

@@ -17,10 +17,11 @@ from trialbridge.core.result import Result
 
 
 def save(result: Result, folder: str | os.PathLike[str]) -> Path:
-    """Write `report.html`, `tables/`, `figures/`, `run.json` and any models; return the report.
+    """Write `report.html` and `.docx`, `tables/`, `figures/`, `run.json` and any models.
 
-    Other files in the folder stay, and an earlier result there is replaced only as a whole. A
-    result is refused if fewer than `min_cell` patients dominate one of its variables.
+    Returns the path of `report.html`. Other files in the folder stay, and an earlier result there
+    is replaced only as a whole. A result is refused if fewer than `min_cell` patients dominate one
+    of its variables.
     """
     from trialbridge.report.files import render
 

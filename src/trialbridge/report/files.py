@@ -1,15 +1,31 @@
 """A result as the files of its output folder."""
 
+import pandas as pd
+
 from trialbridge.core.result import Result
+from trialbridge.report.figures.pictures import to_pictures
 from trialbridge.report.figures.style import to_svg
-from trialbridge.report.page import Report, to_html
+from trialbridge.report.page import Drawing, Report, Table, to_html
 from trialbridge.report.tables import to_csv
+from trialbridge.report.word import TALLEST, to_word
 
 
-def render(result: Result, report: Report) -> dict[str, str]:
-    """The text of each file, by relative path."""
-    files = {f"tables/{name}.csv": to_csv(frame) for name, frame in result.tables.items()}
-    drawings = {plot.draw.__name__: plot.draw for plot in report.plots}
-    svgs = {name: to_svg(draw(result), name) for name, draw in drawings.items()}
-    files |= {f"figures/{name}.svg": svg for name, svg in svgs.items()}
-    return {"report.html": to_html(report, svgs), **files, **report.attachments}
+def render(result: Result, report: Report, *, word: bool = True) -> dict[str, str | bytes]:
+    """Each file, by relative path. A figure is laid out once, for both formats."""
+    files: dict[str, str | bytes] = {
+        f"tables/{name}.csv": to_csv(frame) for name, frame in result.tables.items()
+    }
+    for block in report.blocks:
+        if isinstance(block, Table) and (file := report.file_of(block)):
+            files[file] = to_csv(pd.DataFrame(block.rows, columns=block.header))
+    drawings, pictures = {}, {}
+    for name, draw in {plot.draw.__name__: plot.draw for plot in report.plots}.items():
+        figure = draw(result)
+        stacked = getattr(figure, "stacked", None)
+        drawings[name] = Drawing(to_svg(figure, name), 72 * figure.get_figheight(), stacked)
+        files[f"figures/{name}.svg"] = drawings[name].svg
+        if word and not drawings[name].too_long:
+            pictures[name] = to_pictures(figure, TALLEST)
+    if word:
+        files["report.docx"] = to_word(report, pictures)
+    return {"report.html": to_html(report, drawings), **files, **report.attachments}

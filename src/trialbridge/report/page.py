@@ -1,15 +1,16 @@
-"""A report as sections of plain blocks, and its HTML. All text is escaped, in one place."""
+"""A report as plain blocks, which its HTML and Word files both show. Templates escape all text."""
 
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from trialbridge import __version__
+from trialbridge.core import printable
 from trialbridge.data.options import Options
 
 if TYPE_CHECKING:
@@ -17,6 +18,10 @@ if TYPE_CHECKING:
 
 PAGE_WIDTH = 110
 """In characters of a table."""
+FOLDED_LINES, MOST_LINES = 45, 100
+"""A longer table is closed on screen, or is left to a CSV file."""
+LONGEST_FIGURE = 2500
+"""In points. A longer figure is closed on screen, and on paper is left to its file."""
 
 
 @dataclass(frozen=True)
@@ -32,9 +37,14 @@ class Table:
     grouped: bool = False
     """Whether the first stub goes on a line of its own above its rows."""
     folded: bool = False
-    """Whether it is closed on screen until asked for, as any very long table is."""
+    """Whether it is closed on screen until asked for, as any long table is."""
 
     @property
+    def length(self) -> int:
+        """In lines, with its continuations."""
+        return len(self.rows) * len(self.parts)
+
+    @cached_property
     def parts(self) -> list["TableSection"]:
         """A table too wide for the page continues below, under the same stubs."""
         first, stubs = int(self.grouped), self.stubs
@@ -99,6 +109,16 @@ class Heading:
 Block: TypeAlias = str | Table | Plot | Items | Heading
 
 
+class Box(NamedTuple):
+    """A part of the first screen."""
+
+    look: str
+    """`answer` or `doubts`."""
+    title: str
+    blocks: Sequence[Block]
+    small_print: str = ""
+
+
 @dataclass(frozen=True)
 class Report:
     title: str
@@ -112,8 +132,39 @@ class Report:
     """Further pages, by file name."""
 
     @property
+    def heading(self) -> str:
+        return self.options.title or self.title
+
+    @property
+    def opening(self) -> list[Box]:
+        """The first screen, in both formats."""
+        none = (
+            "The checks raised none. The answer still rests on assumptions that data cannot "
+            "confirm."
+        )
+        boxes = [
+            Box("answer", "Answer", self.answers, self.premise),
+            Box("doubts", "Reasons for doubt", [Items(self.doubts) if self.doubts else none]),
+        ]
+        return [box for box in boxes if box.blocks]
+
+    @property
+    def blocks(self) -> list[Block]:
+        parts = [*(box.blocks for box in self.opening), *self.sections.values()]
+        return [block for blocks in parts for block in blocks]
+
+    @property
     def plots(self) -> list[Plot]:
-        return [b for blocks in self.sections.values() for b in blocks if isinstance(b, Plot)]
+        return [block for block in self.blocks if isinstance(block, Plot)]
+
+    def number(self, block: Table | Plot) -> int:
+        """As in "Table 3". Tables and figures are counted apart."""
+        alike = (other for other in self.blocks if type(other) is type(block))
+        return next(n for n, other in enumerate(alike, 1) if other is block)
+
+    def file_of(self, table: Table) -> str:
+        """Where a table is, if it is too long to show."""
+        return f"tables/table_{self.number(table)}.csv" if table.length > MOST_LINES else ""
 
 
 def sections(parts: dict[str, Iterable[Block]]) -> dict[str, list[Block]]:
@@ -143,10 +194,36 @@ def templates() -> Environment:
         keep_trailing_newline=True,
     )
     environment.filters["kind"] = lambda block: type(block).__name__
-    environment.filters["height"] = lambda svg: float(svg.split('height="', 1)[1].split("pt", 1)[0])
     environment.globals["version"] = __version__
     return environment
 
 
-def to_html(report: Report, svgs: dict[str, str]) -> str:
-    return templates().get_template("report.html").render(report=report, svgs=svgs)
+def legible(value: Any) -> Any:
+    """Text with visible control characters: XML cannot hold them, and some reverse text."""
+    if not isinstance(value, str) or hasattr(value, "__html__"):
+        return value
+    return printable(re.sub(r"[\t\n\r]+", " ", value))
+
+
+@cache
+def report_templates() -> Environment:
+    return templates().overlay(finalize=legible)
+
+
+class Drawing(NamedTuple):
+    """A figure, ready for the page."""
+
+    svg: str
+    height: float
+    """In points."""
+    stacked: Any = None
+    """The layout of a forest plot for a narrow screen."""
+
+    @property
+    def too_long(self) -> bool:
+        return self.height > LONGEST_FIGURE
+
+
+def to_html(report: Report, drawings: dict[str, Drawing]) -> str:
+    template = report_templates().get_template("report.html")
+    return template.render(report=report, drawings=drawings, folded_lines=FOLDED_LINES)

@@ -16,9 +16,9 @@ def to_csv(frame: pd.DataFrame) -> str:
     name, so there is one only if the text needs it.
     """
     safe = frame.rename(columns=_as_text)
-    for name, column in safe.items():
+    for place, (_, column) in enumerate(safe.items()):  # Two columns may share a name.
         if column.dtype.kind == "O" and any(_as_text(v) is not v for v in column.unique()):
-            safe[name] = pd.Series(map(_as_text, column), index=column.index, dtype=object)
+            safe.isetitem(place, pd.Series(map(_as_text, column), index=column.index, dtype=object))
     text: str = safe.to_csv(index=False, lineterminator="\n")
     return text if text.isascii() else "\ufeff" + text
 

@@ -92,11 +92,17 @@ def styled(draw: Callable[P, Figure]) -> Callable[P, Figure]:
     return in_style
 
 
+@contextmanager
+def rendering() -> Iterator[None]:
+    with house_style(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        yield
+
+
 def to_svg(figure: Figure, name: str = "figure") -> str:
     """The same bytes every time, with identifiers that differ between figures' `name`s."""
     out = io.StringIO()
-    with house_style(), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+    with rendering():
         mpl.rcParams["svg.hashsalt"] = name
         metadata = dict.fromkeys(["Date", "Creator", "Format", "Type"])
         figure.savefig(out, format="svg", metadata=metadata)

@@ -1,0 +1,5 @@
+{# Word would otherwise open the file in compatibility mode, and blur its pictures on saving. #}
+<w:settings xmlns:w="http://schemas.openxmlformats.org/wordprocessingml/2006/main">
+<w:compat><w:compatSetting w:name="compatibilityMode" w:uri="http://schemas.microsoft.com/office/word" w:val="15"/></w:compat>
+<w:doNotAutoCompressPictures/>
+</w:settings>
