@@ -16,7 +16,7 @@ from trialbridge.effects.summary import MissingOutcomes
 from trialbridge.report import files
 from trialbridge.report.cover_page import MEANING
 from trialbridge.report.figures.style import to_svg
-from trialbridge.report.page import to_html
+from trialbridge.report.page import Drawing, to_html
 
 EFFECT = ["estimate", "ci_low", "ci_high"]
 LEVELS = ["none", HOSTILE[0], HOSTILE[1], "severe"]
@@ -49,7 +49,7 @@ def analyse(studies, **options):
 def page_of(result):
     """Without its figures, which are slow to draw."""
     report = report_of(result)
-    html = to_html(report, {plot.draw.__name__: '<svg height="1pt"/>' for plot in report.plots})
+    html = to_html(report, {plot.draw.__name__: Drawing("<svg/>", 1) for plot in report.plots})
     assert_no_gaps(html)
     return Page(html)
 

@@ -11,8 +11,8 @@ import docx
 from docx.opc.constants import RELATIONSHIP_TYPE
 from docx.oxml import parse_xml
 
+from trialbridge.report.figures.labels import text_width
 from trialbridge.report.figures.pictures import Picture
-from trialbridge.report.figures.style import text_width
 from trialbridge.report.page import Items, Report, TableSection, legible, report_templates
 
 WIDTH = 9638
@@ -21,7 +21,7 @@ TALLEST = 1.3
 """A picture's height over its width that leaves room on a page for its caption."""
 EMU = 635
 """Word's unit for pictures, in a twentieth of a point."""
-CELL_MARGINS = 150
+CELL_MARGINS = 190
 CALIBRI = 0.84 * 20
 """From `text_width` to the width of a table's type."""
 # Word would end a line there, and the number would read as positive.
@@ -81,7 +81,8 @@ def column_widths(part: TableSection, words: int) -> list[int]:
         numbers = part.stubs <= j < len(part.header) - words
         pieces = [*header.split(), *(cells if numbers else " ".join(cells).split())]
         least.append(min(_widest(pieces), WIDTH / 4))
-        most.append(max(min(_widest([header, *cells]), WIDTH * 0.7), least[-1]))
+        whole = max(min(_widest([header]), WIDTH / 5), min(_widest(cells), WIDTH * 0.7))
+        most.append(max(whole, least[-1]))
     spare, wanted = WIDTH - sum(least), sum(most) - sum(least)
     share = min(max(spare / wanted, 0), 1) if wanted else 0
     widths = [low + share * (high - low) for low, high in zip(least, most, strict=True)]

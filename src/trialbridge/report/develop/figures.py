@@ -9,6 +9,7 @@ from trialbridge.prediction.fit import Fit
 from trialbridge.prediction.options import HIERARCHICAL
 from trialbridge.report.figures import style
 from trialbridge.report.figures.charts import Row, boxes, interval_chart, need
+from trialbridge.report.figures.labels import overflow
 from trialbridge.report.figures.style import GREY, ROW, SKY, WIDTH, Sheet, styled
 from trialbridge.report.numbers import EFFECT, interval, number, percent
 
@@ -96,27 +97,28 @@ def benefit(fit: Fit, model: str | None = None) -> Figure:
     frame = fit.tables["benefit"]
     frame = need(frame[frame.model == chosen(fit, model)], "no study was scored")
     groups = list(frame.groupby("treatment", sort=False))
-    lines = len(frame) + len(groups)
     top, left, right = ROW + 4, style.widest(frame.study, 150) + 14, 120
-    sheet = Sheet(top + ROW * lines + 34)
+    headings = {name: f"{name} against {fit.model.treatments[0]}" for name, _ in groups}
+    step = ROW + overflow(frame.study.unique(), left - 12)
+    above = (ROW + overflow(headings.values(), WIDTH - 4, bold=True)) / step
+    lines, axis = len(frame) + above * len(groups), f"Predicted difference in {axis_name(fit)}"
+    sheet = Sheet(top + step * lines + 34 + overflow([axis], 380))
     sheet.text(2, ROW / 2, "Patients of", color=GREY)
     sheet.text(WIDTH - 70, ROW / 2, "n", ha="right", color=GREY)
     sheet.text(WIDTH - 2, ROW / 2, "Below zero", ha="right", color=GREY)
     sheet.line([2, WIDTH - 2], [top - 2] * 2, color=style.RULE, linewidth=0.6)
-    axes = sheet.rows(left, top, WIDTH - left - right, lines)
+    axes = sheet.rows(left, top, WIDTH - left - right, lines, step)
     axes.patch.set_visible(False)
-    at = 0
+    at = 0.0
     for treatment, rows in groups:
-        heading = f"{treatment} against {fit.model.treatments[0]}"
-        sheet.text(2, top + ROW * (at + 0.5), heading, WIDTH - 60, weight="bold")
-        ys = np.arange(at + 1, at + 1 + len(rows))
+        sheet.text(2, top + step * (at + above / 2), headings[treatment], WIDTH - 4, weight="bold")
+        ys = at + above + np.arange(len(rows))
         boxes(axes, rows, ys, SKY, ROW)
         axes.plot([0, 0], [ys[0] - 0.5, ys[-1] + 0.5], color=GREY, linewidth=0.6)
-        for y, row in zip(top + ROW * (ys + 0.5), rows.itertuples(), strict=True):
+        for y, row in zip(top + step * (ys + 0.5), rows.itertuples(), strict=True):
             sheet.text(2, y, row.study, left - 12)
             sheet.text(WIDTH - 70, y, number(row.n), ha="right")
             sheet.text(WIDTH - 2, y, percent(row.share_negative), ha="right")
-        at += len(rows) + 1
-    axis = f"Predicted difference in {axis_name(fit)}"
-    sheet.text((WIDTH + left - right) / 2, sheet.height - 10, axis, 380, ha="center")
+        at += len(rows) + above
+    sheet.text((WIDTH + left - right) / 2, sheet.height - 10, axis, 380, up=1, ha="center")
     return sheet.figure

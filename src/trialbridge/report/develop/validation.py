@@ -15,6 +15,7 @@ from trialbridge.prediction.validation.performance import LOSSES
 from trialbridge.report.develop.figures import axis_name, chosen, named
 from trialbridge.report.figures import style
 from trialbridge.report.figures.charts import Panel, Row, dot_chart, grid, interval_chart, need
+from trialbridge.report.figures.labels import overflow
 from trialbridge.report.figures.style import GREY, HOLLOW, WIDTH, Sheet, styled
 from trialbridge.report.numbers import interval, number
 from trialbridge.report.page import Block, Heading, Plot, Table
@@ -138,28 +139,32 @@ def _calibration_sheet(
 ) -> Figure:
     """Square panels on the same axes within a band. If `shared`, only the outer ones have ticks."""
     looks = {name: style.series(t) for t, name in enumerate(fit.model.treatments)}
-    left, gap, below = 50, 10 if shared else 40, 18 if shared else 38
+    across_name, up_name = (f"{side} {axis_name(fit)}" for side in ("Predicted", "Observed"))
+    left = 50 + overflow([up_name], 170)
+    gap, below = 10 if shared else 40, 18 if shared else 38
     side = min((WIDTH - left - 8 + gap) / across - gap, 190)
-    heights = [
-        math.ceil(len(panels) / across) * (side + below) + 32 * shared for _, panels in bands
-    ]
+    titles = (title for _, panels in bands for title, _ in panels)
+    titled = overflow(titles, side + gap - 8, bold=not shared)
+    headed = overflow((heading for heading, _ in bands), WIDTH - left, bold=True)
+    step = titled + side + below
+    heights = [math.ceil(len(panels) / across) * step + 32 * shared + headed for _, panels in bands]
     top = style.key_height(looks) + 4
-    sheet = Sheet(top + sum(heights) + 18)
+    sheet = Sheet(top + sum(heights) + 18 + overflow([across_name], 260))
     sheet.key(0, looks)
     scores = fit.tables["performance"].fillna({"treatment": ""})
     lines = scores.set_index(
         ["validation", "model", "study", "treatment", "metric"]
     ).value.to_dict()
     for (heading, panels), height in zip(bands, heights, strict=True):
-        sheet.text(left, top + 7, heading, WIDTH - left, weight="bold")
+        sheet.text(left, top + 7, heading, WIDTH - left, up=0, weight="bold")
         bins = pd.concat([rows for _, rows in panels])
         ends = pd.concat([bins.predicted, bins.observed - bins.se, bins.observed + bins.se])
         margin = 0.05 * (ends.max() - ends.min()) or 0.5
         limits = ends.min() - margin, ends.max() + margin
         for k, (title, rows) in enumerate(panels):
             x = left + k % across * (side + gap)
-            y = top + 16 * (1 + shared) + k // across * (side + below)
-            sheet.text(x, y - 7, title, side + gap - 8, weight="normal" if shared else "bold")
+            y = top + 16 * (1 + shared) + headed + titled + k // across * step
+            sheet.text(x, y - 7, title, side + gap - 8, up=1, weight="normal" if shared else "bold")
             axes = sheet.axes(x, y, side, side)
             axes.set(xlim=limits, ylim=limits)
             axes.yaxis.set_major_locator(style.round_ticks(side / 48))
@@ -178,11 +183,10 @@ def _calibration_sheet(
                     small=shared,
                 )
         top += height
-    quantity = axis_name(fit)
     middle = left + (across * (side + gap) - gap) / 2
-    sheet.text(middle, sheet.height - 9, f"Predicted {quantity}", 260, ha="center")
-    upright = {"rotation": 90, "ha": "center", "va": "center"}
-    sheet.text(9, sheet.height / 2, f"Observed {quantity}", sheet.height - 50, **upright)
+    sheet.text(middle, sheet.height - 9, across_name, 260, up=1, ha="center")
+    upright: dict[str, Any] = {"rotation": 90, "ha": "center", "va": "center"}
+    sheet.text(9, sheet.height / 2, up_name, max(sum(heights) - 20, 170), up=0, **upright)
     return sheet.figure
 
 

@@ -12,6 +12,8 @@ from matplotlib.figure import Figure
 
 from trialbridge.core import Floats, InputError
 from trialbridge.report.figures import style
+from trialbridge.report.figures.labels import overflow, widest
+from trialbridge.report.figures.stacked import stacked
 from trialbridge.report.figures.style import (
     BLUE,
     GREY,
@@ -22,7 +24,6 @@ from trialbridge.report.figures.style import (
     WASH,
     WIDTH,
     Sheet,
-    widest,
 )
 
 Limits = tuple[float, float, float]
@@ -61,42 +62,58 @@ def interval_chart(
     row = ROW + 7 if any(one.beside and one.limits for one in rows) else ROW
     null, axis = (1.0, f"{axis} (log scale)") if ratio else (origin, axis)
     looks = dict(zip(key or (), (HOLLOW, SOLID), strict=False))
-    top = ROW + 4
-    bottom = top + row * len(rows)
-    below = bottom + 34 + (ROW if sides else 0)
-    sheet = Sheet(below + style.key_height(looks) + 2)
-    labels = widest([headers[0], *(r.label for r in rows if r.kind != "heading")], 155)
+    named = [Row(headers[0], cells=headers[1:]), *(r for r in rows if r.kind != "heading")]
+    labels = max(widest([r.label], 165, r.bold) for r in named)
     columns = [
-        widest([header, *(r.cells[j] for r in rows if len(r.cells) > j)], 190)
-        for j, header in enumerate(headers[1:])
+        max(widest(r.cells[j : j + 1], 190, r.bold) for r in named) for j in range(len(headers) - 1)
     ]
     edges = WIDTH - 2 - np.cumsum([0, *(width + GAP * 0.8 for width in columns[::-1])])[::-1]
     left, width = labels + GAP, max(edges[0] - labels - 2 * GAP, 60)
+    rooms = [WIDTH - 4 if r.kind == "heading" else labels for r in rows]
+    bolds = [r.bold or r.kind == "heading" for r in rows]
+    more = list(map(overflow, ([r.label] for r in rows), rooms, bolds))
+    heights = np.array([max(row, ROW + extra) for extra in more])
+    middles = np.cumsum(heights) - heights / 2
+    top = ROW + 4 + overflow(headers[:1], labels)
+    bottom, middle = top + heights.sum(), left + width / 2
+    axis_room = 2 * min(middle, WIDTH - middle) - 4
+    under_axis = bottom + 38 + overflow([axis], axis_room)
+    low, high = _limits(rows, ratio, null)
+    scaled = np.log if ratio else np.asarray
+    at_null = left + width * float((scaled(null) - scaled(low)) / (scaled(high) - scaled(low)))
+    arrows = [f"← {sides[0]}", f"{sides[1]} →"] if sides else []
+    parting = min(max(at_null, widest(arrows[:1], 200) + 12), WIDTH - widest(arrows[1:], 200) - 12)
+    side_rooms = parting - 10, WIDTH - parting - 10
+    below = under_axis - 4
+    below += max(
+        (ROW + overflow([a], r) for a, r in zip(arrows, side_rooms, strict=False)), default=0
+    )
+    sheet = Sheet(below + style.key_height(looks) + 2)
 
     def write(y: float, label: str, cells: Sequence[str], room: float, **look: Any) -> None:
         sheet.text(2, y, label, room, **look)
         for edge, cell in zip(edges[1:], cells, strict=False):
             sheet.text(edge, y, cell, ha="right", **look)
 
-    write(ROW / 2, headers[0], headers[1:], labels, color=GREY)
+    write((top - 4) / 2, headers[0], headers[1:], labels, color=GREY)
     sheet.line([2, WIDTH - 2], [top - 2] * 2, color=RULE, linewidth=0.6)
-    for i, one in enumerate(rows):
-        heading = one.kind == "heading"
-        weight = "bold" if one.bold or heading else "normal"
-        room = WIDTH - 60 if heading else labels
-        write(top + row * (i + 0.5), one.label, one.cells, room, weight=weight)
+    for one, y, room, bold in zip(rows, middles, rooms, bolds, strict=True):
+        write(top + y, one.label, one.cells, room, weight="bold" if bold else "normal")
 
-    axes = sheet.rows(left, top, width, len(rows), row)
+    axes = sheet.rows(left, top, width, heights.sum() / row, row)
     axes.patch.set_visible(False)
-    _draw_intervals(axes, rows, ratio, null)
-    sheet.text(left + width / 2, bottom + 24, axis, 2 * min(left + width / 2, 170), ha="center")
+    if ratio:
+        style.ratio_axis(axes, low, high)
+    else:
+        axes.set_xlim(low, high)
+    _draw_intervals(axes, rows, middles / row - 0.5, heights / row, null)
+    sheet.text(middle, bottom + 24, axis, axis_room, up=0, ha="center")
     if sides:
-        at_null = axes.transAxes.inverted().transform(axes.transData.transform((null, 0)))[0]
-        middle = max(left + width * at_null, widest(sides[:1], 200) + 22)
-        sheet.text(middle - 8, bottom + 38, f"← {sides[0]}", middle - 10, ha="right", color=GREY)
-        sheet.text(middle + 8, bottom + 38, f"{sides[1]} →", WIDTH - middle - 10, color=GREY)
+        sheet.text(parting - 8, under_axis, arrows[0], side_rooms[0], up=0, ha="right", color=GREY)
+        sheet.text(parting + 8, under_axis, arrows[1], side_rooms[1], up=0, color=GREY)
     if looks:
         sheet.key(below, looks)
+    sheet.figure.stacked = stacked(axes, null, rows, headers, axis, arrows, key)
     return sheet.figure
 
 
@@ -113,7 +130,7 @@ def _window(sets: Sequence[Floats], null: float) -> tuple[float, float]:
     return low - margin, high + margin
 
 
-def _draw_intervals(axes: Axes, rows: Sequence[Row], ratio: bool, null: float) -> None:
+def _limits(rows: Sequence[Row], ratio: bool, null: float) -> tuple[float, float]:
     main = [r.limits for r in rows if r.limits and r.kind != "range"]
     both = main, [r.beside for r in rows if r.beside]
     sets = [np.array(part, dtype=float) for part in both if part]
@@ -121,12 +138,18 @@ def _draw_intervals(axes: Axes, rows: Sequence[Row], ratio: bool, null: float) -
     sets += [np.array([r.limits, r.limits[:1] * 3]) for r in rows if r.limits and r.kind == "range"]
     if ratio:
         low, high = np.exp(_window([np.log(np.clip(part, 1e-6, 1e6)) for part in sets], 0.0))
-        style.ratio_axis(axes, low, high)
-    else:
-        low, high = _window(sets, null)
-        axes.set_xlim(low, high)
+        return low, high
+    return _window(sets, null)
+
+
+def _draw_intervals(
+    axes: Axes, rows: Sequence[Row], middles: Floats, heights: Floats, null: float
+) -> None:
+    low, high = axes.get_xlim()
+    at = list(zip(middles, rows, strict=True))
     # In pieces, so that it does not strike through the headings.
-    ys = [[np.nan] * 2 if r.kind == "heading" else [i - 0.5, i + 0.5] for i, r in enumerate(rows)]
+    ys = middles[:, None] + np.outer(heights, [-0.5, 0.5])
+    ys[[r.kind == "heading" for r in rows]] = np.nan
     axes.plot(np.full(2 * len(rows), null), np.ravel(ys), color=GREY, linewidth=0.6)
 
     def bars(marks: list[tuple[float, Limits]], colour: str, thickness: float) -> None:
@@ -139,10 +162,10 @@ def _draw_intervals(axes: Axes, rows: Sequence[Row], ratio: bool, null: float) -
                 axes.plot(x, y[cut], marker, color=colour, markersize=4, clip_on=False)
 
     shift = 0.17
-    grey = [(i - 1.3 * shift * bool(r.limits), r.beside) for i, r in enumerate(rows) if r.beside]
+    grey = [(i - 1.3 * shift * bool(r.limits), r.beside) for i, r in at if r.beside]
     bars(grey, GREY, 0.8)
     axes.plot([x[0] for _, x in grey], [y for y, _ in grey], ls="", markersize=3.8, **HOLLOW)
-    placed = [(i + shift * bool(r.beside), r.limits, r) for i, r in enumerate(rows) if r.limits]
+    placed = [(i + shift * bool(r.beside), r.limits, r) for i, r in at if r.limits]
     points = [(y, x) for y, x, r in placed if r.kind == "point"]
     bars(points, BLUE, 1.2)
     sizes = [r.size**2 for _, _, r in placed if r.kind == "point"]
@@ -200,19 +223,25 @@ def dot_chart(
     row = ROW if len(looks) < 4 else ROW + 3
     named = any(looks)
     top = style.key_height(looks) + 4 if named else 0
-    sheet = Sheet(top + sum(row * len(labels) + 44 for labels, _ in blocks))
+    left = widest((label for labels, _ in blocks for label in labels), 220) + GAP
+    rows = [max(row, ROW + overflow(labels, left - GAP)) for labels, _ in blocks]
+    steps = [(WIDTH - left + 8) / len(panels) for _, panels in blocks]
+    above = 20 + max(
+        overflow((panel.title for panel in panels), step - 12, bold=True)
+        for (_, panels), step in zip(blocks, steps, strict=True)
+    )
+    counts = [len(labels) for labels, _ in blocks]
+    sheet = Sheet(top + float(np.dot(rows, counts)) + (above + 24) * len(blocks))
     if named:
         sheet.key(0, looks)
-    left = widest((label for labels, _ in blocks for label in labels), 160) + GAP
     offsets = np.linspace(-1, 1, len(looks)) * min(0.09 * (len(looks) - 1), 0.3)
     dodge = dict(zip(looks, offsets, strict=True))
-    for labels, panels in blocks:
-        top += 20
+    for (labels, panels), row, step in zip(blocks, rows, steps, strict=True):
+        top += above
         for i, label in enumerate(labels):
             sheet.text(2, top + row * (i + 0.5), label, left - GAP)
-        step = (WIDTH - left + 8) / len(panels)
         for j, panel in enumerate(panels):
-            sheet.text(left + j * step, top - 9, panel.title, step - 12, weight="bold")
+            sheet.text(left + j * step, top - 9, panel.title, step - 12, up=1, weight="bold")
             axes = sheet.rows(left + j * step, top, step - 22, len(labels), row)
             for name, values in panel.values.items():
                 y = np.arange(len(labels)) + dodge[name]

@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 
 from trialbridge.data.options import Options
 from trialbridge.report.figures import style
+from trialbridge.report.figures.labels import overflow
 from trialbridge.report.figures.style import WIDTH, Sheet
 
 HEIGHT = 190
@@ -23,22 +24,29 @@ def line_looks(names: Sequence[str], shown: Collection[str]) -> dict[str, Any]:
     }
 
 
+def _time_name(options: Options) -> str:
+    return "Time" if str(options.time).lower() == "time" else f"Time ({options.time})"
+
+
+def time_height(options: Options, width: float) -> float:
+    return 36 + overflow([_time_name(options)], width)
+
+
 def time_axes(
     sheet: Sheet, box: tuple[float, float, float, float], options: Options, label: str = ""
 ) -> Axes:
-    """`box` is (left, top, width, height). The time's name takes 36 points below it."""
+    """`box` is (left, top, width, height). The time's name takes `time_height` below it."""
     left, top, width, height = box
     axes = sheet.axes(*box)
     axes.set_xlim(0, options.horizon)
-    name = "Time" if str(options.time).lower() == "time" else f"Time ({options.time})"
-    sheet.text(left + width / 2, top + height + 27, name, width, ha="center")
+    sheet.text(left + width / 2, top + height + 27, _time_name(options), width, up=0, ha="center")
     sheet.text(left - 41, top + height / 2, label, height, rotation=90, ha="center", va="center")
     return axes
 
 
 def one_panel(options: Options, looks: style.Looks, label: str) -> tuple[Sheet, Axes]:
     top = style.key_height(looks) + 8
-    sheet = Sheet(top + HEIGHT + 36)
+    sheet = Sheet(top + HEIGHT + time_height(options, FULL_WIDTH))
     sheet.key(0, looks)
     return sheet, time_axes(sheet, (LEFT, top, FULL_WIDTH, HEIGHT), options, label)
 

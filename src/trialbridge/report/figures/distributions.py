@@ -10,11 +10,11 @@ from trialbridge.core.result import Result
 from trialbridge.data.describe import TARGET
 from trialbridge.report.figures import style
 from trialbridge.report.figures.charts import boxes, grid, need, segments
+from trialbridge.report.figures.labels import LINE, overflow, widest
 from trialbridge.report.page import Plot
 
 # Light and dark alternate, so that neighbours differ in grey print too.
 SHADES = (style.RULE, style.BLUE, style.AMBER, style.GREEN, style.SKY, style.INK, style.PINK)
-LINE = 10.5
 
 
 @style.styled
@@ -25,30 +25,39 @@ def covariates(result: Result) -> Figure:
     target = result.has_target
     if target:
         studies = [TARGET, *(study for study in studies if study != TARGET)]
+    left = widest(studies, 170, bold=True) + 12
     row = 12.0 if len(studies) < 15 else 9.5
+    row = more + 14 if (more := overflow(studies, left - 12, bold=True)) else row
     panels = [rows for _, rows in frame.groupby("covariate", sort=False)]
-    across = grid(len(panels), 4)[1]
+    across = grid(len(panels), 4 if left < 140 else 3)[1]
     bands = [panels[start : start + across] for start in range(0, len(panels), across)]
-    keys = [min(max(rows.level.nunique() for rows in band), len(SHADES)) for band in bands]
-    heights = [row * len(studies) + 42 + LINE * lines for lines in keys]
-    sheet = style.Sheet(sum(heights))
-    left = style.widest(studies, 110) + 12
     step = (style.WIDTH - left + 6) / across
-    for band, top in zip(bands, np.cumsum([18, *heights]), strict=False):
+
+    def key_height(levels: list[str]) -> float:
+        return sum(LINE + overflow([level], step - 24) for level in levels)
+
+    titles = [overflow((r.covariate.iloc[0] for r in band), step - 14, True) for band in bands]
+    keys = [max(key_height(_key(rows)) for rows in band) for band in bands]
+    heights = row * len(studies) + 42 + np.add(titles, keys)
+    sheet = style.Sheet(heights.sum())
+    for band, top in zip(bands, np.cumsum(heights) - heights + 18 + titles, strict=True):
         for i, study in enumerate(studies):
             weight = "bold" if target and i == 0 else "normal"
             sheet.text(2, top + row * (i + 0.5), study, left - 12, weight=weight)
         for j, rows in enumerate(band):
             x = left + j * step
-            sheet.text(x, top - 8, rows.covariate.iloc[0], step - 14, weight="bold")
+            sheet.text(x, top - 8, rows.covariate.iloc[0], step - 14, up=1, weight="bold")
             axes = sheet.rows(x, top, step - 22, len(studies), row)
             if rows.level.isna().all():
-                _numbers(axes, rows.groupby("study").first().reindex(studies), row, target)
+                own = rows.groupby("study").first().reindex(studies)
+                _numbers(axes, own, min(row, 14), target)
                 continue
-            for k, (level, shade) in enumerate(_shares(axes, rows, studies, row)):
-                y = top + row * len(studies) + 24 + LINE * k
+            _shares(axes, rows, studies, row)
+            levels = _key(rows)
+            for k, (level, shade) in enumerate(zip(levels, SHADES, strict=False)):
+                y = top + row * len(studies) + 24 + key_height(levels[:k])
                 sheet.line([x, x + 7], [y, y], color=shade, linewidth=7)
-                sheet.text(x + 11, y, level, step - 24, size=8)
+                sheet.text(x + 11, y, level, step - 24, up=0, size=8)
     return sheet.figure
 
 
@@ -68,26 +77,29 @@ def _numbers(axes: Axes, rows: pd.DataFrame, row: float, target: bool) -> None:
         axes.axvline(mean[0], color=style.ORANGE, linewidth=0.7, linestyle="--", zorder=1)
 
 
-def _shares(
-    axes: Axes, rows: pd.DataFrame, studies: list[str], row: float
-) -> list[tuple[str, str]]:
-    """Stacked bars. Returns the levels and their shades."""
+def _key(rows: pd.DataFrame) -> list[str]:
+    """What each of `SHADES` stands for."""
+    levels, kept = list(rows.level.dropna().unique()), len(SHADES) - 1
+    if len(levels) > len(SHADES):
+        return [*levels[:kept], f"{len(levels) - kept} other levels"]
+    return levels
+
+
+def _shares(axes: Axes, rows: pd.DataFrame, studies: list[str], row: float) -> None:
+    """Stacked bars."""
     levels = list(rows.level.dropna().unique())
     shares = rows.groupby(["study", "level"]).share.first().unstack().reindex(studies)[levels]
     ends = shares.cumsum(axis=1).to_numpy()
     if len(levels) > len(SHADES):
-        kept = len(SHADES) - 1
-        levels = [*levels[:kept], f"{len(levels) - kept} other levels"]
-        ends = ends[:, [*range(kept), -1]]
+        ends = ends[:, [*range(len(SHADES) - 1), -1]]
     y = np.arange(len(studies))
     start = np.zeros(len(y))
     for end, shade in zip(ends.T, SHADES, strict=False):
-        segments(axes, start, end, y, shade, 0.72 * row)
+        segments(axes, start, end, y, shade, 0.72 * min(row, 14))
         start = end
     axes.set_xlim(0, 1)
     axes.set_xticks([0, 0.5, 1])
     axes.xaxis.set_major_formatter(PercentFormatter(1))
-    return list(zip(levels, SHADES, strict=False))
 
 
 def covariates_plot(*, target: bool) -> Plot:

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from trialbridge.core import Floats, count
 from trialbridge.core.result import Result
 from trialbridge.report.figures.charts import need
+from trialbridge.report.figures.labels import overflow
 from trialbridge.report.figures.style import (
     BLUE,
     GREEN,
@@ -46,8 +47,12 @@ def network(result: Result) -> Figure:
     # The control is at the top or, of two treatments, on the left.
     angles = 2 * np.pi * np.arange(len(names)) / len(names) - np.pi / 2 * (len(names) == 2)
     outward = np.column_stack([np.sin(angles), -np.cos(angles)]).round(9)
-    spots = radius * outward + [WIDTH / 2, 48 - radius * outward[:, 1].min()]
-    sheet = Sheet(spots[:, 1].max() + 66)
+    rooms = np.where(outward[:, 0] == 0, WIDTH - 20, WIDTH / 2 - radius * abs(outward[:, 0]) - 22)
+    more = [overflow([name], room, bold=True) for name, room in zip(names, rooms, strict=True)]
+    tall = 1 + max(more) * len(names) / (5 * radius)  # Long names spread the treatments apart.
+    spots = radius * outward * [1, tall]
+    spots += [WIDTH / 2, 48 + max(more) - spots[:, 1].min()]
+    sheet = Sheet(spots[:, 1].max() + 66 + max(more))
     curves = {}
     for a, b, design in edges:
         parallel = [kind for kind in DESIGNS if (a, b, kind) in edges]
@@ -62,14 +67,13 @@ def network(result: Result) -> Figure:
         box = {"boxstyle": "round,pad=0.2", "facecolor": "white", "linewidth": 0}
         sheet.text(x, y, studies, ha="center", weight="bold", color=look["color"], bbox=box)
     patients = arms.groupby("treatment").n.sum()
-    for name, (x, y), (dx, dy) in zip(names, spots, outward, strict=True):
+    for name, (x, y), (dx, dy), room, extra in zip(names, spots, outward, rooms, more, strict=True):
         size = 8 + 16 * np.sqrt(patients[name] / patients.max())
         sheet.line([x], [y], marker="o", markersize=size, color=INK, markeredgecolor="white")
         align = "center" if dx == 0 else "left" if dx > 0 else "right"
-        x, y = x + 17 * np.sign(dx), y + (28 * dy if dx == 0 else 8 * dy)
-        room = 300 if dx == 0 else min(x, WIDTH - x) - 10
+        x, y = x + 17 * np.sign(dx), y + ((28 + extra / 2) * dy if dx == 0 else 8 * dy)
         sheet.text(x, y - 5.5, name, room, ha=align, weight="bold")
-        sheet.text(x, y + 5.5, count(patients[name], "patient"), ha=align, color=GREY)
+        sheet.text(x, y + 5.5 + extra / 2, count(patients[name], "patient"), ha=align, color=GREY)
     drawn = [look for design, look in DESIGNS.items() if any(design == e[2] for e in edges)]
     sheet.key(sheet.height - ROW - 2, {look["label"]: look for look in drawn})
     return sheet.figure

@@ -5,7 +5,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from trialbridge.report.figures.style import GREY, INK, WASH, fitted, series, styled, to_svg
+from trialbridge.report.figures.labels import wrap
+from trialbridge.report.figures.style import GREY, INK, WASH, series, styled, to_svg
 from trialbridge.report.tables import to_csv
 
 _MEASURES = {
@@ -95,7 +96,7 @@ def by_scenario(summary: pd.DataFrame, measures: list[str], title: str) -> Figur
             np.arange(1, len(position)) - 0.5, 0, 1, WASH, transform=axes.get_yaxis_transform()
         )
         axes.set_xlabel(label.replace(" of ", "\nof "))
-    grid[0].set_yticks(range(len(position)), [fitted(name, 230) for name in position])
+    grid[0].set_yticks(range(len(position)), ["\n".join(wrap(name, 300)) for name in position])
     grid[0].set_ylim(len(position) - 0.5, -0.5)
     handles = grid[0].get_legend_handles_labels()
     figure.suptitle(title, size=11)

@@ -12,14 +12,16 @@ from typing import Any, ParamSpec
 
 import matplotlib as mpl
 import numpy as np
-from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import Formatter, MaxNLocator, NullLocator
 
-from trialbridge.core import InputError, printable
+from trialbridge.core import InputError
 from trialbridge.core.result import Result
+from trialbridge.report.figures.labels import LINE, SIZE, overflow, wrap
+from trialbridge.report.figures.labels import text_width as text_width
+from trialbridge.report.figures.labels import widest as widest
 
 P = ParamSpec("P")
 
@@ -30,9 +32,9 @@ BLUE, ORANGE, GREEN, PINK, SKY, AMBER = (
 )  # fmt: skip
 COLOURS = (BLUE, ORANGE, GREEN, PINK, AMBER, SKY, INK)
 MARKERS = "os^DvPX<"
-WIDTH, ROW, SIZE = 540.0, 15.0, 8.5
-"""In points: a page's width, a row's height and the type's size."""
-KEY_ROOM = 230.0
+WIDTH, ROW = 540.0, 15.0
+"""In points: a page's width and a row's height."""
+KEY_ROOM = WIDTH - 40
 Looks = Mapping[str, dict[str, Any]]
 """Each series' colour and shape, by its label."""
 
@@ -119,36 +121,10 @@ HOLLOW: dict[str, Any] = {"color": GREY, "marker": "o", "markerfacecolor": "whit
 """For what the coloured points are compared with."""
 
 
-def text_width(text: str) -> float:
-    """In points, in matplotlib's own font, which is wider than a reader's is likely to be."""
-    return sum(map(_advance, text))
-
-
-@cache
-def _advance(character: str) -> float:
-    font = font_manager.get_font(font_manager.findfont("DejaVu Sans"))
-    if not font.get_char_index(ord(character)):
-        return SIZE  # The scripts that it lacks have square characters.
-    font.set_size(SIZE, 72)
-    return font.load_char(ord(character)).linearHoriAdvance / 2**16
-
-
-def fitted(label: object, room: float = math.inf) -> str:
-    """A label on one line. If too long it loses its middle: labels often differ at the end."""
-    text = printable(" ".join(str(label).split()))
-    keep = min(len(text), 200)
-    short = text
-    while text_width(short) > room + 0.01 and keep > 2:
-        keep -= 1
-        short = text[: keep - keep // 2].rstrip() + "…" + text[len(text) - keep // 2 :].lstrip()
-    return short
-
-
-def widest(labels: Iterable[object], most: float = math.inf) -> float:
-    return min(max((text_width(fitted(label)) for label in labels), default=0.0), most)
-
-
 class _Figure(Figure):
+    stacked: Any = None
+    """A forest plot's layout for a narrow screen."""
+
     def _repr_svg_(self) -> str:
         """Lets a notebook show it without pyplot."""
         return to_svg(self)
@@ -159,15 +135,20 @@ class Sheet:
 
     def __init__(self, height: float, width: float = WIDTH) -> None:
         self.width, self.height = width, height
-        self.figure: Figure = _Figure(figsize=(width / 72, height / 72))
+        self.figure = _Figure(figsize=(width / 72, height / 72))
 
     def _at(self, x: float, y: float) -> tuple[float, float]:
         return x / self.width, 1 - y / self.height
 
-    def text(self, x: float, y: float, text: object, room: float = math.inf, **look: Any) -> None:
-        """One line, centred on `y`."""
-        if text != "":
-            self.figure.text(*self._at(x, y + 0.35 * SIZE), fitted(text, room), **look)
+    def text(
+        self, x: float, y: float, text: object, room: float = math.inf, up: float = 0.5, **look: Any
+    ) -> None:
+        """Centred on `y`, and wrapped to `room`. The share `up` of its `overflow` goes above."""
+        lines = wrap(text, room, look.get("weight") == "bold")
+        for i, line in enumerate(filter(None, lines)):
+            shift = LINE * (i - up * (len(lines) - 1))
+            across, down = (shift, 0) if look.get("rotation") else (0, shift)
+            self.figure.text(*self._at(x + across, y + down + 0.35 * SIZE), line, **look)
 
     def line(self, xs: Iterable[float], ys: Iterable[float], **look: Any) -> None:
         x, y = zip(*map(self._at, xs, ys), strict=True)
@@ -182,7 +163,7 @@ class Sheet:
             axis.set_major_formatter(_Ticks())
         return axes
 
-    def rows(self, left: float, top: float, width: float, count: int, row: float = ROW) -> Axes:
+    def rows(self, left: float, top: float, width: float, count: float, row: float = ROW) -> Axes:
         """Axes on which y counts rows from the top."""
         axes = self.axes(left, top, width, count * row)
         axes.set_ylim(count - 0.5, -0.5)
@@ -194,7 +175,7 @@ class Sheet:
         """A legend across the sheet; `key_height` says how tall."""
         unjoined: dict[str, Any] = {"linestyle": ""}
         marks = [Line2D([], [], **unjoined | look) for look in looks.values()]
-        labels = [fitted(label, KEY_ROOM) for label in looks]
+        labels = ["\n".join(wrap(label, KEY_ROOM)) for label in looks]
         place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": self._at(2, top)}
         self.figure.legend(marks, labels, ncols=_key_columns(looks), **place)
 
@@ -205,7 +186,8 @@ def _key_columns(labels: Collection[str]) -> int:
 
 
 def key_height(labels: Collection[str]) -> float:
-    return ROW * math.ceil(len(labels) / _key_columns(labels))
+    more = sum(overflow([label], KEY_ROOM) for label in labels)
+    return ROW * math.ceil(len(labels) / _key_columns(labels)) + more
 
 
 def round_ticks(about: float) -> MaxNLocator:

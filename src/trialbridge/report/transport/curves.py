@@ -17,6 +17,7 @@ from trialbridge.report.figures.curves import (
     line_looks,
     one_panel,
     time_axes,
+    time_height,
 )
 from trialbridge.report.figures.style import GREY, RULE, Sheet, styled
 from trialbridge.report.transport.figures import of_network
@@ -65,10 +66,10 @@ def survival_curves(result: TransportResult, method: str | None = None) -> Figur
     titles = {BEFORE_TRANSPORT: "In the trials' own patients"}
     titles.setdefault(method, f"In the target, by {result.label(method)}")
     looks, treatments = _looks(result, before), before.treatment.unique()
-    start, step = style.key_height(looks) + 4, PANEL_HEIGHT + 60
+    width = (FULL_WIDTH + BETWEEN) / len(titles) - BETWEEN
+    start, step = style.key_height(looks) + 4, PANEL_HEIGHT + 24 + time_height(options, width)
     sheet = Sheet(start + step * len(treatments))
     sheet.key(0, looks)
-    width = (FULL_WIDTH + BETWEEN) / len(titles) - BETWEEN
     for i, treatment in enumerate(treatments):
         for j, (name, title) in enumerate(titles.items()):
             left, top = LEFT + j * (width + BETWEEN), start + i * step + 22
@@ -77,7 +78,8 @@ def survival_curves(result: TransportResult, method: str | None = None) -> Figur
             own = frame[(frame.treatment == treatment) & (frame.method == name)]
             _draw(time_axes(sheet, box, options, "" if j else NO_EVENT), own, looks)
             if own.empty:
-                sheet.text(left + 12, top + 12, f"No estimate for {treatment}", width, color=GREY)
+                missing = f"No estimate for {treatment}"
+                sheet.text(left + 12, top + 12, missing, width - 12, up=0, color=GREY)
     return sheet.figure
 
 

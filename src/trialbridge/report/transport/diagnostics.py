@@ -11,6 +11,7 @@ from trialbridge.effects.methods import BEFORE_TRANSPORT, METHODS, WEIGHTS
 from trialbridge.effects.result import TransportResult
 from trialbridge.report.figures import style
 from trialbridge.report.figures.charts import Panel, dot_chart, need
+from trialbridge.report.figures.labels import overflow
 from trialbridge.report.figures.style import BLUE, GREY, HOLLOW, INK, ORANGE, WIDTH, Sheet, styled
 from trialbridge.report.numbers import number
 from trialbridge.report.transport.figures import pooling_scale
@@ -28,14 +29,7 @@ def by_weights(result: TransportResult, frame: pd.DataFrame, *keys: str) -> pd.D
 
 def trial_labels(result: TransportResult, frame: pd.DataFrame) -> pd.Series:
     several = result.pooled.treatment.nunique() > 1
-    if not several:
-        return frame.study
-    # Shortened first, so that the study's name survives, but not so that two become one.
-    short = {name: style.fitted(name, 80) for name in frame.treatment.unique()}
-    treatments = (
-        frame.treatment.map(short) if len({*short.values()}) == len(short) else frame.treatment
-    )
-    return frame.study + ": " + treatments
+    return frame.study + ": " + frame.treatment if several else frame.study
 
 
 def _looks(frame: pd.DataFrame) -> dict[str, dict[str, Any]]:
@@ -100,7 +94,8 @@ def traces(result: TransportResult) -> Figure:
     titles = {"difference": f"Difference in {words.sampled or words.measure + 's'}"}
     titles |= {"sigma": "Residual SD"} if result.traces.sigma.notna().any() else {}
     labels = trial_labels(result, chains)
-    left, height = max(style.widest(labels, 120), 52) + 44, 50
+    left = max(style.widest(labels, 170), 52) + 44
+    height = max(50, 40 + overflow(labels, left - 44))
     step = (WIDTH - left + 36) / len(titles)
     sheet = Sheet(20 + height * len(chains) + 24)
     for j, title in enumerate(titles.values()):
@@ -109,8 +104,10 @@ def traces(result: TransportResult) -> Figure:
         sheet.text(middle, sheet.height - 8, "Draw, after burn-in and thinning", ha="center")
     for i, (label, chain) in enumerate(zip(labels, chains.itertuples(), strict=True)):
         top, own = 20 + height * i, draws.get_group((chain.study, chain.treatment))
-        sheet.text(2, top + 14, label, left - 44)
-        sheet.text(2, top + 26, f"R-hat {number(chain.rhat, 2)}", color=GREY)
+        sheet.text(2, top + 14, label, left - 44, up=0)
+        sheet.text(
+            2, top + 26 + overflow([label], left - 44), f"R-hat {number(chain.rhat, 2)}", color=GREY
+        )
         for j, column in enumerate(titles):
             axes = sheet.axes(left + j * step, top, step - 46, height - 10)
             axes.plot(own.draw.to_numpy(), own[column].to_numpy(), color=BLUE, linewidth=0.6)
@@ -125,18 +122,23 @@ def hidden_modifier(result: TransportResult) -> Figure:
     tipping = result.tipping_point[result.tipping_point.method == result.primary]
     tipping = need(tipping, "the primary method gave no estimate")
     scale = pooling_scale(result)
-    left, width, tall, height = 54, 290, 190, 246
+    left, width = 54, 290
+    key = left + width + 18
+    titles = [f"{name} against {result.options.control}" for name in tipping.treatment]
+    above = 22 + overflow(titles, WIDTH - 4, bold=True)
+    room = WIDTH - key - 20
+    line = 13 + overflow((f"0 {term}" for term in result.modifiers.term), room)
+    tall = max(190, 40 + line * min(result.modifiers.term.nunique(), MOST_NAMED))
+    height = above + tall + 34
     sheet = Sheet(height * len(tipping))
     for i, tip in enumerate(tipping.itertuples()):
-        top, key = height * i + 22, left + width + 18
+        top = height * i + above
         measured = result.modifiers[result.modifiers.treatment == tip.treatment]
         measured = measured.sort_values("shift", key=abs, ascending=False, kind="stable")
         x, y = measured[["imbalance", "modification"]].abs().to_numpy(dtype=float).T
         x_most = max(1.15 * x.max(initial=0), 1.0)
         y_most = max(1.15 * y.max(initial=0), 2 * tip.shift_to_null / x_most) or 1.0
-        sheet.text(
-            2, top - 13, f"{tip.treatment} against {result.options.control}", 480, weight="bold"
-        )
+        sheet.text(2, top - 13, titles[i], WIDTH - 4, up=1, weight="bold")
         axes = sheet.axes(left, top, width, tall)
         axes.set(xlim=(0, x_most), ylim=(0, y_most))
         imbalance = np.geomspace(x_most / 1000, x_most, 80)
@@ -158,7 +160,7 @@ def hidden_modifier(result: TransportResult) -> Figure:
             )
             look: Any = {"textcoords": "offset points", "ha": "center", "va": "center", "size": 7.5}
             axes.annotate(str(k + 1), (x[k], y[k]), tuple(offset), **look)
-            sheet.text(key + 19, top + 58 + 13 * k, f"{k + 1} {term}", WIDTH - key - 20, color=GREY)
+            sheet.text(key + 19, top + 58 + line * k, f"{k + 1} {term}", room, up=0, color=GREY)
         below = "Imbalance between the target and the trials, in SDs"
         sheet.text(left + width / 2, top + tall + 24, below, ha="center")
         side = f"Change in the {scale} per SD"

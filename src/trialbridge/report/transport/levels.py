@@ -13,6 +13,7 @@ from trialbridge.effects.methods import BEFORE_TRANSPORT, METHODS
 from trialbridge.effects.result import TransportResult
 from trialbridge.report.figures import style
 from trialbridge.report.figures.charts import need
+from trialbridge.report.figures.labels import overflow
 from trialbridge.report.figures.style import GREY, INK, WIDTH, Sheet, styled
 from trialbridge.report.numbers import intervals, number
 from trialbridge.report.page import Block, Plot, Table
@@ -76,8 +77,9 @@ def distribution(result: TransportResult, method: str | None = None) -> Figure:
         name: {"color": colour, "marker": "s", "markersize": 8}
         for name, colour in zip(levels, colours, strict=True)
     }
-    left, start = style.widest(frame.arm.unique(), 110) + 10, style.key_height(looks) + 24
-    width, step = (WIDTH - left - 4 + BETWEEN) / len(titles) - BETWEEN, 2 * BAR + 12
+    left, start = style.widest(frame.arm.unique(), 150) + 10, style.key_height(looks) + 24
+    bar = max(BAR, style.ROW + overflow(frame.arm.unique(), left - 10))
+    width, step = (WIDTH - left - 4 + BETWEEN) / len(titles) - BETWEEN, 2 * bar + 12
     sheet = Sheet(start + step * frame.treatment.nunique() - 8)
     sheet.key(0, looks)
     for j, title in enumerate(titles.values()):
@@ -85,20 +87,20 @@ def distribution(result: TransportResult, method: str | None = None) -> Figure:
     for i, (treatment, both) in enumerate(frame.groupby("treatment")):
         top = start + i * step
         for a, arm in enumerate((options.control, treatment)):
-            sheet.text(2, top + BAR * (a + 0.5), arm, left - 10)
+            sheet.text(2, top + bar * (a + 0.5), arm, left - 10)
         for j, name in enumerate(titles):
             shares = both.probability[both.method == name].to_numpy().reshape(-1, len(levels))
-            _bars(sheet, (left + j * (width + BETWEEN), top, width), shares, colours)
+            _bars(sheet, (left + j * (width + BETWEEN), top, width, bar), shares, colours)
     return sheet.figure
 
 
-def _bars(sheet: Sheet, box: tuple[float, float, float], shares: Any, colours: Any) -> None:
-    """`box` is (left, top, width), and `shares` is arms by levels."""
-    left, top, width = box
+def _bars(sheet: Sheet, box: tuple[float, ...], shares: Any, colours: Any) -> None:
+    """`box` is (left, top, width, a bar's height), and `shares` is arms by levels."""
+    left, top, width, bar = box
     if not len(shares):
-        sheet.text(left, top + BAR, "No estimate", color=GREY)
+        sheet.text(left, top + bar, "No estimate", color=GREY)
         return
-    axes = sheet.rows(left, top, width, len(shares), BAR)
+    axes = sheet.rows(left, top, width, len(shares), bar)
     axes.set_xlim(0, 1)
     axes.set_axis_off()
     for a, own in enumerate(shares):
@@ -107,4 +109,4 @@ def _bars(sheet: Sheet, box: tuple[float, float, float], shares: Any, colours: A
         for share, begins, colour in zip(own, starts, colours, strict=True):
             if share * width > style.text_width(text := number(100 * share)) + 2:
                 x, ink = left + width * (begins + share / 2), INK if colour[1] > 0.55 else "white"
-                sheet.text(x, top + BAR * (a + 0.5), text, ha="center", color=ink)
+                sheet.text(x, top + bar * (a + 0.5), text, ha="center", color=ink)

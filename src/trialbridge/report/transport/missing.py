@@ -15,6 +15,7 @@ from trialbridge.pooling.scales import SCALES, Scale
 from trialbridge.report.figures import style
 from trialbridge.report.figures.charts import grid, need
 from trialbridge.report.figures.curves import banded
+from trialbridge.report.figures.labels import overflow
 from trialbridge.report.figures.style import BLUE, GREY, ORANGE, WIDTH, Sheet, styled
 from trialbridge.report.numbers import EFFECT, intervals, significant
 from trialbridge.report.page import Block, Plot, Table
@@ -123,14 +124,17 @@ def missing_outcomes(result: TransportResult) -> Figure:
     treatments = frame[frame["shift"].notna()].groupby("treatment", sort=False)
     looks = {capital(name): look for name, look in MARKS.items() if name in {*frame.assumption}}
     down, across = grid(len(treatments), 2)
-    start, step, room = style.key_height(looks) + 4, PANEL_HEIGHT + 60, WIDTH / across
+    titles = {name: f"{name} against {options.control}" for name, _ in treatments}
+    start, room = style.key_height(looks) + 4, WIDTH / across
+    above = 22 + overflow(titles.values(), room - 8, bold=True)
+    step = above + PANEL_HEIGHT + 38
     sheet = Sheet(start + step * down)
     sheet.key(0, looks)
     below = f"Shift in the {options.outcome_type.words.linear_predictor}, where missing"
     for i, (treatment, rows) in enumerate(treatments):
-        edge, top, width = room * (i % across), start + step * (i // across) + 22, room - LEFT - 14
-        title = f"{treatment} against {options.control}"
-        sheet.text(edge + 2, top - 13, title, room - 8, weight="bold")
+        edge, top = room * (i % across), start + step * (i // across) + above
+        width = room - LEFT - 14
+        sheet.text(edge + 2, top - 13, titles[treatment], room - 8, up=1, weight="bold")
         _draw(sheet.axes(edge + LEFT, top, width, PANEL_HEIGHT), rows, SCALES[options.scale])
         sheet.text(edge + LEFT + width / 2, top + PANEL_HEIGHT + 24, below, ha="center")
         side: dict[str, Any] = {"rotation": 90, "ha": "center", "va": "center"}
