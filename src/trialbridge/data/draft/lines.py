@@ -1,5 +1,7 @@
 """A draft's lines of TOML, in which the files' own text stays text."""
 
+import re
+
 from trialbridge.data.draft.profiles import Profile
 from trialbridge.data.labels import fold
 
@@ -10,6 +12,10 @@ def question(line: str, words: str) -> str:
 
 def renamed(role: str, column: Profile) -> list[str]:
     return [] if fold(column.name) == role else [f"rename.{role} = {string(column.name)}"]
+
+
+def key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else string(name)
 
 
 def string(text: str) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from trialbridge.core import InputError, count, listing
-from trialbridge.data.draft import outcome_kinds, times
+from trialbridge.data.draft import outcome_kinds, times, variables
 from trialbridge.data.draft.lines import comment, question, renamed, string
 from trialbridge.data.draft.profiles import ROLE_NAMES, File, Profile, differences, profile_file
 from trialbridge.data.draft.rows import filters, one_visit, visit_columns, visit_options
@@ -60,16 +60,20 @@ def draft_plan(files: Sequence[str | os.PathLike[str]], relative_to: Path) -> st
     timings = {one: times.timing(one) for one in with_outcomes}
     timed = [own for own in timings.values() if own]
     adam = all(own and own.is_adam for own in timings.values())
+    shared = _shared(tables, published, [c for own in timed for c in own.columns])
 
     lines = [
         "# A draft: answer each QUESTION, and check each line against the study's protocol.",
         "format = 1",
-        *_options(studies, tables, published, [c for own in timed for c in own.columns]),
+        *_options(studies, published, shared),
         *(times.options(timed, adam) if timed else _event(with_outcomes)),
     ]
     if not timed:
         lines += outcome_kinds.hints(with_outcomes)
         lines += visit_options(list(joins.values()), bool(target))
+    if pairs := [(one, joins.get(one, one)) for one in studies]:
+        lines += variables.captions(shared, tables, pairs, adam)
+        lines += [] if published else variables.knots(shared, pairs)  # Print has no splines.
     if unlike := differences(tables):
         lines += ["", "# Where the files disagree:", *(comment(f"  {line}") for line in unlike)]
     lines += ["", KEYS]
@@ -105,21 +109,8 @@ def _outcomes_of(one: File, tables: list[File]) -> File | None:
     return next((t for t in longs if subjects & as_text(t.columns["usubjid"].column).counts), None)
 
 
-def _options(
-    studies: list[File], tables: list[File], published: list[File], outcomes: list[Profile]
-) -> list[str]:
-    arms = [
-        arm
-        for one in [*studies, *published]
-        if (column := one.role("arm"))
-        for arm in column.levels
-    ]
-    control = next((arm for name in CONTROLS for arm in arms if fold(arm) == name), None)
-    about = f"The arms are {listing(dict.fromkeys(arms))}." if arms else ""
-    if control is None:
-        lines = [question('control = ""', f"Which arm is the control? {about}")]
-    else:
-        lines = [f"control = {string(control)}  {comment(about)}"]
+def _shared(tables: list[File], published: list[File], outcomes: list[Profile]) -> list[str]:
+    """The columns that may be covariates."""
     shared = [
         column.name
         for first in tables[:1]
@@ -133,7 +124,22 @@ def _options(
         shared = [
             name for name in dict.fromkeys(stems) if fold(name) not in {*ROLE_NAMES, "exposure"}
         ]
-    shared = [name for name in shared if all(one.reports(name) for one in published)]
+    return [name for name in shared if all(one.reports(name) for one in published)]
+
+
+def _options(studies: list[File], published: list[File], shared: list[str]) -> list[str]:
+    arms = [
+        arm
+        for one in [*studies, *published]
+        if (column := one.role("arm"))
+        for arm in column.levels
+    ]
+    control = next((arm for name in CONTROLS for arm in arms if fold(arm) == name), None)
+    about = f"The arms are {listing(dict.fromkeys(arms))}." if arms else ""
+    if control is None:
+        lines = [question('control = ""', f"Which arm is the control? {about}")]
+    else:
+        lines = [f"control = {string(control)}  {comment(about)}"]
     # Other outcomes may be among these columns, and adjusting for one would bias the result.
     lines += [
         question("covariates = []", "Which were measured before treatment? Every file has these:"),

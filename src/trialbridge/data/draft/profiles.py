@@ -1,7 +1,7 @@
 """What `init` learns of a file: each column's values, and the columns that have usual names."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -11,14 +11,17 @@ from trialbridge.core import Floats, InputError, Ints, Note, count, listing
 from trialbridge.data import limits
 from trialbridge.data.check.agreement import units_note
 from trialbridge.data.check.encoded import moments_of
+from trialbridge.data.harmonise.captions import caption_of
 from trialbridge.data.harmonise.covariates import FEW_LEVELS
 from trialbridge.data.labels import fold, label, spellings
 from trialbridge.data.published.table import key_of
+from trialbridge.data.read.captions import unit_key
 from trialbridge.data.read.columns import Column, as_text
 from trialbridge.data.read.identifiers import usual_identifier
 from trialbridge.data.read.numerals import as_numbers, kind_of
 from trialbridge.data.read.readers import read
 from trialbridge.data.read.tables import Request
+from trialbridge.data.wording import Wording
 
 # Usual names, ADaM's among them, with the likeliest first.
 ROLES = {
@@ -38,6 +41,7 @@ class Profile:
     levels: list[str]
     """Its values, if they are few."""
     observed: Floats | None = None
+    caption: Wording = field(default_factory=Wording)
 
     @cached_property
     def distinct(self) -> int:
@@ -105,7 +109,10 @@ class File:
 
 def profile_file(path: Path) -> File:
     table = read(path, Request(path.name, None))
-    columns = {fold(name): _profile(name, one) for name, one in table.columns.items()}
+    columns = {
+        fold(name): replace(_profile(name, one), caption=caption_of(table, name, name, slice(None)))
+        for name, one in table.columns.items()
+    }
     return File(path, len(table.ids), columns, table.reading)
 
 
@@ -145,6 +152,10 @@ def differences(tables: list[File]) -> list[str]:
         if len(forms) > 1 and key not in ROLES["study"] and not is_id:
             each = (f"{listing(c.levels) if c.levels else c.kind} in {file}" for file, c in having)
             sentences.append(f"'{name}' is {'; '.join(each)}.")
+        units = [(file, c.caption.unit) for file, c in having if c.caption.unit]
+        if len({unit_key(unit) for _, unit in units}) > 1:
+            each = (f"'{unit}' in {file}" for file, unit in units)
+            sentences.append(f"The unit of '{name}' is {'; '.join(each)}.")
         if not is_id:
             observed = {file: c.observed for file, c in having if c.observed is not None}
             sentences += map(str, units_note(name, moments_of(observed)))
