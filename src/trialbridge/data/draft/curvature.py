@@ -93,16 +93,22 @@ def curved(
     lines = [_scaled(x[:, None]) for x in numbers.values()]
     gaps = [np.isnan(x)[:, None] for x in numbers.values() if np.isnan(x).any()]
     z = np.hstack([*map(_indicators, groups), *lines, *gaps])
+
+    def evidence(tested: Sequence[str], beside: Sequence[str]) -> Floats:
+        model = np.hstack([z, *(curves[name] for name in beside)])
+        return np.min([_evidence(way, model, [curves[k] for k in tested]) for way in ways], axis=0)
+
     flagged: list[str] = []
-    while curves and len(flagged) < MOST_CURVES:
-        try:
-            evidence = np.min([_evidence(way, z, list(curves.values())) for way in ways], axis=0)
-        except FitError:
-            break
-        if not evidence.max() > 1:
-            break
-        flagged.append(list(curves)[evidence.argmax()])
-        z = np.hstack([z, curves.pop(flagged[-1])])
+    try:
+        while len(flagged) < MOST_CURVES and (rest := [k for k in curves if k not in flagged]):
+            if not (strengths := evidence(rest, flagged)).max() > 1:
+                break
+            flagged.append(rest[strengths.argmax()])
+        for name in flagged[:-1]:  # An early one may have stood in for a later.
+            if not evidence([name], [other for other in flagged if other != name])[0] > 1:
+                flagged.remove(name)
+    except FitError:
+        return {}
     return {name: own for name, own in knots.items() if name in flagged}
 
 
