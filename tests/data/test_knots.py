@@ -57,6 +57,12 @@ def test_only_what_is_curved_on_the_links_scale_gets_knots(kind, tmp_path):
     assert knots(patients(kind, 0, n=5000), tmp_path) == {}
 
 
+def test_a_missing_code_is_no_curve(tmp_path):
+    frame = patients("continuous", 0)
+    frame.loc[1, "marker"] = 999
+    assert knots(frame, tmp_path) == {}
+
+
 @pytest.mark.parametrize("scale", [1e-4, 0.3, 1, 7, 1e5])
 def test_knots_are_round_and_near_their_quantiles(scale):
     values = scale * np.random.default_rng(1).lognormal(size=500)

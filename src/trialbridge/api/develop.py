@@ -63,7 +63,8 @@ def develop(studies: Any, *, control: Any, covariates: Sequence[str], **options:
     - `outcome_levels`: an ordinal outcome's levels, lowest first.
     - `auxiliary`: columns, such as earlier visits, that only help to fill missing values.
     - `better`: `"lower"` or `"higher"`, for the wording of reports.
-    - `variables`: levels, bands or knots, by covariate; `min` and `max`, for the outcome too.
+    - `variables`: levels, bands or knots, by covariate; `min`, `max`, `label` and `unit`, for the
+      outcome too.
     - `modifiers`: the covariates that may modify effects; by default all.
     - `classes`: treatments that share their modifiers, as `{"IL-17": ["IXE", "SEC"]}`.
     - `registries`: the studies that are not randomised.

@@ -152,7 +152,7 @@ def _curved(frames: Sequence[pd.DataFrame], covariates: Sequence[str]) -> dict[s
     for j, name in enumerate(covariates):
         if patients[j].dtype.kind == "f":
             if np.isfinite(values := patients[j].to_numpy()).any():
-                numbers[name] = values
+                numbers[name] = _without_far_values(values)
         elif patients[j].nunique() <= curvature.FEWEST_VALUES:
             groups.append(pd.factorize(patients[j])[0])
     y, time, exposure = (
@@ -163,3 +163,9 @@ def _curved(frames: Sequence[pd.DataFrame], covariates: Sequence[str]) -> dict[s
         return {}
     ways = curvature.of_values(y, exposure) if time is None else curvature.of_times(time, y)
     return curvature.curved(numbers, groups, ways)
+
+
+def _without_far_values(values: Floats) -> Floats:
+    """One code such as 999 would bend any line."""
+    low, middle, high = np.nanquantile(values, [0.05, 0.5, 0.95])
+    return np.where((high > low) & (np.abs(values - middle) > 10 * (high - low)), np.nan, values)
