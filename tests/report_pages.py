@@ -49,10 +49,12 @@ def svg_texts(svg):
 
 def assert_shows(cell, *values):
     """The cell's numbers are these values, to the digits that it prints."""
-    printed = re.findall(r"-?\d[\d,]*(?:\.\d+)?", cell.replace("−", "-"))
+    printed = re.findall(r"[<>]?-?\d[\d,]*(?:\.\d+)?", cell.replace("−", "-"))
     assert len(printed) == len(values), cell
     for text, value in zip(printed, values, strict=True):
         step = 10.0 ** -len(text.partition(".")[2])
+        if text[0] in "<>":  # Within half a step of none or all.
+            text = str(float(text[1:]) + (step if text[0] == ">" else -step))
         assert abs(float(text.replace(",", "")) - value) <= 0.5001 * step, (cell, values)
 
 

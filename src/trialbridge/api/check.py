@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from trialbridge.api.plan import PathLike, read_plan
-from trialbridge.core import bullets, count, listing, printable, series
+from trialbridge.core import bullets, count, exact, figure, listing, percent, printable, series
 from trialbridge.data.follow_up import ArmFollowUp, follow_up_frames
 
 
@@ -63,7 +63,7 @@ class Checked:
             lines.append(f"The target has {count(target.n.iloc[0], 'person', 'people')}.")
         totals = missing[missing.arm.notna()].groupby("variable")[["missing", "n"]].sum()
         shares = (totals.missing / totals.n).sort_values(ascending=False, kind="stable")
-        gaps = [f"{name} {_percent(share)}" for name, share in shares.items() if share]
+        gaps = [f"{name} {percent(share)}" for name, share in shares.items() if share]
         if len(sizes):
             lines.append(f"Missing in the studies: {series(gaps, 4) or 'nothing'}.")
         lines += _events(self.tables["follow_up"], self.tables["at_risk"])
@@ -76,17 +76,13 @@ class Checked:
         ]
 
 
-def _percent(share: float) -> str:
-    return f"{share:.0%}" if share >= 0.01 else "under 1%"
-
-
 def _events(studies: pd.DataFrame, at_risk: pd.DataFrame) -> list[str]:
     if studies.empty:
         return []
     horizon = at_risk.time.max()
     early = studies.study[studies.followed_to < horizon]
     line = (
-        f"By the horizon, {horizon:g}: {count(studies.events.sum(), 'event')} in "
+        f"By the horizon, {exact(horizon)}: {count(studies.events.sum(), 'event')} in "
         f"{count(studies.patients.sum(), 'patient')}, with "
         f"{at_risk.at_risk[at_risk.time == horizon].sum():,} still at risk."
     )
@@ -119,11 +115,13 @@ def _worst_overlap(overlap: pd.DataFrame) -> list[str]:
         row = overlap.loc[(overlap.ess / overlap.n).idxmin()]
         return [
             f"Least overlap with the target: '{row.study}', whose {row.n:,} patients count as "
-            f"{row.ess:,.0f} once weighted."
+            f"{figure(row.ess, 0)} once weighted."
         ]
     if "smd" in overlap and len(overlap):
         row = overlap.loc[overlap.smd.abs().idxmax()]
-        return [f"Least like the others: '{row.study}', by {abs(row.smd):.1f} SD in {row.term}."]
+        return [
+            f"Least like the others: '{row.study}', by {figure(abs(row.smd), 1)} SD in {row.term}."
+        ]
     return []
 
 

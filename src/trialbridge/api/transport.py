@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from trialbridge.api.jobs import Job
-from trialbridge.core import InputError, Note, Stored, listing, read_stored
+from trialbridge.core import InputError, Note, Stored, listing, percent, read_stored
 from trialbridge.core.stored import check_settings
 from trialbridge.data.check.agreement import compare_sites
 from trialbridge.data.disclosure import review
@@ -154,8 +154,8 @@ def _dominated(summaries: Sequence[TrialSummary]) -> Iterator[str]:
             }
             if share := max(shares.values(), default=0):
                 yield (
-                    f"In study '{summary.study}', one patient holds {share:.0%} of an arm's weight "
-                    f"under {listing(shares)}, so its mean is near that patient's outcome."
+                    f"In study '{summary.study}', one patient holds {percent(share)} of an arm's "
+                    f"weight under {listing(shares)}, so its mean is near that patient's outcome."
                 )
 
 

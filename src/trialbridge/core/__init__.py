@@ -18,14 +18,19 @@ from trialbridge.core.text import (
     bullets,
     capital,
     decimals,
+    exact,
+    figure,
     interval_decimals,
     level_label,
+    percent,
     printable,
+    significant,
 )
 
 __all__ = [
     "Array", "Bools", "FitError", "Floats", "InputError", "Ints", "Note", "Record", "Stored",
     "bullets", "capital", "check_covariance", "checked_path", "count", "decimals", "distinct",
-    "from_sentences", "interval_decimals", "level_label", "listing", "note", "parallel_map",
-    "printable", "read_stored", "series", "stream", "suggest", "two_valued",
+    "exact", "figure", "from_sentences", "interval_decimals", "level_label", "listing", "note",
+    "parallel_map", "percent", "printable", "read_stored", "series", "significant", "stream",
+    "suggest", "two_valued",
 ]  # fmt: skip

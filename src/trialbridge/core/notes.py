@@ -1,5 +1,6 @@
 """Notes: what was left out, assumed or doubted. `notes.toml` words them."""
 
+import string
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from trialbridge.core.errors import count, listing, series
 from trialbridge.core.stored import Record
-from trialbridge.core.text import decimals, figure, interval
+from trialbridge.core.text import formatted, interval, significant
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -63,14 +64,22 @@ def from_sentences(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {**fields, "notes": notes}
 
 
+class _Formatter(string.Formatter):
+    def format_field(self, value: Any, format_spec: str) -> str:
+        return formatted(value, format_spec)
+
+
+_fill = _Formatter().format
+
+
 def _among(details: Mapping[str, Sequence[Any]], form: str) -> str:
     """`'A' (12%), 'B' (9%) and 3 more`."""
-    return series((f"'{name}' ({form.format(*detail)})" for name, detail in details.items()), 6)
+    return series((f"'{name}' ({_fill(form, *detail)})" for name, detail in details.items()), 6)
 
 
 def _ranked(values: Mapping[str, float], form: str) -> str:
     worst_first = sorted(values, key=lambda name: -round(values[name], 6))
-    return _among({name: [format(values[name], form)] for name in worst_first}, "{}")
+    return _among({name: [formatted(values[name], form)] for name in worst_first}, "{}")
 
 
 @cache
@@ -83,18 +92,18 @@ def _wording() -> "Environment":
     environment.filters |= {
         "among": _among,
         "count": count,
-        "formatted": lambda rows, form: [form.format(*row) for row in rows],
+        "formatted": lambda rows, form: [_fill(form, *row) for row in rows],
         "interval": lambda limits: interval(*limits),
         "listing": listing,
         "ranked": _ranked,
         "series": series,
-        "show": format,
-        "significant": lambda value: figure(value, decimals([value], 3)),
+        "show": formatted,
+        "significant": significant,
     }
     environment.globals |= {
         "ANOTHER_TRIP": "Another trip is needed: run validate at every site on these models, then "
         "pool again with the",
         "LIFT_MIN_CELL": LIFT_MIN_CELL,
-        "MOMENTS": "mean {1:.3g} and SD {2:.3g} in {0}",
+        "MOMENTS": lambda *one: _fill("mean {1:.3g} and SD {2:.3g} in {0}", *one),
     }
     return environment

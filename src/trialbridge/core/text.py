@@ -1,10 +1,16 @@
-"""Text and numbers, on their way to a terminal or a file's name."""
+"""Text and numbers, on their way to a page, a terminal or a file's name.
+
+One rule writes every number. What the user gave is `exact`. An estimate has the places that its
+uncertainty supports (`interval`), any other result a few `significant` digits, and a share is a
+`percent`. Rounding never makes a limit read as no effect, or a share as none or all.
+"""
 
 import hashlib
 import math
 import re
 import textwrap
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 
 def printable(text: str) -> str:
@@ -33,6 +39,39 @@ def figure(value: float, places: int, unlike: Iterable[float] = ()) -> str:
     return f"{value:.1g}" if round(value, places) == 0 else f"{value:,.{places + 3}f}"
 
 
+def exact(value: float) -> str:
+    """As it would be typed in a plan, less the noise of binary fractions."""
+    return f"{value:z.12g}"
+
+
+def significant(value: float, digits: int = 3, *, padded: bool = False) -> str:
+    """Whole numbers keep all their digits. Exactly 0.25 is 0.250 only if `padded`, for a column."""
+    if 0 < abs(value) < 1e-6:
+        return f"{value:.{digits - 1}e}"
+    most = decimals([value], digits)
+    enough = (n for n in range(most) if math.isclose(round(value, n), value, rel_tol=1e-12))
+    return figure(value, most if padded and value else next(enough, most))
+
+
+def percent(share: float, places: int = 0) -> str:
+    points, step = round(100 * share, 9), 10.0**-places
+    if points > 0 and round(points, places) == 0:
+        return f"<{figure(step, places)}%"
+    if points < 100 and round(points, places) == 100:
+        return f">{figure(100 - step, places)}%"
+    return f"{figure(points, places)}%"
+
+
+def formatted(value: Any, form: str) -> str:
+    """As `format`, but `.1%`, `.3g`, `g` and `.2f` are written by the functions above."""
+    if not (match := re.fullmatch(r",?(?:\.(\d+))?([%gf])", form)):
+        return format(value, form)
+    if match[1] is None:
+        return percent(value) if match[2] == "%" else exact(value)
+    rules: dict[str, Any] = {"%": percent, "g": significant, "f": figure}
+    return rules[match[2]](value, int(match[1]))
+
+
 def interval_decimals(limits: Iterable[Sequence[float]]) -> int:
     """For rows of (estimate, low, high): a typical interval's shorter half gets two digits."""
     return decimals(min(estimate - low, high - estimate) for estimate, low, high in limits)
@@ -55,7 +94,7 @@ def interval(
 
 
 def level_label(level: float) -> str:
-    return f"{100 * level:g}%"
+    return f"{exact(100 * level)}%"
 
 
 def capital(text: str) -> str:

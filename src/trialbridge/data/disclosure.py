@@ -5,7 +5,7 @@ from itertools import combinations, pairwise
 
 import numpy as np
 
-from trialbridge.core import Bools, Floats, InputError, count, series, two_valued
+from trialbridge.core import Bools, Floats, InputError, count, series, significant, two_valued
 from trialbridge.data.dominance import dominant, heaviest, is_scale, stands_apart
 from trialbridge.data.findings import Findings
 from trialbridge.data.follow_up import counted
@@ -224,7 +224,11 @@ def small_intervals(study: Study, options: Options) -> Iterator[str]:
             f"{words} {series(times)}"
             for words, sizes in counts.items()
             if (
-                times := [f"{t:.4g}" for t, n in zip(grid[1:], sizes, strict=True) if 0 < n < least]
+                times := [
+                    f"{significant(t, 4)}"
+                    for t, n in zip(grid[1:], sizes, strict=True)
+                    if 0 < n < least
+                ]
             )
         ]
         if parts:

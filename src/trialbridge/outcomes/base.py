@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, Protocol
 
 import numpy as np
 
-from trialbridge.core import Bools, Floats, InputError, Ints
+from trialbridge.core import Bools, Floats, InputError, Ints, exact
 from trialbridge.learners.glm import Family
 from trialbridge.learners.likelihood import Block, Blocks, Nested
 from trialbridge.learners.survival.follow_up import FollowUp
@@ -436,4 +436,4 @@ class OutcomeType(ABC):
         return []
 
     def prior_methods(self, prior: float, scale: Scale) -> str:
-        return f"{prior:g} within-arm standard deviations"
+        return f"{exact(prior)} within-arm standard deviations"

@@ -6,7 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from trialbridge.core import Bools, FitError, Floats, InputError, Ints, listing, stream, suggest
+from trialbridge.core import (
+    Bools,
+    FitError,
+    Floats,
+    InputError,
+    Ints,
+    listing,
+    significant,
+    stream,
+    suggest,
+)
 from trialbridge.learners.glm import BINOMIAL, logistic, with_intercept
 from trialbridge.learners.likelihood import Blocks, Nested
 from trialbridge.learners.logistic_likelihood import logistic_likelihoods
@@ -91,8 +101,9 @@ class Binary(OutcomeType):
         # Risks of a half give the least variance of a log odds ratio.
         if scale is ODDS_RATIO and se < 0.7 * (least := np.sqrt(4 / n[0] + 4 / n[1])):
             return (
-                f"with a standard error of {se:.2g}, but arms of these sizes give at least "
-                f"{least:.2g} for a log odds ratio. Check n, the scale and the se."
+                f"with a standard error of {significant(se, 2)}, but arms of these sizes give at "
+                f"least {significant(least, 2)} for a log odds ratio. Check n, the scale and the "
+                "se."
             )
         return ""
 
@@ -199,7 +210,7 @@ class Binary(OutcomeType):
         ]
 
     def prior_methods(self, prior: float, scale: Scale) -> str:
-        words = f"{prior * LOGISTIC_SD:.3g} on the log odds ratio"
+        words = f"{significant(prior * LOGISTIC_SD)} on the log odds ratio"
         if scale == ODDS_RATIO:
             return words
         return f"{words}, converted to the {self.pooling_scale(scale)} at the pooled risks"

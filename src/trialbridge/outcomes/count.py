@@ -6,7 +6,7 @@ from math import inf
 
 import numpy as np
 
-from trialbridge.core import Bools, FitError, Floats, InputError, Ints
+from trialbridge.core import Bools, FitError, Floats, InputError, Ints, significant
 from trialbridge.learners.by_arm.rates import RateLikelihood
 from trialbridge.learners.by_arm.ridge import ridge_likelihoods
 from trialbridge.learners.glm import QUASI_POISSON
@@ -211,7 +211,7 @@ class Count(OutcomeType):
         ]
 
     def prior_methods(self, prior: float, scale: Scale) -> str:
-        words = f"{prior:.3g} on the log rate ratio"
+        words = f"{significant(prior)} on the log rate ratio"
         return (
             words if scale.is_ratio else f"{words}, converted to a difference at the pooled rates"
         )

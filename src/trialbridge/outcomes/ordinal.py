@@ -9,7 +9,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import xlogy
 
-from trialbridge.core import Bools, Floats, InputError, Ints
+from trialbridge.core import Bools, Floats, InputError, Ints, significant
 from trialbridge.learners.by_arm import cumulative_logit as cumulative
 from trialbridge.learners.by_arm.ridge import ridge_likelihoods
 from trialbridge.learners.glm import BINOMIAL, expit, logit, newton, solve
@@ -111,8 +111,9 @@ class Ordinal(OutcomeType):
         # The variance is least without ties (Whitehead, Stat Med 1993;12:2257).
         if se < 0.7 * (least := np.sqrt(3 / n[0] + 3 / n[1])):
             return (
-                f"with a standard error of {se:.2g}, but arms of these sizes give at least "
-                f"{least:.2g} for a log odds ratio. Check n, the scale and the se."
+                f"with a standard error of {significant(se, 2)}, but arms of these sizes give at "
+                f"least {significant(least, 2)} for a log odds ratio. Check n, the scale and the "
+                "se."
             )
         return ""
 

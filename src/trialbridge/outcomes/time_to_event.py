@@ -7,7 +7,17 @@ from math import inf
 import numpy as np
 from scipy.special import entr
 
-from trialbridge.core import Bools, FitError, Floats, InputError, Ints, listing, suggest
+from trialbridge.core import (
+    Bools,
+    FitError,
+    Floats,
+    InputError,
+    Ints,
+    exact,
+    listing,
+    significant,
+    suggest,
+)
 from trialbridge.learners.glm import POISSON
 from trialbridge.learners.likelihood import Block, Blocks, Nested
 from trialbridge.learners.survival import measures
@@ -117,8 +127,9 @@ class TimeToEvent(OutcomeType):
         # The variance is least if everybody has the event.
         if se < 0.7 * (least := np.sqrt(1 / n[0] + 1 / n[1])):
             return (
-                f"with a standard error of {se:.2g}, but arms of these sizes give at least "
-                f"{least:.2g} for a log hazard ratio. Check n, and that the se is the logarithm's."
+                f"with a standard error of {significant(se, 2)}, but arms of these sizes give at "
+                f"least {significant(least, 2)} for a log hazard ratio. Check n, and that the se "
+                "is the logarithm's."
             )
         return ""
 
@@ -269,7 +280,7 @@ class TimeToEvent(OutcomeType):
         return named.get(scale, self.words.measure)
 
     def period(self, scale: Scale) -> str:
-        return f" {'by' if scale in (DIFFERENCE, RATIO) else 'up to'} time {self.horizon:g}"
+        return f" {'by' if scale in (DIFFERENCE, RATIO) else 'up to'} time {exact(self.horizon)}"
 
     def contrast_methods(
         self, scale: Scale, pooled: Callable[[], str] | None, per_trial: bool
@@ -290,7 +301,7 @@ class TimeToEvent(OutcomeType):
         return [*sentences, Binary().contrast_methods(RATIO, None, per_trial)[-1]]
 
     def prior_methods(self, prior: float, scale: Scale) -> str:
-        words = f"{prior * GUMBEL_SD:.3g} on the log hazard ratio"
+        words = f"{significant(prior * GUMBEL_SD)} on the log hazard ratio"
         if scale is HAZARD_RATIO:
             return words
         return f"{words}, converted to the {self.pooling_scale(scale)}"

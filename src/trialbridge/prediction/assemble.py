@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from trialbridge.core import FitError, Floats, InputError, Note, listing, note, suggest
+from trialbridge.core import FitError, Floats, InputError, Note, exact, listing, note, suggest
 from trialbridge.data.labels import fold, repeated, spellings
 from trialbridge.data.limits import check_limit
 from trialbridge.data.studies import Encoding, PublishedStudy, Study
@@ -104,9 +104,11 @@ def assemble(
         raise InputError(f"There is nothing to predict between: {error}.") from None
     grid = options.outcome_type.grid
     if grid is not None and (reach := network.reach(network.stages).max()) < len(grid) - 1:
-        way_out = f"Give a horizon of at most {grid[reach]:g}" if reach else "Give an earlier one"
+        way_out = (
+            f"Give a horizon of at most {exact(grid[reach])}" if reach else "Give an earlier one"
+        )
         raise InputError(
-            f"No study with rows follows its patients to the horizon, {grid[-1]:g}, so the "
+            f"No study with rows follows its patients to the horizon, {exact(grid[-1])}, so the "
             f"baseline hazard there is unknown. {way_out}."
         )
     return network

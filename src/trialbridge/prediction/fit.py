@@ -7,7 +7,18 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from trialbridge.core import Note, Stored, capital, count, distinct, level_label, note, series
+from trialbridge.core import (
+    Note,
+    Stored,
+    capital,
+    count,
+    distinct,
+    exact,
+    level_label,
+    note,
+    series,
+    significant,
+)
 from trialbridge.core.notes import merge_studies
 from trialbridge.core.result import Result
 from trialbridge.core.text import file_stem, interval
@@ -241,7 +252,8 @@ class Fit(Result):
         subject = model.outcome
         if model.timing is not None:
             subject = (
-                f"the time until {model.outcome} is {model.event}, up to {model.timing.horizon:g},"
+                f"the time until {model.outcome} is {model.event}, up to "
+                f"{exact(model.timing.horizon)},"
             )
         lines = [
             f"{count(len(self.models), 'model')} of {subject} from {series(studies)} "
@@ -257,7 +269,7 @@ class Fit(Result):
         loss = scores[(scores["metric"] == outcome.loss) & scores["treatment"].isna()]
         if len(total := loss[loss["study"].isna() & (loss["design"] != "other")]):
             lines.append(f"{capital(LOSSES[outcome.loss])} in held-out studies:")
-            lines += [f"  {row.model}: {row.value:.4g}" for row in total.itertuples()]
+            lines += [f"  {row.model}: {significant(row.value, 4)}" for row in total.itertuples()]
         return lines
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from trialbridge.core import exact
 from trialbridge.core.arrays import Bools, Floats
 from trialbridge.core.errors import InputError
 from trialbridge.core.stored import Array, Record
@@ -35,9 +36,9 @@ class Timing(Record):
         time = float(horizon) / self.horizon * INTERVALS
         if round(time, 9) > INTERVALS:
             raise InputError(
-                f"horizon is {float(horizon):.10g}, but the model ends at {self.horizon:.10g}, in "
-                f"the unit of '{self.time}'. Ask for an earlier time, or develop a model with a "
-                "later horizon."
+                f"horizon is {exact(float(horizon))}, but the model ends at "
+                f"{exact(self.horizon)}, in the unit of '{self.time}'. Ask for an earlier time, "
+                "or develop a model with a later horizon."
             )
         return max(time, 1e-300)
 

@@ -1,4 +1,4 @@
-"""Numbers as a reader should see them. The CSV tables keep every digit."""
+"""Numbers by the rule of `core.text`, typeset for a page. The CSV tables keep every digit."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -21,11 +21,11 @@ def _typeset(figures: str) -> str:
 
 
 def significant(value: Any, digits: int = 3) -> str:
-    if pd.isna(value) or value == 0:
-        return number(value)
-    if abs(value) < 1e-6:
-        return _typeset(f"{value:.{digits - 1}e}")
-    return number(value, decimals([value], digits))
+    return ABSENT if pd.isna(value) else _typeset(text.significant(value, digits, padded=True))
+
+
+def exact(value: Any) -> str:
+    return _typeset(text.exact(value))
 
 
 def span(low: Any, high: Any, places: int) -> str:
@@ -55,7 +55,7 @@ def with_spread(value: Any, spread: Any, places: int) -> str:
 
 
 def percent(share: Any, places: int = 0) -> str:
-    return ABSENT if pd.isna(share) else number(100 * share, places) + "%"
+    return ABSENT if pd.isna(share) else _typeset(text.percent(share, places))
 
 
 def p_value(p: Any) -> str:

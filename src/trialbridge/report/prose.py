@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from trialbridge.core import series
 from trialbridge.data.options import Options
+from trialbridge.report.numbers import exact
 from trialbridge.report.page import Block, Heading, Items
 
 WORKS = {
@@ -93,9 +94,9 @@ def covariate_list(used: Iterable[str], options: Options) -> str:
     for name in used:
         declared = options.variables.get(name)
         if declared and declared.knots:
-            knots = ", ".join(f"{knot:g}" for knot in declared.knots)
+            knots = ", ".join(f"{exact(knot)}" for knot in declared.knots)
             name += f" (a natural spline with knots at {knots})"
         elif declared and declared.bands:
-            name += f" (in bands cut at {', '.join(f'{edge:g}' for edge in declared.bands)})"
+            name += f" (in bands cut at {', '.join(f'{exact(edge)}' for edge in declared.bands)})"
         names.append(name)
     return series(names)

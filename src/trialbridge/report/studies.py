@@ -11,7 +11,7 @@ from trialbridge.core.result import Result
 from trialbridge.data.studies import PRIMARY_STEP
 from trialbridge.network.borrowing import zero_or_one
 from trialbridge.pooling.scales import DIFFERENCE, SCALES
-from trialbridge.report.numbers import ABSENT, number, percent, significant, with_spread
+from trialbridge.report.numbers import ABSENT, exact, number, percent, significant, with_spread
 from trialbridge.report.page import Block, Table
 
 MOST_STUDIES_ACROSS = 7
@@ -145,7 +145,7 @@ def follow_up(result: Result) -> Iterator[Block]:
 
     def median(time: float, last: float) -> str:
         beyond = pd.isna(time) and isclose(last, horizon)
-        return f"over {horizon:g}" if beyond else number(time, places)
+        return f"over {exact(horizon)}" if beyond else number(time, places)
 
     rows = [
         [study, arm, *map(number, counts), median(middle, last), number(last, places)]
@@ -155,9 +155,9 @@ def follow_up(result: Result) -> Iterator[Block]:
         "Follow-up in each study",
         ["Study", "Arm", "Patients", "Events", "Censored", "Median follow-up", "Followed to"],
         rows,
-        f"Up to the horizon, {horizon:g}, at which those without an event count as censored. The "
-        "median is by reverse Kaplan-Meier, interpolated between twelve equal steps. The last "
-        "column is the last of those steps with someone at risk.",
+        f"Up to the horizon, {exact(horizon)}, at which those without an event count as censored. "
+        "The median is by reverse Kaplan-Meier, interpolated between twelve equal steps. The "
+        "last column is the last of those steps with someone at risk.",
         stubs=2,
         grouped=True,
     )

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import bdtr
 
-from trialbridge.core import note
+from trialbridge.core import note, significant
 from trialbridge.data.check.times import CHANCE, FEWEST, vouched
 from trialbridge.data.describe import Description
 from trialbridge.data.findings import Findings
@@ -79,10 +79,11 @@ def check_exposures(
         if factor > REFUSED or long.length > ALWAYS_REFUSED * short.length:
             problems.append(
                 f"'{options.exposure}' seems to be in other units in study '{short.name}' than in "
-                f"'{long.name}': a patient has {short.length:.3g} against {long.length:.3g}, and "
-                f"the rates are {short.events / short.exposure:.3g} against "
-                f"{long.events / long.exposure:.3g}. Convert one with the key multiply; a "
-                "published arm's exposure is its total. If the units agree, give "
+                f"'{long.name}': a patient has {significant(short.length)} against "
+                f"{significant(long.length)}, and the rates are "
+                f"{significant(short.events / short.exposure)} against "
+                f"{significant(long.events / long.exposure)}. Convert one with the key multiply; "
+                "a published arm's exposure is its total. If the units agree, give "
                 f"'{study.name}' the key multiply.{options.exposure} = 1."
             )
         elif factor > NOTED:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from trialbridge.core import Floats, InputError, count
+from trialbridge.core import Floats, InputError, count, exact
 from trialbridge.data.check.times import Leavers, check_times
 from trialbridge.data.findings import Findings
 from trialbridge.data.follow_up import ArmFollowUp, ByArm, counted
@@ -84,10 +84,14 @@ def _unsuited(studies: Sequence[ByArm], horizon: float) -> str:
     """Why not; empty if it suits."""
     if studies and not any(map(_reaches, studies)):
         return (
-            f"No study follows its arms to the horizon, {horizon:g}. Shorten it, or check its unit."
+            f"No study follows its arms to the horizon, {exact(horizon)}. Shorten it, or check "
+            "its unit."
         )
     if studies and not any(any(arm.events) for arms in studies for arm in arms.values()):
-        return f"Nobody has the event by the horizon, {horizon:g}. Lengthen it, or check its unit."
+        return (
+            f"Nobody has the event by the horizon, {exact(horizon)}. Lengthen it, or check its "
+            "unit."
+        )
     return ""
 
 
@@ -123,9 +127,9 @@ def _advice(limits: Mapping[str, float], fewest: int) -> str:
     longest, shortest = max(limits.values()), min(limits.values())
     advice = (
         f"The longest that the studies support, with {count(fewest, 'patient')} at risk in each "
-        f"arm, is horizon = {longest:.12g}"
+        f"arm, is horizon = {exact(longest)}"
     )
     if shortest == longest:
         return f"{advice}."
     best = max(limits, key=limits.__getitem__)
-    return f"{advice}, in '{best}'; all of them reach {shortest:.12g}."
+    return f"{advice}, in '{best}'; all of them reach {exact(shortest)}."

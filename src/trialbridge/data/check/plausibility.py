@@ -11,7 +11,18 @@ from itertools import pairwise, takewhile
 
 import numpy as np
 
-from trialbridge.core import Bools, Floats, InputError, Note, count, listing, note, series
+from trialbridge.core import (
+    Bools,
+    Floats,
+    InputError,
+    Note,
+    count,
+    exact,
+    listing,
+    note,
+    series,
+    significant,
+)
 from trialbridge.data.harmonise.keys import HarmonisedTable
 from trialbridge.data.options import Variable
 from trialbridge.data.read.columns import margin
@@ -35,7 +46,7 @@ def check_range(values: Floats, variable: Variable, part: HarmonisedTable, subje
     for side, key, end, sign in ends:
         if end is not None and (beyond := sign * (values - end) > margin(end)).any():
             raise InputError(
-                f"{subject} has {_rows(values[beyond])}, {side} its {key} of {end:g}"
+                f"{subject} has {_rows(values[beyond])}, {side} its {key} of {exact(end)}"
                 f"{in_studies(part, beyond)}. Correct them, list them under missing, or widen the "
                 "range."
             )
@@ -139,8 +150,9 @@ def check_absurd(columns: Mapping[str, Floats], name: str, variable: Variable) -
         rest = np.concatenate(others)
         raise InputError(
             f"'{name}' has {series(places, 5)}, far from all its other values, which run from "
-            f"{rest.min():.6g} to {rest.max():.6g}. Correct them or list them under missing. If "
-            f"they are real, declare variables.{name}.min and variables.{name}.max."
+            f"{significant(rest.min(), 6)} to {significant(rest.max(), 6)}. Correct them or list "
+            f"them under missing. If they are real, declare variables.{name}.min and "
+            f"variables.{name}.max."
         )
 
 
@@ -174,7 +186,7 @@ def _absurd_distance(values: Floats, centre: float) -> float:
 
 
 def _rows(values: Floats) -> str:
-    shown = listing((f"{value:.10g}" for value in np.unique(values)), 4)
+    shown = listing((f"{exact(value)}" for value in np.unique(values)), 4)
     return f"{shown} ({count(len(values), 'row')})"
 
 

@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 from scipy.special import bdtr
 
-from trialbridge.core import Floats, note
+from trialbridge.core import Floats, figure, note
 from trialbridge.data.findings import Findings
 from trialbridge.data.follow_up import ArmFollowUp
 from trialbridge.data.options import Options
@@ -112,8 +112,8 @@ def check_times(studies: Sequence[Leavers], options: Options, findings: Findings
             problems.append(
                 f"'{options.time}' seems to be in other units in study '{short.name}' than in "
                 f"'{long.name}': its follow-up is far shorter and its events come far faster, "
-                f"by a factor of about {factor:.0f}. Convert one with the key multiply; a month "
-                f"has 30.4375 days. If the units agree, give '{pair[0].name}' the key "
+                f"by a factor of about {figure(factor, 0)}. Convert one with the key multiply; a "
+                f"month has 30.4375 days. If the units agree, give '{pair[0].name}' the key "
                 f"multiply.{options.time} = 1."
             )
         elif factor > NOTED:
@@ -165,8 +165,9 @@ def _inverted(studies: Sequence[Leavers], options: Options) -> Iterator[str]:
     if piled := [study for study in studies if _ends_in_events(study)]:
         for study in piled:
             yield (
-                f"'{name}' seems inverted in study '{study.name}': the {study.events[-1]:,.0f} "
-                f"patients who reach its last time all have the event just then. {way_out}"
+                f"'{name}' seems inverted in study '{study.name}': the "
+                f"{figure(study.events[-1], 0)} patients who reach its last time all have the "
+                f"event just then. {way_out}"
             )
         return
     for pair in _with_largest(studies):

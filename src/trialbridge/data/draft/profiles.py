@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from trialbridge.core import Floats, InputError, Ints, Note, count, listing
+from trialbridge.core import Floats, InputError, Ints, Note, count, exact, listing
 from trialbridge.data import limits
 from trialbridge.data.check.agreement import units_note
 from trialbridge.data.check.encoded import moments_of
@@ -136,7 +136,7 @@ def _profile(name: str, column: Column) -> Profile:
     observed = numbers[~np.isnan(numbers)]
     distinct = np.unique(observed)
     levels = [label(value) for value in distinct] if len(distinct) <= 4 else []
-    shown = listing(levels) if levels else f"from {distinct[0]:g} to {distinct[-1]:g}"
+    shown = listing(levels) if levels else f"from {exact(distinct[0])} to {exact(distinct[-1])}"
     words = f"number, {shown}; {len(numbers) - len(observed):,} missing"
     return Profile(name, column, kind, words, levels, observed)
 

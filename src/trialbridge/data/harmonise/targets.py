@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from trialbridge.core import Bools, Floats, InputError, Ints, count, listing, note, suggest
+from trialbridge.core import Bools, Floats, InputError, Ints, count, exact, listing, note, suggest
 from trialbridge.data.findings import Findings
 from trialbridge.data.harmonise.keys import HarmonisedTable
 from trialbridge.data.labels import fold
@@ -167,7 +167,7 @@ def level_shares(
         shares[unlisted], total = 1 - total, 1
     if abs(total - 1) > ROUNDING or (shares < 0).any():
         raise InputError(
-            f"{subject} has shares that add up to {total:g}. Give a share from 0 to 1, not a count "
-            f"or a percentage, for each of {listing(levels)}."
+            f"{subject} has shares that add up to {exact(total)}. Give a share from 0 to 1, not a "
+            f"count or a percentage, for each of {listing(levels)}."
         )
     return np.nan_to_num(shares) / total

@@ -6,7 +6,7 @@ from math import isnan, sqrt
 
 import numpy as np
 
-from trialbridge.core import Floats, InputError, listing
+from trialbridge.core import Floats, InputError, exact, listing, significant
 from trialbridge.data.harmonise.targets import level_shares
 from trialbridge.data.labels import fold
 from trialbridge.data.options import Variable
@@ -83,7 +83,7 @@ def summaries(
         largest = max(_plain(rows, in_percent), default=0)
         if 0 < largest <= 1:
             raise InputError(
-                f"{subject} is headed as a percentage, but is at most {largest:g}. Write each "
+                f"{subject} is headed as a percentage, but is at most {exact(largest)}. Write each "
                 "percentage with %, or take that word out of the header if they are shares."
             )
     shares = np.full((len(rows), len(levels) - 1), np.nan)
@@ -93,7 +93,8 @@ def summaries(
             share = statistics.share(row, key, stated[key] or unit)
             if abs(entry.setdefault(fold(named[key]), share) - share) > 0.01:
                 raise row.error(
-                    key, f"but another column gives a share of {entry[fold(named[key])]:.3g}."
+                    key,
+                    f"but another column gives a share of {significant(entry[fold(named[key])])}.",
                 )
         if entry:
             whose = f"{table.where}, study '{row.study}', arm '{row.arm}': '{name}'"
@@ -154,11 +155,11 @@ def _checked(row: Row, keys: Sequence[Key], variable: Variable) -> Moments:
         raise row.error(filled[0], "but the arm has no mean or median to go with it.")
     if any(value < low or value > high for value in (moments.mean, moments.median)):
         raise row.error(
-            filled[0], f"which puts it outside its declared range, {low:g} to {high:g}."
+            filled[0], f"which puts it outside its declared range, {exact(low)} to {exact(high)}."
         )
     # No distribution within a range has a larger SD (Bhatia and Davis), but for rounding and n − 1.
     if moments.sd > 1.5 * sqrt((high - moments.mean) * (moments.mean - low) + 1e-300):
         raise row.error(
-            filled[-1], f"but its declared range cannot hold an SD of {moments.sd:.3g}."
+            filled[-1], f"but its declared range cannot hold an SD of {significant(moments.sd)}."
         )
     return moments

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from trialbridge.core import Floats, InputError, note
+from trialbridge.core import Floats, InputError, note, significant
 from trialbridge.data.findings import Findings
 from trialbridge.data.labels import fold
 from trialbridge.data.published import statistics
@@ -93,8 +93,9 @@ def check_spreads(
         other = moments.sd * statistics.size(row) ** (power / 2)
         if (typical / moments.sd) ** power > FAR and 0.5 < other / typical < 2:
             cause = (
-                f"which looks like {meant}, as other studies have an SD near {typical:.3g}. Name "
-                "its column for what it is or, if it is right, give both the sd and the se."
+                f"which looks like {meant}, as other studies have an SD near "
+                f"{significant(typical)}. Name its column for what it is or, if it is right, give "
+                "both the sd and the se."
             )
             findings.problems.append(str(row.error(key, cause)))
             return

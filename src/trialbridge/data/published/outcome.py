@@ -7,7 +7,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from trialbridge.core import Floats, InputError, listing, suggest
+from trialbridge.core import Floats, InputError, exact, listing, significant, suggest
 from trialbridge.core.text import capital
 from trialbridge.data.labels import fold, repeated
 from trialbridge.data.options import Options
@@ -41,7 +41,9 @@ class ArmResults:
             if isnan(mean) or not sd > 0:
                 raise row.error(key, "but an arm needs a mean, and an sd or se above 0.")
             if not low <= mean <= high:
-                raise row.error(key, f"which is outside the outcome's range, {low:g} to {high:g}.")
+                raise row.error(
+                    key, f"which is outside the outcome's range, {exact(low)} to {exact(high)}."
+                )
         means, sds = np.array([one[:2] for one in values]).T
         return means, sds
 
@@ -171,7 +173,8 @@ def _contrast(row: Row, scale: Scale, logged: bool) -> tuple[float, float]:
     as_logs = f"If these are logarithms, give the scale as log_{scale.name}."
     if len(values) == 3 and not (values[1] <= values[0] <= values[2] and values[1] < values[2]):
         raise row.error(
-            ESTIMATE, f"but its limits, {values[1]:g} and {values[2]:g}, do not bracket it."
+            ESTIMATE,
+            f"but its limits, {exact(values[1])} and {exact(values[2])}, do not bracket it.",
         )
     if ratio := scale.is_ratio and not logged:
         if min(values) <= 0:
@@ -192,7 +195,8 @@ def _contrast(row: Row, scale: Scale, logged: bool) -> tuple[float, float]:
         if row[SE] and abs(se - implied) > 0.15 * implied + slack + row.rounding(SE):
             of_log = ", for the ratio's logarithm" if scale.is_ratio else ""
             raise row.error(
-                SE, f"but the 95% limits give {implied:.2g}{of_log}. Keep the right one."
+                SE,
+                f"but the 95% limits give {significant(implied, 2)}{of_log}. Keep the right one.",
             )
         se = se if row[SE] and row.rounding(SE) < slack else implied
     if not se > 0:

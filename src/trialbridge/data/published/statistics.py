@@ -5,6 +5,7 @@ from math import ceil, floor, nan, sqrt
 from statistics import NormalDist
 from typing import Literal, NamedTuple
 
+from trialbridge.core import exact, figure, significant
 from trialbridge.data.published.table import OUTCOME, Key, N, Row
 
 Unit = Literal["share", "percent", "count"]
@@ -54,15 +55,17 @@ def _parts(row: Row, key: Key, unit: Unit) -> tuple[float | None, float, float |
             key, "but a count must be a whole number, from 0 up. A percentage needs its %."
         )
     if count is not None and max(count, total) > min(total, size(row)):
-        raise row.error(key, f"which is more than the arm's {min(total, size(row)):,.0f} patients.")
+        raise row.error(
+            key, f"which is more than the arm's {figure(min(total, size(row)), 0)} patients."
+        )
     if percent is not None and not 0 <= percent <= 100:
         raise row.error(key, "but a share lies from 0 to 1, and a percentage from 0 to 100.")
     # Twice the rounding, since some journals cut digits off.
     if count is not None and percent is not None and abs(100 * count / total - percent) > 2 * error:
         raise row.error(
             key,
-            f"but {count:,.0f} of {total:,.0f} is {count / total:.1%}. Correct it or n, or write "
-            "the count over its own denominator.",
+            f"but {figure(count, 0)} of {figure(total, 0)} is {figure(100 * count / total, 1)}%. "
+            "Correct it or n, or write the count over its own denominator.",
         )
     return count, total, percent, error
 
@@ -120,8 +123,9 @@ def _at_levels(row: Row, keys: Sequence[Key], unit: Unit) -> list[float]:
     if abs(sum(counts) - n) > sum(slack) + 1e-9:
         raise row.error(
             N,
-            f"but its levels add up to {sum(counts):,.6g} patients. Make n the patients who have "
-            "an outcome, count each at one level only, and write percentages with %.",
+            f"but its levels add up to {significant(sum(counts), 6)} patients. Make n the "
+            "patients who have an outcome, count each at one level only, and write percentages "
+            "with %.",
         )
     whole = [round(count) for count in counts]
     if sum(whole) == n and max(slack) < 0.5:
@@ -191,7 +195,8 @@ def moments(row: Row, name: str) -> Moments:
         sd = se * sqrt(n)
     elif abs(sd / sqrt(n) - se) > 0.2 * se + 0.05 * sd:
         raise row.error(
-            given["se"][1], f"but an SD of {sd:g} in {n:,} patients gives {sd / sqrt(n):.2g}."
+            given["se"][1],
+            f"but an SD of {exact(sd)} in {n:,} patients gives {significant(sd / sqrt(n), 2)}.",
         )
     if q1 > median or median > q3 or q1 > q3:
         raise row.error(

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trialbridge.core import Bools, Floats, Ints, listing, note, two_valued
+from trialbridge.core import Bools, Floats, Ints, listing, note, percent, two_valued
 from trialbridge.data.canonical import in_content_order
 from trialbridge.data.labels import label
 from trialbridge.data.studies import Covariate, Encoding, Population, Study
@@ -184,7 +184,7 @@ def apply_eligibility(
 
 def unsupported(thin: dict[str, float]) -> str:
     common = [
-        f"'{name}' ({share:.0%} of the target)"
+        f"'{name}' ({percent(share)} of the target)"
         for name, share in thin.items()
         if share > COMMON_SHARE
     ]

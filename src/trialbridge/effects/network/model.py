@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from scipy.optimize import brentq
 
-from trialbridge.core import Bools, FitError, Floats, InputError
+from trialbridge.core import Bools, FitError, Floats, InputError, percent
 from trialbridge.data.labels import fold
 from trialbridge.data.studies import Encoding
 from trialbridge.effects.estimators.arm_means import projector
@@ -95,7 +95,7 @@ class NetworkModel:
         for name, share in self.out_of_reach(np.ones(len(self.arms.study), bool)).items():
             if share > (COMMON_SHARE if name in self.target.categories else MOST_BEYOND):
                 raise FitError(
-                    f"in '{name}', {share:.0%} of the target is unlike every trial's patients"
+                    f"in '{name}', {percent(share)} of the target is unlike every trial's patients"
                 )
         columns = Columns(self.basis.group, self.modifies, self.likelihoods.times)
         # One trial says nothing of τ.

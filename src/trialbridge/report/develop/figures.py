@@ -11,7 +11,7 @@ from trialbridge.report.figures import style
 from trialbridge.report.figures.charts import Row, boxes, interval_chart, need
 from trialbridge.report.figures.labels import overflow
 from trialbridge.report.figures.style import GREY, ROW, SKY, WIDTH, Sheet, styled
-from trialbridge.report.numbers import EFFECT, interval, number, percent
+from trialbridge.report.numbers import EFFECT, exact, interval, number, percent
 
 SOURCES = {
     "trials": "Trials alone",
@@ -39,7 +39,7 @@ def predicted(fit: Fit, subject: str) -> str:
         return outcome.say(outcome.words.expected, subject=subject) + outcome.per
     return (
         f"the risk of the event ({options.outcome} = {options.event}) by any time up to "
-        f"{options.horizon:g}, in the unit of '{options.time}',"
+        f"{exact(options.horizon)}, in the unit of '{options.time}',"
     )
 
 

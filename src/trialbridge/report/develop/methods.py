@@ -6,12 +6,13 @@ from collections.abc import Iterator
 import pandas as pd
 
 from trialbridge import __version__
-from trialbridge.core import count, level_label, series
+from trialbridge.core import count, level_label, series, significant
 from trialbridge.network.studies import CHANGE_SD
 from trialbridge.prediction.fit import Fit
 from trialbridge.prediction.options import FIRST_STAGES, HIERARCHICAL, Approach
 from trialbridge.report.develop.figures import predicted
 from trialbridge.report.develop.validation import discrimination
+from trialbridge.report.numbers import exact
 from trialbridge.report.page import Block, Table
 from trialbridge.report.prose import Citations, covariate_list
 
@@ -190,8 +191,8 @@ def _second_stage(fit: Fit, cite: Citations) -> Iterator[str]:
         over, term = ("time", "time term") if fit.model.timing else ("the cut point", "log width")
         yield (
             f"In those models, a change of effect with {over} counted as an interaction, and had a "
-            f"normal prior with SD {CHANGE_SD * options.outcome_type.link_sd(1):.2g} for each "
-            f"{term}."
+            f"normal prior with SD {significant(CHANGE_SD * options.outcome_type.link_sd(1), 2)} "
+            f"for each {term}."
         )
     place = f"the patients of {fit.model.target}" if fit.model.target else "a new setting"
     yield f"Predictions are for {place}."
@@ -227,7 +228,7 @@ def _hierarchical(fit: Fit) -> Iterator[str]:
     sd = outcome.category_sd
     if fit.options.conventions.category_prior and math.isfinite(sd):
         effect = outcome.pooling_scale(outcome.model_scale)
-        yield f"The {effect} of any 0/1 term had a normal prior with SD {sd:g}."
+        yield f"The {effect} of any 0/1 term had a normal prior with SD {exact(sd)}."
     if fit.models[HIERARCHICAL].residual_ratios is not None:
         yield "The residual variance differed by treatment."
 
@@ -276,13 +277,16 @@ def _modifiers(fit: Fit) -> Iterator[str]:
             f"No study with rows had {series(assumed)}, whose modifiers were assumed to vary "
             "around the mean of the other treatments'. Beside the shrinkage prior, each had a "
             "normal part whose SD was that modifier's SD over the treatments with rows, and at "
-            f"least {floor:.3g} per SD of the covariate, {options.outcome_type.words.prior_unit}."
+            f"least {significant(floor)} per SD of the covariate, "
+            f"{options.outcome_type.words.prior_unit}."
         )
 
 
 def _priors(fit: Fit, whose: str, names: list[str]) -> str:
     unit, factor = fit.options.outcome_type.words.prior_unit, fit.options.outcome_type.link_sd(1)
-    scales = (f"{factor * getattr(fit.options.priors, name):.3g} ({name})" for name in names)
+    scales = (
+        f"{significant(factor * getattr(fit.options.priors, name))} ({name})" for name in names
+    )
     return (
         f"{whose} standard deviations had half-normal priors, whose scales were, {unit}, "
         f"{series(scales)}."

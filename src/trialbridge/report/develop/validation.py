@@ -17,7 +17,7 @@ from trialbridge.report.figures import style
 from trialbridge.report.figures.charts import Panel, Row, dot_chart, grid, interval_chart, need
 from trialbridge.report.figures.labels import overflow
 from trialbridge.report.figures.style import GREY, HOLLOW, WIDTH, Sheet, styled
-from trialbridge.report.numbers import interval, number
+from trialbridge.report.numbers import exact, interval, number
 from trialbridge.report.page import Block, Heading, Plot, Table
 from trialbridge.report.studies import crossed
 
@@ -257,7 +257,7 @@ def validation(fit: Fit) -> Iterator[Block]:
     if fit.model.timing:
         predictor = "log odds of the risk"
         yield (
-            f"Scores are of the risk by time {fit.options.horizon:g}, unless a note names an "
+            f"Scores are of the risk by time {exact(fit.options.horizon)}, unless a note names an "
             "earlier one. Observed risks and errors are weighted for censoring."
         )
     if len(outcomes):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from trialbridge.effects.methods import METHODS
 from trialbridge.effects.result import TransportResult
+from trialbridge.report.numbers import exact
 from trialbridge.report.prose import Citations
 from trialbridge.report.transport.figures import by_trial, of_network
 from trialbridge.report.transport.network import home_study
@@ -19,7 +20,7 @@ def definition(result: TransportResult) -> str:
     return (
         f"The outcome was the time to an event, recorded as '{options.time}'; the event was that "
         f"'{options.outcome}' is {options.event}. Follow-up was censored at a horizon of "
-        f"{options.horizon:g}, and survival curves were estimated "
+        f"{exact(options.horizon)}, and survival curves were estimated "
         "at the ends of twelve equal intervals up to it."
     )
 

@@ -19,6 +19,7 @@ from trialbridge.effects.result import TransportResult
 from trialbridge.pooling.effect import LIGHT_TOGETHER, LIGHT_WEIGHT
 from trialbridge.pooling.posterior import PRIOR_DF
 from trialbridge.pooling.scales import SCALES
+from trialbridge.report.numbers import percent
 from trialbridge.report.page import Block, Heading, Items
 from trialbridge.report.prose import Citations, covariate_list
 from trialbridge.report.transport.comparisons import with_published
@@ -163,7 +164,7 @@ def _design(result: TransportResult, cite: Citations) -> Iterator[str]:
     if any_transported(result, result.per_trial):
         yield (
             f"A trial was not transported on its own if an arm had under {FEWEST_IN_CATEGORY} "
-            f"patients in a category that holds over {COMMON_SHARE:.0%} of the target."
+            f"patients in a category that holds over {percent(COMMON_SHARE)} of the target."
         )
     if SUPPORT_STEP in set(result.flow.step):
         yield "Trial patients in a category that the target lacks were excluded."
@@ -283,8 +284,8 @@ def _pooling_rule(result: TransportResult, cite: Citations) -> str:
     return (
         "The trials were pooled with random effects, integrating over the between-trial standard "
         f"deviation τ under a half-t prior {cite('rover')} with {PRIOR_DF} degrees of freedom and "
-        f"a scale of {scale}. Trials with under {LIGHT_WEIGHT:.0%} of the weight, up to "
-        f"{LIGHT_TOGETHER:.0%} in all, did not inform τ. Common-effect and Hartung-Knapp "
+        f"a scale of {scale}. Trials with under {percent(LIGHT_WEIGHT)} of the weight, up to "
+        f"{percent(LIGHT_TOGETHER)} in all, did not inform τ. Common-effect and Hartung-Knapp "
         f"{cite('knapp')} results are given for comparison."
     )
 
