@@ -54,7 +54,7 @@ def caption_of(table: InputTable, name: str, in_file: str, rows: Ints | Bools | 
         words = _OF_PARAMETER[key].format(parameter=own.label, visit=visit and f", {visit}")
         return from_caption(own.label and words, "%" if key == "pchg" else own.unit)
     words = "" if _GENERIC.fullmatch(fold(own.label or "")) else own.label or ""
-    return from_caption(words, own.unit or (shared("AGEU").lower() if key == "age" else None))
+    return from_caption(words, own.unit or (fold(shared("AGEU")) if key == "age" else None))
 
 
 def after_keys(caption: Wording, name: str, keys: ColumnKeys) -> Wording:
