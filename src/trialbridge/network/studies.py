@@ -39,7 +39,7 @@ SILENT_SLOPE, SILENT_INTERACTION = 0.5, 0.15
 # intervals may have almost nobody at risk.
 SHAPE_SD, CHANGE_SD = 1.5, 0.3
 # A study does not use a level if it has nobody there, where the others would have this many.
-EXPECTED_AT_LEVEL = 5
+EXPECTED_AT_LEVEL = 10
 # Of what a study is left to fit by itself, in outcome SDs. It keeps one without events finite.
 FREE_SD = 3.0
 

@@ -24,7 +24,7 @@ from trialbridge.simulation.prediction import pooled_network
 from trialbridge.simulation.prediction_stress import ARMS
 
 # IIa has no τ, whose prior would hide an interval that is too short.
-METHODS, REPLICATES = [HIERARCHICAL, "IIa"], 500
+METHODS, REPLICATES = [HIERARCHICAL, "IIa"], 300
 SCORED = ("average effect", "predicted effect")
 EFFECT, SLOPES = -0.5, np.array([0.5, 0.3])
 ENCODING = Encoding(covariates=[Covariate(name="x1"), Covariate(name="x2")])

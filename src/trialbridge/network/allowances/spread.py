@@ -107,6 +107,9 @@ def between_clusters(fit: Linearised, cluster: Ints) -> Floats:
 
     With t a cluster's information with each coefficient and W its total w, the residuals' totals
     are A = diag(W) − tI⁻¹tᵀ times the clusters' levels, plus noise (Henderson's third method).
+
+    The arms' means are kept independent of the slopes, as they are in I. Otherwise shrinking an
+    interaction would move the effect towards that of the average cluster, not the average patient.
     """
     cluster, u = np.unique(cluster, return_inverse=True)[1], fit.residuals
     t = totals_by(fit.rows * fit.w[:, None], cluster)
@@ -126,8 +129,12 @@ def between_clusters(fit: Linearised, cluster: Ints) -> Floats:
     )
     variance = max(excess / unit, 0) if unit > 1e-9 * sizes.sum() else 0
     shared = variance * (1 - squares / sizes**2)
-    # Satterthwaite's degrees of freedom fall with the clusters' inequality.
     each = noise.sum() / sizes.sum() * sizes + shared * sizes**2
-    df = max(left.mean() * each.sum() ** 2 / np.sum(each**2), FEWEST_CLUSTER_DF)
+    # Satterthwaite's, for an arm's variance Σ each, in which σ² has the factor ΣW².
+    error = sizes @ sizes / sizes.sum() * np.linalg.norm(each / sizes)
+    df = max(left.mean() * (each.sum() / error) ** 2, FEWEST_CLUSTER_DF)
     student = (stdtrit(df, 0.975) / ndtri(0.975)) ** 2
-    return np.asarray((t.T * (shared + (student - 1) * each / sizes**2)) @ t)
+    scale = shared + (student - 1) * each / sizes**2
+    arm = fit.arm[np.unique(cluster, return_index=True)[1]]
+    levels = sizes[:, None] * (totals_by(t, arm) / np.bincount(arm, sizes)[:, None])[arm]
+    return np.asarray(sum((part.T * scale) @ part for part in (levels, t - levels)))

@@ -6,5 +6,5 @@ const outcomeType = {
   ...riskType(rate, rate),
   factor: 1,
   unit: "",
-  places: (predictions) => Math.min(Math.max(1 - Math.floor(Math.log10(Math.min(...predictions.map((p) => p.outcome)) / 2)), 0), 20),
+  places: (predictions) => Math.min(Math.max(1 - Math.floor(Math.log10(Math.min(...predictions.map((p) => p.outcome)) / 5)), 0), 20),
 };
