@@ -231,6 +231,18 @@ def test_a_cluster_trial_counts_for_less_beside_others():
     assert fit.conduct.clustered == ["A"]
 
 
+def test_clusters_leave_the_effect_that_of_the_average_patient():
+    sizes = np.tile([10, 10, 10, 10, 150], 4)
+    ward, rng = np.repeat(range(20), sizes), np.random.default_rng(0)
+    rows = pd.DataFrame({"study": "S", "ward": ward, "arm": ward % 2, "large": sizes[ward] > 10})
+    rows["x"] = rows.large + rng.normal(size=len(rows))
+    rows["y"] = rng.normal(rows.arm * rows.x + rng.normal(size=20)[ward])
+    plain, clustered = (
+        effect(alone("y", table), "IV") for table in (rows, tb.Data(rows, cluster="ward"))
+    )
+    assert abs(clustered.estimate - plain.estimate) < 0.1 * clustered.se
+
+
 KINDS = {
     "continuous": (lambda latent, rng: latent, {}),
     "binary": (lambda latent, rng: 1.0 * (latent > 0), {"event": 1}),

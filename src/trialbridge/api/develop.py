@@ -62,6 +62,11 @@ def develop(studies: Any, *, control: Any, covariates: Sequence[str], **options:
     - `outcome_type="count"`, and optionally `exposure`, the column of time at risk.
     - `outcome_levels`: an ordinal outcome's levels, lowest first.
     - `auxiliary`: columns, such as earlier visits, that only help to fill missing values.
+    - `outcome_type="count"`, `exposure`: a count, and its column of time at risk. The model gives
+      rates per unit of that.
+    - `outcome_levels`: an ordinal outcome's levels, lowest first. The model gives the mean level,
+      and each level's probability.
+    - `auxiliary`: columns, such as earlier visits, that only help to fill missing values.
     - `better`: `"lower"` or `"higher"`, for the wording of reports.
     - `variables`: levels, bands or knots, by covariate; `min`, `max`, `label` and `unit`, for the
       outcome too.
