@@ -261,7 +261,7 @@ def _with_weights(imputed: Imputed) -> Imputed:
     )
 
 
-def _has_visits(study: Study) -> bool:
+def has_visits(study: Study) -> bool:
     return study.auxiliary is not None and not np.isnan(study.auxiliary[np.isnan(study.y)]).all()
 
 
@@ -286,7 +286,7 @@ def _with_dropout(imputed: Imputed) -> Imputed:
     if not rows.options.conventions.model_dropout or lost.sum() < FEWEST_LOST:
         return imputed
     outcome = rows.options.outcome_type
-    if outcome.per_exposure or outcome.levels or _has_visits(study):
+    if outcome.per_exposure or outcome.levels or has_visits(study):
         return _with_completion(imputed)
     unmeasured = np.isnan(study.x[~lost]).all(axis=0)
     complete = np.count_nonzero(np.isnan(study.x[:, ~unmeasured]), axis=1) == 0

@@ -20,6 +20,7 @@ from trialbridge.learners.glm import solve, with_intercept
 from trialbridge.learners.likelihood import Normal, mixture
 from trialbridge.learners.survival.follow_up import INTERVALS
 from trialbridge.learners.survival.smooth_hazards import TIME_BASIS, vouched_for
+from trialbridge.network.allowances.levels import unused_levels, widths_near
 from trialbridge.network.allowances.spread import printed_dispersion
 from trialbridge.network.borrowing import (
     Measured,
@@ -38,8 +39,6 @@ SILENT_SLOPE, SILENT_INTERACTION = 0.5, 0.15
 # Prior SDs of a baseline's shape terms and of an effect's, where no τ is learnt for them. Late
 # intervals may have almost nobody at risk.
 SHAPE_SD, CHANGE_SD = 1.5, 0.3
-# A study does not use a level if it has nobody there, where the others would have this many.
-EXPECTED_AT_LEVEL = 10
 # Of what a study is left to fit by itself, in outcome SDs. It keeps one without events finite.
 FREE_SD = 3.0
 
@@ -109,7 +108,7 @@ class Network:
         self._estimates: dict[tuple[str, FitKind], StudyEstimate] = {}
         self.with_rows = {t for stage in self.stages.values() for t in stage.treatments}
         self.dispersions = {k: s.dispersion for k, s in self.stages.items() if s.dispersion}
-        self.unused_levels = self._unused_levels()
+        self.unused_levels = unused_levels(self.stages, options)
         self.printed = [self._printed(study, joint) for study in self.published]
 
     @property
@@ -130,27 +129,10 @@ class Network:
         seen = classes[[name in self.with_rows for name in self.treatments]]
         return ~np.isin(classes, seen) & self.modifying.any()
 
-    def _unused_levels(self) -> dict[str, Ints]:
-        """Registries give the baseline, so only each other can show that one is out of line."""
-        counts = {k: np.array(s.level_counts) for k, s in self.stages.items() if s.level_counts}
-        of_all, of_registries = (
-            np.sum([counts[k] for k in names if k in counts], axis=0)
-            for names in (self.stages, self.registries)
-        )
-        unused: dict[str, Ints] = {}
-        for name, own in counts.items():
-            others = (of_registries if name in self.registries else of_all) - own
-            absent = (own == 0) & (own.sum() * others >= EXPECTED_AT_LEVEL * max(others.sum(), 1))
-            if absent.any() and not self.options.is_target(name):
-                unused[name] = np.flatnonzero(absent)
-        return unused
-
     def free_variances(self, name: str, kind: FitKind) -> Floats:
-        """By coefficient. Those at a level that a study does not use were put at a neighbour, so
-        the widths of all three are the study's own affair."""
+        """By coefficient: what is the study's own affair, as it does not use some level."""
         stage = self.stages[name]
-        near = self.unused_levels.get(name, np.empty(0, int))[:, None] + [-1, 0, 1]
-        widths = len(stage.terms) + near[(near > 0) & (near <= self.shape_terms)]
+        widths = widths_near(self.unused_levels.get(name, np.empty(0, int)), stage)
         return np.where(np.isin(stage.columns(self.fit(name, kind)), widths), FREE_SD**2, 0.0)
 
     def _printed(

@@ -94,11 +94,16 @@ def check_scores(scores: StudyScores, study: Study, options: DevelopOptions) -> 
         outcome = options.outcome_type
         each = float(np.mean(np.asarray(rows.exposure))) if outcome.per_exposure else 1
         fewer = np.round([outcome.fewer_events(b.n * each, b.observed) for b in bins])
+        what = "had the event, or fewer did not"
+        if outcome.levels:  # A mean level near an end of the scale counts those who are not there.
+            fewer = np.round(
+                [b.n * np.abs(np.subtract(outcome.limits, b.observed)).min() for b in bins]
+            )
+            what = "were away from one end of the scale"
         if small := int(is_small(fewer, min_cell).sum()):
             listed.append(
                 f"Study '{study.name}', {one.validation} validation: in "
-                f"{count(small, 'calibration bin')}, fewer than {min_cell} patients had the "
-                "event, or fewer did not."
+                f"{count(small, 'calibration bin')}, fewer than {min_cell} patients {what}."
             )
     return listed
 

@@ -52,7 +52,7 @@ def doubts(
     """`left_out` counts the patients of the studies and arms that could not be used."""
     network = development.network
     yield from _unsettled(development)
-    yield from _lost_patients(tables, left_out)
+    yield from _lost_patients(tables, left_out, bool(network.options.auxiliary))
     yield from _disagreements(development, tables["effects"])
     yield from _thin_evidence(development)
     yield from _about_time(development, tables)
@@ -147,12 +147,14 @@ def _unsettled(development: Development) -> Iterator[Note]:
         )
 
 
-def _lost_patients(tables: Mapping[str, pd.DataFrame], left_out: int) -> Iterator[Note]:
+def _lost_patients(
+    tables: Mapping[str, pd.DataFrame], left_out: int, auxiliary: bool
+) -> Iterator[Note]:
     gaps = tables["missingness"].query("variable == 'outcome' and n > 0")
     by_arm = gaps.groupby("arm", sort=False)[["missing", "n"]].sum()
     shares = by_arm["missing"] / by_arm["n"]
     if (shares > SERIOUS_DROPOUT).any():
-        yield _doubt("much_dropout", shares=shares.to_dict())
+        yield _doubt("much_dropout", shares=shares.to_dict(), auxiliary=auxiliary)
     analysed = int(tables["network"].query("design != 'published'")["n"].sum())
     lost = left_out + int(gaps["missing"].sum())
     if lost > analysed:

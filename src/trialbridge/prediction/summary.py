@@ -15,7 +15,13 @@ from trialbridge.data.describe import Description, describe
 from trialbridge.data.studies import Encoding, Study
 from trialbridge.network.first_stage import FirstStage
 from trialbridge.network.fit_studies import fit_studies
-from trialbridge.network.imputed import Imputed, impute_studies, is_small, with_protected_times
+from trialbridge.network.imputed import (
+    Imputed,
+    has_visits,
+    impute_studies,
+    is_small,
+    with_protected_times,
+)
 from trialbridge.prediction.options import DevelopOptions
 
 # More registries, trials or parts than this are held out in this many groups, not one by one.
@@ -194,7 +200,8 @@ def _remarks(
     if (missing.any(axis=0) & ~missing.all(axis=0)).any():
         yield note("covariates_imputed", own, imputations=options.imputations)
     if stage.dropout_shift is not None:
-        yield note("dropout_weighted" if stage.followed else "dropout_modelled", own)
+        visits: dict[str, Any] = {"auxiliary": options.auxiliary} if has_visits(study) else {}
+        yield note("dropout_weighted" if stage.followed else "dropout_modelled", own, **visits)
     elif not scored.all():
         yield note("dropout_omitted", own)
     if stage.censoring_weighted:

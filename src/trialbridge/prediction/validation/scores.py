@@ -17,16 +17,8 @@ from trialbridge.pooling.sandwich import sandwich
 from trialbridge.prediction.model import Model, at_time, by_treatment, filled
 from trialbridge.prediction.options import DevelopOptions
 from trialbridge.prediction.summary import in_parts, parts_of
+from trialbridge.prediction.validation.bins import FEWEST_IN_BIN, Bin, binned
 from trialbridge.prediction.validation.censored import CensoredArm, calibration, scoring_time
-
-
-class Bin(Record):
-    """Patients with neighbouring predictions."""
-
-    n: int = Field(ge=1)
-    predicted: float
-    observed: float
-    se: float
 
 
 class ArmScore(Record):
@@ -110,9 +102,6 @@ class StudyScores(Stored):
     quadratic: Quadratic | None = None
     format_1: Literal[True] | None = None
     """The models that were scored then differ a little from those that the summaries give now."""
-
-
-BINS, FEWEST_IN_BIN = 10, 20
 
 
 @dataclass(frozen=True)
@@ -264,7 +253,7 @@ def score(
                 known = own_weights > 0 if censored else slice(None)
                 given = own_columns[1, known], own_columns[0, known], own_weights[known]
                 cluster = None if study.cluster is None else study.cluster[rows][known]
-                bins = _bins(*given, cluster, fewest, used[t], min_cell)
+                bins = binned(*given, cluster, fewest, used[t], min_cell)
             by_arm.append(_arm_score(study.arms[t], own_columns, own_weights, measures, bins))
         spread = fewest is not None and validation_set.validation == "internal" and len(z) > fewest
         effects = zip(study.arms[1:], predicted[1:] - predicted[0], strict=True)
@@ -303,48 +292,6 @@ def _arm_score(
         measures=measures,
         bins=bins,
     )
-
-
-def _bins(
-    predicted: Floats,
-    y: Floats,
-    weights: Floats,
-    cluster: Ints | None,
-    fewest: int,
-    used: set[int],
-    min_cell: int,
-) -> list[Bin]:
-    """Up to `BINS` groups by prediction, of at least `fewest` each. Ties stay together.
-
-    `used` gathers where the arm has been cut, for any model. Two cuts a few patients apart would
-    give those patients' outcomes as a difference.
-    """
-    n, groups = len(y), min(BINS, len(y) // fewest)
-    if not groups:
-        return []
-    order = np.argsort(predicted)
-    predicted, y, weights = predicted[order], y[order], weights[order]
-    tolerance = 1e-9 * (predicted[-1] - predicted[0]) + 1e-13 * np.abs(predicted).max()
-    steps = np.r_[np.flatnonzero(np.diff(predicted) > tolerance) + 1, n]
-    cuts = [0]
-    for cut in steps[np.searchsorted(steps, np.arange(1, groups) * n // groups)]:
-        close = any(0 < abs(cut - other) < min_cell for other in used)
-        if cuts[-1] + fewest <= cut <= n - fewest and not close:
-            cuts.append(cut)
-    used.update(cuts[1:])
-    sizes = np.diff([*cuts, n])
-    totals = np.add.reduceat(weights, cuts)
-    means, observed = (np.add.reduceat(weights * own, cuts) / totals for own in (predicted, y))
-    errors = weights * (y - np.repeat(observed, sizes))
-    squares = np.add.reduceat(errors**2, cuts)
-    if cluster is not None:
-        pairs = zip(np.split(cluster[order], cuts[1:]), np.split(errors, cuts[1:]), strict=True)
-        squares = np.maximum(squares, [np.sum(np.bincount(*pair) ** 2) for pair in pairs])
-    columns = sizes, means, observed, np.sqrt(squares * sizes / (sizes - 1)) / totals
-    return [
-        Bin(n=size, predicted=mean, observed=seen, se=se)
-        for size, mean, seen, se in zip(*(column.tolist() for column in columns), strict=True)
-    ]
 
 
 def _benefit(treatment: str, effect: Floats, bound: float) -> Benefit:

@@ -1,0 +1,32 @@
+"""Levels that a study does not use, which must not shift what the others show."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from trialbridge.core import Ints
+from trialbridge.network.first_stage import FirstStage
+from trialbridge.network.options import NetworkOptions
+
+# A level is unused if a study has nobody there, where the others would have this many.
+EXPECTED = 10
+
+
+def unused_levels(stages: Mapping[str, FirstStage], options: NetworkOptions) -> dict[str, Ints]:
+    """Registries give the baseline, so only each other can show that one is out of line."""
+    counts = {name: np.array(s.level_counts) for name, s in stages.items() if s.level_counts}
+    of_all = sum(counts.values())
+    of_registries = sum(own for name, own in counts.items() if options.is_registry(name))
+    unused: dict[str, Ints] = {}
+    for name, own in counts.items():
+        others = (of_registries if options.is_registry(name) else of_all) - own
+        absent = (own == 0) & (own.sum() * others >= EXPECTED * max(others.sum(), 1))
+        if absent.any() and not options.is_target(name):
+            unused[name] = np.flatnonzero(absent)
+    return unused
+
+
+def widths_near(levels: Ints, stage: FirstStage) -> Ints:
+    """The columns of their widths, and of their neighbours', where their patients were put."""
+    near = np.concatenate([levels - 1, levels, levels + 1])
+    return len(stage.terms) + near[(near > 0) & (near <= len(stage.shape_terms))]
