@@ -80,3 +80,11 @@ def assert_no_gaps(html):
 def render(result):
     """The text files. Word's would take as long again, and has tests of its own."""
     return files.render(result, report_of(result), word=False)
+
+
+def word_text(element):
+    """Of a part of a Word file, with a line for each paragraph."""
+    runs = (paragraph.iter("{*}t", "{*}noBreakHyphen") for paragraph in element.iter("{*}p"))
+    return "\n".join(
+        "".join(node.text or "-" * node.tag.endswith("Hyphen") for node in own) for own in runs
+    )

@@ -1,28 +1,19 @@
 import html
 import json
-import os
 import re
-import shutil
 import subprocess
 from functools import cache
 
 import numpy as np
 import pandas as pd
 import pytest
+from browsers import CHROMIUM, FLAGS
 from report_pages import HOSTILE, SCRIPT, Page, assert_self_contained, assert_shows
 
 import trialbridge as tb
 from trialbridge.report.develop.calculator import calculator
 
-BROWSER = next(
-    filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
-)
-FLAGS = [
-    "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync",
-    "--disable-background-networking", "--disable-component-update",
-    *(["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []),
-]  # fmt: skip
-needs_browser = pytest.mark.skipif(BROWSER is None, reason="Chromium is not on PATH")
+needs_browser = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not on PATH")
 ARMS = [HOSTILE[0], HOSTILE[1], SCRIPT]
 SITE, TIME = "site <i>", "Risk by the time"
 # Fills in the form by its labels, as a user would, and notes what the page then shows.
@@ -118,7 +109,7 @@ def use(model, entries, folder):
     user = USER.replace("ENTRIES", json.dumps(entries).replace("<", "\\u003c"))
     page.write_text(calculator(model).replace("</body>", user + "</body>"), encoding="utf-8")
     command = [
-        BROWSER,
+        CHROMIUM,
         *FLAGS,
         f"--user-data-dir={folder / 'profile'}",
         "--dump-dom",
