@@ -9,7 +9,8 @@ import pandas as pd
 from trialbridge.core import Floats
 from trialbridge.learners.survival.follow_up import INTERVALS
 from trialbridge.prediction.development import Development, default_model
-from trialbridge.prediction.model import Model, at_time, by_treatment
+from trialbridge.prediction.equation.predict import at_time, by_treatment
+from trialbridge.prediction.model import Model
 
 _Rows = Iterator[tuple[Any, ...]]
 _EFFECT = ["estimate", "se"]

@@ -16,7 +16,8 @@ from trialbridge.outcomes.base import OutcomeType
 from trialbridge.outcomes.binary import Binary
 from trialbridge.outcomes.continuous import Continuous
 from trialbridge.prediction.disclosure import protect
-from trialbridge.prediction.model import Model, predict
+from trialbridge.prediction.equation.predict import predict
+from trialbridge.prediction.model import Model
 from trialbridge.prediction.options import DevelopNetwork, DevelopOptions
 from trialbridge.prediction.second_stage import as_models, fit_models
 from trialbridge.simulation.experiment import Experiment

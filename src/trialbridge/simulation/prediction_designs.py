@@ -14,7 +14,7 @@ from scipy.special import ndtri
 from trialbridge.core import Bools, FitError, Floats, InputError, stream
 from trialbridge.data.studies import Covariate, Encoding, Study
 from trialbridge.learners.glm import expit, logit
-from trialbridge.prediction.model import predict
+from trialbridge.prediction.equation.predict import predict
 from trialbridge.prediction.model_tables import average_effects
 from trialbridge.prediction.options import HIERARCHICAL, DevelopOptions
 from trialbridge.prediction.second_stage import as_models, fit_models

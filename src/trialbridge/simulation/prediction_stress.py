@@ -16,7 +16,7 @@ from trialbridge.data.studies import Covariate, Encoding, Study
 from trialbridge.learners.glm import expit
 from trialbridge.learners.survival.follow_up import INTERVALS
 from trialbridge.network.hierarchical import hierarchical
-from trialbridge.prediction.model import predict
+from trialbridge.prediction.equation.predict import predict
 from trialbridge.prediction.model_tables import average_effects
 from trialbridge.prediction.options import DevelopOptions
 from trialbridge.prediction.second_stage import as_models, fit_models

@@ -14,7 +14,8 @@ from trialbridge.data.labels import fold
 from trialbridge.data.studies import Encoding, Study
 from trialbridge.network.first_stage import Expansion, StudyFit
 from trialbridge.pooling.sandwich import sandwich
-from trialbridge.prediction.model import Model, at_time, by_treatment, filled
+from trialbridge.prediction.equation.predict import at_time, by_treatment, filled
+from trialbridge.prediction.model import Model
 from trialbridge.prediction.options import DevelopOptions
 from trialbridge.prediction.summary import in_parts, parts_of
 from trialbridge.prediction.validation.bins import FEWEST_IN_BIN, Bin, binned

@@ -1,4 +1,4 @@
-// The arithmetic of prediction/model.py, for one patient. A test holds the two together.
+// The arithmetic of prediction/equation/predict.py, for one patient. A test holds the two together.
 // `x` has a number or a level's position for each covariate, and NaN where it is missing.
 // `numbers` has the numbers as they were typed, before any was put in a band.
 

@@ -1,0 +1,1 @@
+"""What a model holds, and the arithmetic by which it predicts."""
