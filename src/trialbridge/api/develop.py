@@ -73,7 +73,8 @@ def develop(studies: Any, *, control: Any, covariates: Sequence[str], **options:
     - `modifiers`: the covariates that may modify effects; by default all.
     - `classes`: treatments that share their modifiers, as `{"IL-17": ["IXE", "SEC"]}`.
     - `registries`: the studies that are not randomised.
-    - `target_registry`: the one whose patients the model is for; by default a new setting.
+    - `target_registry`: the study, a registry or a trial, whose patients the model is for; by
+      default a new setting.
     - `approaches`: any of `I`, `IIa`, `IIb`, `IIc`, `IIIa`, `IIIb`, `IV` (Seo et al.) and
       `hierarchical`; by default all that the data allow.
     - `registry_weights`: for approach III, 0.25 and 0.5. An entry may be a dict by registry.

@@ -82,7 +82,8 @@ class _Layout:
 class _Pooled:
     pooled: PooledNetwork
     to_theta: Floats
-    """From what was pooled."""
+    in_trial: Floats
+    """These two are from what was pooled."""
     typical: dict[str, Floats]
     studies: list[StudyEstimate]
     loadings: Floats
@@ -99,14 +100,14 @@ def hierarchical(
     """
     place = {name: j for j, name in enumerate(network.stages)}
     fit = _pool(network, [place[target] for target in targets if target is not None], without)
-    baseline = (u * (name in BASELINE) for name, u in fit.typical.items())
-    with_baseline = np.hstack([fit.to_theta, *baseline])
+    baseline = [u * (name in BASELINE) for name, u in fit.typical.items()]
     models: dict[str | None, SecondStage] = {}
     for target in targets:
         if target is None:
             theta, varying = fit.pooled.theta.mapped(fit.to_theta), fit.typical
         else:
-            theta = fit.pooled.with_own[place[target]].mapped(with_baseline)
+            shared = fit.in_trial if target in network.trials else fit.to_theta
+            theta = fit.pooled.with_own[place[target]].mapped(np.hstack([shared, *baseline]))
             varying = {name: u for name, u in fit.typical.items() if name not in BASELINE}
         stage = random.second_stage(theta, fit.pooled, fit.taus, varying)
         if not random.interactions(network).size:  # That τ then governs nothing.
@@ -177,8 +178,8 @@ def _pool(
         pooled = _with_published(network, layout, heterogeneity.loadings, studies, pool)
     else:
         pooled = pool(studies)
-    ratios = moderated.by_treatment
-    return _Pooled(pooled, layout.to_theta, typical, studies, heterogeneity.loadings, ratios, taus)
+    ratios, maps = moderated.by_treatment, (layout.to_theta, layout.in_trial)
+    return _Pooled(pooled, *maps, typical, studies, heterogeneity.loadings, ratios, taus)
 
 
 def _layout(network: Network) -> _Layout:

@@ -32,6 +32,11 @@ def check_registries(studies: Sequence[str], options: DevelopOptions) -> None:
                 f"registries names '{name}', which is not among the studies. "
                 + suggest(name, studies)
             )
+    if (target := options.target_registry) is not None and not any(map(options.is_target, studies)):
+        raise InputError(
+            f"target_registry '{target}' is not among the studies with rows, which alone show a "
+            f"baseline. {suggest(target, studies)}"
+        )
 
 
 def check_connected(arms: Mapping[str, Sequence[str]], control: str) -> None:

@@ -68,15 +68,13 @@ def develop_models(
     options, evidence = network.options, digest(network)
     if step is not None:
         network = for_every_approach(step.network)
-    target = _target(network)
+    target = _target(network, concealed)
     scored = [name for name in network.registries or network.trials if name not in concealed]
     fitted = fit_models(network, list(dict.fromkeys([target, *scored])))
     failures = fitted[target].failures
     if failures and (options.approaches is not None or not fitted[target].stages):
         cannot = "".join(f"Approach {k} cannot be fitted: {why}.\n" for k, why in failures.items())
-        way_out = (
-            "" if network.published else "Choose other approaches, or another target registry."
-        )
+        way_out = "" if network.published else "Choose other approaches, or another target."
         raise InputError(f"{cannot}{way_out}".strip())
     notes = [note("approach_left_out", approach=k, reason=why) for k, why in failures.items()]
     if unable := options.beyond_the_paper(bool(network.published)):
@@ -126,14 +124,19 @@ def _with_expansions(
     }
 
 
-def _target(network: DevelopNetwork) -> str | None:
+def _target(network: DevelopNetwork, concealed: Collection[str]) -> str | None:
     wanted = network.options.target_registry
     if wanted is None:
         return None
-    for name in network.registries:
-        if fold(name) == fold(wanted):
-            return name
-    raise InputError(f"The target registry '{wanted}' could not be fitted, so no model is for it.")
+    name = next(filter(network.options.is_target, network.stages), None)
+    if name is None:
+        raise InputError(f"The target '{wanted}' could not be fitted, so no model is for it.")
+    if name in concealed:
+        raise InputError(
+            f"The target '{name}' has an arm with under {network.options.min_cell} outcomes, which "
+            "a model for it would give away. Choose another study, or a new setting."
+        )
+    return name
 
 
 def digest(network: DevelopNetwork) -> str:

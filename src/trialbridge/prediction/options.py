@@ -76,6 +76,7 @@ class Variant:
 
 class DevelopOptions(NetworkOptions):
     target_registry: Label | None = None
+    """Any study with rows, be it a registry or a trial."""
     approaches: Annotated[Sequence[str], _LIST] | None = None
     registry_weights: Annotated[Sequence[Number | dict[Label, Number]], _LIST] = [0.25, 0.5]
     heterogeneity: Literal["common", "treatment", "full"] = "common"
@@ -86,11 +87,6 @@ class DevelopOptions(NetworkOptions):
     def _registries_agree(self) -> Self:
         if twice := repeated(self.registries):
             raise ValueError(f"registries repeats {listing(twice)}")
-        if self.target_registry is not None and not self.is_registry(self.target_registry):
-            raise ValueError(
-                f"target_registry '{self.target_registry}' is not among the registries. "
-                + suggest(self.target_registry, self.registries)
-            )
         if self.split is not None and len(self.registries) != 1:
             raise ValueError(
                 "split divides a lone registry for validation, so it needs exactly one registry"
@@ -108,6 +104,11 @@ class DevelopOptions(NetworkOptions):
                 raise ValueError(f"'{name}' is not an approach. {suggest(name, APPROACHES)}")
             if APPROACHES[name].needs_registry and not self.registries:
                 raise ValueError(f"approach {name} needs a registry; name one in registries")
+            if APPROACHES[name].needs_registry and self.for_a_trial:
+                raise ValueError(
+                    f"approach {name} takes its baseline from registries, and target_registry "
+                    f"'{self.target_registry}' is not among them; ask for {HIERARCHICAL}"
+                )
         if not self.registry_weights:
             raise ValueError("registry_weights needs at least one weight")
         for weight in self.registry_weights:
@@ -151,6 +152,10 @@ class DevelopOptions(NetworkOptions):
         able = [v.approach.name for v in self.variants() if v.approach.name not in unable]
         return self.model_copy(update={"approaches": able})
 
+    @property
+    def for_a_trial(self) -> bool:
+        return self.target_registry is not None and not self.is_registry(self.target_registry)
+
     def is_target(self, study: str) -> bool:
         return fold(study) == fold(self.target_registry or "")
 
@@ -176,7 +181,7 @@ class DevelopOptions(NetworkOptions):
         for name, approach in APPROACHES.items():
             if self.approaches is not None and name not in self.approaches:
                 continue
-            if approach.needs_registry and not self.registries:
+            if approach.needs_registry and (self.for_a_trial or not self.registries):
                 continue
             if approach.pooling != "weighted":
                 variants[name] = Variant(name, approach, {})
