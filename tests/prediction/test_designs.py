@@ -181,6 +181,13 @@ def test_odds_that_are_not_proportional_are_followed_and_doubted():
     assert not noted(of_levels(), "odds_not_proportional")
 
 
+def test_the_one_odds_ratio_is_near_that_of_proportional_odds_even_where_they_fail():
+    rows = graded({"A": {"usual": 1500, "newer": 1500}}, strength=(2.5, 1.5, 0.5, -0.5))
+    ours = effect(fitted(rows, **OURS | GRADED))
+    theirs = effect(fitted(rows, **OURS | GRADED | {"approaches": "IV"}, as_published=True), "IV")
+    assert ours.estimate == pytest.approx(theirs.estimate, abs=0.2)
+
+
 @pytest.mark.parametrize(("lost", "to"), [("severe", "dead"), ("mild", "none"), ("dead", "severe")])
 def test_a_study_that_lacks_a_level_does_not_shift_the_others(lost, to):
     rows = graded(TRIALS, times=3)

@@ -14,7 +14,7 @@ from trialbridge.network.hierarchical import hierarchical
 from trialbridge.network.posteriors import HYPERPRIORS
 from trialbridge.network.random_effects import SecondStage
 from trialbridge.prediction.development import Development, default_model
-from trialbridge.prediction.level_tables import odds_ratios
+from trialbridge.prediction.level_tables import odds_ratios, over_cuts
 from trialbridge.prediction.options import HIERARCHICAL, DevelopNetwork
 from trialbridge.prediction.second_stage import as_models, fit_models
 from trialbridge.prediction.time_tables import over_time
@@ -118,8 +118,14 @@ def average_effects(
 ) -> Iterator[tuple[str, float, float]]:
     """Each treatment, its effect and its standard error, for the average patient of `whole`."""
     terms, times = np.split(whole.average_patient(), [len(whole.centre)])
-    at = whole.centre + whole.scale * terms
-    to_units = fitted.in_units(np.r_[(at - fitted.centre) / fitted.scale, times])[0]
+    at = (whole.centre + whole.scale * terms - fitted.centre) / fitted.scale
+    if whole.options.outcome_type.levels:
+        names = whole.trials or whole.registries
+        counts = 0.5 + np.sum([np.array(whole.stages[k].level_counts) for k in names], axis=0)
+        own = over_cuts(stage.theta.mapped(fitted.in_units(at)[0]), len(fitted.treatments), counts)
+        yield from ((t, *pair) for t, pair in zip(fitted.treatments[1:], own, strict=True))
+        return
+    to_units = fitted.in_units(np.r_[at, times])[0]
     theta = stage.theta.mapped(to_units[:: fitted.width])
     for t, treatment in enumerate(fitted.treatments[1:], 1):
         yield treatment, theta.mean[t], np.sqrt(theta.covariance[t, t])
