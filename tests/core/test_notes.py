@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 import tomllib
 from pathlib import Path
 
@@ -9,32 +10,43 @@ import pytest
 from jinja2 import Environment, nodes
 
 import trialbridge as tb
-from trialbridge.core.notes import from_sentences, merge_studies, note
+from trialbridge.core.first_screen import TRUST, FirstScreen, catalogue, concerns
+from trialbridge.core.notes import Names, from_sentences, merge_studies, note
+from trialbridge.effects.methods import METHODS
 
 SOURCE = Path(tb.__file__).parent
 WORDING = tomllib.loads((SOURCE / "core/notes.toml").read_text("utf-8"))
-CALLS = [
-    call
-    for path in SOURCE.rglob("*.py")
-    for call in ast.walk(ast.parse(path.read_text("utf-8")))
-    if isinstance(call, ast.Call) and getattr(call.func, "id", "") in ("note", "_doubt")
-    if isinstance(call.args[0], ast.Constant)
-]
+
+
+def calls_in(path):
+    return [
+        call
+        for call in ast.walk(ast.parse(path.read_text("utf-8")))
+        if isinstance(call, ast.Call) and getattr(call.func, "id", "") in ("note", "_doubt")
+        if isinstance(call.args[0], ast.Constant)
+    ]
+
+
+def variables(wording):
+    names = list(Environment().parse(wording).find_all(nodes.Name))
+    own = {name.name for name in names if name.ctx == "store"} | {"studies"}
+    return {name.name for name in names if name.name.islower()} - own
+
+
+CALLS = {path: calls_in(path) for path in SOURCE.rglob("*.py")}
+EVERY_CALL = [call for calls in CALLS.values() for call in calls]
 
 
 def test_the_codes_in_use_are_those_that_are_worded():
     text = "".join(path.read_text("utf-8") for path in SOURCE.rglob("*.py"))
-    assert {call.args[0].value for call in CALLS} <= set(WORDING)
+    assert {call.args[0].value for call in EVERY_CALL} <= set(WORDING)
     assert [code for code in WORDING if f'"{code}"' not in text] == []
 
 
 def test_each_note_is_given_the_values_that_its_wording_names():
-    for call in CALLS:
+    for call in EVERY_CALL:
         code, given = call.args[0].value, {keyword.arg for keyword in call.keywords}
-        names = list(Environment().parse(WORDING[code]).find_all(nodes.Name))
-        own = {name.name for name in names if name.ctx == "store"} | {"studies"}
-        needed = {name.name for name in names if name.name.islower()} - own
-        assert None in given or needed == given - {"doubt"}, code
+        assert None in given or variables(WORDING[code]) == given - {"doubt"}, code
 
 
 def test_a_users_text_is_not_a_template():
@@ -65,3 +77,44 @@ def test_a_stored_note_that_cannot_be_worded_is_refused(damaged, tmp_path):
     (tmp_path / "target.json").write_text(json.dumps(fields | {"format": 2, "notes": [damaged]}))
     with pytest.raises(tb.InputError, match="one of its notes cannot be read"):
         tb.transport([], tmp_path / "target.json", control="placebo", covariates=["age"])
+
+
+def can_be_doubts():
+    """Of every part but `develop`'s own."""
+    codes = {method.caveat for method in METHODS.values() if method.caveat}
+    for path, own in CALLS.items():
+        if path.relative_to(SOURCE).parts[0] not in ("prediction", "network"):
+            calls = (call for call in own if "doubt" in {k.arg for k in call.keywords})
+            codes |= {call.args[0].value for call in calls}
+    return codes
+
+
+def test_every_doubt_has_a_gravity_a_meaning_and_an_action():
+    assert can_be_doubts() <= set(catalogue()) <= set(WORDING)
+    gravities = [list(TRUST).index(entry["gravity"]) for entry in catalogue().values()]
+    assert gravities == sorted(gravities)
+    for code, entry in catalogue().items():
+        assert set(entry) == {"gravity", "topic", "finding", "meaning", "action"}, code
+        words = f"{entry['finding']} {entry['meaning']} {entry['action']}"
+        assert variables(words) <= variables(WORDING[code]) | {"studies"}, code
+        assert not re.search(
+            r"[A-Z]{2}|[τ²_]|'\w+'", re.sub(r"{[{%].*?[%}]}", "", words, flags=re.S)
+        )
+
+
+def test_the_first_screen_has_the_gravest_doubt_of_each_of_three_topics():
+    said = [
+        note("one_trial", doubt=True),
+        note("baseline_table", doubt=True),
+        note("imbalance", doubt=True),
+        note("unanchored"),
+        *(note("beyond_range", doubt=True, covariate=name) for name in ("age", "bmi")),
+        note("heterogeneity", doubt=True).model_copy(update={"treatment": "A"}),
+    ]
+    names = Names(lambda term: {"age": "Age"}.get(term, term))
+    screen = FirstScreen([], [], concerns(said, names, treatments=2))
+    (_, beyond), (disagree, _), (alone, _) = screen.doubts
+    assert "Age and 'bmi'" in beyond
+    assert (disagree, alone) == ("The trials disagree (for A)", "Only one trial gives the answer")
+    assert screen.unshown == "1 more doubt"
+    assert screen.trust.startswith(TRUST["serious"])

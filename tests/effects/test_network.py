@@ -134,7 +134,7 @@ def test_a_class_lends_its_modifiers_and_without_one_the_limits_widen():
     assert contrast(alone, "b").se > 2 * contrast(lent, "b").se
     assert doubted(alone, "assumed_modifiers", arm="b")
     assert not noted(lent, "assumed_modifiers")
-    assert "for a against b is" in lent.answers[-1]
+    assert "with a than with b" in lent.answers[-1]
 
 
 def test_without_modifiers_the_effect_is_the_same_everywhere():

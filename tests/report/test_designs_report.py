@@ -70,7 +70,7 @@ def graded():
 
 def test_rates_name_their_unit_and_are_the_rows():
     result, page = counted(), page_of(counted())
-    assert "A rate is the count 'attacks' per unit of 'years'." in repr(result)
+    assert "The count 'attacks', as a rate per unit of 'years'." in repr(result)
     _, _, (_, *cells, effect), *_ = page.table("Each arm's rate per unit of 'years'")
     for arm, cell in zip(["placebo", "drug"], cells, strict=True):
         assert_shows(cell, *row(result.arms, "entropy", arm=arm)[["estimate", "pi_low", "pi_high"]])

@@ -98,7 +98,7 @@ def test_an_arm_without_events_has_no_median():
     trial = followed("A", rate=0.08)
     trial.loc[trial.arm == "active", "outcome"] = 0
     result = analyse(trial, methods=["regression"], scale="rmst_difference")
-    assert result.answers[0].count("restricted mean survival time is higher with active") == 1
+    assert "longer with active than with placebo" in result.answers[0]
     *_, (_, placebo, active) = page_of(render(result)).table("Each arm's median")
     assert_shows(placebo, *row(result.medians, "regression", arm="placebo")[EFFECT])
     assert active == "not reached by 24"
@@ -110,9 +110,9 @@ def test_every_scale_favours_the_same_arm(better, winner):
     """The active arm has fewer events."""
     for scale in ("hazard_ratio", "rmst_difference", "difference", "ratio"):
         result = with_a_rival(scale=scale, better=better)
-        (answer,) = [text for text in result.answers if "active against placebo" in text]
-        assert answer.endswith(f"This favours {winner}.")
-        assert "time 24 for active" in answer
+        (answer,) = [text for text in result.answers if "active than with placebo" in text]
+        assert answer.startswith(f"This favours {winner}.")
+        assert "up to time 24" in dict(result.first_screen.estimand)["Outcome"]
         ranks = result.ranks.set_index("treatment").mean_rank
         assert ranks[["active", "placebo"]].idxmin() == winner
         texts = [text.get_text() for text in tb.plot.treatments(result).texts]

@@ -58,10 +58,10 @@ def test_the_page_stands_alone_and_opens_with_the_answer():
     assert_no_gaps(files["report.html"])
     text = Page(files["report.html"]).text
     assert result.doubts
-    places = [text.index(line) for line in (*result.answers, *result.doubts, "Figure 1.")]
+    screen = result.first_screen
+    opening = [screen.estimand[0][1], *screen.answers, screen.trust, screen.doubts[0][1]]
+    places = [text.index(line) for line in (*opening, "Figure 1.", *result.doubts)]
     assert places == sorted(places)
-    premise = text[places[0] : places[1]].split("no unmeasured effect modifier")[1]
-    assert_shows(premise, result.tipping_point.set_index("method")["shift"][result.primary])
     assert all(text.count(note) == 1 for note in result.notes)
 
 

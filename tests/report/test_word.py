@@ -47,7 +47,11 @@ def test_a_saved_report_has_headings_tables_captions_and_sharp_figures(tmp_path)
     tb.save(result(), tmp_path)
     document, report = docx.Document(tmp_path / "report.docx"), report_of(result())
     assert styled(document, "Title") == [report.title]
-    assert styled(document, "Answer")[0] == report.opening[0].blocks[0]
+    screen = report.screen
+    question = [f"{name}. {text}" for name, text in screen.estimand]
+    assert styled(document, "Answer") == [*question, *screen.answers, screen.aside]
+    doubts = [f"{name}. {text}" for name, text in screen.doubts]
+    assert styled(document, "Doubts")[:-1] == [screen.trust, *doubts]
     headings = [f"{n}. {title}" for n, title in enumerate(report.sections, 1)]
     assert styled(document, "Heading 1") == headings
     assert styled(document, "Caption")[0] == f"Figure 1. {report.plots[0].caption}"

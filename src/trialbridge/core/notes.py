@@ -2,9 +2,11 @@
 
 import string
 import tomllib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, Literal
 
 from trialbridge.core.errors import count, listing, series
@@ -12,9 +14,23 @@ from trialbridge.core.stored import Record
 from trialbridge.core.text import formatted, interval, significant
 
 if TYPE_CHECKING:
-    from jinja2 import Environment
+    from jinja2 import Environment, Template
 
 LIFT_MIN_CELL = "If only those who may see the rows will see the results, set min_cell = 1."
+
+
+@dataclass(frozen=True)
+class Names:
+    """A reader's words for columns or terms, and for methods. By default, their own names."""
+
+    term: Callable[[str], str] = str
+    method: Callable[[str], str] = str
+
+
+def _worded(names: Iterable[str], label: Callable[[str], str], most: int = 12) -> str:
+    """Only a name that has no label is quoted."""
+    labels = {name: label(name) for name in names}
+    return series((f"'{name}'" if own == name else own for name, own in labels.items()), most)
 
 
 class Note(Record):
@@ -26,10 +42,18 @@ class Note(Record):
     """The one that it is about, where there are several."""
     values: dict[str, Any] = {}
 
+    @property
+    def is_about_files(self) -> bool:
+        """Whether it is in the first part of `notes.toml`: how the data were read."""
+        return self.code in takewhile("stored_sentence".__ne__, _sentences())
+
     def __str__(self) -> str:
+        return self.sentence(Names())
+
+    def sentence(self, names: Names) -> str:
         subject = f"{'Studies' if len(self.studies) > 1 else 'Study'} {listing(self.studies)}"
-        template = _wording().get_template(self.code)
-        sentence = template.render(self.values, studies=self.studies, Study=subject).strip()
+        values = self.values | {"studies": self.studies, "Study": subject}
+        sentence = render(_sentences()[self.code], values, names)
         return sentence if self.treatment is None else f"For '{self.treatment}': {sentence}"
 
 
@@ -72,9 +96,24 @@ class _Formatter(string.Formatter):
 _fill = _Formatter().format
 
 
-def _among(details: Mapping[str, Sequence[Any]], form: str) -> str:
-    """`'A' (12%), 'B' (9%) and 3 more`."""
+def _among(details: Mapping[str, Sequence[Any]], form: str, last: Any = None) -> str:
+    """`'A' (12%), 'B' (9%) and 3 more`. `last` words each detail's last part."""
+    if last:
+        details = {name: [*detail[:-1], last(detail[-1])] for name, detail in details.items()}
     return series((f"'{name}' ({_fill(form, *detail)})" for name, detail in details.items()), 6)
+
+
+def _by_arm(shares: Mapping[str, Sequence[Any]]) -> str:
+    """From each study's shares and arms, which take turns."""
+    arms = {
+        study: [
+            ", ".join(
+                _fill("{:.1%} with {}", *arm) for arm in zip(own[::2], own[1::2], strict=True)
+            )
+        ]
+        for study, own in shares.items()
+    }
+    return _among(arms, "{}")
 
 
 def _ranked(values: Mapping[str, float], form: str) -> str:
@@ -82,15 +121,38 @@ def _ranked(values: Mapping[str, float], form: str) -> str:
     return _among({name: [formatted(values[name], form)] for name in worst_first}, "{}")
 
 
-@cache
-def _wording() -> "Environment":
-    from jinja2 import DictLoader, Environment, StrictUndefined
+def render(wording: str, values: Mapping[str, Any], names: Names) -> str:
+    """One of the package's own templates, never a user's text."""
+    return (
+        _template(wording)
+        .render(
+            values,
+            Label=names.term,
+            Terms=lambda terms, most=12: _worded(terms, names.term, most),
+            Methods=lambda methods: _worded(methods, names.method),
+        )
+        .strip()
+    )
 
-    texts = tomllib.loads(files("trialbridge.core").joinpath("notes.toml").read_text("utf-8"))
-    one_line = {code: " ".join(text.split()) for code, text in texts.items()}
-    environment = Environment(loader=DictLoader(one_line), undefined=StrictUndefined)
+
+@cache
+def _sentences() -> dict[str, str]:
+    return tomllib.loads(files("trialbridge.core").joinpath("notes.toml").read_text("utf-8"))
+
+
+@cache
+def _template(wording: str) -> "Template":
+    return _environment().from_string(" ".join(wording.split()))
+
+
+@cache
+def _environment() -> "Environment":
+    from jinja2 import Environment, StrictUndefined
+
+    environment = Environment(undefined=StrictUndefined)
     environment.filters |= {
         "among": _among,
+        "by_arm": _by_arm,
         "count": count,
         "formatted": lambda rows, form: [_fill(form, *row) for row in rows],
         "interval": lambda limits: interval(*limits),

@@ -4,7 +4,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from trialbridge.core.notes import Note
+from trialbridge.core.errors import count
+from trialbridge.core.first_screen import FirstScreen, gravest_first
+from trialbridge.core.notes import Names, Note
 from trialbridge.core.stored import Stored
 from trialbridge.core.text import bullets, printable
 
@@ -27,15 +29,26 @@ class Result:
     revealing: tuple[str, ...] = ()
     """The variables that a few patients dominate, in words. `save` refuses if there are any."""
 
+    @property
+    def names(self) -> Names:
+        """How its notes name columns and methods."""
+        return Names(self.options.term_label)
+
     @cached_property
     def doubts(self) -> tuple[str, ...]:
-        """The notes that bear on the headline answer."""
-        return tuple(dict.fromkeys(str(n) for n in self.coded_notes if n.severity == "doubt"))
+        """The notes that bear on the headline answer, the gravest first."""
+        return tuple(dict.fromkeys(n.sentence(self.names) for n in gravest_first(self.coded_notes)))
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
         """A sentence for each note, the doubts first."""
-        return tuple(dict.fromkeys([*self.doubts, *map(str, self.coded_notes)]))
+        every = (one.sentence(self.names) for one in self.coded_notes)
+        return tuple(dict.fromkeys([*self.doubts, *every]))
+
+    @property
+    def first_screen(self) -> FirstScreen | None:
+        """What its report and its printed form open with. Without one, it prints `headlines`."""
+        return None
 
     def stored(self) -> dict[str, Stored]:
         """The files that `save` writes beside the report, by path."""
@@ -45,8 +58,17 @@ class Result:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        notes = ["", "Notes", bullets(self.notes)] if self.notes else []
-        return "\n".join([*map(printable, self.headlines()), *notes])
+        if not (screen := self.first_screen):
+            notes = ["", "Notes", bullets(self.notes)] if self.notes else []
+            return "\n".join([*map(printable, self.headlines()), *notes])
+        lines = screen.lines()
+        if read := [one.sentence(self.names) for one in self.coded_notes if one.is_about_files]:
+            lines += ["", "How the data were read", bullets(dict.fromkeys(read))]
+        if self.notes:
+            held = f", which hold {screen.unshown}" if screen.unshown else ""
+            total = count(len(self.notes), "note")
+            lines += ["", f"See the report, or result.notes, for {total}{held}."]
+        return "\n".join(lines)
 
     def __getattr__(self, name: str) -> "DataFrame":
         if name not in vars(self).get("tables", ()):

@@ -1,7 +1,7 @@
 """The options that both jobs share: a plan's top-level keys."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from itertools import pairwise
 from math import inf
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -14,6 +14,7 @@ from trialbridge.data import limits
 from trialbridge.data.labels import Label, Labels, Name, Number, Whole, as_list, fold, repeated
 from trialbridge.data.wording import Worded, Wording
 from trialbridge.outcomes.base import OutcomeType
+from trialbridge.outcomes.plain import Naming
 
 
 @dataclass(frozen=True)
@@ -307,7 +308,7 @@ class Options(Record, Worded):
 
     @property
     def outcome_type(self) -> OutcomeType:
-        return outcomes.chosen(
+        kind = outcomes.chosen(
             self.outcome,
             self.event,
             self.variable(self.outcome).limits,
@@ -318,3 +319,8 @@ class Options(Record, Worded):
             exposure=self.exposure,
             levels=self.outcome_levels or (),
         )
+        own, duration = map(self.variables.get, (self.outcome, self.time or self.exposure or ""))
+        if not (own or duration):
+            return kind
+        own, duration = own or Variable(), duration or Variable()
+        return replace(kind, naming=Naming(own.label, own.unit, duration.label, duration.unit))

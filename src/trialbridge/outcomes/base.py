@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import inf
 from typing import TYPE_CHECKING, ClassVar, Protocol
 
@@ -14,6 +14,7 @@ from trialbridge.learners.likelihood import Block, Blocks, Nested
 from trialbridge.learners.survival.follow_up import FollowUp
 from trialbridge.learners.survival.measures import Curves, Measure
 from trialbridge.learners.survival.product_limit import ProductLimit
+from trialbridge.outcomes.plain import POINTS, Naming, Plain, compared
 from trialbridge.pooling.estimates import TrialArms
 from trialbridge.pooling.scales import DIFFERENCE, Scale
 
@@ -142,6 +143,7 @@ class OutcomeType(ABC):
     event: str | None = None
     declared: tuple[float, float] = (-inf, inf)
     """The outcome's `min` and `max`."""
+    naming: Naming = field(default=Naming(), kw_only=True, compare=False, repr=False)
 
     name: ClassVar[str]
     family: ClassVar[Family]
@@ -413,6 +415,29 @@ class OutcomeType(ABC):
     def say(self, words: str, **more: str) -> str:
         """One of `words`, with its blanks filled."""
         return words.format(outcome=self.column, event=self.event, **more)
+
+    @property
+    def name_in_text(self) -> str:
+        """Its label, or else its column's name."""
+        return self.naming.label or ("the outcome" if self.column == "outcome" else self.column)
+
+    @property
+    def described(self) -> str:
+        """What was recorded, as a sentence."""
+        unit = f", in {self.naming.unit}" if self.naming.unit else ""
+        return f"{self.naming.label or f'The column {self.column!r}'}{unit}."
+
+    def which_is_better(self, better: str | None) -> str:
+        if not better:
+            return "The analysis was not told which way is better."
+        if self.has_risks:
+            return f"{'More' if better == 'higher' else 'Fewer'} events are better."
+        return f"{better.capitalize()} is better."
+
+    def plainly(self, scale: Scale) -> Plain:
+        unit = self.naming.unit
+        unit = POINTS if unit == "%" else f" {unit}" if unit else ""
+        return Plain(scale, self.name_in_text, compared(scale, "the average"), unit=unit)
 
     def measure_on(self, scale: Scale) -> str:
         """What this scale contrasts."""

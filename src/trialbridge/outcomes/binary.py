@@ -32,6 +32,7 @@ from trialbridge.outcomes.base import (
     Spread,
     Words,
 )
+from trialbridge.outcomes.plain import Plain, of_risks
 from trialbridge.outcomes.risk_limits import risk_difference_limits, script_constants
 from trialbridge.pooling import risks
 from trialbridge.pooling.estimates import TrialArms, variance_of_sum
@@ -197,6 +198,13 @@ class Binary(OutcomeType):
         control, treated = ((effect[rows], y[rows]) for rows in arms)
         c = c_for_benefit(control, treated, stream(*key, "pairs"))
         return {} if c is None else {"c_for_benefit": c}
+
+    @property
+    def described(self) -> str:
+        return f"{self.naming.recorded_event(self.column, self.event)}."
+
+    def plainly(self, scale: Scale) -> Plain:
+        return of_risks(scale, self.naming.event(self.column, self.event))
 
     def contrast_methods(
         self, scale: Scale, pooled: Callable[[], str] | None, per_trial: bool

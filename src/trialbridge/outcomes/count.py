@@ -24,6 +24,7 @@ from trialbridge.outcomes.base import (
     Words,
 )
 from trialbridge.outcomes.binary import contrast_source, pool_rates
+from trialbridge.outcomes.plain import Plain, compared
 from trialbridge.outcomes.risk_limits import risk_difference_limits, script_constants
 from trialbridge.pooling.estimates import TrialArms
 from trialbridge.pooling.risks import FEW_EVENTS
@@ -181,7 +182,11 @@ class Count(OutcomeType):
 
     @property
     def per(self) -> str:
-        return f" per unit of '{self.exposure}'" if self.exposure else " per patient"
+        if not self.exposure:
+            return " per patient"
+        if unit := self.naming.one_duration:
+            return f" per {unit}"
+        return f" per unit of {self.naming.duration or repr(self.exposure)}"
 
     def regression_methods(self) -> list[str]:
         offset = f"The log of '{self.exposure}' was its offset. " if self.exposure else ""
@@ -197,7 +202,19 @@ class Count(OutcomeType):
         return "" if scale.is_ratio else self.per
 
     def reading(self, scale: Scale) -> str:
-        return f"A rate is the count '{self.column}'{self.period(DIFFERENCE)}."
+        return f"A rate is the count {self._counted}{self.per}."
+
+    @property
+    def _counted(self) -> str:
+        return f"of {self.naming.label}" if self.naming.label else f"'{self.column}'"
+
+    @property
+    def described(self) -> str:
+        return f"The count {self._counted}, as a rate{self.per}."
+
+    def plainly(self, scale: Scale) -> Plain:
+        subject = f"the rate of {self.name_in_text}"
+        return Plain(scale, subject, compared(scale, "the rate"), unit=self.per)
 
     def contrast_methods(
         self, scale: Scale, pooled: Callable[[], str] | None, per_trial: bool

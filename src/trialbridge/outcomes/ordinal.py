@@ -28,6 +28,7 @@ from trialbridge.outcomes.base import (
 )
 from trialbridge.outcomes.binary import LOGISTIC_SD, Binary
 from trialbridge.outcomes.continuous import Continuous
+from trialbridge.outcomes.plain import POINTS, Plain, compared
 from trialbridge.outcomes.risk_limits import (
     LOGISTIC,
     Link,
@@ -272,6 +273,25 @@ class Ordinal(OutcomeType):
         ]
 
     # Wording
+
+    @property
+    def described(self) -> str:
+        name = self.naming.label or f"The column {self.column!r}"
+        return f"{name}, in {len(self.names)} levels from {self.names[0]} up to {self.names[-1]}."
+
+    def plainly(self, scale: Scale) -> Plain:
+        if scale is not WIN_PROBABILITY:
+            subject = f"the odds of a higher level of {self.name_in_text}"
+            return Plain(scale, subject, compared(scale, "the odds of a higher level"), "are")
+        # The two arms' chances are p and 1 − p, which differ by twice p's distance from a half.
+        return Plain(
+            scale,
+            f"the chance of a higher level of {self.name_in_text} than a patient in the other arm",
+            "the chance that a treated patient is at a higher level than a control, with ties "
+            "counting half, so 0.5 is no effect",
+            unit=POINTS,
+            factor=200,
+        )
 
     def measure_on(self, scale: Scale) -> str:
         return "mean level" if scale is DIFFERENCE else self.words.measure

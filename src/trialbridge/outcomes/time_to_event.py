@@ -13,7 +13,6 @@ from trialbridge.core import (
     Floats,
     InputError,
     Ints,
-    exact,
     listing,
     significant,
     suggest,
@@ -41,6 +40,7 @@ from trialbridge.outcomes.base import (
 )
 from trialbridge.outcomes.binary import Binary, pool_in_units, pool_rates, pool_risks
 from trialbridge.outcomes.continuous import Continuous
+from trialbridge.outcomes.plain import Plain, compared, of_risks
 from trialbridge.outcomes.risk_limits import risk_difference_limits, script_constants
 from trialbridge.pooling.estimates import TrialArms
 from trialbridge.pooling.scales import DIFFERENCE, HAZARD_RATIO, RATIO, RMST_DIFFERENCE, Scale
@@ -275,12 +275,31 @@ class TimeToEvent(OutcomeType):
 
     # Wording
 
+    @property
+    def described(self) -> str:
+        event = self.naming.recorded_event(self.column, self.event)
+        time = self.naming.duration or "Time to an event"
+        return f"{time}, up to {self.naming.time(self.horizon)}. {event}."
+
+    def plainly(self, scale: Scale) -> Plain:
+        event, period = self.naming.event(self.column, self.event), self.period(scale)
+        unit = self.naming.duration_unit
+        if scale is HAZARD_RATIO:
+            return Plain(scale, f"the rate of {event}", compared(scale, "how fast events occur"))
+        if scale is RMST_DIFFERENCE:
+            subject = f"the average time without {event}{period}"
+            definition = compared(scale, "the average event-free time")
+            unit = f" {unit}" if unit else ""
+            return Plain(scale, subject, definition, unit=unit, ways=("shorter", "longer"))
+        return of_risks(scale, event, period)
+
     def measure_on(self, scale: Scale) -> str:
         named = {HAZARD_RATIO: "hazard", RMST_DIFFERENCE: "restricted mean survival time"}
         return named.get(scale, self.words.measure)
 
     def period(self, scale: Scale) -> str:
-        return f" {'by' if scale in (DIFFERENCE, RATIO) else 'up to'} time {exact(self.horizon)}"
+        word = "by" if scale in (DIFFERENCE, RATIO) else "up to"
+        return f" {word} {self.naming.time(self.horizon)}"
 
     def contrast_methods(
         self, scale: Scale, pooled: Callable[[], str] | None, per_trial: bool

@@ -5,17 +5,20 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
+from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from trialbridge import __version__
 from trialbridge.core import printable
+from trialbridge.core.first_screen import FirstScreen, Named
 from trialbridge.data.options import Options
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+ALL_DOUBTS = "The doubts in full"
 PAGE_WIDTH = 110
 """In characters of a table."""
 FOLDED_LINES, MOST_LINES = 45, 100
@@ -96,7 +99,7 @@ class Plot:
 
 @dataclass(frozen=True)
 class Items:
-    items: Sequence[str | tuple[str, str]]
+    items: Sequence[str | Named]
     """Sentences, each perhaps after a name in bold."""
     numbered: bool = False
 
@@ -113,7 +116,7 @@ class Box(NamedTuple):
     """A part of the first screen."""
 
     look: str
-    """`answer` or `doubts`."""
+    """`estimand`, `answer` or `doubts`."""
     title: str
     blocks: Sequence[Block]
     small_print: str = ""
@@ -123,13 +126,20 @@ class Box(NamedTuple):
 class Report:
     title: str
     options: Options
-    answers: Sequence[str]
-    doubts: Sequence[str]
+    answers: Sequence[str | Named]
+    doubts: Sequence[str | Named]
     sections: dict[str, list[Block]]
-    premise: str = ""
-    """What the answers assume, said under them."""
     attachments: dict[str, str] = field(default_factory=dict)
     """Further pages, by file name."""
+    screen: FirstScreen | None = None
+    """The rest of a first screen in plain words."""
+
+    @classmethod
+    def opening_with(
+        cls, screen: FirstScreen, title: str, options: Options, parts: dict[str, list[Block]]
+    ) -> "Report":
+        """`parts` must have the section `ALL_DOUBTS` if there are any."""
+        return cls(title, options, screen.answers, screen.doubts, parts, screen=screen)
 
     @property
     def heading(self) -> str:
@@ -138,12 +148,26 @@ class Report:
     @property
     def opening(self) -> list[Box]:
         """The first screen, in both formats."""
+        if screen := self.screen:
+            more = f", and {screen.unshown}" if screen.unshown else ""
+            further = f"“{ALL_DOUBTS}” gives the details{more}." if self.doubts else ""
+            doubts: list[Block] = [screen.trust, *([Items(self.doubts)] if self.doubts else [])]
+            return [
+                Box("estimand", "Question", [Items(screen.estimand)]),
+                Box("answer", "Answer", _paragraphs(self.answers), screen.aside),
+                Box(
+                    "doubts",
+                    "How far to trust it",
+                    doubts,
+                    f"{screen.assumption} {further}".strip(),
+                ),
+            ]
         none = (
             "The checks raised none. The answer still rests on assumptions that data cannot "
             "confirm."
         )
         boxes = [
-            Box("answer", "Answer", self.answers, self.premise),
+            Box("answer", "Answer", _paragraphs(self.answers)),
             Box("doubts", "Reasons for doubt", [Items(self.doubts) if self.doubts else none]),
         ]
         return [box for box in boxes if box.blocks]
@@ -165,6 +189,15 @@ class Report:
     def file_of(self, table: Table) -> str:
         """Where a table is, if it is too long to show."""
         return f"tables/table_{self.number(table)}.csv" if table.length > MOST_LINES else ""
+
+
+def _paragraphs(parts: Sequence[str | Named]) -> list[Block]:
+    """Named lines that follow one another make a list."""
+    blocks: list[Block] = []
+    for plain, run in groupby(parts, lambda part: isinstance(part, str)):
+        own = list(run)
+        blocks += map(str, own) if plain else [Items(own)]
+    return blocks
 
 
 def sections(parts: dict[str, Iterable[Block]]) -> dict[str, list[Block]]:

@@ -121,9 +121,8 @@ def _about_missing_values(model: NetworkModel, meta: MetaAnalysis) -> Iterator[N
     everyone, worst = model.likelihoods.n.sum(), 0.0
     for study in (study for study in studies if any(study.missing_outcomes.values())):
         shares = [(study.missing_outcomes.get(a, 0) / max(n, 1), a) for a, n in study.arms.items()]
-        first, second, *_ = sorted(shares, reverse=True)
-        details[study.name] = [*first, *second]
-        worst += study.n * first[0]
+        details[study.name] = [part for arm in sorted(shares, reverse=True) for part in arm]
+        worst += study.n * max(shares)[0]
     if ranked := dict(sorted(details.items(), key=lambda item: item[1], reverse=True)):
         serious = worst > SERIOUS_SHARE * everyone
         yield missing_outcomes_note(meta, ranked, serious)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from trialbridge.core import capital, count, level_label, series
+from trialbridge.effects.estimand import with_an_outcome
 from trialbridge.effects.methods import METHODS
 from trialbridge.effects.result import TransportResult
 from trialbridge.report.figures.graph import network
@@ -61,7 +62,7 @@ def network_section(result: TransportResult) -> Iterator[Block]:
             "a high chance of being best through uncertainty alone.",
         )
     else:
-        yield "Treatments are not ranked, since the option better does not say which way is good."
+        yield "Treatments are not ranked, since the analysis was not told which way is better."
     yield Heading("Do direct and indirect evidence agree?")
     if len(result.inconsistency):
         yield Plot(
@@ -81,8 +82,7 @@ def network_size(result: TransportResult) -> str:
     parts = [
         f"{count(int(trials[d]), 'trial')} {words}" for d, words in kinds.items() if d in trials
     ]
-    gaps = result.missingness[result.missingness.study.isin(arms.study)]
-    known = " with an outcome" if gaps.missing[gaps.variable == "outcome"].any() else ""
+    known = with_an_outcome(result)
     return (
         f"The network joins {count(arms.treatment.nunique(), 'treatment')} and "
         f"{count(int(arms.n.sum()), 'patient')}{known}, in {series(parts)}."

@@ -22,7 +22,16 @@ from trialbridge.report.numbers import (
     significant,
     span,
 )
-from trialbridge.report.page import Block, Heading, Plot, Report, other_notes, sections
+from trialbridge.report.page import (
+    ALL_DOUBTS,
+    Block,
+    Heading,
+    Items,
+    Plot,
+    Report,
+    other_notes,
+    sections,
+)
 from trialbridge.report.transport import arms, diagnostics, figures, network
 from trialbridge.report.transport.figures import any_transported
 from trialbridge.report.transport.layout import listed, method_labels, spread
@@ -58,6 +67,7 @@ def transport_report(result: TransportResult) -> Report:
         "Sensitivity": _sensitivity(result),
         "Missing outcomes": missing_section(result),
         "The learners": _learners(result),
+        ALL_DOUBTS: [Items(result.doubts)] if result.doubts else [],
         "Other notes": other_notes(result.notes, result.doubts),
         "Methods": methods(result),
     }
@@ -67,28 +77,7 @@ def transport_report(result: TransportResult) -> Report:
         title = "An unanchored comparison of treatments"
     elif not result.contrasts.anchored.all():
         title += ", with an unanchored comparison"
-    premise = f"{result.reading} {_premise(result)}".strip()
-    return Report(title, result.options, result.answers, result.doubts, sections(parts), premise)
-
-
-def _premise(result: TransportResult) -> str:
-    if not result.transported or result.pooled.empty:
-        return ""
-    tips = result.tipping_point[result.tipping_point.method == result.primary]
-    tips = tips[tips["shift"] > 0]
-    several = result.pooled.treatment.nunique() > 1
-    form = "{} for {}" if several else "{}"
-    shifts = [form.format(significant(tip.shift, 2), tip.treatment) for tip in tips.itertuples()]
-    text = (
-        "For the target, this assumes that no unmeasured effect modifier differs between it and "
-        "the trials, which data cannot confirm."
-    )
-    if shifts:
-        text += (
-            f" One that shifted the {figures.pooling_scale(result)} by {series(shifts)} would "
-            "bring the interval to no effect."
-        )
-    return text
+    return Report.opening_with(result.first_screen, title, result.options, sections(parts))
 
 
 def _effects(result: TransportResult) -> Iterator[Block]:

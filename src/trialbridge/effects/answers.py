@@ -1,0 +1,221 @@
+"""A transport result's answers in plain words, and its first screen."""
+
+from math import inf
+from typing import Any
+
+from trialbridge.core import capital, interval_decimals, level_label
+from trialbridge.core.first_screen import FirstScreen, Named, concerns
+from trialbridge.core.text import figure, interval
+from trialbridge.effects.estimand import estimand
+from trialbridge.effects.estimates import Estimates
+from trialbridge.effects.methods import METHODS
+from trialbridge.outcomes.plain import Plain
+from trialbridge.pooling.scales import DIFFERENCE, SCALES
+
+MOST_RIVALS = 4
+"""Further comparisons with published treatments are left to the league table."""
+MOST_LINES = 8
+UNMEASURED = (
+    "No check can rule out that the target population differs from the trials' patients in some "
+    "unmeasured way that changes the effect."
+)
+
+
+def first_screen(result: Estimates) -> FirstScreen:
+    rows = _rows(result)
+    said: list[str | Named] = (
+        [*_in_full(result, rows[0])] if len(rows) == 1 else _listed(result, rows)
+    )
+    treatments = result.pooled.treatment[result.pooled.method == result.primary].nunique()
+    return FirstScreen(
+        estimand(result),
+        said,
+        concerns(result.coded_notes, result.names, treatments),
+        UNMEASURED if result.transported and treatments else "",
+        _before(result, rows[0]) if len(rows) == 1 else "",
+    )
+
+
+def answers(result: Estimates) -> list[str]:
+    return [
+        " ".join([*_in_full(result, row), _before(result, row)]).strip() for row in _rows(result)
+    ]
+
+
+def _rows(result: Estimates) -> list[Any]:
+    """Against the control, then against rivals known only from print, then unanchored."""
+    control, primary = result.options.control, result.primary
+    pooled = result.pooled[result.pooled.method == primary]
+    with_rows = {*result.network.treatment[result.network.design == "rows"]}
+    rivals = [
+        row
+        for row in result.contrasts.itertuples()
+        if row.method == primary and row.anchored and METHODS[primary].across_studies
+        if row.treatment in with_rows and row.comparator not in with_rows
+        if control not in (row.treatment, row.comparator)
+    ]
+    return [
+        *pooled.assign(comparator=control, anchored=True).itertuples(),
+        *(rivals if len(rivals) <= MOST_RIVALS else []),
+        *result.unanchored_rows,
+    ]
+
+
+def _plain(result: Estimates) -> Plain:
+    return result.options.outcome_type.plainly(SCALES[result.options.scale])
+
+
+def _places(row: Any) -> int:
+    return interval_decimals([(row.estimate, row.ci_low, row.ci_high)])
+
+
+def _interval(row: Any, label: str = "") -> str:
+    return interval(row.estimate, row.ci_low, row.ci_high, label=label)
+
+
+def _is_clear(result: Estimates, row: Any) -> bool:
+    return not row.ci_low <= SCALES[result.options.scale].shown(0) <= row.ci_high
+
+
+def _favoured(result: Estimates, row: Any, value: float) -> str:
+    """The arm that such an effect is better for, given that the plan says which way is good."""
+    higher = value > SCALES[result.options.scale].shown(0)
+    return str(row.treatment if higher == (result.better == "higher") else row.comparator)
+
+
+def _in_full(result: Estimates, row: Any) -> list[str]:
+    """Paragraphs."""
+    options, plain, places = result.options, _plain(result), _places(row)
+    where = "the target population" if result.transported else "the trials' own patients"
+    clear, limits = _is_clear(result, row), (row.ci_low, row.ci_high)
+    if not clear:
+        verdict = "A difference is neither shown nor ruled out."
+    elif result.better:
+        verdict = f"This favours {_favoured(result, row, row.estimate)}."
+    else:
+        verdict = "The treatments differ."
+    if not row.anchored:
+        verdict = f"Unanchored comparison, which no randomised trial supports. {verdict}"
+    ends = plain.ends(limits, places)
+    if result.better and not clear:
+        ends = "from {} (better with {}) to {} (better with {})".format(
+            *(plain.change(row.ci_low, places), _favoured(result, row, -inf)),
+            *(plain.change(row.ci_high, places), _favoured(result, row, inf)),
+        )
+    change = plain.change(row.estimate, places)
+    text = (
+        f"{verdict} In {where}, {plain.subject} {plain.verb} estimated to be {change} with "
+        f"{row.treatment} {'as' if change.endswith('as high') else 'than'} with {row.comparator}. "
+        f"The data are compatible with anything {ends}. That is "
+        f"{_with_article(options.effect_label)} of "
+        f"{_interval(row, f'{level_label(options.level)} confidence interval ')}."
+    )
+    risks = _risks(result, row)
+    return [text, *([_absolute(result, risks)] if risks else [])]
+
+
+def _with_article(noun: str) -> str:
+    return f"{'an' if noun[0] in 'aeiou' else 'a'} {noun}"
+
+
+def _listed(result: Estimates, rows: list[Any]) -> list[str | Named]:
+    options, plain = result.options, _plain(result)
+    lines: list[str | Named] = [
+        f"Each line gives the {options.effect_label}, its {level_label(options.level)} confidence "
+        f"interval, and what that interval's ends would mean for {plain.subject} with the "
+        "treatment named first."
+    ]
+    # An unanchored comparison is never hidden, since the title names it.
+    shown = [row for i, row in enumerate(rows) if i < MOST_LINES or not row.anchored]
+    for row in shown:
+        ends = capital(plain.ends((row.ci_low, row.ci_high), _places(row)))
+        if not _is_clear(result, row):
+            verdict = "could favour either" if result.better else "could go either way"
+        elif result.better:
+            verdict = f"favours {_favoured(result, row, row.estimate)}"
+        else:
+            verdict = f"clearly {plain.ways[int(row.estimate > plain.scale.shown(0))]}"
+        text = f"{_interval(row)}. {ends}: {verdict}."
+        if risks := _risks(result, row):
+            text += " {1} against {0} have the event{2}".format(*_shares(result, risks))
+            text += f": {needed_to_treat(risks)}." if options.baseline_risk else "."
+        lines.append((f"{row.treatment} against {row.comparator}{_how(result, row)}", text))
+    if rest := len(rows) - len(shown):
+        lines.append(f"The report's figures and tables give {rest} more.")
+    return lines
+
+
+def _how(result: Estimates, row: Any) -> str:
+    if not row.anchored:
+        return " (unanchored)"
+    arms = result.network
+    together = {*arms.study[arms.treatment == row.treatment]} & {
+        *arms.study[arms.treatment == row.comparator]
+    }
+    return " (no head-to-head trial)" if METHODS[row.method].across_studies and not together else ""
+
+
+def _before(result: Estimates, row: Any) -> str:
+    """The same trials without adjustment."""
+    frame = result.before_transport
+    frame = frame[(frame.treatment == row.treatment) & (frame.method == row.method)]
+    if frame.empty or not row.anchored:
+        return ""
+    before = next(frame.itertuples())
+    less = f"less the {before.excluded:,} in categories that the target lacks"
+    if not result.transported:
+        return f"These are the trials' patients, {less}." if before.excluded else ""
+    return (
+        f"Before adjustment, in the trials' own patients{f', {less}' if before.excluded else ''}, "
+        f"the {result.options.effect_label} is {_interval(before)}."
+    )
+
+
+def _risks(result: Estimates, row: Any) -> Any:
+    """Its row of `absolute_risks`, unless that scale, pooled on its own, tells another story."""
+    frame = result.absolute_risks
+    frame = frame[(frame.treatment == row.treatment) & (frame.method == row.method)].dropna()
+    if frame.empty or not row.anchored or row.comparator != result.options.control:
+        return None
+    risks = next(frame.itertuples())
+    plain = _plain(result)
+    higher = (row.estimate > plain.scale.shown(0)) != (
+        plain.scale in result.options.outcome_type.in_time
+    )
+    alike = (risks.difference > 0) == higher and _is_clear(result, row) == (
+        risks.ci_low * risks.ci_high > 0
+    )
+    return risks if alike or result.options.baseline_risk else None
+
+
+def _shares(result: Estimates, risks: Any) -> list[str]:
+    """The control's risk, the treatment's, and by when."""
+    both = [figure(100 * risk, 1, [0, 100]) + "%" for risk in (risks.control_risk, risks.risk)]
+    return [*both, result.options.outcome_type.period(DIFFERENCE)]
+
+
+def _absolute(result: Estimates, risks: Any) -> str:
+    control, treated, period = _shares(result, risks)
+    having = f"have the event{period} with {result.options.control},"
+    given = result.options.baseline_risk
+    opening = f"Given that {control} {having}" if given else f"About {control} would {having} and"
+    return f"{opening} {treated} would with {risks.treatment}: {needed_to_treat(risks)}."
+
+
+def needed_to_treat(risks: Any) -> str:
+    """A row of `absolute_risks` in words. Its interval may pass through no effect."""
+    if not risks.difference:
+        return "no difference"
+    way, other = ("more", "fewer") if risks.difference > 0 else ("fewer", "more")
+    limits = f"{patients(risks.nnt_low)} to {patients(risks.nnt_high)}"
+    if risks.ci_low * risks.ci_high <= 0:
+        far = abs(risks.ci_low if risks.difference > 0 else risks.ci_high)
+        limits = f"from one {way} in {patients(risks.nnt_low)}"
+        limits += (
+            f", through no effect, to one {other} in {patients(1 / far)}" if far else " to none"
+        )
+    return f"one {way} for every {patients(risks.nnt)} patients treated ({limits})"
+
+
+def patients(number: float) -> str:
+    return figure(number, int(number < 10))
