@@ -110,16 +110,23 @@ def run(
 
 @app.command(sort_key=5)
 def predict(
-    model: Path, patients: Path, /, *, output: MaybeFile = None, horizon: float | None = None
+    model: Path,
+    patients: Path,
+    /,
+    *,
+    output: MaybeFile = None,
+    reference: str | None = None,
+    horizon: float | None = None,
 ) -> None:
     """Predict each patient's outcome under every treatment, as CSV.
 
     Args:
+        reference: The treatment that effects are against. The default is the control.
         horizon: For a time to an event, when to give the risk by. The default is the model's.
     """
     from trialbridge.api.commands import predict
 
-    table, notes = predict(model, patients, output, horizon)
+    table, notes = predict(model, patients, output, horizon, reference)
     if output:
         _say(f"Wrote {output}")
     else:

@@ -20,7 +20,11 @@ def init(files: Sequence[Path], output: Path | None) -> str:
 
 
 def predict(
-    model: Path, patients: Path, output: Path | None, horizon: float | None = None
+    model: Path,
+    patients: Path,
+    output: Path | None,
+    horizon: float | None = None,
+    reference: str | None = None,
 ) -> tuple[str, Sequence[str]]:
     """The predictions as CSV, and any notes on them. Only earlier predictions are overwritten."""
     from trialbridge.prediction.model import load_model
@@ -31,7 +35,7 @@ def predict(
         raise InputError(f"'{output}' is one of the inputs. Write the predictions elsewhere.")
     if output and os.path.isdir(output):
         raise InputError(f"'{output}' is a folder. Name a file, such as predictions.csv.")
-    predictions = load_model(model).predict(patients, horizon=horizon)
+    predictions = load_model(model).predict(patients, reference=reference, horizon=horizon)
     table = to_csv(predictions)
     if output:
         partial = output.with_name(f".{output.name}.{os.getpid()}.part")

@@ -26,6 +26,8 @@ class SecondStage:
     """Each standard deviation's nodes, and their posterior probabilities."""
     residual_ratios: Floats | None = None
     """Each treatment's residual variance, up to a factor."""
+    unconfounded: Floats | None = None
+    """`setting` without a registry's offsets, if effects may vary between studies."""
 
 
 def intercept(network: Network) -> Floats:
@@ -110,8 +112,9 @@ def second_stage(
 ) -> SecondStage:
     """`names` are those of the pooled τ; `varying` holds the loadings that a setting still has."""
     variances = dict(zip(names, pooled.weights @ pooled.tau**2, strict=True))
-    setting = np.zeros_like(theta.covariance)
-    for name, loadings in varying.items():
-        setting += variances[name] * loadings @ loadings.T
+    parts = {name: variances[name] * u @ u.T for name, u in varying.items()}
+    confounding = parts.pop("offsets", 0)
+    setting = sum(parts.values(), np.zeros_like(theta.covariance))
     taus = {name: (tau, pooled.weights) for name, tau in zip(names, pooled.tau.T, strict=True)}
-    return SecondStage(theta, setting, pooled.unidentified, taus)
+    unconfounded = setting if "effects" in varying else None
+    return SecondStage(theta, setting + confounding, pooled.unidentified, taus, None, unconfounded)

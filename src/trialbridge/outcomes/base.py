@@ -365,6 +365,10 @@ class OutcomeType(ABC):
         """Along a further axis: the shift in η that moves `expected` as each shape term does."""
         return np.empty((*eta.shape, 0))
 
+    def ranked(self, eta: Floats) -> Pair:
+        """Nearly normal values that order treatments as `expected` does, and their slopes in η."""
+        return eta, np.ones_like(eta)
+
     def further_predictions(self, eta: Floats) -> dict[str, Floats]:
         """The columns of `predict` that only this type has."""
         return {}

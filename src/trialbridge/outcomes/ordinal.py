@@ -243,6 +243,12 @@ class Ordinal(OutcomeType):
         slopes = np.array([cumulative.cut_points(own)[1] for own in self.widths])
         return (weights.swapaxes(0, 1) @ slopes).swapaxes(0, 1)
 
+    def ranked(self, eta: Floats) -> Pair:
+        """The mean level's log odds between the ends, since arms' cut points may differ."""
+        above, below = (expit(side * (eta[..., None] + self._cuts)) for side in (1, -1))
+        up, down = above.sum(axis=-1) + 1e-300, below.sum(axis=-1) + 1e-300
+        return np.log(up) - np.log(down), (above * below).sum(axis=-1) * (1 / up + 1 / down)
+
     def further_predictions(self, eta: Floats) -> dict[str, Floats]:
         chances = cumulative.chances(eta[..., None] + self._cuts)[0]
         return {f"probability={name}": chances[..., k] for k, name in enumerate(self.names)}

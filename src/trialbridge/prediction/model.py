@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from trialbridge.core.errors import InputError
+from trialbridge.core.errors import InputError, suggest
 from trialbridge.core.stored import read_stored
 from trialbridge.core.text import printable
+from trialbridge.data.labels import fold
 from trialbridge.data.load import load_patients
 from trialbridge.network.first_stage import INTERCEPT
 from trialbridge.prediction.equation.predict import predict
@@ -36,9 +37,14 @@ class Model(Equation):
         )
 
     def predict(
-        self, patients: Any, *, id: str | None = None, horizon: float | None = None
+        self,
+        patients: Any,
+        *,
+        id: str | None = None,
+        reference: str | None = None,
+        horizon: float | None = None,
     ) -> pd.DataFrame:
-        """A row for each patient and treatment, with the effect against the control.
+        """A row for each patient and treatment, with the effect against `reference` (the control).
 
         The outcome's limits are for that one patient's outcome (or risk), the effect's for the
         expected effect. A missing covariate is filled in from the others, which widens the limits.
@@ -46,16 +52,20 @@ class Model(Equation):
         patients' identifier, if it is not the one that the model was developed with. Remarks on
         the table are in the result's `attrs["notes"]`.
 
+        `effect_pi_low` and `effect_pi_high` are for the effect in one new setting; they are missing
+        if the model does not say how effects vary. `p_best` is the chance that a treatment has the
+        best expected outcome for that patient; it is missing unless the model has `better`.
+
         For a time to an event, `outcome` is the risk by `horizon`, which may be any time up to the
         model's own. `extrapolated` then also marks a time beyond that treatment's follow-up.
 
         For a count, `outcome` is the rate per unit of exposure. For ordered levels it is the mean
         level, with the lowest as 1, and columns such as `probability=mild` follow.
         """
-        time = self._in_intervals(horizon)
+        time, against = self._in_intervals(horizon), self._place(reference)
         loaded = load_patients(patients, self.encoding, id or self.id, self.constants, self.ranges)
         arms = len(self.treatments)
-        predicted = predict(self, loaded.x, loaded.behind_bands, time)
+        predicted = predict(self, loaded.x, loaded.behind_bands, time, against)
         columns = {name: values.ravel() for name, values in predicted.items()}
         columns["extrapolated"] |= np.repeat(loaded.unlike, arms)
         treatment = np.tile(np.array(self.treatments, dtype=object), len(loaded.x))
@@ -64,6 +74,17 @@ class Model(Equation):
         )
         frame.attrs["notes"] = list(map(str, loaded.notes))
         return frame
+
+    def _place(self, reference: str | None) -> int:
+        if reference is None:
+            return 0
+        name, known = str(reference), list(map(fold, self.treatments))
+        if fold(name) not in known:
+            raise InputError(
+                f"reference '{name}' is not among the model's treatments. "
+                + suggest(name, self.treatments)
+            )
+        return known.index(fold(name))
 
     def _in_intervals(self, horizon: float | None) -> float | None:
         if horizon is None:

@@ -80,7 +80,9 @@ def on_baseline(
         np.where(first, baseline.theta.mean, effects.theta.mean),
         joined(baseline.theta.covariance, effects.theta.covariance),
     )
-    return replace(effects, theta=theta, setting=joined(baseline.setting, effects.setting))
+    setting = joined(baseline.setting, effects.setting)
+    unconfounded = None if effects.unconfounded is None else setting
+    return replace(effects, theta=theta, setting=setting, unconfounded=unconfounded)
 
 
 def _pool(
@@ -220,12 +222,14 @@ def as_models(
     models = {}
     for name, stage in fitted.stages.items():
         theta = stage.theta.mapped(matrix)
+        true = stage.unconfounded
         models[name + suffix] = Model(
             name=name + suffix,
             approach=name,
             estimates=(theta.mean + shift).reshape(-1, network.width),
             covariance=theta.covariance,
             setting_covariance=matrix @ stage.setting @ matrix.T,
+            unconfounded_covariance=None if true is None else matrix @ true @ matrix.T,
             residual_ratios=_relative(stage.residual_ratios, sizes),
             timing=_timing(network, served, name),
             **shared,

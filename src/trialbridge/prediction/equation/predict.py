@@ -1,6 +1,7 @@
 """Predictions from a model's equation, for many patients at once."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,12 @@ from numpy.typing import NDArray
 
 from trialbridge.core.arrays import Bools, Floats, Ints
 from trialbridge.learners.glm import with_intercept
+from trialbridge.prediction.equation.best import chances_of_highest
 from trialbridge.prediction.equation.record import Equation
+
+# Patients are taken in batches with about this many covariances, which then stay in the cache.
+BATCH = 150_000
+_Pairs = Iterable[tuple[int, int]]
 
 
 def predict(
@@ -16,70 +22,107 @@ def predict(
     x: Floats,
     behind_bands: Mapping[str, Floats] | None = None,
     time: float | None = None,
+    reference: int = 0,
 ) -> dict[str, NDArray[Any]]:
     """Each column of `Model.predict`, as patients by treatments. The calculator repeats this.
 
-    With z = (1, terms − centre), θₜ the coefficients under treatment t and Vₜₛ = Cov(θₜ, θₛ):
-
-        ηₜ = zᵀθₜ,    Cov(ηₜ, ηₛ) = zᵀVₜₛz + bₜᵀQ⁻¹bₛ + tr(UₜₛQ⁻¹)
-
-    where Q and U are the blocks of `precision` and V for the patient's missing terms, and bₜ holds
-    their slopes. For levels, z also has the shift in η that each width is worth to this patient.
     `time` is in intervals, and by default the horizon.
     """
     beyond = _extrapolated(model, x, behind_bands or {})
     if model.timing is not None:
         beyond |= model.timing.beyond(time)
-    model = at_time(model, time)
-    z, theta = filled(model, x), by_treatment(model)
-    eta, shapes = z @ theta[:, : z.shape[1]].T, theta[:, z.shape[1] :]
-    typed, width = model.typed_outcome.under(shapes), theta.shape[1]
-    shifts = typed.shape_slopes(eta).swapaxes(0, 1)
-    rows_of = [np.hstack([z, own]) if own.size else z for own in shifts]
-    blocks = [
-        _blocks(model.covariance, width, with_control=False),
-        _blocks(model.covariance, width, with_control=True),
-        _blocks(model.setting_covariance, width, with_control=False),
-    ]
-    own, shared, setting = forms = [
-        np.column_stack(
-            [
-                np.einsum("ij,ij->i", left @ v, right)
-                for left, v, right in zip(rows_of, by_arm, rights, strict=True)
-            ]
-        )
-        for by_arm, rights in zip(blocks, (rows_of, rows_of[:1] * len(theta), rows_of), strict=True)
-    ]
-    for rows, terms, block in _incomplete(model, x):
-        slopes, unknown = theta[:, 1:].T[terms], np.linalg.inv(block)
-        spread = unknown @ slopes
-        own[rows] += (slopes * spread).sum(axis=1)
-        shared[rows] += (slopes[..., :1] * spread).sum(axis=1)
-        for form, by_arm in zip(forms, blocks, strict=True):
-            u = by_arm[:, terms[:, :, None] + 1, terms[:, None, :] + 1]
-            form[rows] += np.einsum("tnij,nij->nt", u, unknown)
+    model, step = at_time(model, time), max(BATCH // len(model.treatments) ** 2, 1000)
+    parts = [_predict(model, x[k : k + step], reference) for k in range(0, len(x) or 1, step)]
+    columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    # Where earlier releases had it.
+    return dict(list(columns.items())[:6]) | {"extrapolated": beyond} | columns
+
+
+def _predict(model: Equation, x: Floats, reference: int) -> dict[str, Floats]:
+    at, arms = _Patients(model, x), range(len(model.treatments))
+    eta, typed, each = at.eta, at.typed, [(t, t) for t in arms]
+    compared = {*each, *((t, reference) for t in arms)}
+    pairs = combinations_with_replacement(arms, 2) if model.better else compared
+    covariance = at.covariances(model.covariance, pairs) + at.from_missing()
     residual = model.residual_variance * (
         1 if model.residual_ratios is None else model.residual_ratios
     )
-    reach = model.critical_value * np.sqrt(np.maximum(own + setting + residual, 0))
+    variance = np.diagonal(covariance + at.covariances(model.setting_covariance, each)) + residual
+    reach = model.critical_value * np.sqrt(np.maximum(variance, 0))
     outcome = typed.expected(eta)
-    effect = outcome - outcome[:, :1]
-    low, high = np.zeros((2, *eta.shape))
-    for t in range(1, eta.shape[1]):
-        pair = (eta[:, 0], eta[:, t]), (own[:, 0], own[:, t]), shared[:, t]
-        low[:, t], high[:, t] = typed.under(shapes[[0, t]]).effect_limits(
-            *pair, model.critical_value
-        )
+    effect = outcome - outcome[:, [reference]]
+
+    def limits(v: Floats, low: Floats, high: Floats) -> tuple[Floats, Floats]:
+        """Of the effects, and never inside `low` to `high`."""
+        ends = np.zeros((2, *eta.shape))
+        for t in set(arms) - {reference}:
+            pair = (eta[:, reference], eta[:, t]), (v[reference, reference], v[t, t])
+            both = model.typed_outcome.under(at.shapes[[reference, t]])
+            ends[..., t] = both.effect_limits(*pair, v[t, reference], model.critical_value)
+        return np.minimum(ends[0], low), np.maximum(ends[1], high)
+
+    low, high = limits(covariance, effect, effect)
+    lowest = highest = best = np.full(eta.shape, np.nan)
+    if model.unconfounded_covariance is not None:
+        between = at.covariances(model.unconfounded_covariance, compared)
+        lowest, highest = limits(covariance + between, low, high)
+    if model.better:
+        merit, slopes = (values.T for values in typed.ranked(eta))
+        sign = 1 if model.better == "higher" else -1
+        best = chances_of_highest(sign * merit, covariance * slopes * slopes[:, None]).T
     return {
         "outcome": outcome,
         "outcome_low": typed.expected(eta - reach),
         "outcome_high": typed.expected(eta + reach),
         "effect": effect,
-        "effect_low": np.minimum(low, effect),
-        "effect_high": np.maximum(high, effect),
-        "extrapolated": beyond,
+        "effect_low": low,
+        "effect_high": high,
+        "effect_pi_low": lowest,
+        "effect_pi_high": highest,
+        "p_best": best,
         **typed.further_predictions(eta),
     }
+
+
+class _Patients:
+    """With z = (1, terms − centre), θₜ the coefficients under treatment t and Vₜₛ = Cov(θₜ, θₛ):
+
+        ηₜ = zᵀθₜ,    Cov(ηₜ, ηₛ) = zᵀVₜₛz + tr(UₜₛQ⁻¹) + bₜᵀQ⁻¹bₛ
+
+    where Q and U are the blocks of `precision` and V for the patient's missing terms, and bₜ holds
+    their slopes. For levels, z also has the shift in η that each width is worth to this patient.
+    """
+
+    def __init__(self, model: Equation, x: Floats) -> None:
+        z, self.theta = filled(model, x), by_treatment(model)
+        self.eta, self.shapes = z @ self.theta[:, : z.shape[1]].T, self.theta[:, z.shape[1] :]
+        self.typed = model.typed_outcome.under(self.shapes)
+        shifts = self.typed.shape_slopes(self.eta).swapaxes(0, 1)
+        self.z = [np.hstack([z, own]) if own.size else z for own in shifts]
+        self.unknown = [(rows, terms, np.linalg.inv(q)) for rows, terms, q in _incomplete(model, x)]
+
+    def covariances(self, matrix: Floats, pairs: _Pairs) -> Floats:
+        """The first two parts, as treatments by treatments by patients; zero but for `pairs`."""
+        blocks = matrix.reshape(*self.theta.shape, *self.theta.shape).copy()
+        blocks[1:] += blocks[0]
+        blocks[:, :, 1:] += blocks[:, :, :1]
+        forms = np.zeros((len(blocks), len(blocks), len(self.eta)))
+        for t, s in pairs:
+            v = blocks[t, :, s]
+            form = np.einsum("ij,ij->i", self.z[t] @ v, self.z[s])
+            for rows, terms, unknown in self.unknown:
+                u = v[terms[:, :, None] + 1, terms[:, None, :] + 1]
+                form[rows] += np.einsum("nij,nij->n", u, unknown)
+            forms[t, s] = forms[s, t] = form
+        return forms
+
+    def from_missing(self) -> Floats:
+        """The third part."""
+        forms = np.zeros((len(self.theta), len(self.theta), len(self.eta)))
+        for rows, terms, unknown in self.unknown:
+            slopes = self.theta[:, 1:].T[terms]
+            forms[..., rows] = (slopes.swapaxes(1, 2) @ unknown @ slopes).T
+        return forms
 
 
 def at_time(model: Equation, time: float | None = None) -> Equation:
@@ -88,11 +131,11 @@ def at_time(model: Equation, time: float | None = None) -> Equation:
         return model
     estimates, slopes = model.timing.accumulated(model.estimates, time)
     linear = {
-        "estimates": estimates,
-        "covariance": slopes @ model.covariance @ slopes.T,
-        "setting_covariance": slopes @ model.setting_covariance @ slopes.T,
+        name: slopes @ matrix @ slopes.T
+        for name in ("covariance", "setting_covariance", "unconfounded_covariance")
+        if (matrix := getattr(model, name)) is not None
     }
-    return model.model_copy(update=linear)
+    return model.model_copy(update=linear | {"estimates": estimates})
 
 
 def by_treatment(model: Equation) -> Floats:
@@ -120,14 +163,6 @@ def _incomplete(model: Equation, x: Floats) -> Iterator[tuple[Ints, Ints, Floats
         for rows in np.array_split(alike, min(len(alike), 1 + len(alike) * count**2 // 10**6)):
             terms = np.nonzero(missing[rows])[1].reshape(-1, count)
             yield rows, terms, model.precision[terms[:, :, None], terms[:, None, :]]
-
-
-def _blocks(covariance: Floats, width: int, *, with_control: bool) -> Floats:
-    """Vₜₜ for each treatment t, or Vₜ₀."""
-    blocks = covariance.reshape(-1, width, len(covariance) // width, width).copy()
-    blocks[1:] += blocks[0]
-    blocks[:, :, 1:] += blocks[:, :, :1]
-    return np.array([blocks[t, :, 0 if with_control else t] for t in range(len(blocks))])
 
 
 def _extrapolated(model: Equation, x: Floats, behind_bands: Mapping[str, Floats]) -> Bools:

@@ -64,6 +64,8 @@ class Equation(Stored, Worded):
     """Of `estimates`, taken row by row."""
     setting_covariance: Array
     """How far one setting's own coefficients lie from `estimates`."""
+    unconfounded_covariance: Array | None = None
+    """The same, less a registry's confounding; absent if the model lets no effect vary."""
     residual_variance: float = Field(ge=0)
     residual_ratios: Array | None = None
     """Each treatment's residual variance over `residual_variance`, if they differ."""
@@ -102,6 +104,8 @@ class Equation(Stored, Worded):
         check_covariance(self.precision, terms, "the terms", strict=True)
         check_covariance(self.covariance, self.estimates.size, "the estimates")
         check_covariance(self.setting_covariance, self.estimates.size, "a setting")
+        if self.unconfounded_covariance is not None:
+            check_covariance(self.unconfounded_covariance, self.estimates.size, "true effects")
         return self
 
     def _wordings(self) -> dict[str, Wording]:
