@@ -123,6 +123,12 @@ def test_reversing_the_levels_inverts_the_effect():
     np.testing.assert_allclose(down.ci_low, inverse, rtol=5e-3)
 
 
+def test_a_trial_with_one_level_is_left_out():
+    rows = several(100)
+    rows.loc[rows.study == "A", "level"] = 2
+    assert set(transport(rows, **LEVELS).left_out.study) == {"A"}
+
+
 def test_a_level_that_one_trial_lacks_shifts_no_other():
     rows = several()
     rows.loc[(rows.study == "A") & (rows.level == 1), "level"] = 2

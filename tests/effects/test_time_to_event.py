@@ -104,6 +104,14 @@ def test_an_arm_without_events_stays_in():
     assert row(result.arms, arm="active").estimate < 0.01
 
 
+def test_a_trial_without_events_stays_in():
+    trials = three(n=120, rate=0.01)
+    trials.loc[trials.study == "A", "outcome"] = 0
+    result = transport(trials)
+    assert (result.scales.trials == 3).all()
+    assert result.restricted_means.estimate.between(20, 24).all()
+
+
 def test_a_trial_that_ends_early_informs_only_the_hazard_ratio():
     long, short = followed("A"), followed("B", end=14)
     result, alone = transport([long, short]), transport(long)

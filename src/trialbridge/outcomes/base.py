@@ -325,7 +325,7 @@ class OutcomeType(ABC):
         """
         means, v, *_ = trials.part(arm)
         # An arm whose outcome never varies would otherwise have an infinite weight.
-        v = np.maximum(v, 1e-12 * trials.variances[:, 2].min())
+        v = np.maximum(v, 1e-12 * (trials.variances[:, 2].min() or trials.outcome_sds.max() ** 2))
         return np.array(weights @ means), v, trials.outcome_sds
 
     # Predicting

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from trialbridge.core import Floats
+from trialbridge.core import FitError, Floats
 from trialbridge.effects.comparison import Setup
 from trialbridge.effects.estimators.arm_means import ArmMeans, OutcomeFit, Surface
 from trialbridge.effects.estimators.further_columns import Estimator
@@ -84,6 +84,8 @@ def by_threshold(
     estimator: Estimator, outcomes: Outcomes, weights: Floats, setup: Setup
 ) -> OutcomeFit:
     """A level that the trial lacks has no patients in the target either, and shifts no other."""
+    if not np.ptp(outcomes.y):
+        raise FitError("all its patients are at one level")
     fits = {
         one.y.sum(): estimator(one, weights, setup)
         for one in {one.y.sum(): one for one in outcomes.thresholds}.values()

@@ -100,7 +100,7 @@ def _arm(model: NetworkModel, t: int) -> Row:
     linked, level = mixed.mean[own], model.options.level
     estimate, gradient = model.arm(linked)
     shares = gradient / gradient.sum() if gradient.sum() else np.full(len(linked), 1 / len(linked))
-    variance = shares @ (mixed.covariance + means.shared)[own, own] @ shares
+    variance = max(shares @ (mixed.covariance + means.shared)[own, own] @ shares, 0)
     by_level = shares @ means.by_level[own]
     in_new_trial = variance + by_level**2 * (model.grid.probabilities @ model.grid.tau**2) / 2
     half = float(ndtri((1 + level) / 2) * np.sqrt(in_new_trial))
