@@ -24,7 +24,7 @@ from trialbridge.simulation.prediction import pooled_network
 from trialbridge.simulation.prediction_stress import ARMS
 
 # IIa has no τ, whose prior would hide an interval that is too short.
-METHODS, REPLICATES = [HIERARCHICAL, "IIa"], 300
+METHODS = [HIERARCHICAL, "IIa"]
 SCORED = ("average effect", "predicted effect")
 EFFECT, SLOPES = -0.5, np.array([0.5, 0.3])
 ENCODING = Encoding(covariates=[Covariate(name="x1"), Covariate(name="x2")])
@@ -42,6 +42,7 @@ class Design:
     visits: Visits | None = None
     trials: int = 3
     patients: int = 300
+    replicates: int = 250
 
     @property
     def options(self) -> dict[str, Any]:
@@ -65,7 +66,7 @@ DESIGNS = [
     Design("counts, 12 trials of 40", _COUNTS, trials=12, patients=40),
     Design("levels", levels=Levels()),
     Design("levels, odds not proportional", levels=_LEVELS),
-    Design("levels, 12 trials of 40", levels=Levels(), trials=12, patients=40),
+    Design("levels, 12 trials of 40", levels=Levels(), trials=12, patients=40, replicates=100),
     _TWELVE,
     replace(_TWELVE, name="40 clusters", clusters=Clusters(count=40)),
     replace(_TWELVE, name="12 clusters, binary", binary=True),
@@ -75,8 +76,8 @@ DESIGNS = [
     Design("visits ignored", visits=_IGNORED),
     Design("visits, counts", _COUNTS, visits=_VISITS),
     Design("visits ignored, counts", _COUNTS, visits=_IGNORED),
-    Design("visits, levels", levels=Levels(), visits=_VISITS),
-    Design("visits ignored, levels", levels=Levels(), visits=_IGNORED),
+    Design("visits, levels", levels=Levels(), visits=_VISITS, replicates=100),
+    Design("visits ignored, levels", levels=Levels(), visits=_IGNORED, replicates=100),
 ]
 
 
@@ -151,7 +152,7 @@ def experiments() -> list[experiment.Experiment]:
             measures=experiment.EFFECT_MEASURES,
             score=partial(score, one),
             methods=METHODS,
-            replicates=dict.fromkeys(METHODS, REPLICATES),
+            replicates=dict.fromkeys(METHODS, one.replicates),
             settings={"trials": one.trials, "patients": one.patients},
         )
         for one in DESIGNS
