@@ -87,9 +87,27 @@ def load(
     the options alone. `elsewhere` is whether other studies exist, if that is not `partial`.
     """
     findings = Findings()
-    sources = read_sources(tables, target, options, extra, findings)
+    return load_sources(
+        read_sources(tables, target, options, extra, findings), options, findings,
+        extra=extra, lacking=lacking, partial=partial, elsewhere=elsewhere,
+        has_target=target is not None,
+    )  # fmt: skip
+
+
+def load_sources(
+    sources: Sources,
+    options: Options,
+    findings: Findings,
+    *,
+    extra: Sequence[str] = (),
+    lacking: Literal["stop", "allow"],
+    partial: bool,
+    elsewhere: bool | None = None,
+    has_target: bool = False,
+) -> Loaded:
+    """The rest of `load`, once the tables are read."""
     nothing = sources.complete and not sources.studies and not sources.published
-    if nothing and (target is None or not partial):
+    if nothing and not (has_target and partial):
         raise InputError("There are no studies. Give at least one table.")
     findings.problems += checks.garbled_labels(sources.parts, [options.arm, *sources.covariates])
     encoding = choose_encoding(sources, options, partial, findings)

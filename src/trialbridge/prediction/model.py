@@ -1,14 +1,16 @@
 """A fitted model, as users hold it."""
 
 import os
-from typing import Any
+import warnings
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from trialbridge.core.errors import InputError, suggest
+from trialbridge.core.errors import InputError, checked_path, suggest
+from trialbridge.core.folders import write_files
 from trialbridge.core.stored import read_stored
-from trialbridge.core.text import printable
+from trialbridge.core.text import bullets, printable
 from trialbridge.data.labels import fold
 from trialbridge.data.load import load_patients
 from trialbridge.network.first_stage import INTERCEPT
@@ -75,6 +77,27 @@ class Model(Equation):
         frame.attrs["notes"] = list(map(str, loaded.notes))
         return frame
 
+    def recalibrate(self, studies: Any, *, slope: bool | None = None, **options: Any) -> Self:
+        """A new model, with the baseline of these patients and this model's treatment effects.
+
+        `studies` and `options` are as in `validate`. The calibration slope is updated too if the
+        rows can bear it, unless `slope` says whether it is to be. Remarks on the tables are given
+        as warnings, since the model's file may not hold them.
+        """
+        from trialbridge.prediction.updating.recalibration import recalibrated
+        from trialbridge.prediction.updating.rows import new_rows
+
+        rows = new_rows(self, studies, options, "recalibrate")
+        for remark in rows.loaded.notes:
+            if remark.code != "taken_as_one_study":
+                warnings.warn(printable(str(remark)), stacklevel=2)
+        return recalibrated(self, rows, slope)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the one file that `load_model` opens. No file is overwritten."""
+        file = checked_path(path)
+        write_files(file.parent, {file.name: self.to_json()}, owner=None)
+
     def _place(self, reference: str | None) -> int:
         if reference is None:
             return 0
@@ -98,10 +121,12 @@ class Model(Equation):
 
     def __repr__(self) -> str:
         where = "a new setting" if self.target is None else self.target
-        return printable(
+        lines = [
             f"Model {self.name} of {self.outcome}, for {where}: "
-            f"{', '.join(self.treatments)}; covariates {', '.join(self.encoding.names)}"
-        )
+            f"{', '.join(self.treatments)}; covariates {', '.join(self.encoding.names)}",
+            *(one.sentence(self.typed_outcome, self.level) for one in self.recalibrations or ()),
+        ]
+        return "\n".join([*map(printable, lines), bullets(map(str, self.notes))]).rstrip()
 
     __str__ = __repr__
 

@@ -22,6 +22,7 @@ from trialbridge.pooling.multivariate import pool_network
 from trialbridge.prediction.model import Model
 from trialbridge.prediction.options import APPROACHES, DevelopNetwork, Variant
 from trialbridge.prediction.timing import Timing
+from trialbridge.prediction.updating.record import Columns
 
 
 def registries_alone(
@@ -190,6 +191,7 @@ def as_models(
         "levels": list(options.outcome_type.levels) or None,
         "better": options.better,
         "id": options.id,
+        "columns": Columns(**options.model_dump(include=set(Columns.model_fields))),
         "level": options.level,
         "critical_value": NormalDist().inv_cdf((1 + options.level) / 2),
         "encoding": network.encoding,

@@ -28,7 +28,7 @@ def predict(
 
     `time` is in intervals, and by default the horizon.
     """
-    beyond = _extrapolated(model, x, behind_bands or {})
+    beyond = extrapolated(model, x, behind_bands or {})
     if model.timing is not None:
         beyond |= model.timing.beyond(time)
     model, step = at_time(model, time), max(BATCH // len(model.treatments) ** 2, 1000)
@@ -165,7 +165,7 @@ def _incomplete(model: Equation, x: Floats) -> Iterator[tuple[Ints, Ints, Floats
             yield rows, terms, model.precision[terms[:, :, None], terms[:, None, :]]
 
 
-def _extrapolated(model: Equation, x: Floats, behind_bands: Mapping[str, Floats]) -> Bools:
+def extrapolated(model: Equation, x: Floats, behind_bands: Mapping[str, Floats]) -> Bools:
     beyond = np.zeros((len(x), len(model.treatments)), dtype=bool)
     for t, supports in enumerate(model.support):
         for covariate, values in zip(model.encoding.covariates, x.T, strict=True):

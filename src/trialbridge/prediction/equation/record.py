@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from trialbridge import outcomes
 from trialbridge.core.arrays import check_covariance
 from trialbridge.core.errors import listing
+from trialbridge.core.notes import Note
 from trialbridge.core.stored import Array, Stored
 from trialbridge.data.options import Variable
 from trialbridge.data.studies import Constant, Encoding
@@ -14,6 +15,7 @@ from trialbridge.data.wording import Worded, Wording
 from trialbridge.network.first_stage import Expansion, Support
 from trialbridge.outcomes.base import OutcomeType
 from trialbridge.prediction.timing import Timing
+from trialbridge.prediction.updating.record import Columns, Recalibration
 
 
 class Equation(Stored, Worded):
@@ -39,6 +41,7 @@ class Equation(Stored, Worded):
     better: Literal["lower", "higher"] | None = None
     id: str | None = None
     """The column that identifies patients, if their table has it."""
+    columns: Columns | None = None
     level: float = Field(gt=0, lt=1)
     critical_value: float = Field(gt=0)
     """The normal quantile for `level`."""
@@ -78,6 +81,8 @@ class Equation(Stored, Worded):
     """The labels and units of its columns."""
     constants: list[Constant] = []
     """What all its patients had in common, so that anyone else is an extrapolation."""
+    recalibrations: list[Recalibration] | None = None
+    """Each time that its baseline was fitted to new rows, the latest last."""
     evidence: str
     """A digest of the first stages that were pooled, which ties scores to them."""
     expansion: Expansion | None = None
@@ -107,6 +112,11 @@ class Equation(Stored, Worded):
         if self.unconfounded_covariance is not None:
             check_covariance(self.unconfounded_covariance, self.estimates.size, "true effects")
         return self
+
+    @property
+    def notes(self) -> list[Note]:
+        """On its latest recalibration, if any."""
+        return self.recalibrations[-1].notes if self.recalibrations else []
 
     def _wordings(self) -> dict[str, Wording]:
         return dict.fromkeys([*self.encoding.names, self.outcome], Wording()) | self.wording

@@ -1,0 +1,1 @@
+"""A finished model meets new rows: its validation there, and its recalibration."""
