@@ -17,7 +17,7 @@ from trialbridge.effects.second_stage.tables import ONLY_A_SUMMARY
 from trialbridge.effects.summary import TrialSummary
 from trialbridge.effects.target import TargetSummary
 from trialbridge.prediction.summary import StudySummary
-from trialbridge.prediction.validation.scores import StudyScores
+from trialbridge.prediction.validation.records import StudyScores
 from trialbridge.report.cover_page import MEANING, PURPOSE
 
 SETTINGS = {

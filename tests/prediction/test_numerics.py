@@ -11,7 +11,7 @@ from trialbridge.learners.lasso import bayesian_lasso
 from trialbridge.learners.likelihood import Normal, design_squares
 from trialbridge.learners.logistic_likelihood import logistic_likelihoods
 from trialbridge.network.borrowing import Measured, complete, joint_moments
-from trialbridge.outcomes.binary import c_for_benefit, concordance
+from trialbridge.outcomes.measures import c_for_benefit, concordance
 from trialbridge.pooling.estimates import StudyEstimate
 from trialbridge.pooling.multivariate import Heterogeneity, pool_network
 from trialbridge.pooling.quadrature import nodes
@@ -121,7 +121,7 @@ def test_the_auc_is_the_mann_whitney_statistic():
     y = (rng.random(200) < 0.3).astype(float)
     score = np.round(y + rng.normal(size=200))
     u = stats.mannwhitneyu(score[y == 1], score[y == 0]).statistic
-    assert concordance(score, y) == pytest.approx(u / y.sum() / (1 - y).sum())
+    assert concordance(score, y).value == pytest.approx(u / y.sum() / (1 - y).sum())
     assert concordance(score, np.zeros(200)) is None
 
 
@@ -129,7 +129,8 @@ def test_the_c_statistic_for_benefit_by_hand():
     # The pairs' observed effects are -1, +1, 0 and +1: of five comparisons, four agree.
     effect, rng = np.array([-0.3, -0.1, 0.1, 0.3]), np.random.default_rng(0)
     control, treated = np.array([1.0, 0, 1, 0]), np.array([0.0, 1, 1, 1])
-    assert c_for_benefit((effect, control), (effect[::-1], treated[::-1]), rng) == 0.8
+    both = np.r_[effect, effect[::-1]], np.r_[control, treated[::-1]]
+    assert c_for_benefit(*both, (np.arange(4), np.arange(4, 8)), rng).value == 0.8
 
 
 def test_borrowing_recovers_the_moments_that_a_study_lacks():

@@ -37,7 +37,7 @@ from trialbridge.core.stored import read_stored
 from trialbridge.prediction.external import ExternalCoefficients
 from trialbridge.prediction.model import Model, load_model
 from trialbridge.prediction.options import APPROACHES, FIRST_STAGES
-from trialbridge.prediction.validation.scores import StudyScores
+from trialbridge.prediction.validation.records import StudyScores
 
 ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "tests/fixtures/develop"

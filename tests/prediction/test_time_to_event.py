@@ -81,6 +81,7 @@ def test_scores_are_r_s(expected):
     )
     arm = CensoredArm(follow_up, expected["time"], np.zeros(len(risk)), 5)
     found = arm.concordance(risk) | calibration(risk, arm.status, arm.weights)
+    found = {metric: one.value for metric, one in found.items()}
     found |= {"risk": np.mean(arm.weights * arm.status), "time": arm.time}
     found["brier"] = np.mean(arm.weights * (arm.status - risk) ** 2)
     assert found == pytest.approx(expected, abs=1e-7)
@@ -97,7 +98,7 @@ def test_the_table_s_scores_are_those_of_predict():
     table = fit.performance.query("validation == 'external' and study == 'A' and treatment == '1'")
     found = table.set_index("metric").value
     assert found["brier"] == pytest.approx(np.mean(arm.weights * (arm.status - risk) ** 2))
-    assert found["concordance"] == pytest.approx(arm.concordance(risk)["concordance"])
+    assert found["concordance"] == pytest.approx(arm.concordance(risk)["concordance"].value)
     assert (fit.calibration.n >= 20).all()
 
 
@@ -125,7 +126,7 @@ def test_many_patients_scores_are_hardly_rounded():
     status = (rng.random(6000) < risk**1.3).astype(float)
     eta = np.log(risk / (1 - risk))
     exact = sm.Logit(status, sm.add_constant(eta)).fit(disp=0).params[1]
-    assert calibration(risk, status, np.ones(6000))["calibration_slope"] == pytest.approx(
+    assert calibration(risk, status, np.ones(6000))["calibration_slope"].value == pytest.approx(
         exact, abs=1e-4
     )
 

@@ -100,10 +100,14 @@ def test_bins_and_the_spread_of_benefit(case):
     assert spread["q95"] == pytest.approx(effect.quantile(0.95), abs=0.051 * effect.std())
 
 
-def test_held_out_trials_score_only_the_benefit(case):
-    trials = case[1].performance.query("design == 'trial'")
-    assert set(trials["metric"]) == {"effect_bias", "benefit_slope"}
+def test_trials_outcomes_are_scored_but_the_total_is_the_registries(case):
+    table, fit = case
+    trials = fit.performance.query("design == 'trial'")
+    assert set(trials["metric"][trials.study.isna()]) == {"effect_bias", "benefit_slope"}
     assert set(trials["validation"]) == {"external"}
+    rows = scored(fit.held_out_models["IIb without trial 1"], table[table.study == "trial 1"])
+    mse = ((rows.predicted - rows.outcome) ** 2).mean()
+    assert values(fit, "external", "IIb", "trial 1")["mse", "all"] == pytest.approx(mse)
 
 
 def test_as_published_scores_complete_cases(case):

@@ -38,9 +38,8 @@ from trialbridge.prediction.model import Model
 from trialbridge.prediction.options import DevelopNetwork, DevelopOptions
 from trialbridge.prediction.summary import StudySummary, parts_of, summarise
 from trialbridge.prediction.validation.bootstrap import optimism
+from trialbridge.prediction.validation.records import Quadratic, StudyScores
 from trialbridge.prediction.validation.scores import (
-    Quadratic,
-    StudyScores,
     score_study,
     validation_sets,
     without_small_arms,
@@ -210,7 +209,7 @@ def validate_models(
 
     scores = [on_one_thread(scores_of, study) for study in scored]
     for one, study in zip(scores, scored, strict=True):
-        listed += check_scores(one, study, options)
+        check_scores(one, study, options)
     idle = [note("no_model_scored", [name]) for name, own in sets.items() if not own]
     return scores, [*map(str, [*loaded.notes, *idle]), *listed]
 

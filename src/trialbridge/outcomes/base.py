@@ -14,6 +14,7 @@ from trialbridge.learners.likelihood import Block, Blocks, Nested
 from trialbridge.learners.survival.follow_up import FollowUp
 from trialbridge.learners.survival.measures import Curves, Measure
 from trialbridge.learners.survival.product_limit import ProductLimit
+from trialbridge.outcomes.measures import RowMeasure
 from trialbridge.outcomes.plain import POINTS, Naming, Plain, compared
 from trialbridge.pooling.estimates import TrialArms
 from trialbridge.pooling.scales import DIFFERENCE, Scale
@@ -401,7 +402,7 @@ class OutcomeType(ABC):
         """What a report says of each study's regression, beyond its name."""
         return []
 
-    def row_measures(self, eta: Floats, y: Floats) -> dict[str, float]:
+    def row_measures(self, eta: Floats, y: Floats) -> dict[str, RowMeasure]:
         """The measures of performance that do not follow from means and covariances.
 
         A type with a `grid` has those of `validation/censored.py` instead.
@@ -410,7 +411,7 @@ class OutcomeType(ABC):
 
     def benefit_measures(
         self, effect: Floats, y: Floats, arms: tuple[Ints, Ints], key: tuple[int, str]
-    ) -> dict[str, float]:
+    ) -> dict[str, RowMeasure]:
         """Likewise for predicted effects, in two arms' rows. `key` seeds any random choice."""
         return {}
 

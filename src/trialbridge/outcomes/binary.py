@@ -17,7 +17,7 @@ from trialbridge.core import (
     stream,
     suggest,
 )
-from trialbridge.learners.glm import BINOMIAL, logistic, with_intercept
+from trialbridge.learners.glm import BINOMIAL
 from trialbridge.learners.likelihood import Blocks, Nested
 from trialbridge.learners.logistic_likelihood import logistic_likelihoods
 from trialbridge.outcomes.base import (
@@ -32,7 +32,12 @@ from trialbridge.outcomes.base import (
     Spread,
     Words,
 )
-from trialbridge.outcomes.plain import Plain, of_risks
+from trialbridge.outcomes.measures import (
+    RowMeasure,
+    c_for_benefit,
+    concordance,
+    logistic_calibration,
+)
 from trialbridge.outcomes.risk_limits import risk_difference_limits, script_constants
 from trialbridge.pooling import risks
 from trialbridge.pooling.estimates import TrialArms, variance_of_sum
@@ -175,36 +180,16 @@ class Binary(OutcomeType):
     def draw(self, eta: Floats, rng: np.random.Generator, noise: Callable[[], Floats]) -> Floats:
         return (rng.random(len(eta)) < self.expected(eta)).astype(float)
 
-    def row_measures(self, eta: Floats, y: Floats) -> dict[str, float]:
-        """The AUC; the intercept with the predicted log odds as an offset; and their slope."""
-        auc = concordance(eta, y)
-        if auc is None:
+    def row_measures(self, eta: Floats, y: Floats) -> dict[str, RowMeasure]:
+        if (auc := concordance(eta, y)) is None:
             return {}
-        measures, z = {"auc": auc}, with_intercept(eta)
-        for name, columns in (("calibration_intercept", 1), ("calibration_slope", 2)):
-            if columns == 2 and np.ptp(eta) < 1e-6:
-                continue
-            try:
-                fit = logistic(z[:, :columns], y, offset=eta)
-            except FitError:
-                continue
-            if fit.converged:  # Under separation there is no such number.
-                measures[name] = float(fit.coefficients[-1]) + columns - 1
-        return measures
+        return {"auc": auc} | logistic_calibration(eta, y, np.ones(len(y)))
 
     def benefit_measures(
         self, effect: Floats, y: Floats, arms: tuple[Ints, Ints], key: tuple[int, str]
-    ) -> dict[str, float]:
-        control, treated = ((effect[rows], y[rows]) for rows in arms)
-        c = c_for_benefit(control, treated, stream(*key, "pairs"))
+    ) -> dict[str, RowMeasure]:
+        c = c_for_benefit(effect, y, arms, stream(*key, "pairs"))
         return {} if c is None else {"c_for_benefit": c}
-
-    @property
-    def described(self) -> str:
-        return f"{self.naming.recorded_event(self.column, self.event)}."
-
-    def plainly(self, scale: Scale) -> Plain:
-        return of_risks(scale, self.naming.event(self.column, self.event))
 
     def contrast_methods(
         self, scale: Scale, pooled: Callable[[], str] | None, per_trial: bool
@@ -276,34 +261,3 @@ def pool_in_units(
 
     pooled, theta, gradients = pool_risks(shares, DIFFERENCE, in_units, sd_at)
     return replace(pooled, estimate=unit * pooled.estimate), unit * theta, gradients
-
-
-def concordance(score: Floats, observed: Floats) -> float | None:
-    """Of the pairs that differ in `observed`, the share that `score` puts in the same order.
-
-    Ties in the score count a half. For an outcome of 0 or 1 this is the AUC.
-    """
-    groups = [np.sort(np.round(score[observed == value], 9)) for value in np.unique(observed)]
-    agree = pairs = 0.0
-    for k, lower in enumerate(groups):
-        for higher in groups[k + 1 :]:
-            below = np.searchsorted(lower, higher, "left") + np.searchsorted(lower, higher, "right")
-            agree, pairs = agree + below.sum() / 2, pairs + len(lower) * len(higher)
-    return float(agree / pairs) if pairs else None
-
-
-def c_for_benefit(
-    control: tuple[Floats, Floats], treated: tuple[Floats, Floats], rng: np.random.Generator
-) -> float | None:
-    """Van Klaveren et al.'s statistic, from each arm's predicted effects and outcomes.
-
-    Patients are paired across the arms by the rank of their predicted effect; the larger arm gives
-    evenly spaced ranks. `rng` breaks ties, which the order of rows must not do.
-    """
-    pairs = min(len(control[0]), len(treated[0]))
-    chosen = []
-    for effect, y in (control, treated):
-        order = np.lexsort([rng.random(len(y)), np.round(effect, 9)])
-        rows = order[((np.arange(pairs) + 0.5) * len(y) / pairs).astype(int)]
-        chosen.append((effect[rows], y[rows]))
-    return concordance((chosen[0][0] + chosen[1][0]) / 2, chosen[1][1] - chosen[0][1])

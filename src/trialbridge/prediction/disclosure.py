@@ -18,7 +18,7 @@ from trialbridge.data.studies import Encoding, Study
 from trialbridge.network.imputed import is_small
 from trialbridge.prediction.options import DevelopOptions
 from trialbridge.prediction.summary import in_parts, parts_of, with_outcomes
-from trialbridge.prediction.validation.scores import StudyScores
+from trialbridge.prediction.validation.records import StudyScores
 
 
 def check_studies(
@@ -71,9 +71,12 @@ def _described(study: Study, options: DevelopOptions) -> Iterator[Study]:
         yield replace(part, name=f"{study.name}: {', '.join(parts)}", steps=())
 
 
-def check_scores(scores: StudyScores, study: Study, options: DevelopOptions) -> list[str]:
-    """Those who are scored, and those who were fitted but are not, must each be enough."""
-    fitted, listed, min_cell = with_outcomes(study), [], options.min_cell
+def check_scores(scores: StudyScores, study: Study, options: DevelopOptions) -> None:
+    """Those who are scored, and those who were fitted but are not, must each be enough.
+
+    Bins and quarters need no check: they were merged until each hid its patients.
+    """
+    fitted, min_cell = with_outcomes(study), options.min_cell
     for one in scores.validations:
         rows = fitted.take(in_parts(fitted, one.parts, options)) if one.parts else fitted
         sizes = dict(
@@ -90,22 +93,6 @@ def check_scores(scores: StudyScores, study: Study, options: DevelopOptions) -> 
                 "complete cases, or fewer are not, so the scores would give their outcomes away. "
                 "Score everyone, by leaving as_published off."
             )
-        bins = [group for model in one.models for arm in model.arms for group in arm.bins]
-        outcome = options.outcome_type
-        each = float(np.mean(np.asarray(rows.exposure))) if outcome.per_exposure else 1
-        fewer = np.round([outcome.fewer_events(b.n * each, b.observed) for b in bins])
-        what = "had the event, or fewer did not"
-        if outcome.levels:  # A mean level near an end of the scale counts those who are not there.
-            fewer = np.round(
-                [b.n * np.abs(np.subtract(outcome.limits, b.observed)).min() for b in bins]
-            )
-            what = "were away from one end of the scale"
-        if small := int(is_small(fewer, min_cell).sum()):
-            listed.append(
-                f"Study '{study.name}', {one.validation} validation: in "
-                f"{count(small, 'calibration bin')}, fewer than {min_cell} patients {what}."
-            )
-    return listed
 
 
 @dataclass(frozen=True)

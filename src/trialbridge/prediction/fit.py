@@ -32,13 +32,13 @@ from trialbridge.prediction.model import Model
 from trialbridge.prediction.model_tables import model_tables
 from trialbridge.prediction.options import HIERARCHICAL, DevelopOptions
 from trialbridge.prediction.summary import StudySummary
+from trialbridge.prediction.validation.measures import LOSSES
 from trialbridge.prediction.validation.performance import (
-    LOSSES,
     Optimism,
     score_tables,
     scored_earlier,
 )
-from trialbridge.prediction.validation.scores import StudyScores
+from trialbridge.prediction.validation.records import StudyScores
 
 MISSED_RISK = 0.05
 # Of a treatment's patients.
@@ -292,7 +292,9 @@ def build_fit(
     tables = model_tables(development)
     published = development.network.published
     tables |= frames(descriptions, encoding, options.outcome_type, published)
-    tables |= score_tables(scores, development.network, optimism)
+    tables |= score_tables(
+        scores, options, development.network.design, optimism, len(encoding.terms)
+    )
     sources = [s.notes for s in summaries] + [[*s.notes] for s in development.network.published]
     from_sites = merge_studies(one for own in sources for one in own)
     stages, step = development.network.stages, development.step

@@ -12,7 +12,8 @@ from trialbridge.network.first_stage import FirstStage
 from trialbridge.network.fit_studies import fit_briefly
 from trialbridge.prediction.options import DevelopNetwork, DevelopOptions
 from trialbridge.prediction.second_stage import as_models, fit_models
-from trialbridge.prediction.validation.performance import Optimism, measures
+from trialbridge.prediction.validation.measures import measures
+from trialbridge.prediction.validation.performance import Optimism
 from trialbridge.prediction.validation.scores import ValidationSet, scorable, score
 
 _Key = tuple[str, str, str | None, str]

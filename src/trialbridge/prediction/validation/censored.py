@@ -9,11 +9,12 @@ from functools import cached_property
 
 import numpy as np
 
-from trialbridge.core import FitError, Floats, Ints
+from trialbridge.core import Floats, Ints
 from trialbridge.core.jit import jit
-from trialbridge.learners.glm import logistic, logit, with_intercept
+from trialbridge.learners.glm import logit
 from trialbridge.learners.survival.follow_up import FollowUp
 from trialbridge.learners.survival.smooth_hazards import NEARLY_ALL
+from trialbridge.outcomes.measures import RowMeasure, logistic_calibration, share_of_pairs
 
 # Censoring is estimated within up to this many groups of like prognosis, of at least this size.
 GROUPS, GROUP_SIZE = 5, 100
@@ -88,32 +89,20 @@ class CensoredArm:
         starts = np.flatnonzero(np.diff(key[order], axis=0).any(axis=1)) + 1
         return order, np.r_[0, starts, len(order)], self.status[order]
 
-    def concordance(self, eta: Floats) -> dict[str, float]:
+    def concordance(self, eta: Floats) -> dict[str, RowMeasure]:
         """Harrell's: of the pairs in which one is known to have had the event first, by `time`, the
         share in which that one had the higher prediction. Ties in the prediction count a half."""
         codes, values = _ranked(eta)
         order, starts, status = self._by_time
-        agree, pairs = _concordant(codes[order], starts, status, len(values))
-        return {"concordance": agree / pairs} if pairs else {}
+        counts = np.empty((2, len(order)))
+        counts[:, order] = _concordant(codes[order], starts, status, len(values))
+        c = share_of_pairs(*counts)
+        return {} if c is None else {"concordance": c}
 
 
-def calibration(risk: Floats, status: Floats, weights: Floats) -> dict[str, float]:
-    """The weighted logistic intercept with the predicted log odds as an offset, and their slope."""
+def calibration(risk: Floats, status: Floats, weights: Floats) -> dict[str, RowMeasure]:
     codes, eta = _ranked(logit(np.clip(risk, 1e-12, 1 - 1e-12)))
-    totals, events = (np.bincount(codes, w).astype(float) for w in (weights, weights * status))
-    if not 1e-9 < events.sum() < totals.sum() - 1e-9:
-        return {}
-    measures, z, shares = {}, with_intercept(eta), events / np.maximum(totals, 1e-300)
-    for name, columns in (("calibration_intercept", 1), ("calibration_slope", 2)):
-        if columns == 2 and np.ptp(eta) < 1e-6:
-            continue
-        try:
-            fit = logistic(z[:, :columns], shares, totals, offset=eta)
-        except FitError:
-            continue
-        if fit.converged:  # Under separation there is no such number.
-            measures[name] = float(fit.coefficients[-1]) + columns - 1
-    return measures
+    return logistic_calibration(eta, status, weights, codes)
 
 
 def _ranked(scores: Floats) -> tuple[Ints, Floats]:
@@ -133,22 +122,31 @@ def _ranked(scores: Floats) -> tuple[Ints, Floats]:
 
 
 @jit()
-def _concordant(codes: Ints, starts: Ints, status: Floats, size: int) -> tuple[float, float]:
-    """Those who left later are counted by their code in a Fenwick tree."""
-    tree, tied = np.zeros(size + 1), np.zeros(size)
-    agree = pairs = 0.0
-    for group in range(len(starts) - 1):
-        start, end = starts[group], starts[group + 1]
-        for i in range(start, end if status[start] else start):
-            node = codes[i]
-            agree, pairs = agree + tied[node] / 2, pairs + start
-            while node > 0:
-                agree += tree[node]
-                node -= node & -node
-        for i in range(start, end):
-            tied[codes[i]] += 1
-            node = codes[i] + 1
-            while node <= size:
-                tree[node] += 1
-                node += node & -node
-    return agree, pairs
+def _concordant(codes: Ints, starts: Ints, status: Floats, size: int) -> Floats:
+    """Each patient's agreeing pairs, and all their pairs, counted by code in a Fenwick tree.
+
+    One pass sets each event against those who left later, and one each patient against the events
+    before them.
+    """
+    counts, groups = np.zeros((2, len(codes))), len(starts) - 1
+    for back in range(2):
+        tree, tied, seen = np.zeros(size + 1), np.zeros(size), 0
+        for step in range(groups):
+            group = groups - 1 - step if back else step
+            start, end = starts[group], starts[group + 1]
+            for i in range(start, end if back or status[start] else start):
+                node = codes[i]
+                below = tied[node] / 2
+                while node > 0:
+                    below += tree[node]
+                    node -= node & -node
+                counts[0, i] += seen - below if back else below
+                counts[1, i] += seen
+            for i in range(start, end if not back or status[start] else start):
+                tied[codes[i]] += 1
+                seen += 1
+                node = codes[i] + 1
+                while node <= size:
+                    tree[node] += 1
+                    node += node & -node
+    return counts

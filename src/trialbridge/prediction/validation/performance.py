@@ -1,177 +1,35 @@
-"""From the studies' scores to the measures of Seo et al. (equations 11 to 14), and their tables."""
+"""The tables of performance, from the studies' scores."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from statistics import NormalDist
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from trialbridge.core import Floats, Note, note
+from trialbridge.core import Note, note
 from trialbridge.core.notes import merge_studies
 from trialbridge.data.describe import PERCENTS
-from trialbridge.learners.glm import independent_columns, solve
-from trialbridge.prediction.options import DevelopNetwork, DevelopOptions
-from trialbridge.prediction.validation.scores import ArmScore, ModelScore, StudyScores, Validation
+from trialbridge.prediction.options import DevelopOptions
+from trialbridge.prediction.validation import decisions, pooled
+from trialbridge.prediction.validation.measures import Measure, measures, shared_variance
+from trialbridge.prediction.validation.moments import Key, Moments
+from trialbridge.prediction.validation.records import StudyScores, Validation
 
-LOSSES = {"mse": "mean squared error", "brier": "Brier score"}
 BENEFIT_METRICS = {"effect_bias", "benefit_slope", "c_for_benefit"}
-# Each arm's moments are those of these columns.
-ONE, OUTCOME, PREDICTED, BASE = np.eye(4)
-
-
-class Measure(NamedTuple):
-    treatment: str | None
-    metric: str
-    value: float
-    n: int
-
-
-def squared_error(arms: Sequence[ArmScore]) -> float:
-    """The mean of (ŷ - y)², equation 11."""
-    total = sum(
-        arm.n
-        * (arm.covariance[0, 0] - 2 * arm.covariance[0, 1] + arm.covariance[1, 1] + _bias(arm) ** 2)
-        for arm in arms
-    )
-    return float(total / sum(arm.n for arm in arms))
-
-
-def _bias(arm: ArmScore) -> float:
-    return float(arm.means[1] - arm.means[0])
-
-
-def measures(scores: Sequence[ModelScore], options: DevelopOptions) -> Iterator[Measure]:
-    """One model's measures over all patients of these studies."""
-    everyone = [arm for study in scores for arm in study.arms]
-    by_arm: dict[str | None, list[ArmScore]] = defaultdict(list, {None: everyone})
-    for arm in everyone:
-        by_arm[arm.treatment].append(arm)
-    sizes = {treatment: sum(arm.n for arm in arms) for treatment, arms in by_arm.items()}
-    totals = {treatment: _total_squares(arms) for treatment, arms in by_arm.items()}
-    for treatment, arms in by_arm.items():
-        n, loss = sizes[treatment], squared_error(arms)
-        yield Measure(treatment, options.outcome_type.loss, loss, n)
-        yield Measure(treatment, "bias", sum(arm.n * _bias(arm) for arm in arms) / n, n)
-        if totals[treatment]:
-            yield Measure(treatment, "r2", 1 - n * loss / totals[treatment], n)
-    within = sum(total for treatment, total in totals.items() if treatment is not None)
-    if within and options.conventions.within_arms:
-        n = sizes[None]
-        yield Measure(None, "r2_within_arms", 1 - n * squared_error(everyone) / within, n)
-    lines = _benefit_line(scores, options.conventions.within_arms)
-    if options.outcome_type.calibration_line:
-        lines = _outcome_line(everyone) | lines
-    for (treatment, metric), value in lines.items():
-        yield Measure(treatment, metric, value, sizes[treatment])
-    yield from _averaged(scores, options)
-
-
-def _total_squares(arms: Sequence[ArmScore]) -> float:
-    """Of the outcome about its mean over these arms; 0 if that is only rounding."""
-    n = sum(arm.n for arm in arms)
-    mean = sum(arm.n * arm.means[0] for arm in arms) / n
-    total = sum(arm.n * (arm.covariance[0, 0] + (arm.means[0] - mean) ** 2) for arm in arms)
-    return float(total) if total > 1e-20 * n * mean**2 else 0.0
-
-
-Line = dict[tuple[str | None, str], Floats]
-"""For one arm, each regressor as a combination of the arm's columns."""
-
-
-def _outcome_line(arms: Sequence[ArmScore]) -> dict[tuple[str | None, str], float]:
-    """Equation 13: y on an intercept and ŷₜ·1(arm = t)."""
-    designs: list[Line] = [
-        {(None, "calibration_intercept"): ONE, (arm.treatment, "calibration_slope"): PREDICTED}
-        for arm in arms
-    ]
-    return _regression(arms, designs)
-
-
-def _benefit_line(
-    scores: Sequence[ModelScore], within_arms: bool
-) -> dict[tuple[str | None, str], float]:
-    """Equation 14: y on an intercept, ŷ₀ and (ŷₜ - ŷ₀)·1(arm = t).
-
-    Over several studies each has its own intercept, so that arms are compared within studies.
-    With `within_arms` so has each arm, or else the right average effect alone gives slope 1.
-    """
-    arms, designs = [], []
-    for j, study in enumerate(scores):
-        for a, arm in enumerate(study.arms if len(study.arms) > 1 else ()):
-            intercept = "benefit_intercept" if len(scores) == 1 else f"_{j}"
-            if a and within_arms:
-                intercept = f"_{j} {a}"
-            design: Line = {(None, intercept): ONE, (None, "baseline_slope"): BASE}
-            if a:
-                design[arm.treatment, "benefit_slope"] = PREDICTED - BASE
-            arms.append(arm)
-            designs.append(design)
-    return {key: value for key, value in _regression(arms, designs).items() if key[1][0] != "_"}
-
-
-def _regression(
-    arms: Sequence[ArmScore], designs: Sequence[Line]
-) -> dict[tuple[str | None, str], float]:
-    """Least squares from moments. A regressor that the earlier ones determine has no estimate."""
-    keys = sorted(dict.fromkeys(key for d in designs for key in d), key=lambda k: "slope" in k[1])
-    position = {key: k for k, key in enumerate(keys)}
-    gram, moment = np.zeros((len(keys), len(keys))), np.zeros(len(keys))
-    for arm, design in zip(arms, designs, strict=True):
-        means = np.concatenate([[1], arm.means])
-        squares = np.outer(means, means)
-        squares[1:, 1:] += arm.covariance
-        regressors, own = np.array(list(design.values())), [position[key] for key in design]
-        gram[np.ix_(own, own)] += arm.n * regressors @ squares @ regressors.T
-        moment[own] += arm.n * regressors @ squares @ OUTCOME
-    kept = independent_columns(gram)
-    if not len(kept):
-        return {}
-    estimates = solve(gram[np.ix_(kept, kept)], moment[kept]).tolist()
-    return {keys[k]: estimate for k, estimate in zip(kept, estimates, strict=True)}
-
-
-def _within_arms(study: ModelScore, name: str) -> dict[str, float]:
-    """The study's measures, with an AUC or concordance that compares patients only within an arm.
-
-    Each arm counts by its information, which goes as events × non-events / patients.
-    """
-    overall = {metric: value for metric, value in study.measures.items() if metric != name}
-    if arms := [arm for arm in study.arms if name in arm.measures]:
-        weights = [arm.n * arm.covariance[0, 0] + 1e-300 for arm in arms]
-        value = np.average([arm.measures[name] for arm in arms], weights=weights)
-        return {name: float(value)} | overall
-    return overall
-
-
-def _averaged(scores: Sequence[ModelScore], options: DevelopOptions) -> Iterator[Measure]:
-    """Measures that belong to one study; over several, their mean weighted by patients."""
-    by_metric: dict[tuple[str | None, str], list[tuple[float, int]]] = defaultdict(list)
-    for study in scores:
-        first, name = study.arms[0], options.outcome_type.discrimination[1]
-        within = options.conventions.within_arms or name not in study.measures
-        overall = _within_arms(study, name) if within else study.measures
-        for metric, value in overall.items():
-            by_metric[None, metric].append((value, sum(arm.n for arm in study.arms)))
-        for arm in study.arms:
-            for metric, value in arm.measures.items():
-                by_metric[arm.treatment, metric].append((value, arm.n))
-            if arm is not first and first.treatment == options.control:
-                by_metric[arm.treatment, "effect_bias"].append((_bias(arm) - _bias(first), arm.n))
-    for (treatment, metric), pairs in by_metric.items():
-        n = sum(size for _, size in pairs)
-        yield Measure(treatment, metric, sum(value * size for value, size in pairs) / n, n)
-
 
 Optimism = Mapping[tuple[str, str, str | None, str], float]
 """By study, model, treatment and metric."""
 
 _KEYS = ["validation", "model", "study", "design"]
 _COLUMNS = {
-    "performance": [*_KEYS, "treatment", "metric", "value", "n"],
+    "performance": [*_KEYS, "treatment", "metric", "value", "n", "se", "ci_low", "ci_high"],
+    "pooled_performance": ["model", "design", "treatment", "metric", *pooled.COLUMNS],
+    "benefit_by_quarter": [*_KEYS, *decisions.QUARTER_COLUMNS],
+    "decision_curves": [*_KEYS, *decisions.CURVE_COLUMNS],
     "differences": [*_KEYS, "versus", "metric", "difference", "se", "ci_low", "ci_high", "n"],
     "calibration": [*_KEYS, "treatment", "bin", "n", "predicted", "observed", "se"],
     "benefit": [
@@ -203,37 +61,77 @@ class _Group:
 
 
 def score_tables(
-    scores: Sequence[StudyScores], network: DevelopNetwork, optimism: Optimism
+    scores: Sequence[StudyScores],
+    options: DevelopOptions,
+    design: Callable[[str], str],
+    optimism: Optimism | None = None,
+    terms: int = 0,
 ) -> dict[str, pd.DataFrame]:
+    """`design` gives a study's: `trial`, `registry`, or `other` if it took no part in any fit.
+
+    `terms` counts those of the models, where the studies were held out from each other.
+    """
     rows: dict[str, list[tuple[Any, ...]]] = {name: [] for name in _COLUMNS}
-    options, corrected = network.options, []
-    for group in _groups(scores, network):
-        # A model for real-world patients does not try to predict a trial's level, only its effects.
-        only_benefit = group.design == "trial" and bool(network.registries)
+    corrected, groups = [], _groups(scores, design)
+    held_out: dict[tuple[int, str], list[Measure]] = {}
+    totalled = {group.design for group in groups if group.study is None}
+
+    def row(measure: Measure) -> tuple[Any, ...]:
+        return *measure[:5], *measure.interval(options.level)
+
+    for group in groups:
+        # Beside registries, totals of outcomes are theirs: the models are for their patients.
+        aside = group.design == "trial" and bool(options.registries)
         for model in group.models:
-            keys = (model, group.study, group.design)
-            for measure in measures([v.models[m] for v, m in group.positions(model)], options):
-                if only_benefit and measure.metric not in BENEFIT_METRICS:
+            keys = (group.validation, model, group.study, group.design)
+            own = [v.models[m] for v, m in group.positions(model)]
+            found = list(measures(own, options))
+            if group.study is not None:
+                held_out[id(group.members[0]), model] = found
+            else:
+                parts: dict[Key, list[Measure]] = defaultdict(list)
+                for member in group.members:
+                    for one in held_out[id(member), model]:
+                        parts[one.treatment, one.metric].append(one)
+                dependent = terms if group.design != "other" else 0
+                shared = {
+                    m[:2]: shared_variance(m, dependent, len(parts[m[:2]]) or 1) for m in found
+                }
+                found = [m._replace(se=m.se * (1 + shared[m[:2]]) ** 0.5) for m in found]
+                rows["pooled_performance"] += [
+                    (model, group.design, *key, *values)
+                    for key, each in parts.items()
+                    if (values := pooled.pooled(each, options.level, shared.get(key, 0)))
+                ]
+            for measure in found:
+                if aside and group.study is None and measure.metric not in BENEFIT_METRICS:
                     continue
-                rows["performance"].append((group.validation, *keys, *measure))
-                excess = optimism.get((group.study or "", model, measure.treatment, measure.metric))
+                rows["performance"].append((*keys, *row(measure)))
+                excess = (optimism or {}).get((group.study or "", model, *measure[:2]))
                 if group.validation == "internal" and excess is not None:
-                    corrected.append(
-                        ("corrected", *keys, *measure._replace(value=measure.value - excess))
-                    )
-        if not only_benefit:
-            rows["differences"] += _differences(group, options)
-        if not only_benefit and group.study is not None:
+                    less = measure._replace(value=measure.value - excess)
+                    corrected.append(("corrected", *keys[1:], *row(less)))
+            rows["benefit_by_quarter"] += [(*keys, *r) for r in decisions.quarters(own, options)]
+            if group.study is None or group.design not in totalled:
+                curves = [
+                    *decisions.benefit_curves(own, options),
+                    *decisions.risk_curves(Moments(own).arms, options),
+                ]
+                rows["decision_curves"] += [(*keys, *r) for r in curves]
+        if group.study is not None:
             rows["calibration"] += _calibration(group)
+        if not aside:
+            rows["differences"] += _differences(group, options)
+        if not aside and group.study is not None:
             rows["benefit"] += _benefit(group)
     rows["performance"] += corrected
     return {name: pd.DataFrame(rows[name], columns=columns) for name, columns in _COLUMNS.items()}
 
 
-def _groups(scores: Sequence[StudyScores], network: DevelopNetwork) -> list[_Group]:
+def _groups(scores: Sequence[StudyScores], design_of: Callable[[str], str]) -> list[_Group]:
     groups, totals = [], defaultdict(list)
     for study in sorted(scores, key=lambda study: study.study):
-        design = network.design(study.study)
+        design = design_of(study.study)
         for one in study.validations:
             name = f"{study.study}: {', '.join(one.parts)}" if one.parts else study.study
             groups.append(_Group(one.validation, name, design, [one]))
@@ -263,7 +161,7 @@ def _differences(group: _Group, options: DevelopOptions) -> Iterator[tuple[Any, 
     bound = np.ptp(options.outcome_type.limits) ** 2
     places = {model: list(group.positions(model)) for model in group.models}
     loss = {
-        model: squared_error([arm for v, m in place for arm in v.models[m].arms])
+        model: Moments([v.models[m] for v, m in place]).squared_error
         for model, place in places.items()
     }
     for model, versus in combinations(places, 2):

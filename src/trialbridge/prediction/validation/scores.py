@@ -1,108 +1,32 @@
-"""How models fare in one study: aggregates from which every measure follows, made at its site."""
+"""Scoring models on one study's rows, at its site."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Literal
 
 import numpy as np
-from pydantic import Field, model_validator
 
-from trialbridge.core import Array, Floats, InputError, Ints, Record, Stored, listing
+from trialbridge.core import Floats, InputError, Ints, listing
 from trialbridge.data.describe import PERCENTS
 from trialbridge.data.labels import fold
 from trialbridge.data.studies import Encoding, Study
-from trialbridge.network.first_stage import Expansion, StudyFit
+from trialbridge.outcomes.measures import RowMeasure
 from trialbridge.pooling.sandwich import sandwich
 from trialbridge.prediction.equation.predict import at_time, by_treatment, filled
 from trialbridge.prediction.model import Model
-from trialbridge.prediction.options import DevelopOptions
+from trialbridge.prediction.options import HIERARCHICAL, DevelopOptions
 from trialbridge.prediction.summary import in_parts, parts_of
-from trialbridge.prediction.validation.bins import FEWEST_IN_BIN, Bin, binned
+from trialbridge.prediction.validation.bins import FEWEST_IN_BIN, ArmRows, Cutter, binned, groupings
 from trialbridge.prediction.validation.censored import CensoredArm, calibration, scoring_time
-
-
-class ArmScore(Record):
-    treatment: str
-    n: int = Field(ge=1)
-    means: Array
-    """Of the outcome, its prediction, and the prediction under the study's first arm."""
-    covariance: Array
-    """Of the same three, with divisor n."""
-    measures: dict[str, float] = {}
-    """Those that do not follow from the moments."""
-    bins: list[Bin] = []
-
-    @model_validator(mode="after")
-    def _three_columns(self) -> Self:
-        if self.means.shape != (3,) or self.covariance.shape != (3, 3):
-            raise ValueError("means needs 3 values, and covariance 3 rows of 3")
-        return self
-
-
-class Benefit(Record):
-    """The spread of a treatment's predicted effects over the study's patients."""
-
-    treatment: str
-    mean: float
-    sd: float
-    quantiles: list[float] = Field(min_length=5, max_length=5)
-    """At 5, 25, 50, 75 and 95%, rounded to a tenth of the SD from the mean."""
-    share_negative: float
-
-
-class ModelScore(Record):
-    model: str
-    arms: list[ArmScore] = Field(min_length=1)
-    measures: dict[str, float] = {}
-    """Over all arms together, so its AUC mostly rewards the average effect."""
-    benefit: list[Benefit] = []
-
-
-class Validation(Record):
-    """One set of patients, scored by one set of models."""
-
-    validation: Literal["internal", "external"]
-    parts: list[str] = []
-    models: list[ModelScore] = Field(min_length=1)
-    loss_covariance: Array
-    """Of the models' squared errors, within arms; it gives intervals for their differences."""
-    time: int | None = Field(None, ge=1)
-    """For a time to an event: by how many intervals the risks were scored. Moments and bins are
-    then weighted for censoring."""
-
-    @property
-    def n(self) -> int:
-        return sum(arm.n for arm in self.models[0].arms)
-
-    @model_validator(mode="after")
-    def _one_row_a_model(self) -> Self:
-        if self.loss_covariance.shape != (len(self.models),) * 2:
-            raise ValueError("loss_covariance needs a row and a column for each model")
-        return self
-
-
-class Quadratic(Record):
-    """A study's likelihood at the pooled fit, as an estimate and its covariance."""
-
-    fit: StudyFit
-    expansion: Expansion
-    """As it came with the models, so that pooling needs no record of earlier trips."""
-
-
-class StudyScores(Stored):
-    KIND = "develop-scores"
-    FORMAT = 2
-    MIGRATIONS = {1: lambda fields: fields | {"format_1": True}}
-
-    study: str
-    settings: dict[str, Any]
-    evidence: str
-    """That of the models."""
-    validations: list[Validation]
-    quadratic: Quadratic | None = None
-    format_1: Literal[True] | None = None
-    """The models that were scored then differ a little from those that the summaries give now."""
+from trialbridge.prediction.validation.errors import with_errors
+from trialbridge.prediction.validation.records import (
+    ArmScore,
+    Benefit,
+    ModelScore,
+    StudyScores,
+    Validation,
+)
 
 
 @dataclass(frozen=True)
@@ -197,7 +121,14 @@ def without_small_arms(
 def score_study(
     study: str, evidence: str, sets: Sequence[ValidationSet], options: DevelopOptions
 ) -> StudyScores:
-    scored = [found for one in sets if (found := score(one, options, options.min_cell))]
+    """Only one kind of validation is grouped by benefit: the external, if there is any."""
+    kind = min((one.validation for one in sets), default=None)
+    cutters: dict[tuple[str, ...], dict[str, Cutter]] = {}
+    scored = []
+    for one in sets:
+        cut = cutters.setdefault(tuple(one.models[0].held_out_parts), {})
+        if own := score(one, options, options.min_cell, None, cut, one.validation == kind):
+            scored.append(own)
     return StudyScores(
         study=study, settings=options.settings(), evidence=evidence, validations=scored
     )
@@ -208,12 +139,14 @@ def score(
     options: DevelopOptions,
     min_cell: int | None = None,
     time: int | None = None,
+    cutters: dict[str, Cutter] | None = None,
+    by_benefit: bool = True,
 ) -> Validation | None:
-    """Without `min_cell`, neither bins nor the spread of benefit are given.
+    """Without `min_cell`, there are no errors, bins, groups or spread of benefit.
 
     Risks are scored by `time` intervals, or as late as can be; if that is never, there is no score.
+    `cutters` remember, by treatment, how other sets have divided the same patients.
     """
-    fewest = None if min_cell is None else max(min_cell, FEWEST_IN_BIN)
     study, outcome = validation_set.study, validation_set.models[0].typed_outcome
     if (time := time or validation_set.time(options)) == 0:
         return None
@@ -230,48 +163,69 @@ def score(
             prognosis = z[rows] @ by_treatment(models[-1])[t]
             censored[t] = CensoredArm(follow_up.take(rows), time, prognosis, options.min_cell)
             y[rows], weights[rows] = censored[t].status, censored[t].weights
-    used: dict[int, set[int]] = {t: set() for t in arms}
-    low, high = outcome.limits
-    scores, losses = [], np.empty((len(models), len(z)))
-    for model, loss in zip(models, losses, strict=True):
-        theta, shapes = np.hsplit(by_treatment(model), [z.shape[1]])
+    people = {t: ArmRows.of(rows, y, weights, study.cluster) for t, rows in arms.items()}
+    cutters = {} if cutters is None else cutters
+    for t, arm in people.items() if min_cell else ():
+        cutters.setdefault(study.arms[t], Cutter(min_cell or 1)).meet(arm)
+    is_trial, (low, high) = not options.is_registry(study.name), outcome.limits
+    names = [model.approach for model in models]
+    default = names.index(HIERARCHICAL) if HIERARCHICAL in names else 0
+    scores, losses = {}, np.empty((len(models), len(z)))
+    # The default model cuts the arms first, so that it is others' bins that give way.
+    for m in sorted(range(len(models)), key=lambda m: m != default):
+        theta, shapes = np.hsplit(by_treatment(models[m]), [z.shape[1]])
         eta, received = theta @ z.T, (study.arm, np.arange(len(z)))
         predicted, own = outcome.under(shapes).expected(eta.T).T, eta[received]
         columns = np.array([y, predicted[received], predicted[first]])
-        loss[:] = weights * (columns[1] - y) ** 2
+        losses[m] = weights * (columns[1] - y) ** 2
+        overall = calibration(columns[1], y, weights) if censored else outcome.row_measures(own, y)
+        measured: dict[str | None, dict[str, RowMeasure]] = {None: overall}
+        grouped = {}
+        if min_cell and by_benefit and is_trial and m == default:
+            cut = [(people[t], cutters[study.arms[t]], predicted[t]) for t in arms]
+            grouped = dict(zip(list(arms)[1:], groupings(cut), strict=True))
         by_arm = []
         for t, rows in arms.items():
-            loss[rows] -= loss[rows].mean()
-            own_columns, own_weights, bins = columns[:, rows], weights[rows], []
-            measures = outcome.row_measures(own[rows], y[rows])
+            losses[m, rows] -= losses[m, rows].mean()
+            name, own_columns = study.arms[t], columns[:, rows]
+            measured[name] = outcome.row_measures(own[rows], y[rows])
             if censored:
-                measures |= censored[t].concordance(own[rows])
-                measures |= calibration(own_columns[1], own_columns[0], own_weights)
-            if t != first and not options.is_registry(study.name):
+                measured[name] |= censored[t].concordance(own[rows])
+                measured[name] |= calibration(own_columns[1], own_columns[0], weights[rows])
+            if t != first and is_trial:
                 effect, key = predicted[t] - predicted[first], (options.seed, study.name)
-                measures |= outcome.benefit_measures(effect, y, (arms[first], rows), key)
-            if fewest is not None and min_cell is not None:
-                known = own_weights > 0 if censored else slice(None)
-                given = own_columns[1, known], own_columns[0, known], own_weights[known]
-                cluster = None if study.cluster is None else study.cluster[rows][known]
-                bins = binned(*given, cluster, fewest, used[t], min_cell)
-            by_arm.append(_arm_score(study.arms[t], own_columns, own_weights, measures, bins))
-        spread = fewest is not None and validation_set.validation == "internal" and len(z) > fewest
-        effects = zip(study.arms[1:], predicted[1:] - predicted[0], strict=True)
-        overall = calibration(columns[1], y, weights) if censored else outcome.row_measures(own, y)
-        scores.append(
-            ModelScore(
-                model=model.approach,
-                arms=by_arm,
-                measures=overall,
-                benefit=[_benefit(*pair, high - low) for pair in effects] if spread else [],
+                measured[name] |= outcome.benefit_measures(effect, y, (arms[first], rows), key)
+            means, covariance = _moments(own_columns, people[t].weights)
+            bins, shared = binned(people[t], cutters[name], own_columns[1]) if min_cell else ([], 0)
+            by_arm.append(
+                ArmScore(
+                    treatment=name,
+                    n=len(rows),
+                    means=means,
+                    covariance=covariance,
+                    measures={metric: one.value for metric, one in measured[name].items()},
+                    bins=bins,
+                    bin_correlation=shared,
+                    groupings=grouped.get(t, []),
+                )
             )
+        many = min_cell is not None and len(z) > max(min_cell, FEWEST_IN_BIN)
+        spread = many and validation_set.validation == "internal"
+        effects = zip(study.arms[1:], predicted[1:] - predicted[0], strict=True)
+        scores[m] = ModelScore(
+            model=names[m],
+            arms=by_arm,
+            measures={metric: one.value for metric, one in overall.items()},
+            benefit=[_benefit(*pair, high - low) for pair in effects] if spread else [],
         )
+        # A very small arm's values could be solved for, from its moments and errors together.
+        if min_cell and min(map(len, arms.values())) >= 2 * min_cell:
+            scores[m] = with_errors(scores[m], list(people.values()), columns, measured, options)
     units = len(z) if study.cluster is None else len(np.unique(study.cluster))
     return Validation(
         validation=validation_set.validation,
         parts=models[0].held_out_parts,
-        models=scores,
+        models=[scores[m] for m in sorted(scores)],
         loss_covariance=sandwich(losses.T, study.cluster)
         * units
         / len(z)
@@ -280,19 +234,10 @@ def score(
     )
 
 
-def _arm_score(
-    treatment: str, columns: Floats, weights: Floats, measures: dict[str, float], bins: list[Bin]
-) -> ArmScore:
+def _moments(columns: Floats, weights: Floats) -> tuple[Floats, Floats]:
     means = columns @ weights / weights.sum()
     centred = columns - means[:, None]
-    return ArmScore(
-        treatment=treatment,
-        n=len(weights),
-        means=means,
-        covariance=(centred * weights) @ centred.T / weights.sum(),
-        measures=measures,
-        bins=bins,
-    )
+    return means, (centred * weights) @ centred.T / weights.sum()
 
 
 def _benefit(treatment: str, effect: Floats, bound: float) -> Benefit:

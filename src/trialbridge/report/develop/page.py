@@ -11,7 +11,7 @@ from trialbridge.core.result import verdict
 from trialbridge.learners.convergence import FEWEST_DRAWS, HIGH_RHAT
 from trialbridge.prediction.fit import Fit
 from trialbridge.prediction.options import FIRST_STAGES
-from trialbridge.prediction.validation.performance import LOSSES
+from trialbridge.prediction.validation.measures import LOSSES
 from trialbridge.report import studies
 from trialbridge.report.develop import figures
 from trialbridge.report.develop.calculator import calculator

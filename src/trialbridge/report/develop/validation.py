@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from trialbridge.core import capital, decimals, interval_decimals, level_label
 from trialbridge.prediction.fit import Fit
-from trialbridge.prediction.validation.performance import LOSSES
+from trialbridge.prediction.validation.measures import LOSSES
 from trialbridge.report.develop.figures import axis_name, chosen, named
 from trialbridge.report.figures import style
 from trialbridge.report.figures.charts import Panel, Row, dot_chart, grid, interval_chart, need
