@@ -1,5 +1,8 @@
 """On one machine too, no result tells the outcomes of a few patients."""
 
+from collections import defaultdict
+from itertools import combinations
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +11,7 @@ from notes import noted
 from numpy.testing import assert_allclose
 
 import trialbridge as tb
+from trialbridge.prediction.validation import bins
 
 TWO = ["IIa", "hierarchical"]
 
@@ -112,12 +116,20 @@ def test_an_arm_with_few_complete_cases_is_not_scored():
     assert fitted(table, approaches=TWO, as_published=True).performance.n.min() >= 5
 
 
-def test_two_models_bins_never_differ_by_a_few_patients():
+def test_two_models_bins_never_differ_by_a_few_patients(monkeypatch):
     table = network({"north": {"usual": 400, "new": 400}, "south": {"usual": 400, "new": 400}})
     table["sex"] = np.where(table.index % 400 < 2, "X", table.sex)
     table["age"] = table.age // 10
     keys = {"covariates": ["age", "sex"], "variables": {}}
-    bins = fitted(table, **keys, min_cell=20).tables["calibration"]
-    bins["cut"] = bins.groupby(["validation", "study", "treatment", "model"]).n.cumsum()
-    for _, cuts in bins.groupby(["validation", "study", "treatment"]).cut:
-        assert np.diff(np.unique(cuts)).min() >= 20
+    cells, made = bins._cells, defaultdict(set)
+
+    def watched(arm, labels):
+        for k in range(labels.max()):
+            made[arm.y.tobytes()].add(frozenset(np.flatnonzero(labels <= k)))
+        return cells(arm, labels)
+
+    monkeypatch.setattr(bins, "_cells", watched)
+    fitted(table, **keys, min_cell=20)
+    assert len(made) == 4
+    for cuts in made.values():
+        assert min(len(one ^ other) for one, other in combinations(cuts, 2)) >= 20

@@ -87,8 +87,12 @@ def test_bins_and_the_spread_of_benefit(case):
     bins = fit.tables["calibration"].query(
         "validation == 'internal' and model == 'IIb' and study == 'north'"
     )
-    usual = scored(model, rows).query("arm == 'usual'").sort_values("predicted")
-    first = bins.query("treatment == 'usual'").iloc[0]
+    # Later models' cuts may have been moved onto those of this one.
+    usual = scored(fit.held_out_models["hierarchical without north"], rows)
+    usual = usual.query("arm == 'usual'").sort_values("predicted")
+    first = fit.calibration.query(
+        "validation == 'external' and model == 'hierarchical' and study == 'north'"
+    ).iloc[0]
     assert bins["n"].sum() == len(rows)
     assert bins["n"].min() >= 20
     assert first["observed"] == pytest.approx(usual.outcome.head(first["n"]).mean())
@@ -145,7 +149,8 @@ def test_a_lone_registry_is_split_or_said_to_be_unvalidated():
     assert noted(fitted(table, registries=["north"], approaches=TWO), "lone_registry")
     fit = fitted(table, registries=["north"], approaches=TWO, split="clinic")
     rows = fit.performance.query("validation == 'external' and metric == 'mse' and model == 'IIb'")
-    sizes = rows[rows.treatment.isna()].fillna("total").set_index("study")["n"].to_dict()
+    rows = rows[rows.design == "registry"]
+    sizes = rows[rows.treatment.isna()].fillna({"study": "total"}).set_index("study")["n"].to_dict()
     clinics = table[table.study == "north"].clinic.value_counts()
     assert sizes == {f"north: {name}": n for name, n in clinics.items()} | {"total": 400}
 

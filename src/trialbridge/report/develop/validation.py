@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from trialbridge.core import capital, decimals, interval_decimals, level_label
 from trialbridge.prediction.fit import Fit
 from trialbridge.prediction.validation.measures import LOSSES
+from trialbridge.prediction.validation.performance import BENEFIT_METRICS
 from trialbridge.report.develop.figures import axis_name, chosen, named
 from trialbridge.report.figures import style
 from trialbridge.report.figures.charts import Panel, Row, dot_chart, grid, interval_chart, need
@@ -304,7 +305,7 @@ def validation(fit: Fit) -> Iterator[Block]:
             "predicted effect, whose slope is unstable where predicted effects hardly differ."
             + within,
         )
-    if len(trials := scores[for_benefit]):
+    if len(trials := scores[for_benefit & scores.metric.isin(BENEFIT_METRICS)]):
         yield Heading("Benefit in the trials")
         yield (
             "Randomisation makes trials the fair test of a predicted effect. The effect bias "
