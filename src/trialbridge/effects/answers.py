@@ -5,7 +5,7 @@ from typing import Any
 
 from trialbridge.core import capital, interval_decimals, level_label
 from trialbridge.core.first_screen import FirstScreen, Named, concerns
-from trialbridge.core.text import figure, interval
+from trialbridge.core.text import figure, interval, percent
 from trialbridge.effects.estimand import estimand
 from trialbridge.effects.estimates import Estimates
 from trialbridge.effects.methods import METHODS
@@ -190,7 +190,7 @@ def _risks(result: Estimates, row: Any) -> Any:
 
 def _shares(result: Estimates, risks: Any) -> list[str]:
     """The control's risk, the treatment's, and by when."""
-    both = [figure(100 * risk, 1, [0, 100]) + "%" for risk in (risks.control_risk, risks.risk)]
+    both = [percent(risk, 1) for risk in (risks.control_risk, risks.risk)]
     return [*both, result.options.outcome_type.period(DIFFERENCE)]
 
 

@@ -38,6 +38,8 @@ class Method:
     """For the report's methods, which fill the blanks."""
     variance: str = ""
     """Likewise."""
+    in_text: str = ""
+    """Its name within a sentence, if that is not its label in lower case."""
     transports: bool = True
     needs_rows: bool = True
     """Of the target."""
@@ -92,13 +94,14 @@ METHODS = {
         "Unweighted",
         BEFORE_TRANSPORT,
         unweighted,
-        "each trial's arms were compared as they stand, without transport.",
+        "each trial's arms were compared as randomised, without transport.",
+        in_text="an unweighted comparison",
         transports=False,
         needs_rows=False,
         uses_weights=False,
         least_per_arm=2,
         fit_curves=unweighted_curves,
-        curve_description="each trial's arms were compared as they stand, without transport, by "
+        curve_description="each trial's arms were compared as randomised, without transport, by "
         "Kaplan-Meier curves {cite[kaplan]} and Cox's model with Efron's ties and a robust "
         "variance {cite[cox]}.",
     ),
@@ -117,6 +120,7 @@ METHODS = {
         "superlearner",
         description=_ODDS + "a cross-validated ensemble {cite[superlearner]} ({learners}).",
         least_per_arm=10,
+        in_text="Super Learner weights",
         ensemble="the Super Learner of selection",
     ),
     "bart": Method(
@@ -125,6 +129,7 @@ METHODS = {
         bart,
         "{bart_link}Bayesian additive regression trees {cite[bart]} were fitted to the outcome, "
         "and each posterior draw's predictions under both arms were averaged over the target.",
+        in_text="BART",
         uses_weights=False,
         sampler=True,
         compiled=True,
@@ -141,9 +146,9 @@ METHODS = {
         "TMLE",
         "tmle",
         tmle,
-        "by targeted maximum likelihood {cite[tmle]}, a Super Learner of the outcome "
-        "{cite[superlearner]} ({learners}) was updated in each arm, with the {targeting}, and "
-        "averaged over the target.",
+        "a Super Learner of the outcome {cite[superlearner]} ({learners}) was updated in each arm "
+        "{cite[tmle]}, with the {targeting}, and averaged over the target.",
+        in_text="targeted maximum likelihood estimation (TMLE)",
         variance="TMLE's variance came from {residuals}.",
         extrapolates=True,
         ensemble="TMLE's outcome model",

@@ -423,7 +423,9 @@ class OutcomeType(ABC):
 
     @property
     def name_in_text(self) -> str:
-        """Its label, or else its column's name."""
+        """Its label, or else its column's name; with the event, if it has one."""
+        if self.event is not None:
+            return self.naming.event(self.column, self.event)
         return self.naming.label or ("the outcome" if self.column == "outcome" else self.column)
 
     @property
@@ -431,6 +433,12 @@ class OutcomeType(ABC):
         """What was recorded, as a sentence."""
         unit = f", in {self.naming.unit}" if self.naming.unit else ""
         return f"{self.naming.label or f'The column {self.column!r}'}{unit}."
+
+    def unit_on(self, scale: Scale) -> str | None:
+        """Of an effect, and of what it contrasts, unless `period` gives it."""
+        if scale in self.in_time:
+            return self.naming.duration_unit
+        return self.naming.unit if self.has_units else None
 
     def which_is_better(self, better: str | None) -> str:
         if not better:

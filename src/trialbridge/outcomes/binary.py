@@ -38,6 +38,7 @@ from trialbridge.outcomes.measures import (
     concordance,
     logistic_calibration,
 )
+from trialbridge.outcomes.plain import Plain, of_risks
 from trialbridge.outcomes.risk_limits import risk_difference_limits, script_constants
 from trialbridge.pooling import risks
 from trialbridge.pooling.estimates import TrialArms, variance_of_sum
@@ -191,6 +192,13 @@ class Binary(OutcomeType):
         c = c_for_benefit(effect, y, arms, stream(*key, "pairs"))
         return {} if c is None else {"c_for_benefit": c}
 
+    @property
+    def described(self) -> str:
+        return f"The event is {self.naming.recorded_event(self.column, self.event)}."
+
+    def plainly(self, scale: Scale) -> Plain:
+        return of_risks(scale, self.name_in_text)
+
     def contrast_methods(
         self, scale: Scale, pooled: Callable[[], str] | None, per_trial: bool
     ) -> list[str]:
@@ -236,8 +244,8 @@ def pool_risks(
         least = np.sum((gradients * sizes) ** 2, axis=1) / (8 * len(c))
         v = least if v.sum() < least.sum() else v
         pooled = rule(theta, v, c / m, df, np.full(len(c), sd_at(linear.risks)))
-        of_risks = pooled.weights / m
-        linear = risks.contrast(means, sizes, of_risks / of_risks.sum(), scale.name)
+        on_risks = pooled.weights / m
+        linear = risks.contrast(means, sizes, on_risks / on_risks.sum(), scale.name)
     return replace(pooled, estimate=linear.estimate), theta, gradients
 
 

@@ -29,10 +29,10 @@ class Naming:
         return f"{name} ({value})" if name and not coded else "the event"
 
     def recorded_event(self, column: str, value: str | None) -> str:
-        """Which event, even where `event` cannot name it."""
+        """What follows "The event is", even where `event` cannot name it."""
         if (name := self.event(column, value)) != "the event":
-            return f"The event is {name}"
-        return f"The event is that {self.label or f'the column {column!r}'} is {value}"
+            return name
+        return f"that {self.label or f'the column {column!r}'} is {value}"
 
     @property
     def one_duration(self) -> str | None:

@@ -279,10 +279,10 @@ class TimeToEvent(OutcomeType):
     def described(self) -> str:
         event = self.naming.recorded_event(self.column, self.event)
         time = self.naming.duration or "Time to an event"
-        return f"{time}, up to {self.naming.time(self.horizon)}. {event}."
+        return f"{time}, up to {self.naming.time(self.horizon)}. The event is {event}."
 
     def plainly(self, scale: Scale) -> Plain:
-        event, period = self.naming.event(self.column, self.event), self.period(scale)
+        event, period = self.name_in_text, self.period(scale)
         unit = self.naming.duration_unit
         if scale is HAZARD_RATIO:
             return Plain(scale, f"the rate of {event}", compared(scale, "how fast events occur"))

@@ -27,11 +27,13 @@ from trialbridge.report.transport.diagnostics import (
 from trialbridge.report.transport.figures import forest, leave_one_out, methods, transport_check
 from trialbridge.report.transport.levels import distribution
 from trialbridge.report.transport.missing import missing_outcomes
+from trialbridge.report.transport.modification import subgroups
+from trialbridge.report.transport.weighting import weight_bins
 
 __all__ = [
     "balance", "benefit", "calibration", "calibration_by_model", "covariates", "differences",
     "distribution", "effective_sizes", "effects", "forest", "hazard_ratios", "hidden_modifier",
     "inconsistency", "indirect", "leave_one_out", "methods", "missing_outcomes", "network",
-    "network_curves", "performance", "predicted_curves", "ranks", "survival_curves", "traces",
-    "transport_check", "treatments", "unanchored",
+    "network_curves", "performance", "predicted_curves", "ranks", "subgroups", "survival_curves",
+    "traces", "transport_check", "treatments", "unanchored", "weight_bins",
 ]  # fmt: skip

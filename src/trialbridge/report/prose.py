@@ -8,6 +8,8 @@ from trialbridge.report.numbers import exact
 from trialbridge.report.page import Block, Heading, Items
 
 WORKS = {
+    "altman": "Altman DG. Confidence intervals for the number needed to treat. BMJ "
+    "1998;317:1309–1312.",
     "bang": "Bang H, Robins JM. Doubly robust estimation in missing data and causal inference "
     "models. Biometrics 2005;61:962–973.",
     "bart": "Chipman HA, George EI, McCulloch RE. BART: Bayesian additive regression trees. "
@@ -33,6 +35,7 @@ WORKS = {
     "2002;21:1539–1558.",
     "kaplan": "Kaplan EL, Meier P. Nonparametric estimation from incomplete observations. J Am "
     "Stat Assoc 1958;53:457–481.",
+    "kish": "Kish L. Survey Sampling. New York: Wiley; 1965.",
     "knapp": "Knapp G, Hartung J. Improved tests for a random effects meta-regression with a "
     "single covariate. Stat Med 2003;22:2693–2710.",
     "lasso": "Park T, Casella G. The Bayesian lasso. J Am Stat Assoc 2008;103:681–686.",
@@ -88,11 +91,19 @@ class Citations:
         return [Heading("References"), Items([WORKS[key] for key in self._numbers], numbered=True)]
 
 
+def in_unit(unit: str | None) -> str:
+    return f" ({unit})" if unit else ""
+
+
+def labelled(columns: Iterable[str], options: Options) -> str:
+    return series(map(options.label_of, columns))
+
+
 def covariate_list(used: Iterable[str], options: Options) -> str:
     """With the form of any covariate that is not a line or plain categories."""
     names = []
-    for name in used:
-        declared = options.variables.get(name)
+    for column in used:
+        declared, name = options.variables.get(column), options.label_of(column)
         if declared and declared.knots:
             knots = ", ".join(f"{exact(knot)}" for knot in declared.knots)
             name += f" (a natural spline with knots at {knots})"

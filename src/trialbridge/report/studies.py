@@ -13,6 +13,7 @@ from trialbridge.network.borrowing import zero_or_one
 from trialbridge.pooling.scales import DIFFERENCE, SCALES
 from trialbridge.report.numbers import ABSENT, exact, number, percent, significant, with_spread
 from trialbridge.report.page import Block, Table
+from trialbridge.report.prose import in_unit
 
 MOST_STUDIES_ACROSS = 7
 _OBSERVED = "Patients with an outcome, before any weighting."
@@ -77,7 +78,8 @@ def _event_rates(result: Result) -> Table:
         [study, arm, number(n), number(events), *map(number, rest, places)]
         for study, arm, n, events, *rest in frame.itertuples(index=False)
     ]
-    header = ["Study", "Arm", "Patients", "Events", "Exposure", "Rate"]
+    exposure = "Exposure" + in_unit(result.options.unit_of(str(result.options.exposure)))
+    header = ["Study", "Arm", "Patients", "Events", exposure, "Rate"]
     note = f"{_OBSERVED} Rates are{result.options.outcome_type.period(DIFFERENCE)}."
     return Table("Events and exposure in each study", header, rows, note, 2, grouped=True)
 
@@ -103,10 +105,11 @@ def baseline(result: Result, note: str = "") -> Table:
     for _, rows in frame.groupby("covariate", sort=False):
         seen = rows[rows.n > 0]
         for row in seen.to_dict("records"):
-            name, study = row["covariate"], row["study"]
+            column, study = row["covariate"], row["study"]
+            name = result.options.label_with_unit(column)
             if pd.isna(row["level"]):
                 cells[f"{name}, mean (SD)", study] = with_spread(
-                    row["mean"], row["sd"], places[name]
+                    row["mean"], row["sd"], places[column]
                 )
             else:
                 share, n = percent(row["share"]), row["count"]
@@ -125,9 +128,16 @@ def missingness(result: Result) -> Block:
     gaps = frame[frame.missing > 0]
     if gaps.empty:
         return "No covariate or outcome was missing."
+    options = result.options
+
+    def name(variable: str) -> str:
+        """The frame has `outcome`, whatever its column is called."""
+        own = options.variable(options.outcome).label if variable == "outcome" else None
+        return f"Outcome: {own}" if own else str(options.label_of(variable))
+
     shown = frame[frame.variable.isin(gaps.variable) & frame.study.isin(gaps.study)]
     cells = {
-        ((row.study, "" if pd.isna(row.arm) else row.arm), row.variable): (
+        ((row.study, "" if pd.isna(row.arm) else row.arm), name(row.variable)): (
             f"{number(row.missing)} ({percent(row.share, 1)})" if row.missing else "0"
         )
         for row in shown.itertuples()
@@ -152,7 +162,7 @@ def follow_up(result: Result) -> Iterator[Block]:
         for study, arm, *counts, middle, last in frame.itertuples(index=False)
     ]
     yield Table(
-        "Follow-up in each study",
+        "Follow-up in each study" + in_unit(result.options.unit_of(str(result.options.time))),
         ["Study", "Arm", "Patients", "Events", "Censored", "Median follow-up", "Followed to"],
         rows,
         f"Up to the horizon, {exact(horizon)}, at which those without an event count as censored. "
@@ -182,8 +192,9 @@ def published(result: Result) -> Table:
     for term, rows in result.tables["published_baseline"].groupby("term", sort=False):
         shares = zero_or_one(rows["mean"].to_numpy(), rows.sd.to_numpy()).all()
         places = decimals(rows.sd, 2)
+        name = result.options.term_label(term) + in_unit(result.options.unit_of(term))
         for row in rows.itertuples():
-            cells[(row.study, row.treatment), term] = (
+            cells[(row.study, row.treatment), name] = (
                 percent(row.mean) if shares else with_spread(row.mean, row.sd, places)
             )
     note = "Covariates are given as mean (SD), or as a share."

@@ -25,7 +25,11 @@ def line_looks(names: Sequence[str], shown: Collection[str]) -> dict[str, Any]:
 
 
 def _time_name(options: Options) -> str:
-    return "Time" if str(options.time).lower() == "time" else f"Time ({options.time})"
+    time = str(options.time)
+    if options.label_of(time) != time:
+        return options.label_with_unit(time)
+    unit = options.unit_of(time) or time
+    return "Time" if unit.lower() == "time" else f"Time ({unit})"
 
 
 def time_height(options: Options, width: float) -> float:

@@ -21,6 +21,7 @@ SHADES = (style.RULE, style.BLUE, style.AMBER, style.GREEN, style.SKY, style.INK
 def covariates(result: Result) -> Figure:
     """Each covariate's distribution in each study and, for `transport`, in the target."""
     frame = need(result.tables["baseline"], "no study describes its patients")
+    frame = frame.assign(covariate=frame.covariate.map(result.options.label_with_unit))
     studies = list(frame.study.unique())
     target = result.has_target
     if target:

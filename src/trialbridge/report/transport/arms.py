@@ -1,18 +1,21 @@
 """The tables of each arm's own outcome, and of the effect on every scale."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import pandas as pd
 
 from trialbridge.core import capital, decimals, level_label
+from trialbridge.effects.answers import needed_to_treat
 from trialbridge.effects.methods import BEFORE_TRANSPORT, NETWORK
 from trialbridge.effects.result import TransportResult
 from trialbridge.effects.second_stage.tables import arm_scales
-from trialbridge.pooling.scales import SCALES, Scale
-from trialbridge.report.numbers import ABSENT, intervals
+from trialbridge.pooling.scales import DIFFERENCE, SCALES, Scale
+from trialbridge.report.numbers import ABSENT, exact, interval, intervals, percent
 from trialbridge.report.page import Table
+from trialbridge.report.prose import in_unit
 from trialbridge.report.studies import crossed
-from trialbridge.report.transport.figures import effect_decimals
+from trialbridge.report.transport.figures import effect_decimals, effect_heading
 from trialbridge.report.transport.layout import listed, treatments_of
 from trialbridge.report.transport.network import home_study
 
@@ -54,8 +57,7 @@ def arm_tables(result: TransportResult) -> Iterator[Table]:
         as_effect = scale.name == options.scale and scale is own_scale
         digits = effect_decimals(result) if as_effect else decimals([arms.se.max()])
         columns = arm_columns(result, intervals(arms, digits, ("estimate", "pi_low", "pi_high")))
-        effect = f"{capital(outcome.scales[scale])} ({level} CI)"
-        columns[effect] = _effects(result, arms[::2], scale)
+        columns[effect_heading(result, scale)] = _effects(result, arms[::2], scale)
         measure = outcome.measure_on(own_scale)
         note = (
             f"An arm's limits are a {level} prediction interval: where its {measure} would lie in "
@@ -74,6 +76,7 @@ def arm_tables(result: TransportResult) -> Iterator[Table]:
                 f"{measure}s."
             )
         caption = f"Each arm's {measure}{outcome.period(own_scale)} in {place(result)}"
+        caption += in_unit(outcome.unit_on(own_scale))
         yield listed(
             result, caption, arms[::2], "method", columns, note + own_patients(result, arms)
         )
@@ -90,7 +93,8 @@ def every_scale(result: TransportResult) -> Iterator[Table]:
     for treatment, rows in frame.groupby("treatment"):
         for scale, label in outcome.scales.items():
             own = rows[rows.scale == scale.name]
-            names = (*[treatment] * several, capital(label + outcome.period(scale)))
+            name = capital(label + outcome.period(scale)) + in_unit(outcome.unit_on(scale))
+            names = (*[treatment] * several, name)
             for method, cell in zip(own.method, _effects(result, own, scale), strict=True):
                 cells[names, result.label(method)] = cell
     note = (
@@ -103,3 +107,35 @@ def every_scale(result: TransportResult) -> Iterator[Table]:
     caption = f"The effect on every scale ({level_label(options.level)} CI)"
     stubs = ["Treatment"] * several + ["Scale"]
     yield crossed(caption, stubs, cells, note + own_patients(result, frame), several)
+
+
+def absolute_risks(result: TransportResult) -> Iterator[Table]:
+    options, frame = result.options, result.absolute_risks
+    if (frame := frame[frame.method == result.primary]).empty:
+        return
+    rows, level = list(frame.itertuples()), level_label(options.level)
+    columns = arm_columns(result, [percent(p, 1) for r in rows for p in (r.control_risk, r.risk)])
+    columns[f"Difference, percentage points ({level} CI)"] = [
+        interval(100 * r.difference, 100 * r.ci_low, 100 * r.ci_high, 1) for r in rows
+    ]
+    columns[f"Patients with the event ({level} CI)"] = [_needed(options.better, r) for r in rows]
+    if options.baseline_risk:
+        note = (
+            f"The risk with {options.control} was given as {exact(100 * options.baseline_risk)}%, "
+            "and is taken to have no error."
+        )
+    else:
+        note = (
+            f"The risk with {options.control} comes from the trials, and may differ in practice. "
+            "If you know it, give it as baseline_risk."
+        )
+    period = options.outcome_type.period(DIFFERENCE)
+    caption = f"Risks{period} in {place(result)}, and the number needed to treat or harm"
+    yield listed(result, caption, frame, "method", columns, note, words=1)
+
+
+def _needed(better: str | None, row: Any) -> str:
+    if not (better and row.difference):
+        return capital(needed_to_treat(row))
+    helps = (row.difference > 0) == (better == "higher")
+    return f"Needed to {'treat' if helps else 'harm'}: {needed_to_treat(row)}"

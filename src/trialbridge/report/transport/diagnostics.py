@@ -54,7 +54,7 @@ def needs_root(result: TransportResult) -> bool:
 def balance(result: TransportResult) -> Figure:
     """Absolute standardised mean differences from the target, by covariate and by trial."""
     frame = by_weights(result, need(result.balance, "no trial was set beside a target"), "term")
-    frame = frame.assign(smd=frame.smd.abs())
+    frame = frame.assign(smd=frame.smd.abs(), term=frame.term.map(result.options.term_label))
     weighted = frame.trial.isin(frame.trial[frame.weights != BEFORE_TRANSPORT])
     blocks = []
     for rows, by, titles in (
@@ -127,13 +127,14 @@ def hidden_modifier(result: TransportResult) -> Figure:
     titles = [f"{name} against {result.options.control}" for name in tipping.treatment]
     above = 22 + overflow(titles, WIDTH - 4, bold=True)
     room = WIDTH - key - 20
-    line = 13 + overflow((f"0 {term}" for term in result.modifiers.term), room)
-    tall = max(190, 40 + line * min(result.modifiers.term.nunique(), MOST_NAMED))
+    modifiers = result.modifiers.assign(term=result.modifiers.term.map(result.options.term_label))
+    line = 13 + overflow((f"0 {term}" for term in modifiers.term), room)
+    tall = max(190, 40 + line * min(modifiers.term.nunique(), MOST_NAMED))
     height = above + tall + 34
     sheet = Sheet(height * len(tipping))
     for i, tip in enumerate(tipping.itertuples()):
         top = height * i + above
-        measured = result.modifiers[result.modifiers.treatment == tip.treatment]
+        measured = modifiers[modifiers.treatment == tip.treatment]
         measured = measured.sort_values("shift", key=abs, ascending=False, kind="stable")
         x, y = measured[["imbalance", "modification"]].abs().to_numpy(dtype=float).T
         x_most = max(1.15 * x.max(initial=0), 1.0)

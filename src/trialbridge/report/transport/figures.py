@@ -11,10 +11,11 @@ from matplotlib.figure import Figure
 from trialbridge.core import InputError, capital, interval_decimals, level_label, suggest
 from trialbridge.effects.methods import BEFORE_TRANSPORT, METHODS
 from trialbridge.effects.result import TransportResult
-from trialbridge.pooling.scales import SCALES
+from trialbridge.pooling.scales import SCALES, Scale
 from trialbridge.report.figures.charts import Limits, Row, interval_chart, need
 from trialbridge.report.figures.style import styled
 from trialbridge.report.numbers import EFFECT, interval, number, p_value, percent, span
+from trialbridge.report.prose import in_unit
 
 
 def of_network(frame: pd.DataFrame) -> pd.DataFrame:
@@ -42,12 +43,23 @@ def effect_decimals(result: TransportResult) -> int:
 
 def effect_name(result: TransportResult) -> str:
     """`mean difference in pain`, unless the outcome has no name of its own, or only a status."""
-    options = result.options
-    if options.outcome == "outcome" or result.has_curves:
+    options, outcome = result.options, result.options.outcome_type
+    name = outcome.name_in_text
+    if name in ("the outcome", "the event") or result.has_curves:
         return result.effect_label
-    outcome = options.outcome_type
     period = outcome.period(SCALES[options.scale])
-    return f"{options.effect_label} {outcome.words.preposition} {options.outcome}{period}"
+    return f"{options.effect_label} {outcome.words.preposition} {name}{period}"
+
+
+def effect_unit(result: TransportResult, scale: Scale | None = None) -> str | None:
+    return result.options.outcome_type.unit_on(scale or SCALES[result.options.scale])
+
+
+def effect_heading(result: TransportResult, scale: Scale | None = None) -> str:
+    """`Mean difference, mm (95% CI)`."""
+    options, unit = result.options, effect_unit(result, scale)
+    name = options.outcome_type.scales[scale or SCALES[options.scale]]
+    return f"{capital(name)}{f', {unit}' if unit else ''} ({level_label(options.level)} CI)"
 
 
 def pooling_scale(result: TransportResult) -> str:
@@ -58,7 +70,7 @@ def limits_of(row: Any) -> Limits:
     return row.estimate, row.ci_low, row.ci_high
 
 
-def _by_treatment(result: TransportResult, frame: pd.DataFrame) -> Iterator[tuple[list[Row], Any]]:
+def by_treatment(result: TransportResult, frame: pd.DataFrame) -> Iterator[tuple[list[Row], Any]]:
     """Each treatment's rows of `frame`, after the heading that they need if there are several."""
     for treatment, rows in frame.groupby("treatment", sort=False):
         heading = Row(f"{treatment} against {result.options.control}", kind="heading")
@@ -88,7 +100,7 @@ def effect_chart(
     return interval_chart(
         [written(row) for row in rows],
         [headers[0], f"{column} ({level_label(options.level)} CI)", *headers[1:]],
-        capital(effect_name(result)),
+        capital(effect_name(result)) + in_unit(effect_unit(result)),
         ratio=scale.is_ratio,
         origin=scale.origin,
         key=key,
@@ -110,7 +122,7 @@ def forest(result: TransportResult, method: str | None = None) -> Figure:
     before = result.before_transport.set_index(["treatment", "method"])
     common = result.common_effect.set_index(["treatment", "method"])
     rows, random_effects = [], result.options.pooling != "common"
-    for heading, own in _by_treatment(result, result.pooled[result.pooled.method == method]):
+    for heading, own in by_treatment(result, result.pooled[result.pooled.method == method]):
         pooled = next(own.itertuples())
         treatment = pooled.treatment
         rows += heading
@@ -143,7 +155,7 @@ def forest(result: TransportResult, method: str | None = None) -> Figure:
 def methods(result: TransportResult) -> Figure:
     """The pooled effect by every method that was run, and without transport."""
     rows = []
-    for heading, own in _by_treatment(result, need(result.heterogeneity, "nothing was pooled")):
+    for heading, own in by_treatment(result, need(result.heterogeneity, "nothing was pooled")):
         rows += heading
         for row in own.itertuples():
             primary = row.method == result.primary
@@ -161,7 +173,7 @@ def leave_one_out(result: TransportResult) -> Figure:
     frame = need(frame, "no treatment has two trials")
     pooled = result.pooled.set_index(["treatment", "method"])
     rows = []
-    for heading, own in _by_treatment(result, frame):
+    for heading, own in by_treatment(result, frame):
         rows += [*heading, *(Row(row.left_out, limits_of(row)) for row in own.itertuples())]
         every = pooled.loc[own.treatment.iloc[0], result.primary]
         rows.append(Row("None", limits_of(every), kind="pooled", bold=True))
@@ -173,7 +185,7 @@ def transport_check(result: TransportResult) -> Figure:
     """What each trial found, beside what the other trials predict for patients like its own."""
     frame = need(result.transport_check, "no trial can be predicted from another")
     rows, places = [], effect_decimals(result)
-    for heading, own in _by_treatment(result, frame):
+    for heading, own in by_treatment(result, frame):
         rows += heading
         for row in own.itertuples():
             observed = row.found, row.found_low, row.found_high

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from trialbridge.core import capital, level_label, series
+from trialbridge.effects.methods import METHODS
 from trialbridge.effects.result import TransportResult
 from trialbridge.effects.second_stage.missing import FURTHER, STEPS
 from trialbridge.pooling.scales import SCALES, Scale
@@ -19,7 +20,7 @@ from trialbridge.report.figures.labels import overflow
 from trialbridge.report.figures.style import BLUE, GREY, ORANGE, WIDTH, Sheet, styled
 from trialbridge.report.numbers import EFFECT, intervals, significant
 from trialbridge.report.page import Block, Plot, Table
-from trialbridge.report.transport.figures import effect_decimals
+from trialbridge.report.transport.figures import effect_decimals, effect_heading
 
 AT_RANDOM, SHIFT, TIPPING = "missing at random", "shift", "tipping point"
 MEANINGS = {
@@ -44,7 +45,9 @@ def missing_section(result: TransportResult) -> Iterator[Block]:
         "arm did, which data cannot confirm. This section shows what else would follow, by "
         f"{result.label(method)}."
     )
-    if method != result.primary:
+    if METHODS[method].across_studies:
+        text += f" {moved_with(result)}"
+    elif method != result.primary:
         text += (
             f" It is not done for {result.label(result.primary)}, so its starting point is not "
             "the answer at the top."
@@ -62,6 +65,13 @@ def missing_section(result: TransportResult) -> Iterator[Block]:
     yield _assumptions(result, frame[frame.assumption != SHIFT])
 
 
+def moved_with(result: TransportResult) -> str:
+    return (
+        "The network was not fitted again: under each assumption, its estimate was moved as far as "
+        f"that of {result.label(str(result.pairwise))}, which uses the same trials."
+    )
+
+
 def _side(result: TransportResult, row: Any) -> int:
     """Of no effect, on which the whole interval lies; 0 for neither."""
     null = SCALES[result.options.scale].shown(0)
@@ -77,7 +87,8 @@ def _tipping(result: TransportResult, rows: pd.DataFrame) -> str:
             f"of up to {most} either way in the {outcome.words.linear_predictor}."
         )
     shift = tips.iloc[0]
-    change = f"{significant(abs(shift), 2)} {'higher' if shift > 0 else 'lower'} than"
+    size = f"{significant(abs(shift), 2)} {outcome.unit_on(outcome.model_scale) or ''}".strip()
+    change = f"{size} {'higher' if shift > 0 else 'lower'} than"
     if outcome.model_scale.is_ratio:
         change = f"{significant(np.exp(shift), 2)} times what is"
     opening = "would reach no effect" if clear else "already reaches no effect. It would not"
@@ -110,7 +121,7 @@ def _assumptions(result: TransportResult, frame: pd.DataFrame) -> Table:
     notes = [words for name, words in MEANINGS.items() if name in names]
     if names - {AT_RANDOM, TIPPING, *MEANINGS}:
         notes.append("“All” is every patient without an outcome, in both arms.")
-    effect = f"{capital(result.options.effect_label)} ({level_label(result.options.level)} CI)"
+    effect = effect_heading(result)
     header = [*["Treatment"] * several, "Assumption", effect]
     caption = "The effect under each assumption about missing outcomes"
     return Table(caption, header, rows, " ".join(notes), 1 + several, grouped=several)

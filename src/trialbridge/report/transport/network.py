@@ -8,10 +8,11 @@ from trialbridge.effects.methods import METHODS
 from trialbridge.effects.result import TransportResult
 from trialbridge.report.figures.graph import network
 from trialbridge.report.page import Block, Heading, Plot, Table
+from trialbridge.report.prose import in_unit
 from trialbridge.report.studies import crossed
 from trialbridge.report.transport import comparisons
 from trialbridge.report.transport.comparisons import cells_of, with_published
-from trialbridge.report.transport.figures import of_network
+from trialbridge.report.transport.figures import effect_unit, of_network
 
 
 def network_label(result: TransportResult) -> str:
@@ -78,7 +79,7 @@ def network_section(result: TransportResult) -> Iterator[Block]:
 def network_size(result: TransportResult) -> str:
     arms = result.network
     trials = arms.groupby("design").study.nunique()
-    kinds = {"rows": "with patients' rows", "published": "known only from print"}
+    kinds = {"rows": "with individual participant data", "published": "with only published results"}
     parts = [
         f"{count(int(trials[d]), 'trial')} {words}" for d, words in kinds.items() if d in trials
     ]
@@ -98,7 +99,8 @@ def _league(result: TransportResult) -> Table:
         cells[(row.treatment,), row.comparator] = cell if row.direct_trials else f"{cell}†"
     caption = (
         "League table: each row's treatment against each column's. "
-        f"{capital(result.effect_label)} ({level_label(options.level)} CI)"
+        f"{capital(result.effect_label)}{in_unit(effect_unit(result))} "
+        f"({level_label(options.level)} CI)"
     )
     note = "" if frame.direct_trials.all() else "† No trial compares these two directly."
     if options.outcome_type.levels:

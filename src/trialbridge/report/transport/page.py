@@ -4,8 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
-from trialbridge.core import capital, decimals, level_label, series
-from trialbridge.effects.features import GOOD_BALANCE
+from trialbridge.core import decimals, level_label, series
 from trialbridge.effects.methods import METHODS
 from trialbridge.effects.result import TransportResult
 from trialbridge.effects.summary import ENDS_EARLY
@@ -36,10 +35,12 @@ from trialbridge.report.transport import arms, diagnostics, figures, network
 from trialbridge.report.transport.figures import any_transported
 from trialbridge.report.transport.layout import listed, method_labels, spread
 from trialbridge.report.transport.levels import over_levels
-from trialbridge.report.transport.methods.network import matches_published
-from trialbridge.report.transport.methods.paragraphs import methods, of_what, patients_used
+from trialbridge.report.transport.methods.estimand import patients_used
+from trialbridge.report.transport.methods.paragraphs import methods, of_what
 from trialbridge.report.transport.missing import missing_section
+from trialbridge.report.transport.modification import modification_section
 from trialbridge.report.transport.over_time import over_time
+from trialbridge.report.transport.weighting import balance_section, design_effect
 
 _MEASURED = (
     " The measured covariates are there for scale, and the largest shifts are named. Their "
@@ -53,6 +54,7 @@ def transport_report(result: TransportResult) -> Report:
         "Effect in the target" if result.transported else "Effect in the trials": _effects(result),
         "Survival over time": over_time(result),
         "The outcome's levels": over_levels(result),
+        "Subgroups and effect modifiers": modification_section(result),
         "The network": network.network_section(result),
         "Indirect comparisons": network.anchored_section(result),
         "Unanchored comparisons": network.unanchored_section(result),
@@ -62,7 +64,7 @@ def transport_report(result: TransportResult) -> Report:
             *([studies.published(result)] if "published" in result.tables else []),
         ],
         described: _described(result),
-        "Balance": _balance(result),
+        "Balance": balance_section(result),
         "Heterogeneity": _heterogeneity(result),
         "Sensitivity": _sensitivity(result),
         "Missing outcomes": missing_section(result),
@@ -84,7 +86,7 @@ def _effects(result: TransportResult) -> Iterator[Block]:
     options, pooled = result.options, result.pooled
     if pooled.empty:
         return
-    effect = f"{capital(options.effect_label)} ({level_label(options.level)} CI)"
+    effect = figures.effect_heading(result)
     if METHODS[result.primary].across_studies:
         yield network.against_control(result)
     if result.pairwise:
@@ -92,7 +94,7 @@ def _effects(result: TransportResult) -> Iterator[Block]:
             figures.forest,
             f"Each trial's effect, and the pooled effect ({result.label(result.pairwise)})",
             "The numbers are those of the blue marks. An arrow marks an interval that runs off the "
-            f"axis. ESS: effective sample size.{_design_effect(result)}{_fewer_trials(result)}",
+            f"axis. ESS: effective sample size.{design_effect(result)}{_fewer_trials(result)}",
         )
     if len(result.heterogeneity) > pooled.treatment.nunique():
         note = (
@@ -105,6 +107,7 @@ def _effects(result: TransportResult) -> Iterator[Block]:
         yield Plot(figures.methods, "The pooled effect by each method", note.strip())
 
     yield from arms.every_scale(result)
+    yield from arms.absolute_risks(result)
     if not result.has_curves:
         yield from arms.arm_tables(result)
 
@@ -129,11 +132,6 @@ def _effects(result: TransportResult) -> Iterator[Block]:
     if (trials := result.per_trial).method.nunique() > 1:
         caption, cells = f"Each trial by each method. {effect}", intervals(trials, places)
         yield spread(result, caption, trials, "study", method_labels(result, trials.method), cells)
-
-
-def _design_effect(result: TransportResult) -> str:
-    clustered = result.clusters.study.isin(result.per_trial.study).any()
-    return " In a cluster trial, it is divided by the design effect." if clustered else ""
 
 
 def _fewer_trials(result: TransportResult) -> str:
@@ -169,48 +167,6 @@ def _described(result: TransportResult) -> Iterator[Block]:
         yield covariates_plot(target=True)
     if len(result.missingness):
         yield studies.missingness(result)
-
-
-def _balance(result: TransportResult) -> Iterator[Block]:
-    if result.balance.empty:
-        return
-    weighted = any_transported(result, result.per_trial)
-    if label := network.network_label(result):
-        yield f"This section is about the methods that work trial by trial. {label} has no weights."
-    if weighted and result.options.modifiers is not None and matches_published(result):
-        yield "Only the modifiers were matched, so other covariates may stay unbalanced."
-    borrowed = [
-        f"For {METHODS[name].label}, see “{METHODS[METHODS[name].weights].label}”"
-        + ("." if METHODS[name].uses_weights else ", though only as a guide to overlap.")
-        for name in result.per_trial.method.unique()
-        if METHODS[name].weights != name
-    ]
-    yield Plot(
-        diagnostics.balance,
-        "Absolute standardised mean differences (SMD) from the target"
-        + (", before and after weighting" if weighted else ""),
-        f"The gap between a trial's mean and the target's, in the target's SDs. Under "
-        f"{GOOD_BALANCE} (dashed) is good. The upper panels count only trials that were weighted. "
-        + ("The axes are on a square-root scale. " if diagnostics.needs_root(result) else "")
-        + " ".join(borrowed),
-    )
-    if weighted:
-        yield Plot(
-            diagnostics.effective_sizes,
-            "Effective sample sizes",
-            "(Σw)²/Σw²: how many equally weighted patients would give the same precision."
-            + _design_effect(result),
-        )
-    smds = diagnostics.by_weights(result, result.balance, "term")
-    keys = ["treatment", "study", "weights"]
-    worst = smds.assign(smd=smds.smd.abs()).groupby(keys, sort=False).smd.max().reset_index()
-    worst = worst.merge(diagnostics.by_weights(result, result.per_trial), "left", keys)
-    cells = [
-        number(row.smd, 2) + ("" if pd.isna(row.ess) else f" ({number(row.ess)})")
-        for row in worst.itertuples()
-    ]
-    caption = "The worst absolute SMD (and the effective sample size) in each trial"
-    yield spread(result, caption, worst, "study", method_labels(result, worst.weights), cells)
 
 
 def _heterogeneity(result: TransportResult) -> Iterator[Block]:
@@ -300,8 +256,9 @@ def _tipping_points(result: TransportResult) -> Iterator[str]:
         if len(measured):
             largest = measured.loc[measured["shift"].abs().idxmax()]
             size = significant(abs(largest["shift"]), 2)
+            term = result.options.term_label(largest.term)
             text += (
-                f" The largest shift from a measured covariate is {size}, from {largest.term}."
+                f" The largest shift from a measured covariate is {size}, from {term}."
                 if measured.imbalance.abs().max() > 1e-6
                 else " The measured covariates do not differ, and so shift nothing."
             )

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from trialbridge.effects.methods import METHODS
 from trialbridge.effects.result import TransportResult
-from trialbridge.report.numbers import exact
 from trialbridge.report.prose import Citations
 from trialbridge.report.transport.figures import by_trial, of_network
 from trialbridge.report.transport.network import home_study
@@ -16,12 +15,13 @@ CENSORING = (
 
 
 def definition(result: TransportResult) -> str:
-    options = result.options
+    options, naming = result.options, result.options.outcome_type.naming
+    time = f" ({naming.duration})" if naming.duration else ""
     return (
-        f"The outcome was the time to an event, recorded as '{options.time}'; the event was that "
-        f"'{options.outcome}' is {options.event}. Follow-up was censored at a horizon of "
-        f"{exact(options.horizon)}, and survival curves were estimated "
-        "at the ends of twelve equal intervals up to it."
+        f"The outcome was the time to an event{time}; the event was "
+        f"{naming.recorded_event(options.outcome, options.event)}. Follow-up was censored at "
+        f"{naming.time(options.horizon or 0)}, and survival curves were estimated at the ends of "
+        "twelve equal intervals up to then."
     )
 
 

@@ -7,7 +7,7 @@ from trialbridge.data.describe import TARGET
 from trialbridge.data.options import PUBLISHED
 from trialbridge.effects.network.basis import MOST_IMPUTATIONS
 from trialbridge.effects.result import TransportResult
-from trialbridge.report.prose import Citations
+from trialbridge.report.prose import Citations, labelled
 from trialbridge.report.transport.figures import any_transported
 
 CLUSTERS = (
@@ -42,8 +42,9 @@ def design_methods(result: TransportResult, cite: Citations) -> Iterator[str]:
         but = " but BART" if "bart" in set(result.per_trial.method) else ""
         yield (
             f"In each trial that had them, the effects of every method{but}, the unweighted one "
-            f"too, were adjusted for chance imbalance between the arms in {series(options.adjust)}"
-            f", by an augmentation that rests only on randomisation {cite('tsiatis')}."
+            "too, were adjusted for chance imbalance between the arms in "
+            f"{labelled(options.adjust, options)}, by an augmentation that rests only on "
+            f"randomisation {cite('tsiatis')}."
         )
         if outcome.by_scale:
             yield f"The arms' {'curves' if result.has_curves else 'distributions'} were not."
@@ -64,9 +65,11 @@ def _modelled(result: TransportResult, cite: Citations) -> Iterator[str]:
             )
         return
     yield (
-        "Missing outcomes were taken to be missing at random, given the arm, any covariates and, "
-        f"where a trial had them, {series(options.ancillary_columns)}. They were completed from "
-        "a spline regression of the outcome and a penalised logistic regression of dropout"
+        "Missing outcomes were taken to be missing at random, given the arm"
+        + (", the covariates" if options.covariates else "")
+        + f" and, where a trial had them, {labelled(options.ancillary_columns, options)}. They "
+        "were completed from a spline regression of the outcome and a penalised logistic "
+        "regression of dropout"
         + (", taking the auxiliary columns in turn as visits" if options.auxiliary else "")
         + f", which is doubly robust {cite('bang')}."
     )
@@ -91,8 +94,12 @@ def missing_values(result: TransportResult, cite: Citations) -> Iterator[str]:
             "in the trials, within each trial and allowing for arm, from the covariates and the "
             "outcome"
             + (" (as its status and cumulative hazard)" if result.has_curves else "")
-            + (f", with {series(options.ancillary_columns)}" if options.ancillary else "")
-            + (", allowing for any clusters" if len(result.clusters) else "")
+            + (
+                f", with {labelled(options.ancillary_columns, options)}"
+                if options.ancillary
+                else ""
+            )
+            + (", allowing for clusters" if len(result.clusters) else "")
         )
     if any_transported(result) and (gaps.study == TARGET).any():
         sources.append("in the target from its own covariates")

@@ -7,7 +7,7 @@ from trialbridge.effects.methods import METHODS
 from trialbridge.effects.result import TransportResult
 from trialbridge.pooling.posterior import PRIOR_DF
 from trialbridge.pooling.scales import SCALES
-from trialbridge.report.prose import Citations
+from trialbridge.report.prose import Citations, labelled
 from trialbridge.report.transport.comparisons import with_published
 from trialbridge.report.transport.figures import by_trial, of_network
 from trialbridge.report.transport.methods.curves import network_over_time
@@ -39,7 +39,7 @@ def network_methods(result: TransportResult, cite: Citations) -> Iterator[str]:
     if (gaps.study.isin(arms.study) & (gaps.variable == "outcome")).any():
         given = "the arm and the covariates" if options.covariates else "the arm"
         if options.ancillary and not result.has_curves:
-            given = series(["the arm", "any covariates", *options.ancillary_columns])
+            given += f", together with {labelled(options.ancillary_columns, options)}"
         yield f"The network took missing outcomes to be missing at random, given {given}."
         if result.has_curves:
             yield "It used only the patients who had one."
@@ -57,9 +57,10 @@ def _designs(result: TransportResult) -> Iterator[str]:
     if len(of_network(result.distribution)):
         yield "The effect was computed from the distributions over the levels that it predicted."
     if outcome.per_exposure and has_rows:
-        yield "Each trial with rows was weighted down by its own overdispersion."
+        yield "Each trial with individual data was weighted down by its own overdispersion."
     if options.adjust and has_rows and not result.has_curves:
-        yield f"Outcomes were first adjusted for {series(options.adjust)}, within each trial."
+        columns = labelled(options.adjust, options)
+        yield f"Outcomes were first adjusted for {columns}, within each trial."
     if result.clusters.study.isin(arms.study).any():
         yield "A cluster-randomised trial's size was divided by its design effect."
 
@@ -68,7 +69,9 @@ def _adjustment(result: TransportResult, cite: Citations, *, published: bool) ->
     options = result.options
     yield "Each trial's slopes varied around common ones."
     if options.modifiers is not None:
-        named = f"Only {series(options.modifiers)}" if options.modifiers else "No covariate"
+        named = (
+            f"Only {labelled(options.modifiers, options)}" if options.modifiers else "No covariate"
+        )
         yield f"{named} could modify effects."
     for name, members in options.classes.items():
         yield f"{series(members)} shared their modifiers, as the class {name}."
@@ -76,18 +79,18 @@ def _adjustment(result: TransportResult, cite: Citations, *, published: bool) ->
     if has_rows and options.modifiers != []:
         yield (
             "Modification was shrunk, except in the direction in which the target differs from the "
-            "trials with rows."
+            "trials with individual data."
         )
     if published:
         yield (
             "A published arm's likelihood was the model averaged over integration points with that "
-            f"arm's means, SDs and shares {cite('multilevel')}"
-            + (", and the correlations and skewness of the trials with rows." if has_rows else ".")
+            f"arm's means, standard deviations and shares {cite('multilevel')}"
+            + (", and the individual data's correlations and skewness." if has_rows else ".")
         )
     if published and has_rows and options.modifiers != []:
         yield (
-            "The modifiers of a treatment with no rows, itself or in its class, varied around the "
-            "other treatments'."
+            "The modifiers of a treatment with no individual data, itself or in its class, varied "
+            "around the other treatments'."
         )
     yield "Contrasts are marginal, and their intervals include the target's sampling error."
 
@@ -100,10 +103,13 @@ def matches_published(result: TransportResult) -> bool:
 def indirect_methods(result: TransportResult, cite: Citations) -> Iterator[str]:
     options, study = result.options, result.target_study
     if matches_published(result):
-        whose = "every covariate" if options.modifiers is None else series(options.modifiers)
+        whose = (
+            "every covariate" if options.modifiers is None else labelled(options.modifiers, options)
+        )
         yield (
             f"The entropy weights matched {study} on {whose or 'no covariate'}: means and shares "
-            f"and, if within reach, SDs and any printed medians {cite('maic')}."
+            "and, where weights could reach them, standard deviations and published medians "
+            f"{cite('maic')}."
         )
     if len(anchored := with_published(result, anchored=True)):
         names = [

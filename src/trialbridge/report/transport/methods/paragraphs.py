@@ -2,18 +2,13 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import pandas as pd
 
 from trialbridge import __version__
-from trialbridge.core import count, level_label, series
-from trialbridge.data.describe import TARGET
-from trialbridge.effects.first_stage.eligibility import (
-    COMMON_SHARE,
-    FEWEST_IN_CATEGORY,
-    SUPPORT_STEP,
-)
+from trialbridge.core import level_label, series
 from trialbridge.effects.methods import METHODS
 from trialbridge.effects.result import TransportResult
 from trialbridge.pooling.effect import LIGHT_TOGETHER, LIGHT_WEIGHT
@@ -21,13 +16,15 @@ from trialbridge.pooling.posterior import PRIOR_DF
 from trialbridge.pooling.scales import SCALES
 from trialbridge.report.numbers import percent
 from trialbridge.report.page import Block, Heading, Items
-from trialbridge.report.prose import Citations, covariate_list
+from trialbridge.report.prose import Citations
 from trialbridge.report.transport.comparisons import with_published
-from trialbridge.report.transport.figures import any_transported, by_trial, effect_name
-from trialbridge.report.transport.methods.curves import CENSORING, curve_methods, definition
+from trialbridge.report.transport.figures import any_transported, by_trial, of_network
+from trialbridge.report.transport.methods.curves import CENSORING, curve_methods
 from trialbridge.report.transport.methods.designs import CLUSTERS, design_methods, missing_values
+from trialbridge.report.transport.methods.estimand import estimand_methods
+from trialbridge.report.transport.methods.further import further_methods
 from trialbridge.report.transport.methods.network import indirect_methods, network_methods
-from trialbridge.report.transport.network import network_size
+from trialbridge.report.transport.missing import moved_with
 
 ASSUMPTIONS = (
     (
@@ -58,12 +55,11 @@ ASSUMPTIONS = (
         "Nobody's outcome depends on what anyone else was given, in their own trial or another.",
     ),
 )
-TARGETS = {
-    "rows": "a sample of {}",
-    "survey": "a survey of {}, whose weights entered every selection model and target average",
-    "baseline table": "a table of baseline characteristics of {}",
+WHY_NETWORK = {
+    "unused": "could not use every trial",
+    "extrapolation": "had to extrapolate from each trial",
+    "baseline_risk": "takes its risks from the trials, and not from the known baseline risk",
 }
-DATA = {"rows": "individual participant data", "published": "published results"}
 # The frame that holds each analysis, and its description.
 SENSITIVITY = {
     "leave_one_out": "left out each trial in turn",
@@ -78,29 +74,29 @@ SENSITIVITY = {
 
 def methods(result: TransportResult) -> Iterator[Block]:
     cite = Citations()
-    yield " ".join([*_design(result, cite), *missing_values(result, cite)])
-    others = [name for name in result.scales.method.unique() if name != result.primary]
-    sentences = []
-    if result.primary in set(result.pooled.method):
-        primary = _estimator(result.primary, result, cite)
-        sentences.append(f"The primary method was {result.label(result.primary)}: {primary}")
-    if others:
-        sentences.append("The others were as follows.")
-        sentences += [f"{result.label(name)}: {_estimator(name, result, cite)}" for name in others]
-    paragraphs = [
-        sentences,
-        [*curve_methods(result, cite)],
-        [*_variances(result, cite), *_pooling(result, cite)],
-        [*network_methods(result, cite)],
-        [*indirect_methods(result, cite)],
-        [*_closing(result, cite)],
+    network = "The network", network_methods(result, cite)
+    by_trials = "Trial by trial", chain(_variances(result, cite), _pooling(result, cite))
+    # Each is written in its turn, so that the references are numbered in order.
+    parts = [
+        ("Estimand and data", estimand_methods(result, cite)),
+        ("", missing_values(result, cite)),
+        ("Analyses", _primary(result, cite)),
+        ("", _secondary(result, cite)),
+        ("", curve_methods(result, cite)),
+        *([network, by_trials] if METHODS[result.primary].across_studies else [by_trials, network]),
+        ("Comparisons with the target study", indirect_methods(result, cite)),
+        ("Further results", further_methods(result, cite)),
+        ("", _closing(result, cite)),
     ]
-    yield from (" ".join(paragraph) for paragraph in paragraphs if paragraph)
+    for title, sentences in parts:
+        if paragraph := " ".join(sentences):
+            yield from [Heading(title)] if title else []
+            yield paragraph
     linked = result.network.treatment.nunique() > 2 or len(with_published(result, anchored=True))
     if any_transported(result) or linked or result.has_curves or len(result.clusters):
         yield Heading("Assumptions")
     if any_transported(result):
-        yield f"A transported estimate needs these six to hold for each trial {cite('hong')}."
+        yield f"The transported estimates rest on six assumptions, in each trial {cite('hong')}."
         yield Items(ASSUMPTIONS, numbered=True)
     if linked:
         given = ", among people with the same covariates" if result.options.covariates else ""
@@ -122,63 +118,41 @@ def of_what(result: TransportResult) -> str:
     return " of pseudo-values" if options.outcome_type.by_scale or completed else ""
 
 
-def _design(result: TransportResult, cite: Citations) -> Iterator[str]:
-    options, answers = result.options, result.pooled[result.pooled.method == result.primary]
-    event = f" (event: {options.event})" if options.event and not result.has_curves else ""
-    place = "a target population" if result.transported else "the trials' own patients"
-    design = "a two-stage meta-analysis" if answers.trials.max() > 1 else "an analysis"
-    used = set(result.per_trial.study[result.per_trial.method == result.primary])
-    if across := METHODS[result.primary].across_studies:
-        used, kinds = set(result.network.study), set(result.network.design)
-        data = series(words for kind, words in DATA.items() if kind in kinds)
-        design = f"a {result.label(result.primary).lower()} of {data}"
-    else:
-        design += f" of {DATA['rows']} {cite('hong') if len(answers) else ''}"
-    if len(answers):
-        yield (
-            f"We estimated the {effect_name(result)}{event} for {series(answers.treatment)} "
-            f"against {options.control} in {place}, by {design}."
-        )
-        yield from patients_used(result)
-        everyone = set(result.flow.study) - {TARGET} if across else set(result.left_out.study)
-        if others := everyone - used:
-            which = " with rows" if across else ""
-            yield f"Another {count(len(others), 'trial')}{which} could not be used for it."
-    else:
-        yield f"We estimated the {effect_name(result)}{event} by unanchored comparison."
-    if result.has_curves:
-        yield definition(result)
-    if result.reading:
-        yield result.reading
-    if result.target_study and options.covariates:
-        yield f"The target was the patients of {result.target_study}."
-    if options.covariates and (any_transported(result) or answers.empty):
-        size = int(result.baseline.n[result.baseline.study == TARGET].max())
-        steps = result.flow[result.flow.study == TARGET]
-        people = count(int(steps.n.iloc[-1]) if len(steps) else size, "person", "people")
-        yield f"The target was described by {TARGETS[result.target_kind].format(people)}."
-        if len(steps) > 1:
-            rules = "; ".join(step[:1].lower() + step[1:] for step in steps.step[1:])
-            yield f"They were chosen from {int(steps.n.iloc[0]):,} by these steps: {rules}."
-        yield f"The covariates were {covariate_list(result.baseline.covariate.unique(), options)}."
-    if any_transported(result, result.per_trial):
-        yield (
-            f"A trial was not transported on its own if an arm had under {FEWEST_IN_CATEGORY} "
-            f"patients in a category that holds over {percent(COMMON_SHARE)} of the target."
-        )
-    if SUPPORT_STEP in set(result.flow.step):
-        yield "Trial patients in a category that the target lacks were excluded."
+def _named(result: TransportResult, method: str) -> str:
+    """In the middle of a sentence."""
+    return METHODS[method].in_text or result.label(method).lower()
 
 
-def patients_used(result: TransportResult) -> Iterator[str]:
-    if METHODS[result.primary].across_studies:
-        yield f"The primary estimates come from the network. {network_size(result)}"
-    used = result.per_trial[result.per_trial.method == result.primary]
-    for treatment, rows in used.groupby("treatment", sort=False):
-        yield (
-            f"The primary estimate for {treatment} rests on {count(int(rows.n.sum()), 'patient')} "
-            f"in {count(len(rows), 'trial')}."
-        )
+def _primary(result: TransportResult, cite: Citations) -> Iterator[str]:
+    options, name = result.options, result.primary
+    if name not in set(result.pooled.method):
+        return
+    how = _estimator(name, result, cite)
+    yield f"The primary analysis used {_named(result, name)}, in which {how}"
+    if options.primary or list(options.methods or ()) == [name]:
+        yield "The analysis plan specified it."
+        return
+    heads = next((one for one in result.coded_notes if one.code == "network_heads"), None)
+    if heads:
+        why = f"the network, because {_named(result, str(result.pairwise))} "
+        why += WHY_NETWORK[heads.values["reason"]]
+    elif METHODS[name].across_studies:
+        why = "the network where no trial-by-trial method gives an adjusted estimate"
+    else:
+        why = "the first, in a fixed order of preference, of the methods that could be used"
+    yield (
+        "The analysis plan named no primary method, so it was chosen by the software's rule, which "
+        f"does not look at the estimated effects. That rule takes {why}."
+    )
+
+
+def _secondary(result: TransportResult, cite: Citations) -> Iterator[str]:
+    others = [name for name in result.scales.method.unique() if name != result.primary]
+    if others:
+        yield f"Secondary analyses used {series(_named(result, name) for name in others)}."
+    for name in others:
+        short = _named(result, name).rpartition("(")[2].rstrip(")")
+        yield f"With {short}, {_estimator(name, result, cite)}"
 
 
 def _blanks(result: TransportResult, cite: Citations) -> dict[str, Any]:
@@ -214,8 +188,6 @@ def _estimator(name: str, result: TransportResult, cite: Citations) -> str:
 
 def _variances(result: TransportResult, cite: Citations) -> Iterator[str]:
     own = by_trial(result.scales)
-    if len(result.network) and len(own):
-        yield "This paragraph is about the methods that work trial by trial."
     yield from design_methods(result, cite)
     run = (METHODS[name] for name in own.method)
     sentences = dict.fromkeys(m.curve_variance if result.has_curves else m.variance for m in run)
@@ -299,7 +271,9 @@ def _closing(result: TransportResult, cite: Citations) -> Iterator[str]:
         if result.options.covariates or name != "transport_check"
     ]
     if done:
-        yield f"Sensitivity analyses {series(done)}."
+        yield f"In sensitivity analyses, we {series(done)}."
+    if len(of_network(result.missing_outcomes)):
+        yield moved_with(result)
     yield (
         f"Intervals are at the {level_label(result.options.level)} level. The analysis used "
         f"trialbridge {__version__}."
