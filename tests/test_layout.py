@@ -65,7 +65,7 @@ def test_a_new_method_is_a_row(monkeypatch):
     monkeypatch.setitem(METHODS, "twin", twin)
     result = transport(*trials_and_target(), methods=["logistic", "twin"], primary="twin")
     assert row(result.pooled, "twin").se == row(result.pooled, "logistic").se
-    assert "Twin: the same again." in render(result)["report.html"]
+    assert "twin, in which the same again." in render(result)["report.html"]
 
 
 class Tally(OutcomeType):

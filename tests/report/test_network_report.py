@@ -78,7 +78,7 @@ def test_both_methods_show_whichever_heads():
         assert {"figures/forest.svg", "figures/treatments.svg"} <= own.keys()
     text = Page(files["report.html"]).text
     assert "the pooled effect (Weighted regression)" in text
-    assert "2 trials with patients' rows and 2 trials known only from print" in text
+    assert "individual participant data and 2 trials with only published results" in text
     assert "Bucher's contrasts" in text
     with pytest.raises(tb.InputError, match=r"tb\.plot\.treatments"):
         tb.plot.forest(result, "network")

@@ -39,7 +39,14 @@ def words(result):
 
 def test_the_folder_has_every_table_and_figure():
     *_, result, files = full()
-    figures = ["balance", "covariates", "effective_sizes", "forest", "hidden_modifier"]
+    figures = [
+        "balance",
+        "covariates",
+        "effective_sizes",
+        "weight_bins",
+        "forest",
+        "hidden_modifier",
+    ]
     figures += ["leave_one_out", "methods", "missing_outcomes", "traces", "transport_check"]
     figures += ["treatments"] if METHODS[result.primary].across_studies else []
     assert {*files} == {
@@ -59,7 +66,7 @@ def test_the_page_stands_alone_and_opens_with_the_answer():
     text = Page(files["report.html"]).text
     assert result.doubts
     screen = result.first_screen
-    opening = [screen.estimand[0][1], *screen.answers, screen.trust, screen.doubts[0][1]]
+    opening = [screen.estimand[0][1], screen.answers[0][1], screen.trust, screen.doubts[0][1]]
     places = [text.index(line) for line in (*opening, "Figure 1.", *result.doubts)]
     assert places == sorted(places)
     assert all(text.count(note) == 1 for note in result.notes)
@@ -202,7 +209,7 @@ def test_a_trial_that_was_left_out_is_named_with_its_reason():
 
 def test_the_methods_paragraph_follows_the_options():
     ours = words(full()[2])
-    assert all(f"{method.label}: " in ours for method in METHODS.values())
+    assert all((method.in_text or method.label.lower()) in ours for method in METHODS.values())
     assert "half-t" in ours and "probability of having one" in ours
     assert "imputed" not in ours and "DerSimonian" not in ours
     cited = [int(n) for n in dict.fromkeys(re.findall(r"\[(\d+)\]", ours))]

@@ -32,7 +32,7 @@ def test_the_counts_are_those_of_the_answer(two_left_out):
     assert row(result.pooled).trials == 3
     assert "rests on 480 patients in 3 trials. Another 2 trials could not" in words(result)
     assert "a sample of 400 people" in words(result)
-    assert "from 3 trials of 480 patients" in dict(result.first_screen.estimand)["Treatments"]
+    assert "from 3 trials and 480 patients" in dict(result.first_screen.estimand)["Treatments"]
 
 
 def test_the_trials_own_effect_is_from_the_same_trials(two_left_out):

@@ -48,8 +48,8 @@ def test_a_saved_report_has_headings_tables_captions_and_sharp_figures(tmp_path)
     document, report = docx.Document(tmp_path / "report.docx"), report_of(result())
     assert styled(document, "Title") == [report.title]
     screen = report.screen
-    question = [f"{name}. {text}" for name, text in screen.estimand]
-    assert styled(document, "Answer") == [*question, *screen.answers, screen.aside]
+    lines = [f"{name}. {text}" for name, text in (*screen.estimand, *screen.answers)]
+    assert styled(document, "Answer") == [*lines, screen.aside]
     doubts = [f"{name}. {text}" for name, text in screen.doubts]
     assert styled(document, "Doubts")[:-1] == [screen.trust, *doubts]
     headings = [f"{n}. {title}" for n, title in enumerate(report.sections, 1)]

@@ -65,16 +65,16 @@ class FirstScreen:
         return [
             *(wrapped(text, f"{name + ':':<12}") for name, text in self.estimand),
             "",
-            *(wrapped(a) if isinstance(a, str) else _item(a, ":") for a in self.answers),
+            *(wrapped(a) if isinstance(a, str) else _item(a) for a in self.answers),
             "",
             wrapped(self.trust),
-            *(_item(doubt, ".") for doubt in self.doubts),
+            *(_item(doubt) for doubt in self.doubts),
             *([wrapped(self.assumption)] if self.assumption else []),
         ]
 
 
-def _item(item: Named, stop: str) -> str:
-    return wrapped(f"{item[0]}{stop} {item[1]}", "- ")
+def _item(item: Named) -> str:
+    return wrapped(f"{item[0]}. {item[1]}", "- ")
 
 
 @cache

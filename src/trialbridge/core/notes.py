@@ -121,6 +121,13 @@ def _ranked(values: Mapping[str, float], form: str) -> str:
     return _among({name: [formatted(values[name], form)] for name in worst_first}, "{}")
 
 
+def _largest(values: Any) -> float:
+    """Of the numbers anywhere in these lists and mappings."""
+    if isinstance(values, Mapping | list):
+        return max(map(_largest, values.values() if isinstance(values, Mapping) else values))
+    return 0.0 if isinstance(values, str) else float(values)
+
+
 def render(wording: str, values: Mapping[str, Any], names: Names) -> str:
     """One of the package's own templates, never a user's text."""
     return (
@@ -156,6 +163,7 @@ def _environment() -> "Environment":
         "count": count,
         "formatted": lambda rows, form: [_fill(form, *row) for row in rows],
         "interval": lambda limits: interval(*limits),
+        "largest": _largest,
         "listing": listing,
         "ranked": _ranked,
         "series": series,

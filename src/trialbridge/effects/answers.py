@@ -5,7 +5,7 @@ from typing import Any
 
 from trialbridge.core import capital, interval_decimals, level_label
 from trialbridge.core.first_screen import FirstScreen, Named, concerns
-from trialbridge.core.text import figure, interval, percent
+from trialbridge.core.text import exact, figure, interval, percent
 from trialbridge.effects.estimand import estimand
 from trialbridge.effects.estimates import Estimates
 from trialbridge.effects.methods import METHODS
@@ -37,9 +37,12 @@ def first_screen(result: Estimates) -> FirstScreen:
 
 
 def answers(result: Estimates) -> list[str]:
-    return [
-        " ".join([*_in_full(result, row), _before(result, row)]).strip() for row in _rows(result)
-    ]
+    def in_one(row: Any) -> str:
+        (verdict, estimate), *rest = _in_full(result, row)
+        sentences = [f"{verdict}.", estimate, *(text for _, text in rest), _before(result, row)]
+        return " ".join(sentences).strip()
+
+    return [in_one(row) for row in _rows(result)]
 
 
 def _rows(result: Estimates) -> list[Any]:
@@ -83,17 +86,26 @@ def _favoured(result: Estimates, row: Any, value: float) -> str:
     return str(row.treatment if higher == (result.better == "higher") else row.comparator)
 
 
-def _in_full(result: Estimates, row: Any) -> list[str]:
-    """Paragraphs."""
+def _verdict(result: Estimates, row: Any) -> str:
+    """Empty if the interval holds no effect."""
+    if not _is_clear(result, row):
+        return ""
+    if result.better:
+        return f"favours {_favoured(result, row, row.estimate)}"
+    plain = _plain(result)
+    return f"clearly {plain.ways[int(row.estimate > plain.scale.shown(0))]}"
+
+
+def _where(result: Estimates, row: Any) -> str:
+    aimed = result.transported or not row.anchored
+    return "the target population" if aimed else "the trials' own patients"
+
+
+def _in_full(result: Estimates, row: Any) -> list[Named]:
     options, plain, places = result.options, _plain(result), _places(row)
-    where = "the target population" if result.transported else "the trials' own patients"
     clear, limits = _is_clear(result, row), (row.ci_low, row.ci_high)
-    if not clear:
-        verdict = "A difference is neither shown nor ruled out."
-    elif result.better:
-        verdict = f"This favours {_favoured(result, row, row.estimate)}."
-    else:
-        verdict = "The treatments differ."
+    verdict = f"This {_verdict(result, row)}" if result.better else "The treatments differ"
+    verdict = verdict if clear else "A difference is neither shown nor ruled out"
     if not row.anchored:
         verdict = f"Unanchored comparison, which no randomised trial supports. {verdict}"
     ends = plain.ends(limits, places)
@@ -103,42 +115,45 @@ def _in_full(result: Estimates, row: Any) -> list[str]:
             *(plain.change(row.ci_high, places), _favoured(result, row, inf)),
         )
     change = plain.change(row.estimate, places)
-    text = (
-        f"{verdict} In {where}, {plain.subject} {plain.verb} estimated to be {change} with "
-        f"{row.treatment} {'as' if change.endswith('as high') else 'than'} with {row.comparator}. "
-        f"The data are compatible with anything {ends}. That is "
-        f"{_with_article(options.effect_label)} of "
-        f"{_interval(row, f'{level_label(options.level)} confidence interval ')}."
+    estimate = (
+        f"In {_where(result, row)}, {plain.subject} {plain.verb} estimated to be {change} with "
+        f"{row.treatment} {'as' if change.endswith('as high') else 'than'} with {row.comparator}."
     )
-    risks = _risks(result, row)
-    return [text, *([_absolute(result, risks)] if risks else [])]
-
-
-def _with_article(noun: str) -> str:
-    return f"{'an' if noun[0] in 'aeiou' else 'a'} {noun}"
+    numbers = _interval(row, f"{level_label(options.level)} confidence interval ")
+    lines = [
+        (verdict, estimate),
+        ("Uncertainty", f"The data are compatible with anything {ends}."),
+        ("In numbers", f"The {options.effect_label} is {numbers}."),
+    ]
+    if risks := _risks(result, row):
+        lines.insert(2, ("In absolute terms", _absolute(result, row, risks)))
+    return lines
 
 
 def _listed(result: Estimates, rows: list[Any]) -> list[str | Named]:
     options, plain = result.options, _plain(result)
-    lines: list[str | Named] = [
-        f"Each line gives the {options.effect_label}, its {level_label(options.level)} confidence "
-        f"interval, and what that interval's ends would mean for {plain.subject} with the "
-        "treatment named first."
-    ]
     # An unanchored comparison is never hidden, since the title names it.
     shown = [row for i, row in enumerate(rows) if i < MOST_LINES or not row.anchored]
-    for row in shown:
-        ends = capital(plain.ends((row.ci_low, row.ci_high), _places(row)))
-        if not _is_clear(result, row):
-            verdict = "could favour either" if result.better else "could go either way"
-        elif result.better:
-            verdict = f"favours {_favoured(result, row, row.estimate)}"
-        else:
-            verdict = f"clearly {plain.ways[int(row.estimate > plain.scale.shown(0))]}"
-        text = f"{_interval(row)}. {ends}: {verdict}."
-        if risks := _risks(result, row):
-            text += " {1} against {0} have the event{2}".format(*_shares(result, risks))
-            text += f": {needed_to_treat(risks)}." if options.baseline_risk else "."
+    risks = [_risks(result, row) for row in shown]
+    lead = (
+        f"In {_where(result, rows[0])}, each line compares {plain.subject} with the first "
+        f"treatment and with the second. It gives the {options.effect_label} "
+        f"({level_label(options.level)} confidence interval), and what the interval's ends mean."
+    )
+    if any(risks):
+        lead += f" Shares are of patients with the event{options.outcome_type.period(DIFFERENCE)}"
+        lead += f", given the known risk with {options.control}." if options.baseline_risk else "."
+    lines: list[str | Named] = [lead]
+    for row, own in zip(shown, risks, strict=True):
+        unclear = "could favour either" if result.better else "could go either way"
+        verdict = capital(_verdict(result, row) or unclear)
+        ends = plain.ends((row.ci_low, row.ci_high), _places(row))
+        # A large ratio's limits would only be said twice.
+        ends = " times as high" if plain.scale.is_ratio and row.ci_low >= 2 else f", or {ends}"
+        text = f"{verdict}: {_interval(row)}{ends}."
+        if own:
+            text += f" Shares: {percent(own.risk, 1)} against {percent(own.control_risk, 1)}"
+            text += f", or {needed_to_treat(own)}." if options.baseline_risk else "."
         lines.append((f"{row.treatment} against {row.comparator}{_how(result, row)}", text))
     if rest := len(rows) - len(shown):
         lines.append(f"The report's figures and tables give {rest} more.")
@@ -172,7 +187,7 @@ def _before(result: Estimates, row: Any) -> str:
 
 
 def _risks(result: Estimates, row: Any) -> Any:
-    """Its row of `absolute_risks`, unless that scale, pooled on its own, tells another story."""
+    """Its row of `absolute_risks`, unless that scale, pooled on its own, points the other way."""
     frame = result.absolute_risks
     frame = frame[(frame.treatment == row.treatment) & (frame.method == row.method)].dropna()
     if frame.empty or not row.anchored or row.comparator != result.options.control:
@@ -182,24 +197,21 @@ def _risks(result: Estimates, row: Any) -> Any:
     higher = (row.estimate > plain.scale.shown(0)) != (
         plain.scale in result.options.outcome_type.in_time
     )
-    alike = (risks.difference > 0) == higher and _is_clear(result, row) == (
-        risks.ci_low * risks.ci_high > 0
+    return risks if (risks.difference > 0) == higher or result.options.baseline_risk else None
+
+
+def _absolute(result: Estimates, row: Any, risks: Any) -> str:
+    options, control, treated = result.options, risks.control_risk, percent(risks.risk, 1)
+    having = f"have the event{options.outcome_type.period(DIFFERENCE)} with {options.control},"
+    opening = f"About {percent(control, 1)} would {having} and"
+    if options.baseline_risk:
+        opening = f"Given that {exact(100 * control)}% {having}"
+    shares = f"{opening} {treated} would with {risks.treatment}"
+    # Near no effect, the risk difference's own interval can seem to contradict the answer's.
+    agrees = _is_clear(result, row) == (risks.ci_low * risks.ci_high > 0)
+    return (
+        f"{shares}: {needed_to_treat(risks)}." if agrees or options.baseline_risk else f"{shares}."
     )
-    return risks if alike or result.options.baseline_risk else None
-
-
-def _shares(result: Estimates, risks: Any) -> list[str]:
-    """The control's risk, the treatment's, and by when."""
-    both = [percent(risk, 1) for risk in (risks.control_risk, risks.risk)]
-    return [*both, result.options.outcome_type.period(DIFFERENCE)]
-
-
-def _absolute(result: Estimates, risks: Any) -> str:
-    control, treated, period = _shares(result, risks)
-    having = f"have the event{period} with {result.options.control},"
-    given = result.options.baseline_risk
-    opening = f"Given that {control} {having}" if given else f"About {control} would {having} and"
-    return f"{opening} {treated} would with {risks.treatment}: {needed_to_treat(risks)}."
 
 
 def needed_to_treat(risks: Any) -> str:
@@ -214,7 +226,7 @@ def needed_to_treat(risks: Any) -> str:
         limits += (
             f", through no effect, to one {other} in {patients(1 / far)}" if far else " to none"
         )
-    return f"one {way} for every {patients(risks.nnt)} patients treated ({limits})"
+    return f"one event {way} for every {patients(risks.nnt)} patients treated ({limits})"
 
 
 def patients(number: float) -> str:

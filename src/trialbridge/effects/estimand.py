@@ -77,7 +77,7 @@ def _treatments(result: Estimates) -> str:
         patients = int(used.n.sum()) if used.study.is_unique else 0
         trials, printed = used.study.nunique(), 0
     source = count(trials, "trial") + (
-        f" of {count(patients, 'patient')}{known}" if patients else ""
+        f" and {count(patients, 'patient')}{known}" if patients else ""
     )
     if printed:
         which = "all" if printed == trials else count(printed, "trial")

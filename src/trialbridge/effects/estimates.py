@@ -73,6 +73,10 @@ class Estimates(Result):
         plain = METHODS[method].across_studies and not self.options.covariates
         return "Network meta-analysis" if plain else METHODS[method].label
 
+    def in_text(self, method: str) -> str:
+        """Its name in the middle of a sentence."""
+        return METHODS[method].in_text or self.label(method).lower()
+
     def trial_arms(self, study: str, method: str | None = None) -> tuple[pd.Series, pd.DataFrame]:
         """One trial's arms' means in the target and their covariance, by treatment and arm."""
         method = method or self.pairwise or self.primary

@@ -8,6 +8,7 @@ from trialbridge.pooling.scales import Scale
 
 POINTS = " percentage points"
 _YES = {"1", "yes", "y", "true"}
+_NOUNS = {"died": "death", "dead": "death"}
 _TIMES = {"hours", "days", "weeks", "months", "years"}
 
 
@@ -24,7 +25,8 @@ class Naming:
         """`Stroke`, `Vital status (died)`, or `the event` where only a code would say which."""
         coded = str(value).isdigit()
         name = self.label or (None if coded or column == "outcome" else column)
-        if name and str(value).casefold() in _YES:
+        said = str(value).casefold()
+        if name and (said in _YES or _NOUNS.get(said, said) == name.casefold()):
             return name
         return f"{name} ({value})" if name and not coded else "the event"
 

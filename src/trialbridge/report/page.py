@@ -159,7 +159,7 @@ class Report:
                     "doubts",
                     "How far to trust it",
                     doubts,
-                    f"{screen.assumption} {further}".strip(),
+                    f"{further} {screen.assumption}".strip(),
                 ),
             ]
         none = (

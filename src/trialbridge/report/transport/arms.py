@@ -118,7 +118,7 @@ def absolute_risks(result: TransportResult) -> Iterator[Table]:
     columns[f"Difference, percentage points ({level} CI)"] = [
         interval(100 * r.difference, 100 * r.ci_low, 100 * r.ci_high, 1) for r in rows
     ]
-    columns[f"Patients with the event ({level} CI)"] = [_needed(options.better, r) for r in rows]
+    columns[f"Number needed ({level} CI)"] = [_needed(options.better, r) for r in rows]
     if options.baseline_risk:
         note = (
             f"The risk with {options.control} was given as {exact(100 * options.baseline_risk)}%, "
@@ -138,4 +138,4 @@ def _needed(better: str | None, row: Any) -> str:
     if not (better and row.difference):
         return capital(needed_to_treat(row))
     helps = (row.difference > 0) == (better == "higher")
-    return f"Needed to {'treat' if helps else 'harm'}: {needed_to_treat(row)}"
+    return f"To {'treat' if helps else 'harm'}: {needed_to_treat(row)}"

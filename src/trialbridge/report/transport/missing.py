@@ -68,7 +68,7 @@ def missing_section(result: TransportResult) -> Iterator[Block]:
 def moved_with(result: TransportResult) -> str:
     return (
         "The network was not fitted again: under each assumption, its estimate was moved as far as "
-        f"that of {result.label(str(result.pairwise))}, which uses the same trials."
+        f"that of {result.in_text(str(result.pairwise))}, which uses the same trials."
     )
 
 

@@ -69,7 +69,8 @@ def balance_section(result: TransportResult) -> Iterator[Block]:
     ]
     caption = "The worst absolute SMD (and the effective sample size) in each trial"
     yield spread(result, caption, worst, "study", method_labels(result, worst.weights), cells)
-    yield _by_arm(result)
+    if len(result.effective_sizes):
+        yield _by_arm(result)
     if len(result.weighted_means):
         yield _means(result)
     if len(result.weight_bins):
@@ -125,7 +126,7 @@ def _means(result: TransportResult) -> Table:
         f"Covariates' means before and after weighting ({weights})",
         ["Covariate", "Trial", "Before", "After", "Target"],
         rows,
-        "Over both arms, with missing values imputed. A category has its share.",
+        "Over both arms. A category has its share.",
         stubs=2,
         grouped=True,
     )
@@ -149,7 +150,7 @@ def weight_bins(result: TransportResult, method: str | None = None) -> Figure:
     density = frame.n / (ends - starts)
     heights = 0.6 * density / density.groupby(frame.trial).transform("max")
     floors = frame.trial.map(labels.index) + 0.45
-    axes.bar(starts, -heights, ends - starts, floors, align="edge", color=BLUE, edgecolor="white")
+    axes.bar(starts, -heights, ends - starts, floors, align="edge", color=BLUE, ec="white", lw=0.4)
     for x, y, n in zip((starts + ends) / 2, floors - heights, frame.n, strict=True):
         sheet.text(left + width * x / (len(edges) - 1), row * (y + 0.5) - 2, number(n), ha="center")
     for i, label in enumerate(labels):

@@ -118,23 +118,18 @@ def of_what(result: TransportResult) -> str:
     return " of pseudo-values" if options.outcome_type.by_scale or completed else ""
 
 
-def _named(result: TransportResult, method: str) -> str:
-    """In the middle of a sentence."""
-    return METHODS[method].in_text or result.label(method).lower()
-
-
 def _primary(result: TransportResult, cite: Citations) -> Iterator[str]:
     options, name = result.options, result.primary
     if name not in set(result.pooled.method):
         return
     how = _estimator(name, result, cite)
-    yield f"The primary analysis used {_named(result, name)}, in which {how}"
+    yield f"The primary analysis used {result.in_text(name)}, in which {how}"
     if options.primary or list(options.methods or ()) == [name]:
         yield "The analysis plan specified it."
         return
     heads = next((one for one in result.coded_notes if one.code == "network_heads"), None)
     if heads:
-        why = f"the network, because {_named(result, str(result.pairwise))} "
+        why = f"the network, because {result.in_text(str(result.pairwise))} "
         why += WHY_NETWORK[heads.values["reason"]]
     elif METHODS[name].across_studies:
         why = "the network where no trial-by-trial method gives an adjusted estimate"
@@ -149,9 +144,9 @@ def _primary(result: TransportResult, cite: Citations) -> Iterator[str]:
 def _secondary(result: TransportResult, cite: Citations) -> Iterator[str]:
     others = [name for name in result.scales.method.unique() if name != result.primary]
     if others:
-        yield f"Secondary analyses used {series(_named(result, name) for name in others)}."
+        yield f"Secondary analyses used {series(result.in_text(name) for name in others)}."
     for name in others:
-        short = _named(result, name).rpartition("(")[2].rstrip(")")
+        short = result.in_text(name).rpartition("(")[2].rstrip(")")
         yield f"With {short}, {_estimator(name, result, cite)}"
 
 

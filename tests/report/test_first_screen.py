@@ -1,0 +1,210 @@
+"""The first screen of a transport report, and the tables that guidance on adjustment asks for."""
+
+import re
+from functools import cache
+from math import inf
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from report_pages import Page, assert_no_gaps, assert_shows
+
+import trialbridge as tb
+from trialbridge.api.save import report_of
+from trialbridge.core.first_screen import concerns
+from trialbridge.core.notes import Names, note
+from trialbridge.effects.answers import needed_to_treat
+from trialbridge.report.page import Drawing, to_html
+
+EFFECT = ["estimate", "ci_low", "ci_high"]
+WORDS = {
+    "col_age": {"label": "Age", "unit": "years"},
+    "col_sex": {"label": "Sex"},
+    "col_pain": {"label": "Pain", "unit": "mm"},
+    "col_stroke": {"label": "Stroke"},
+    "col_attacks": {"label": "Attacks"},
+    "col_grade": {"label": "Severity"},
+    "col_time": {"label": "Follow-up", "unit": "months"},
+}
+OUTCOMES = {
+    "pain": {},
+    "stroke": {"event": 1},
+    "attacks": {"outcome_type": "count", "exposure": "col_time"},
+    "grade": {"outcome_levels": ["mild", "moderate", "severe"]},
+    "survival": {"outcome": "col_stroke", "event": 1, "time": "col_time", "horizon": 12},
+}
+
+
+@cache
+def trials():
+    """The drug lowers every outcome."""
+    rng, n = np.random.default_rng(3), 1200
+    age, treated, time = rng.normal(55, 9, n), np.arange(n) % 2, rng.uniform(1, 20, n)
+    latent = 0.02 * (age - 55) - 1.2 * treated
+    grades = np.digitize(latent + rng.logistic(size=n), [-1, 0.5])
+    return pd.DataFrame(
+        {
+            "study": np.repeat(["A", "B"], n // 2),
+            "arm": np.where(treated, "drug", "placebo"),
+            "col_age": age,
+            "col_sex": rng.choice(["F", "M"], n),
+            "col_time": time,
+            "col_pain": np.where(rng.random(n) < 0.15, np.nan, 10 * rng.normal(latent)),
+            "col_stroke": 1 * (latent + rng.logistic(size=n) > 0),
+            "col_attacks": rng.poisson(0.1 * time * np.exp(latent)),
+            "col_grade": np.array(["mild", "moderate", "severe"])[grades],
+        }
+    )
+
+
+def analyse(outcome, rows=None, **options):
+    options = {"outcome": f"col_{outcome}", "methods": ["entropy"]} | OUTCOMES[outcome] | options
+    used = {"col_age", "col_sex", *(v for v in options.values() if isinstance(v, str))}
+    return tb.transport(
+        trials() if rows is None else rows,
+        trials().assign(col_age=trials().col_age + 6)[["col_age", "col_sex"]],
+        control="placebo",
+        covariates=["col_age", "col_sex"],
+        variables={name: WORDS[name] for name in WORDS if name in used},
+        jobs=1,
+        **options,
+    )
+
+
+@cache
+def strokes():
+    options = {"scale": "odds_ratio", "baseline_risk": 0.1, "subgroups": ["col_sex"]}
+    return analyse("stroke", better="lower", **options)
+
+
+def page_of(result):
+    report = report_of(result)
+    html = to_html(report, {plot.draw.__name__: Drawing("", 1) for plot in report.plots})
+    assert_no_gaps(html)
+    return Page(html)
+
+
+def in_percent(value):
+    return 100 * (1 - value)
+
+
+def in_points(value):
+    return -100 * value
+
+
+@pytest.mark.parametrize(
+    ("outcome", "scale", "words", "size"),
+    [
+        ("pain", "difference", "Pain is .* mm lower", abs),
+        ("stroke", "difference", "the chance of Stroke is .* percentage points lower", in_points),
+        ("stroke", "odds_ratio", "the odds of Stroke are .*% lower", in_percent),
+        ("attacks", "difference", "the rate of Attacks is .* per month lower", abs),
+        ("grade", "odds_ratio", "a higher level of Severity are .*% lower", in_percent),
+        ("grade", "win_probability", "percentage points lower", lambda p: 100 * (1 - p - p)),
+        ("survival", "hazard_ratio", "the rate of Stroke is .*% lower", in_percent),
+        ("survival", "rmst_difference", "without Stroke up to 12 months .* months longer", abs),
+    ],
+)
+def test_the_words_say_what_the_numbers_do_and_name_no_column(outcome, scale, words, size):
+    result = analyse(outcome, scale=scale, better="lower")
+    (verdict, estimate), (_, ends), *_, (_, numbers) = result.first_screen.answers
+    values = result.pooled[EFFECT].iloc[0]
+    assert verdict == "This favours drug"
+    assert re.search(words, estimate)
+    assert_shows(estimate.split("estimated")[1], size(values.estimate))
+    assert_shows(ends, *sorted(map(size, values[1:])))
+    assert_shows(numbers, values.estimate, 95, *values[1:])
+    assert not re.search(r"[A-Z]{2}|_", repr(result))
+    assert "col_" not in page_of(result).text
+
+
+def test_without_better_nothing_is_favoured_and_an_unclear_answer_names_both_ends():
+    assert "favours" not in repr(analyse("pain"))
+    shuffled = trials().assign(col_pain=np.random.default_rng(0).normal(size=1200))
+    answer = analyse("pain", shuffled, better="higher").answers[0]
+    assert answer.startswith("A difference is neither shown nor ruled out.")
+    assert re.search(r"lower \(better with placebo\) to .* higher \(better with drug\)", answer)
+
+
+def test_many_treatments_get_a_line_each_up_to_eight():
+    rows = trials().assign(arm=[f"d{i // 2 % 10}" if i % 2 else "placebo" for i in range(1200)])
+    result = analyse("pain", rows, methods=["unweighted"], better="lower")
+    lead, *lines, rest = result.first_screen.answers
+    assert lead.startswith("In the trials' own patients")
+    assert [name for name, _ in lines] == [f"d{i} against placebo" for i in range(8)]
+    assert rest.endswith("give 2 more.")
+    assert len(result.answers) == 10
+
+
+def test_a_known_risk_is_in_the_answer():
+    odds = strokes().pooled[EFFECT].iloc[0].to_numpy() / 9
+    risks = odds / (1 + odds)
+    text = dict(strokes().first_screen.answers)["In absolute terms"]
+    assert text.startswith("Given that 10% have the event with placebo")
+    assert_shows(text, 10, 100 * risks[0], *1 / (0.1 - risks))
+    assert page_of(strokes()).table("Risks in the target")[1][-1].startswith("To treat: one event")
+
+
+def test_a_number_needed_to_treat_passes_through_no_effect():
+    limits = {"difference": 0.1, "ci_low": -0.05, "ci_high": 0.25}
+    risks = SimpleNamespace(**limits, nnt=10, nnt_low=4, nnt_high=inf)
+    assert needed_to_treat(risks) == (
+        "one event more for every 10 patients treated (from one more in 4.0, through no effect, "
+        "to one fewer in 20)"
+    )
+
+
+def test_the_weights_and_the_modifiers_are_shown_as_in_their_frames():
+    result, page = strokes(), page_of(strokes())
+    sizes = result.effective_sizes.query("method == 'entropy'")[["n", "events", "ess"]]
+    for cells, values in zip(page.table("Patients, events")[1:], sizes.to_numpy(), strict=True):
+        assert_shows(" ".join(cells[2:]), *values)
+    _, (age,), first, _, (sex,), shares, _ = page.table("Covariates' means")
+    means = result.weighted_means.query("study == 'A'")[["before", "after", "target"]].to_numpy()
+    assert (age, sex) == ("Age (years)", "Sex: M")
+    assert_shows(" ".join(first[1:] + shares[1:]), *means[0], *100 * means[1])
+    assert_shows(
+        page.table("How each covariate")[2][1], *np.exp(result.modifier_effects[EFFECT].iloc[1])
+    )
+    bars = tb.plot.weight_bins(result).axes[0].containers[0]
+    areas = np.array([bar.get_width() * bar.get_height() for bar in bars]) / result.weight_bins.n
+    assert all(np.allclose(own, own.iloc[0]) for _, own in areas.groupby(result.weight_bins.study))
+    texts = [text.get_text() for text in tb.plot.subgroups(result).texts]
+    assert {"Sex: F", "Sex: M", "Everyone"} <= {*texts}
+
+
+def test_the_methods_say_who_chose_the_primary_analysis():
+    assert "The analysis plan specified it." in page_of(strokes()).text
+    text = page_of(analyse("pain", methods=["entropy", "regression"])).text
+    assert "The primary analysis used weighted regression" in text
+    assert "named no primary method" in text
+
+
+def test_a_network_names_every_arm_with_gaps_and_says_how_it_was_moved():
+    rows = trials().assign(arm=np.resize(["placebo", "drug", "other"], 1200))
+    result = analyse("pain", rows, methods=["entropy", "network"], primary="network")
+    (gaps,) = [text for text in result.doubts if text.startswith("Outcomes are missing")]
+    assert all(gaps.count(f"with {arm}") == 2 for arm in ("placebo", "drug", "other"))
+    assert "its estimate was moved as far as that of entropy balancing" in page_of(result).text
+
+
+def test_the_terminal_keeps_the_notes_on_how_files_were_read():
+    rows = trials().assign(col_sex=trials().col_sex.mask(trials().index < 5, "f"))
+    assert "other spellings" in repr(analyse("pain", rows))
+
+
+@pytest.mark.parametrize(
+    ("code", "values", "words"),
+    [
+        ("poor_overlap", {"shares": {"A": 0.2, "B": 0.54}}, "54%"),
+        ("missing_outcomes", {"shares": {"A": [0.1, "9", 0.36, "x"]}, "tipping": False}, "36%"),
+        ("beyond_prior", {"hartung_knapp": [1, -2, 4]}, "1.0 (-2.0 to 4.0)"),
+        ("few_events_in_network", {"arms": ["a", "b"]}, "With a and b"),
+        ("unreported_covariates", {"columns": ["bmi"]}, "'bmi' had"),
+        ("arm_matched", {"ess": 12}, "as few as 12"),
+    ],
+)
+def test_a_doubt_gives_its_own_figures(code, values, words):
+    (concern,) = concerns([note(code, ["A"], doubt=True, **values)], Names())
+    assert words in concern.meaning
