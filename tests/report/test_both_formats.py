@@ -57,7 +57,7 @@ def both(report):
     Image.new("1", (1, 1)).save(png, "png")
     names = [plot.draw.__name__ for plot in report.plots]
     word = to_word(report, dict.fromkeys(names, (Picture(png.getvalue(), 1),)))
-    html = to_html(report, dict.fromkeys(names, Drawing("<svg/>", 1)))
+    html = to_html(report, dict.fromkeys(names, Drawing("<svg/>")))
     html = re.sub(r"<(head|nav|details)\b.*?</\1>", "", html, flags=re.DOTALL)
     return Page(re.sub(r"(</t[dh]>)", r"\1 ", html)), docx.Document(io.BytesIO(word))
 

@@ -49,7 +49,7 @@ def analyse(studies, **options):
 def page_of(result):
     """Without its figures, which are slow to draw."""
     report = report_of(result)
-    html = to_html(report, {plot.draw.__name__: Drawing("<svg/>", 1) for plot in report.plots})
+    html = to_html(report, {plot.draw.__name__: Drawing("<svg/>") for plot in report.plots})
     assert_no_gaps(html)
     return Page(html)
 

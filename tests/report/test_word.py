@@ -113,7 +113,9 @@ def test_a_tall_figure_continues_on_another_page():
         rows = [Row(f"{i}", (i, i - 1, i + 1)) for i in range(60)]
         return interval_chart(rows, ["Trial", "Estimate"], "Effect")
 
-    _, document = rendered(Plot(tall, "Tall"))
+    made, document = rendered(Plot(tall, "Tall"))
+    assert made["report.html"].count('<use href="#tall-whole"/>') == 2
+    assert made["report.html"].count('id="tall-whole"') == 1
     first, second = document.inline_shapes
     assert first.width == second.width and first.height.cm < 23
     whole = tall(None)

@@ -3,11 +3,11 @@
 import pandas as pd
 
 from trialbridge.core.result import Result
-from trialbridge.report.figures.pictures import to_pictures
+from trialbridge.report.figures.pictures import pieces, to_pictures
 from trialbridge.report.figures.style import to_svg
 from trialbridge.report.page import Drawing, Report, Table, to_html
 from trialbridge.report.tables import to_csv
-from trialbridge.report.word import TALLEST, to_word
+from trialbridge.report.word import to_word
 
 
 def render(result: Result, report: Report, *, word: bool = True) -> dict[str, str | bytes]:
@@ -22,10 +22,10 @@ def render(result: Result, report: Report, *, word: bool = True) -> dict[str, st
     for name, draw in {plot.draw.__name__: plot.draw for plot in report.plots}.items():
         figure = draw(result)
         stacked = getattr(figure, "stacked", None)
-        drawings[name] = Drawing(to_svg(figure, name), 72 * figure.get_figheight(), stacked)
+        drawings[name] = Drawing(to_svg(figure, name), pieces(figure), stacked)
         files[f"figures/{name}.svg"] = drawings[name].svg
         if word and not drawings[name].too_long:
-            pictures[name] = to_pictures(figure, TALLEST)
+            pictures[name] = to_pictures(figure)
     if word:
         files["report.docx"] = to_word(report, pictures)
     return {"report.html": to_html(report, drawings), **files, **report.attachments}

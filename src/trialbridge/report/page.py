@@ -61,7 +61,7 @@ class Table:
             above = row
         header, stubs = list(self.header[first:]), stubs - first
         widths = [
-            2 + max(*map(len, re.split("[ -]", name)), *(len(row[j]) for row in self.rows))
+            2 + max(_header_width(name), *(len(row[j]) for row in self.rows))
             for j, name in enumerate(header, first)
         ]
         room = PAGE_WIDTH - sum(min(width, 26) for width in widths[:stubs])
@@ -80,6 +80,11 @@ class Table:
 
         starts = range(stubs, len(header), size)
         return [TableSection(cut(header, start), filled(start), stubs) for start in starts]
+
+
+def _header_width(name: str) -> int:
+    """It wraps between words, to about six lines, and within a word that is very long."""
+    return min(max(*map(len, re.split("[ -]", name)), len(name) // 6), 24)
 
 
 class TableSection(NamedTuple):
@@ -247,14 +252,14 @@ class Drawing(NamedTuple):
     """A figure, ready for the page."""
 
     svg: str
-    height: float
-    """In points."""
+    pieces: Sequence[tuple[int, int]] = ((0, 0),)
+    """The top and bottom, in points, of what goes on each printed page."""
     stacked: Any = None
     """The layout of a forest plot for a narrow screen."""
 
     @property
     def too_long(self) -> bool:
-        return self.height > LONGEST_FIGURE
+        return self.pieces[-1][1] > LONGEST_FIGURE
 
 
 def to_html(report: Report, drawings: dict[str, Drawing]) -> str:

@@ -1,7 +1,8 @@
-"""A figure as pixels for Word, in pieces that each fit a page."""
+"""A figure on paper: in pieces that each fit a page, and as pixels for Word."""
 
 import io
 from functools import cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +11,13 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
+from trialbridge.report.figures.labels import LINE, SIZE
 from trialbridge.report.figures.style import rendering
 
 DPI = 270
 """Over the 300 that journals ask for, once a figure is shrunk to the width of Word's page."""
+PAGE, SHRUNK_TO_FIT = 660, 880
+"""In a figure's points: the most on one page, and the most that is better shrunk than split."""
 
 
 class Picture(NamedTuple):
@@ -22,26 +26,36 @@ class Picture(NamedTuple):
     """Height over width."""
 
 
-def to_pictures(figure: Figure, tallest: float) -> list[Picture]:
-    """One picture, unless its height would be well over `tallest` times its width."""
+def pieces(figure: Figure) -> list[tuple[int, int]]:
+    """The top and bottom of each page's piece, in points. A cut avoids text, and then panels."""
+    height = round(72 * figure.get_figheight())
+    if height <= SHRUNK_TO_FIT:
+        return [(0, height)]
+    ys, harm = np.arange(height), np.zeros(height)
+    for text in figure.texts:
+        middle = height * (1 - text.get_position()[1]) - 0.35 * SIZE
+        harm[abs(ys - middle) < 0.6 * LINE] += 10
+        if text.get_fontweight() == "bold":  # It may head what follows.
+            harm[(ys > middle) & (ys < middle + 2 * LINE)] += 1
+    for axes in figure.axes:
+        bottom, top = height * (1 - axes.get_position().intervaly)
+        harm[(ys > top) & (ys < bottom + 30)] += 3 if axes.yaxis.get_visible() else 1
+    cuts = [0]
+    while height - cuts[-1] > PAGE:
+        last = min(cuts[-1] + PAGE, height - PAGE // 4)
+        cuts.append(last - int(harm[last : last - PAGE // 2 : -1].argmin()))
+    return list(pairwise([*cuts, height]))
+
+
+def to_pictures(figure: Figure) -> list[Picture]:
     with rendering():
         _find_fonts(figure)
         figure.set_dpi(DPI)
         canvas: Any = FigureCanvasAgg(figure)
         canvas.draw()
-    pixels = np.asarray(canvas.buffer_rgba())
-    most = int(tallest * pixels.shape[1])
-    pieces = []
-    while len(pixels) > 1.2 * most:  # A little too tall is better shrunk than split.
-        cut = _clearest_row(pixels, int(0.8 * most), most)
-        pieces.append(pixels[:cut])
-        pixels = pixels[cut:]
-    return [Picture(_png(piece), len(piece) / piece.shape[1]) for piece in [*pieces, pixels]]
-
-
-def _clearest_row(pixels: Any, first: int, last: int) -> int:
-    ink = (pixels[first:last, :, 1] < 200).sum(axis=1)
-    return first + int(np.convolve(ink, np.ones(9), "valid").argmin()) + 4
+    cuts = [top * DPI // 72 for top, _ in pieces(figure)[1:]]
+    parts = np.split(np.asarray(canvas.buffer_rgba()), cuts)
+    return [Picture(_png(part), len(part) / part.shape[1]) for part in parts]
 
 
 def _png(pixels: Any) -> bytes:

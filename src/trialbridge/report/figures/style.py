@@ -109,7 +109,8 @@ def to_svg(figure: Figure, name: str = "figure") -> str:
         metadata = dict.fromkeys(["Date", "Creator", "Format", "Type"])
         figure.savefig(out, format="svg", metadata=metadata)
     svg = out.getvalue()
-    return re.sub(r'<g id="[^"]*"', "<g", svg[svg.index("<svg") :])
+    svg = re.sub(r'<g id="[^"]*"', "<g", svg[svg.index("<svg") :])
+    return svg.replace("<g>", f'<g id="{name}-whole">', 1)  # For a page to print it in pieces.
 
 
 def series(index: int) -> dict[str, Any]:

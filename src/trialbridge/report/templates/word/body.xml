@@ -36,8 +36,8 @@
 <w:tblGrid>{% for own in widths %}<w:gridCol w:w="{{ own }}"/>{% endfor %}</w:tblGrid>
 {{ row(part.header, part, widths, block.words, true, header=true) }}
 {% for cells in part.lines %}
-{# A short table stays on one page, and any keeps its last row beside its note. #}
-{{ row(cells, part, widths, block.words, noted if loop.last else loop.length <= 20) }}
+{# A short table stays on one page, and any keeps its last rows beside its note. #}
+{{ row(cells, part, widths, block.words, noted if loop.last else loop.length <= 20 or loop.revindex <= 3) }}
 {% endfor %}
 </w:tbl>
 {% endfor %}
