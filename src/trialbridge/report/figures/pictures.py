@@ -16,7 +16,7 @@ from trialbridge.report.figures.style import rendering
 
 DPI = 270
 """Over the 300 that journals ask for, once a figure is shrunk to the width of Word's page."""
-PAGE, SHRUNK_TO_FIT = 660, 880
+PAGE, SHRUNK_TO_FIT = 590, 880
 """In a figure's points: the most on one page, and the most that is better shrunk than split."""
 
 
