@@ -19,6 +19,7 @@ from trialbridge.report.page import Drawing, Table, to_html
 from trialbridge.report.word import to_word
 
 NUMBER = re.compile(r"(?<![\w.])[<>]?-?\d+(?:,\d{3})*(?:\.\d+)?(?:e[+-]\d+)?%?")
+STUDIES = "ABC"
 OUTCOMES = {
     "continuous": {"outcome": "score"},
     "binary": {"outcome": "cured", "event": "yes"},
@@ -30,7 +31,7 @@ OUTCOMES = {
 
 @cache
 def patients():
-    rows = pd.concat([followed(study, 160) for study in "ABC"], ignore_index=True)
+    rows = pd.concat([followed(study, 160) for study in STUDIES], ignore_index=True)
     rng, n = np.random.default_rng(0), len(rows)
     latent = 0.04 * (rows.age - 60) - 0.6 * (rows.arm == "active")
     years, score = rng.uniform(0.5, 2, n), latent + rng.logistic(size=n)
@@ -67,15 +68,21 @@ def numbers(text):
 
 
 def known_rows(result):
-    """The numbers in each row of each frame, padded with NaN. Pages show a log ratio as a ratio."""
-    frames = [frame.select_dtypes("number").to_numpy(float) for frame in result.tables.values()]
+    """The numbers in each row of each frame, and its study. Pages show a log ratio as a ratio."""
+    tables = dict(result.tables)
+    if len(at_risk := result.tables.get("at_risk", ())):  # Pages add up its events.
+        so_far = at_risk.groupby(["study", "arm"]).events.cumsum()
+        tables["at_risk"] = at_risk.assign(so_far=so_far)
+    frames = [frame.select_dtypes("number").to_numpy(float) for frame in tables.values()]
     settings = numbers(result.options.model_dump_json(exclude={"scheduler"}).replace(",", " "))
     frames.append(np.array(settings, float)[:, None])
     width = max(frame.shape[1] for frame in frames)
     rows = np.vstack(
         [np.pad(f, [(0, 0), (0, width - f.shape[1])], constant_values=np.nan) for f in frames]
     )
-    return np.hstack([rows, abs(rows), np.exp(rows.clip(max=30))])
+    named = (frame.get("study", [""] * len(frame)) for frame in tables.values())
+    studies = [str(study) for own in named for study in own] + [""] * len(settings)
+    return np.hstack([rows, abs(rows), np.exp(rows.clip(max=30))]), np.array(studies)
 
 
 def rows_with(printed, rows):
@@ -93,16 +100,30 @@ def rows_with(printed, rows):
     return held
 
 
-def unfounded(report, rows):
-    """An estimate and its limits must come from one row; any other number from some row."""
-    texts = [str(block) for box in report.opening for block in box.blocks if box.look == "answer"]
+def claims(report):
+    """Numbers that must come from one row, as a cell's or an interval's do, and its study."""
+    found = set()
+    for block in (block for box in report.opening if box.look == "answer" for block in box.blocks):
+        intervals = re.findall(r"(\S+) \((?:\S+ \w+ )?(\S+) to (\S+)\)", str(block))
+        for text in [*numbers(str(block)), *map(" ".join, intervals)]:
+            found.add((tuple(numbers(text)), ""))
     for table in (block for block in report.blocks if isinstance(block, Table)):
-        texts += [cell for row in table.rows for cell in row[table.stubs :][: -table.words or None]]
-    claims = {(printed,) for text in texts for printed in numbers(text)}
-    intervals = (re.findall(r"(\S+) \((?:\S+ CI )?(\S+) to (\S+)\)", text) for text in texts)
-    claims |= {tuple(numbers(" ".join(one))) for found in intervals for one in found}
-    assert len(claims) > 40
-    return [c for c in claims if not np.all([rows_with(one, rows) for one in c], axis=0).any()]
+        for row in table.rows:
+            for j in range(table.stubs, len(row) - table.words):
+                study = {*row[: table.stubs], table.header[j]} & {*STUDIES}
+                # These join two frames, or give the horizon for a median that is not reached.
+                mixed = "SMD" in table.caption or "over 24" in row[j]
+                parts = row[j].split() if mixed else [row[j]]
+                found |= {(tuple(numbers(part)), "".join(study)) for part in parts}
+    return [(printed, study) for printed, study in found if printed]
+
+
+def unfounded(report, rows, studies):
+    def founded(printed, study):
+        own = rows[np.isin(studies, [study, ""])] if study else rows
+        return np.all([rows_with(one, own) for one in printed], axis=0).any()
+
+    return [claim for claim in claims(report) if not founded(*claim)]
 
 
 @pytest.mark.parametrize("kind", OUTCOMES)
@@ -120,6 +141,6 @@ def test_both_formats_show_the_results_numbers(job, kind):
     rows = [row for table in document.tables for row in table._tbl.tr_lst]
     assert [[word_text(cell) for cell in row.tc_lst] for row in rows] == written
 
-    known = known_rows(result)
-    assert unfounded(report, known) == []
-    assert len(unfounded(report, known * 1.05)) > 15
+    known, studies = known_rows(result)
+    assert unfounded(report, known, studies) == []
+    assert len(unfounded(report, known * 1.05, studies)) > 15  # The check can fail.

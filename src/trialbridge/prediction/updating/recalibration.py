@@ -7,7 +7,18 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from trialbridge.core import Bools, FitError, Floats, InputError, Ints, Note, count, note, series
+from trialbridge.core import (
+    Bools,
+    FitError,
+    Floats,
+    InputError,
+    Ints,
+    Note,
+    count,
+    note,
+    series,
+    significant,
+)
 from trialbridge.core.notes import LIFT_MIN_CELL, merge_studies
 from trialbridge.data.disclosure import dominated
 from trialbridge.data.studies import Study
@@ -155,9 +166,9 @@ def _chosen(baseline: Baseline, slope: bool | None, varies: bool) -> tuple[Updat
                 gain, se = update.estimate[1], float(np.sqrt(update.covariance[1, 1]))
                 if 1 + gain < -2 * se:
                     raise InputError(
-                        f"The calibration slope is {1 + gain:.2g}: patients with higher "
-                        "predictions had lower outcomes. Check how the outcome and the covariates "
-                        "are coded. To update the baseline alone, turn slope off."
+                        f"The calibration slope is {significant(1 + gain, 2)}: patients with "
+                        "higher predictions had lower outcomes. Check how the outcome and the "
+                        "covariates are coded. To update the baseline alone, turn slope off."
                     )
                 if slope or se <= PRECISE or abs(gain) > CLEARLY * se:
                     return update, []
