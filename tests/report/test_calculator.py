@@ -11,29 +11,35 @@ from browsers import CHROMIUM, FLAGS
 from report_pages import HOSTILE, SCRIPT, Page, assert_self_contained, assert_shows
 
 import trialbridge as tb
+from trialbridge.core.first_screen import catalogue
+from trialbridge.core.notes import note
 from trialbridge.report.develop.calculator import calculator
 
 needs_browser = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not on PATH")
 ARMS = [HOSTILE[0], HOSTILE[1], SCRIPT]
-SITE, TIME = "site <i>", "Risk by the time"
+SITE, TIME, AGAINST = "site <i>", "Risk by the time", "Compare against"
 # Fills in the form by its labels, as a user would, and notes what the page then shows.
 USER = """<script>
 const seen = ENTRIES.map((pairs) => new Map(Object.entries(pairs))).map((entry) => {
   for (const label of document.querySelectorAll("label")) {
     const field = label.control, typed = entry.get(label.textContent) ?? "";
     const option = [...(field.options ?? [])].find((option) => option.text === typed);
-    field.value = option ? option.value : typed;
+    field.value = (option ?? field.options?.[0])?.value ?? typed;
     field.dispatchEvent(new Event("input", { bubbles: true }));
   }
   const cards = [...document.querySelectorAll(".treatment")].filter((card) => card.offsetParent);
   return {
     curves: [...document.querySelectorAll(".curve")].map((line) => line.points.length),
     message: document.getElementById("message").textContent,
+    best: document.getElementById("best").offsetParent && document.getElementById("best").innerText,
+    marked: [...document.querySelectorAll('[aria-invalid="true"], .unstudied')].map(
+      (field) => field.labels[0].textContent,
+    ),
     form: document.querySelector("form").innerText,
     cards: cards.map((card) => ({
       treatment: card.querySelector("h3").textContent,
       warning: card.innerText.split("Extrapolated.")[1] ?? "",
-      numbers: [...card.querySelectorAll("data")].map(
+      numbers: [...card.querySelectorAll("data")].filter((slot) => slot.offsetParent).map(
         (slot) => [slot.dataset.name, +slot.value, slot.innerText],
       ),
     })),
@@ -99,6 +105,7 @@ def model_of(kind):
         registries=["C"],
         approaches=["hierarchical"],
         event=1 if kind in ("binary", "rare", "timed") else None,
+        better={"bounded": None, "count": "higher"}.get(kind, "lower"),
         jobs=1,
         **more,
     ).model
@@ -139,18 +146,52 @@ def test_the_page_gives_the_numbers_of_predict(kind, tmp_path):
         expected = pd.concat([expected, *earlier])
         entries += [entry | {TIME: time} for time in ("0,3", "6") for entry in entries[::8]]
 
+    entries += [entry | {AGAINST: ARMS[1]} for entry in entries[:40:5]]
+    other = model.predict(patients[::5], reference=ARMS[1]).assign(reference=ARMS[1])
+    expected = pd.concat([expected.assign(reference=ARMS[0]), other])
+
     cards = [card for seen in use(model, entries, tmp_path) for card in seen["cards"]]
     assert 0 < expected.extrapolated.mean() < 1
     for card, (_, row) in zip(cards, expected.iterrows(), strict=True):
         assert card["treatment"] == row.treatment
         assert bool(card["warning"]) == row.extrapolated
-        assert len(card["numbers"]) == (3 if row.treatment == ARMS[0] else 6) + len(
-            model.levels or ()
-        )
+        shown = 3 + 5 * (row.treatment != row.reference) + bool(model.better)
+        assert len(card["numbers"]) == shown + len(model.levels or ())
         for name, value, text in card["numbers"]:
-            assert value == pytest.approx(row[name], rel=1e-8, abs=1e-10)
-            if text not in ("<0.1%", ">99.9%"):
-                assert_shows(text, row[name] * (100 if model.event or "=" in name else 1))
+            is_chance = name == "p_best" or "=" in name
+            assert value == pytest.approx(row[name], rel=1e-8, abs=1e-8 if is_chance else 1e-10)
+            if text[0] not in "<>":
+                assert_shows(text, row[name] * (100 if model.event or is_chance else 1))
+
+
+@needs_browser
+def test_the_best_of_five_is_named_from_labelled_fields(tmp_path):
+    rng = np.random.default_rng(2)
+    rows = people(rng, 600).assign(study=np.repeat(["A", "B"], 300), arm=[*"abcde"] * 120)
+    rows = rows.assign(smokes=rng.integers(0, 2, 600), dose=rng.choice([10, 20], 600))
+    rows["outcome"] = rows.score * (rows.arm == "b") + rng.normal(size=600)
+    variables = {"age": {"label": "Age", "unit": "years", "min": 18}}
+    covariates = ["age", "score", "smokes", "dose"]
+    model = tb.develop(
+        rows, control="a", covariates=covariates, variables=variables, approaches=["hierarchical"]
+    ).model
+    assert model.two_values == {"smokes": [0, 1], "dose": [10, 20]}
+    entry = {"Age (years)": "50", "smokes": "1", "dose": "20", "Which is better?": "higher"}
+    changes = [{"score": "2"}, {"score": "0"}, {"Age (years)": "5"}, {"Age (years)": "140"}]
+    clear, unclear, young, old, unranked = use(model, [*(entry | c for c in changes), {}], tmp_path)
+    patients = pd.DataFrame({"age": 50, "score": [2, 0], "smokes": 1, "dose": 20})
+    expected = model.model_copy(update={"better": "higher"}).predict(patients)
+    found = [card["numbers"][-1][1] for seen in (clear, unclear) for card in seen["cards"]]
+    assert found == pytest.approx(expected.p_best.tolist(), abs=1e-8)
+    assert "b is very likely best" in clear["best"] and not clear["marked"]
+    ahead = expected.loc[expected.outcome[5:].idxmax()]
+    assert f"{ahead.treatment} is ahead, but" in unclear["best"]
+    assert f"is {ahead.p_best:.0%}." in unclear["best"]
+    assert young["marked"] == old["marked"] == ["Age (years)"]
+    assert "correct: Age." in young["message"] and not young["best"] and not unranked["best"]
+    assert "beyond what was studied" in old["best"]
+    low, high = map(float, re.search(r"about (\d+) to (\d+)", clear["form"]).groups())
+    assert 0.95 < rows.age.between(low, high).mean() < 1
 
 
 @needs_browser
@@ -183,9 +224,13 @@ def test_curves_are_dotted_beyond_follow_up_and_later_times_are_refused(tmp_path
 
 
 def test_the_page_stands_alone_and_labels_stay_text():
-    source = calculator(model_of("continuous"), title=SCRIPT, about="<i>about</i>")
+    doubts = [note("assumed_modifiers", doubt=True, arm=SCRIPT), note("lone_registry")]
+    doubts += [note("baseline_table", doubt=True)]
+    source = calculator(model_of("continuous"), title=SCRIPT, about="<i>about</i>", notes=doubts)
     assert_self_contained(source, scripts=2)
     page = Page(source)
     assert "i" not in page.tags
     assert all(label in page.text for label in [*ARMS, *HOSTILE, SITE])
-    assert page.tags.count("label") == page.tags.count("input") + page.tags.count("select") == 5
+    assert page.tags.count("label") == page.tags.count("input") + page.tags.count("select") == 6
+    assert catalogue()["assumed_modifiers"]["finding"] in page.text
+    assert page.tags.count("li") == 1  # Neither the remark nor the mild doubt.

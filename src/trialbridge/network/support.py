@@ -1,6 +1,6 @@
 """The values of each covariate that the patients on a treatment vouch for."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -95,6 +95,30 @@ def treatment_support(
             )
         supports.append(joined)
     return supports
+
+
+def two_values(
+    encoding: Encoding, means: Floats, sds: Floats, supports: Sequence[dict[str, Support]]
+) -> dict[str, list[float]]:
+    """The covariates that took only two whole numbers, from the terms' moments.
+
+    Values from a to b with mean m have the variance (m − a)(b − m) only if all lie at the ends.
+    """
+    found = {}
+    for name in (c.name for c in encoding.covariates if c.levels is None):
+        mean, sd = (values[encoding.terms.index(name)] for values in (means, sds))
+        ends = [
+            end for one in supports for end in (one[name].low, one[name].high) if end is not None
+        ]
+        if zero_or_one(mean, sd):
+            found[name] = [0.0, 1.0]
+        elif ends and np.ptp(ends) < 1e4:
+            margin = RANGE_STEP * np.ptp(ends) / 2
+            a = np.arange(np.ceil(min(ends)), min(min(ends) + margin, mean))
+            b = mean + sd**2 / (mean - a)
+            if (fits := (np.abs(b - b.round()) < 1e-8) & (np.abs(b - max(ends)) < margin)).any():
+                found[name] = [float(a[fits][0]), float(b[fits][0].round())]
+    return found
 
 
 def _by_arm(stage: FirstStage, encoding: Encoding) -> Iterator[tuple[str, dict[str, Support]]]:

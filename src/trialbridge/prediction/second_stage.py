@@ -16,7 +16,7 @@ from trialbridge.network import random_effects as random
 from trialbridge.network.first_stage import FitKind
 from trialbridge.network.hierarchical import hierarchical
 from trialbridge.network.random_effects import SecondStage
-from trialbridge.network.support import treatment_support
+from trialbridge.network.support import treatment_support, two_values
 from trialbridge.pooling.estimates import StudyEstimate
 from trialbridge.pooling.multivariate import pool_network
 from trialbridge.prediction.model import Model
@@ -183,6 +183,9 @@ def as_models(
     covariance = 0.99 * own + 0.01 * everyone
     precision = np.linalg.inv(covariance + 1e-4 * np.eye(len(covariance)))
     residuals = [stages[name].fits["plain"].residual_variance or 0.0 for name in served]
+    support = treatment_support(
+        stages.values(), network.encoding, network.treatments, network.published
+    )
     shared: dict[str, Any] = {
         "outcome": options.outcome,
         "outcome_type": options.outcome_type.name,
@@ -205,9 +208,8 @@ def as_models(
         "precision": (precision + precision.T) / 2 / np.outer(network.scale, network.scale),
         # Each registry counts as one setting, however large.
         "residual_variance": float(np.mean(residuals)),
-        "support": treatment_support(
-            stages.values(), network.encoding, network.treatments, network.published
-        ),
+        "support": support,
+        "two_values": two_values(network.encoding, network.centre, network.scale, support),
         "ranges": {
             name: Variable(min=one.min, max=one.max)
             for name, one in options.variables.items()

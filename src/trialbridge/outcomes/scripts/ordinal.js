@@ -16,8 +16,8 @@ const densities = (slopes, eta) => above(slopes, eta).map((p) => p * (1 - p));
 
 const outcomeType = {
   mean: (model, eta, t) => 1 + total(above(cutSlopes(model, t), eta)),
-  effectLimits(model, etas, variances, covariance, t) {
-    const slopes = [cutSlopes(model, 0), cutSlopes(model, t)];
+  effectLimits(model, etas, variances, covariance, pair) {
+    const slopes = pair.map((t) => cutSlopes(model, t));
     const [mean, slope] = [above, densities].map((part) => (eta, arm) => total(part(slopes[arm], eta)));
     return riskDifferenceLimits(mean, slope, model, etas, variances, covariance);
   },
@@ -25,6 +25,11 @@ const outcomeType = {
     const slopes = cutSlopes(model, t);
     const weights = densities(slopes, eta);
     return slopes[0].map((_, j) => total(slopes.map((row, k) => row[j] * weights[k])) / (total(weights) + 1e-300));
+  },
+  ranked(model, eta, t) {
+    const slopes = cutSlopes(model, t);
+    const [up, down] = [1, -1].map((side) => total(slopes.map((row) => expit(side * (eta + total(row))))) + 1e-300);
+    return [Math.log(up) - Math.log(down), total(densities(slopes, eta)) * (1 / up + 1 / down)];
   },
   chances: (model, eta, t) => [...above(cutSlopes(model, t), eta), 0].map((p, k, all) => (all[k - 1] ?? 1) - p),
   factor: 1,

@@ -75,6 +75,8 @@ class Equation(Stored, Worded):
     timing: Timing | None = None
     support: list[dict[str, Support]]
     """For each treatment and covariate, the values that its patients vouch for."""
+    two_values: dict[str, list[float]] = {}
+    """Those of the numeric covariates that had only two, such as 0 and 1."""
     ranges: dict[str, Variable] = {}
     """The `min` and `max` that were declared, for covariates and the outcome."""
     wording: dict[str, Wording] = {}

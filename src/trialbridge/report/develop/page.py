@@ -64,7 +64,11 @@ def develop_report(fit: Fit) -> Report:
         "Methods": methods(fit),
     }
     title = "Predicted outcomes under each treatment"
-    page = {"calculator.html": calculator(fit.model, fit.options.title, fit.options.about)}
+    page = {
+        "calculator.html": calculator(
+            fit.model, fit.options.title, fit.options.about, fit.coded_notes
+        )
+    }
     return Report(
         title, fit.options, list(_answers(fit)), fit.doubts, sections(parts), attachments=page
     )

@@ -4,6 +4,7 @@ const model = JSON.parse(document.getElementById("model").textContent);
 const patient = document.getElementById("patient");
 const results = document.getElementById("results");
 const message = document.getElementById("message");
+const [against, direction] = ["reference", "direction"].map((id) => document.getElementById(id));
 const { covariates } = model.encoding;
 
 // A comma may be the decimal mark, except in 1,234, which could be either.
@@ -28,13 +29,36 @@ function possible(entry, name) {
 function read({ name, levels, bands }, j) {
   const field = document.getElementById(`x${j}`);
   if (levels && !bands) return { value: field.value === "" ? NaN : Number(field.value) };
-  const hint = document.getElementById(`hint${j}`);
   const entry = possible(parse(field.value), name);
   const banded = bands && Number.isFinite(entry.value);
   if (banded) entry.value = bands.filter((edge) => entry.value >= edge - Math.abs(edge) * 1e-12).length;
-  hint.textContent = entry.error ?? (banded ? `Band: ${levels[entry.value]}` : hint.dataset.hint);
-  field.setAttribute("aria-invalid", String(Boolean(entry.error)));
-  return entry;
+  return { ...entry, band: banded ? levels[entry.value] : undefined };
+}
+
+// Under each field: what is wrong with it, or else what the studies had.
+function mark({ error, band }, j, unstudied) {
+  const [field, hint] = [`x${j}`, `hint${j}`].map((id) => document.getElementById(id));
+  const remarks = [unstudied && "Beyond those studied on some treatment", band && `Band: ${band}`, hint.dataset.hint];
+  hint.textContent = error ?? remarks.filter(Boolean).join(". ");
+  field.setAttribute("aria-invalid", String(Boolean(error)));
+  field.classList.toggle("unstudied", unstudied);
+}
+
+const chanceOf = (p) => (p < 0.01 ? "<1%" : p > 0.99 ? ">99%" : `${Math.round(100 * p)}%`);
+
+// The best has the best prediction. Another may be likelier to be best, only for being less known.
+function nameBest(predictions, better) {
+  document.getElementById("best").hidden = !better;
+  const [first, second] = [...predictions.keys()].sort((t, s) => predictions[s].merit - predictions[t].merit);
+  results.querySelectorAll(".treatment").forEach((card, t) => card.classList.toggle("ahead", Boolean(better) && t === first));
+  if (!better) return;
+  const [name, next, p] = [model.treatments[first], model.treatments[second], predictions[first].p_best];
+  const verdict = p >= 0.95 ? `${name} is very likely best` : p >= 0.75 ? `${name} is probably best` : `${name} is ahead, but no treatment is clearly best`;
+  let sureness = `The chance that it is best on this outcome is ${chanceOf(p)}.`;
+  if (predictions.length > 2) sureness += ` Next is ${next}, with ${chanceOf(predictions[second].p_best)}.`;
+  if (predictions.some(({ beyond, late }) => beyond.length || late)) sureness += " This goes beyond what was studied, so it is less sure than that.";
+  document.getElementById("verdict").textContent = `For this patient, ${verdict}`;
+  document.getElementById("sureness").textContent = sureness;
 }
 
 function written(value, name, places) {
@@ -45,7 +69,7 @@ function written(value, name, places) {
   return sign + size + (isEffect ? "" : outcomeType.unit);
 }
 
-function show(predictions) {
+function show(predictions, reference) {
   const low = outcomeType.lowest(predictions);
   const high = Math.max(...predictions.map((p) => p.outcome_high));
   const places = outcomeType.places(predictions, Number(results.dataset.places));
@@ -53,9 +77,13 @@ function show(predictions) {
   results.querySelectorAll(".treatment").forEach((card, t) => {
     const predicted = predictions[t];
     for (const slot of card.querySelectorAll("data:not(.chance)")) {
-      slot.value = predicted[slot.dataset.name];
-      slot.textContent = written(predicted[slot.dataset.name], slot.dataset.name, places);
+      const { name } = slot.dataset;
+      slot.value = predicted[name];
+      slot.textContent = name === "p_best" ? chanceOf(predicted[name]) : written(predicted[name], name, places);
     }
+    card.querySelector(".compared").hidden = t === reference;
+    card.querySelector(".reference").textContent = model.treatments[reference];
+    card.querySelector(".ranked").hidden = predicted.p_best === undefined;
     card.querySelectorAll(".chance").forEach((slot, k) => {
       const percent = 100 * predicted.chances[k];
       slot.value = predicted.chances[k];
@@ -67,26 +95,31 @@ function show(predictions) {
     card.style.setProperty("--at", along(predicted.outcome));
     const warning = card.querySelector(".warning");
     warning.hidden = !predicted.beyond.length;
-    warning.querySelector("span").textContent = predicted.beyond.join(", ");
+    warning.querySelector("span").textContent = predicted.beyond.map((j) => model.labels[j]).join(", ");
     card.querySelector(".late")?.toggleAttribute("hidden", !predicted.late);
   });
 }
 
 function update() {
   const entries = covariates.map(read);
-  const names = (test) => covariates.filter((_, j) => test(entries[j])).map(({ name }) => name);
+  const names = (test) => model.labels.filter((_, j) => test(entries[j]));
   const [wrong, blank] = [names((e) => e.error), names((e) => Number.isNaN(e.value))];
   const time = model.timing && readTime();
   if (time?.error) wrong.push("the time");
   results.hidden = wrong.length > 0;
+  message.classList.toggle("refused", results.hidden);
   if (wrong.length) {
+    entries.forEach((entry, j) => mark(entry, j, false));
     message.textContent = `No prediction until you correct: ${wrong.join(", ")}.`;
     return;
   }
-  const by = (intervals) => predict(model, entries.map(({ value }) => value), entries.map(({ number }) => number), intervals);
-  const predictions = by(time?.intervals);
-  show(predictions);
-  if (time) drawCurves(by, time.intervals);
+  const given = [model, entries.map(({ value }) => value), entries.map(({ number }) => number)];
+  const [reference, better] = [Number(against.value), model.better ?? (direction.value || undefined)];
+  const predictions = predict(...given, time?.intervals, reference, better);
+  entries.forEach((entry, j) => mark(entry, j, predictions.some(({ beyond }) => beyond.includes(j))));
+  show(predictions, reference);
+  nameBest(predictions, better);
+  if (time) drawCurves((intervals) => predict(...given, intervals), time.intervals);
   let text = "Every value is entered.";
   if (blank.length === covariates.length) text = "Nothing is entered yet, so this is for an average patient.";
   else if (blank.length) text = `Left blank, and estimated from the rest: ${blank.join(", ")}. The intervals allow for that.`;
@@ -94,12 +127,12 @@ function update() {
   if (message.textContent !== text) message.textContent = text;
 }
 
-patient.addEventListener("input", update);
+document.addEventListener("input", update);
 patient.addEventListener("reset", () => setTimeout(update));
 patient.addEventListener("submit", (event) => {
   event.preventDefault();
   update();
-  document.getElementById("prediction").focus();
+  (patient.querySelector('[aria-invalid="true"]') ?? document.getElementById("prediction")).focus();
 });
 // Going back to the page can restore the form's values without an input event.
 window.addEventListener("pageshow", update);

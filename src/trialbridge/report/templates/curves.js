@@ -32,7 +32,7 @@ function drawCurves(by, marked) {
     element.textContent = text;
   };
   const times = basis.map((_, k) => k + 1);
-  const predictions = times.map(by);
+  const predictions = times.map((time) => by(time));
   const highest = Math.max(...predictions.flat().map((p) => p.outcome_high), 1e-4);
   const riskStep = roundStep(highest, 5);
   const span = Math.min(Math.ceil(highest / riskStep) * riskStep, 1);

@@ -29,7 +29,7 @@ function solve(matrix, right) {
   return rows.map((row, i) => row[rows.length] / row[i]);
 }
 
-// The covariates whose values lie beyond what a treatment's patients vouch for.
+// The positions of the covariates whose values lie beyond what a treatment's patients vouch for.
 function beyond(model, t, x, numbers) {
   const supports = new Map(Object.entries(model.support[t]));
   const outside = ({ name, levels }, j) => {
@@ -38,7 +38,7 @@ function beyond(model, t, x, numbers) {
     if (levels && support.levels && !support.levels.includes(levels[x[j]])) return true;
     return numbers[j] < (support.low ?? -Infinity) || numbers[j] > (support.high ?? Infinity);
   };
-  return model.encoding.covariates.filter(outside).map(({ name }) => name);
+  return model.encoding.covariates.flatMap((covariate, j) => (outside(covariate, j) ? [j] : []));
 }
 
 const declared = (model, name) => ({ min: -Infinity, max: Infinity, ...new Map(Object.entries(model.ranges)).get(name) });
@@ -52,8 +52,8 @@ function accumulated({ timing, estimates }, t, time) {
   return { gain: Math.log(total), slopes: kappa.map((_, j) => dot(hazards, timing.basis.map((row) => row[j])) / total) };
 }
 
-// `time` is in intervals, for a model that has them.
-function predict(model, x, numbers, time) {
+// `time` is in intervals, for a model that has them. Without a `reference`, nothing is compared.
+function predict(model, x, numbers, time, reference, better) {
   const terms = model.encoding.covariates.flatMap((covariate, j) => termsOf(covariate, x[j]));
   const missing = [...terms.keys()].filter((i) => Number.isNaN(terms[i]));
   const centred = terms.map((term, i) => (Number.isNaN(term) ? 0 : term - model.centre[i]));
@@ -87,22 +87,34 @@ function predict(model, x, numbers, time) {
   const mean = (t, shift = 0) => outcomeType.mean(model, etas[t] + shift, t);
   const halfWidth = (variance) => model.critical_value * Math.sqrt(Math.max(variance, 0));
   const own = arms.map((t) => covariance(t, t));
-  const effectLimits = (t) => outcomeType.effectLimits(model, [etas[0], etas[t]], [own[0], own[t]], covariance(t, 0), t);
-  return arms.map((t) => {
+  const outcomes = arms.map((t) => {
     const residual = model.residual_variance * (model.residual_ratios?.[t] ?? 1);
     const reach = halfWidth(own[t] + form(model.setting_covariance, t, t) + residual);
-    const effect = mean(t) - mean(0);
-    const [low, high] = t ? effectLimits(t) : [0, 0];
     return {
       outcome: mean(t),
       outcome_low: mean(t, -reach),
       outcome_high: mean(t, reach),
       chances: outcomeType.chances?.(model, etas[t], t),
-      effect,
-      effect_low: Math.min(low, effect),
-      effect_high: Math.max(high, effect),
       beyond: beyond(model, t, x, numbers),
       late: time > model.timing?.reach[t] + 5e-10,
     };
+  });
+  if (reference === undefined) return outcomes;
+
+  const limits = (t, between, [low, high]) => {
+    if (t === reference) return [0, 0];
+    const pair = [reference, t];
+    const ends = outcomeType.effectLimits(model, pair.map((s) => etas[s]), pair.map((s) => between(s, s)), between(t, reference), pair);
+    return [Math.min(ends[0], low), Math.max(ends[1], high)];
+  };
+  const elsewhere = (t, s) => covariance(t, s) + form(model.unconfounded_covariance, t, s);
+  const ranked = arms.map((t) => outcomeType.ranked?.(model, etas[t], t) ?? [etas[t], 1]);
+  const merits = ranked.map(([value]) => (better === "higher" ? value : -value));
+  const best = better && chancesOfHighest(model, merits, arms.map((t) => arms.map((s) => covariance(t, s) * ranked[t][1] * ranked[s][1])));
+  return outcomes.map((predicted, t) => {
+    const effect = mean(t) - mean(reference);
+    const [effect_low, effect_high] = limits(t, covariance, [effect, effect]);
+    const [effect_pi_low, effect_pi_high] = model.unconfounded_covariance ? limits(t, elsewhere, [effect_low, effect_high]) : [];
+    return { ...predicted, effect, effect_low, effect_high, effect_pi_low, effect_pi_high, merit: merits[t], p_best: best?.[t] };
   });
 }
