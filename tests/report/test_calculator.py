@@ -185,7 +185,8 @@ def test_the_best_of_five_is_named_from_labelled_fields(tmp_path):
     assert found == pytest.approx(expected.p_best.tolist(), abs=1e-8)
     assert "b is very likely best" in clear["best"] and not clear["marked"]
     ahead = expected.loc[expected.outcome[5:].idxmax()]
-    assert f"{ahead.treatment} is ahead, but" in unclear["best"]
+    verdict = "is ahead, but" if ahead.p_best < 0.75 else "is probably best"
+    assert f"{ahead.treatment} {verdict}" in unclear["best"]
     assert f"is {ahead.p_best:.0%}." in unclear["best"]
     assert young["marked"] == old["marked"] == ["Age (years)"]
     assert "correct: Age." in young["message"] and not young["best"] and not unranked["best"]

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from trialbridge.core.first_screen import catalogue, concerns, gravest_first
 from trialbridge.core.notes import Names
 from trialbridge.data.options import Variable
 from trialbridge.data.studies import Covariate
+from trialbridge.outcomes.plain import Naming
 from trialbridge.prediction.equation.best import CONSTANTS
 from trialbridge.prediction.model import Model
 from trialbridge.report.numbers import exact, number
@@ -34,11 +36,9 @@ def calculator(
         "ranking": CONSTANTS,
         "labels": list(map(model.label_of, model.encoding.names)),
     }
-    labels = {
-        "outcome": model.label_of(model.outcome),
-        "exposure": model.exposure and model.label_with_unit(model.exposure),
-    }
-    worded = model.model_copy(update=labels).typed_outcome
+    duration = model.timing.time if model.timing else model.exposure or ""
+    naming = Naming(duration=model.label_of(duration), duration_unit=model.unit_of(duration))
+    worded = replace(typed, column=model.label_of(model.outcome), naming=naming)
     return (
         templates()
         .get_template("calculator.html")
