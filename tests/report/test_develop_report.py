@@ -22,6 +22,7 @@ from trialbridge.report.develop.methods import methods
 from trialbridge.report.develop.page import develop_report
 
 SCORES = ["performance", "differences", "calibration", "benefit"]
+SCORES += ["pooled_performance", "benefit_by_quarter", "decision_curves"]
 
 
 def develop(rows, **options):
@@ -59,7 +60,15 @@ def cells(page, caption, stubs):
 def test_the_folder_has_every_table_and_figure_and_no_patient():
     rows, fit, files = full()
     figures = ["benefit", "calibration", "calibration_by_model", "covariates", "differences"]
-    figures += ["effects", "network", "performance"]
+    figures += [
+        "effects",
+        "network",
+        "performance",
+        "held_out",
+        "held_out_bias",
+        "held_out_benefit",
+    ]
+    figures += ["benefit_by_quarter", "decision_curves", "events_per_parameter"]
     assert {*files} == {
         "report.html",
         "calculator.html",
@@ -93,6 +102,7 @@ def test_the_tables_show_the_frames_numbers():
     titles = {"internal": "Internal validation", "external": "Internal-external validation"}
     for kind, title in (titles | {"corrected": "Corrected for optimism"}).items():
         shown = cells(page, f"{title}: mean", 2) | cells(page, f"{title}: calibration", 2)
+        shown |= cells(page, "Predicted outcomes in held-out trials", 2)
         scores = fit.performance
         scores = scores[(scores.validation == kind) & scores.metric.isin(names)]
         assert len(scores) > 100
@@ -126,7 +136,7 @@ def test_calibration_draws_the_bins():
     bins = fit.tables["calibration"].query("model == 'IIb'")
     axes = tb.plot.calibration(fit, "IIb").axes
     marks = [line.get_xydata() for a in axes for line in a.lines if line.get_marker() != "None"]
-    assert len(axes) == 4
+    assert len(axes) == 6
     assert np.vstack(marks).tolist() == bins[["predicted", "observed"]].to_numpy().tolist()
 
 
@@ -152,6 +162,7 @@ def test_a_fit_without_scores_or_descriptions():
     assert [name for name in files if name.endswith(".svg")] == [
         "figures/effects.svg",
         "figures/network.svg",
+        "figures/events_per_parameter.svg",
     ]
     assert "have not been validated" in files["report.html"]
     assert "sent only coefficients" in files["report.html"]

@@ -83,10 +83,11 @@ def catalogue() -> dict[str, dict[str, str]]:
 
 
 def gravest_first(notes: Iterable[Note]) -> list[Note]:
-    """The doubts among them. Those that the catalogue lacks lead, in their own order."""
+    """The doubts among them. Those that the catalogue lacks come just before the mild ones."""
     ranks = {code: rank for rank, code in enumerate(catalogue())}
+    mild = sum(entry["gravity"] != "mild" for entry in catalogue().values())
     doubts = (one for one in notes if one.severity == "doubt")
-    return sorted(doubts, key=lambda one: ranks.get(one.code, -1))
+    return sorted(doubts, key=lambda one: ranks.get(one.code, mild - 0.5))
 
 
 def concerns(notes: Iterable[Note], names: Names, treatments: int = 0) -> list[Concern]:

@@ -32,6 +32,7 @@ from trialbridge.prediction.model import Model
 from trialbridge.prediction.model_tables import model_tables
 from trialbridge.prediction.options import HIERARCHICAL, DevelopOptions
 from trialbridge.prediction.summary import StudySummary
+from trialbridge.prediction.validation.doubts import poor_predictions
 from trialbridge.prediction.validation.measures import LOSSES
 from trialbridge.prediction.validation.performance import (
     Optimism,
@@ -39,6 +40,7 @@ from trialbridge.prediction.validation.performance import (
     scored_earlier,
 )
 from trialbridge.prediction.validation.records import StudyScores
+from trialbridge.prediction.validation.sample_size import events_per_parameter
 
 MISSED_RISK = 0.05
 # Of a treatment's patients.
@@ -52,12 +54,13 @@ def doubts(
     """`left_out` counts the patients of the studies and arms that could not be used."""
     network = development.network
     yield from _unsettled(development)
+    name = default_model(development.models).name
+    yield from poor_predictions(tables["performance"], name, network.options)
     yield from _lost_patients(tables, left_out, bool(network.options.auxiliary))
     yield from _disagreements(development, tables["effects"])
     yield from _thin_evidence(development)
     yield from _about_time(development, tables)
     yield from _about_levels(development, tables)
-    yield from _poor_predictions(development, tables["performance"])
     for name, stage in network.stages.items():
         if lacks := [c.name for c in network.encoding.covariates if c.terms[0] not in stage.terms]:
             yield _doubt("borrowed_covariates", [name], columns=lacks)
@@ -71,9 +74,9 @@ def doubts(
     if len(moved := tables["hyperprior"]["model"][tables["hyperprior"]["shift"].abs() > 1]):
         yield _doubt("hyperprior_matters", models=list(moved.unique()))
     if network.registries and len(development.models) > 1 and len(tables["performance"]):
-        yield _doubt("scores_reward_confounding", trials=bool(network.trials))
+        yield note("scores_reward_confounding", trials=bool(network.trials))
     if not network.registries:
-        yield _doubt("no_registry")
+        yield note("no_registry")
     if development.target is None and len(network.registries or network.trials) == 1:
         yield _doubt("one_baseline", registry=bool(network.registries))
 
@@ -192,14 +195,6 @@ def _disagreements(development: Development, effects: pd.DataFrame) -> Iterator[
                 yield _doubt("approaches_disagree", arm=treatment, models=outside)
 
 
-def _poor_predictions(development: Development, performance: pd.DataFrame) -> Iterator[Note]:
-    name = default_model(development.models).name
-    rows = performance[(performance["model"] == name) & (performance["metric"] == "r2")]
-    rows = rows[(rows["validation"] == "external") & rows["treatment"].isna()]
-    if len(worse := rows["study"][rows["study"].notna() & (rows["value"] < 0)]):
-        yield _doubt("worse_than_mean", worse, model=name)
-
-
 @dataclass(frozen=True)
 class Conduct:
     """What was done that neither the options nor the tables tell, for the methods."""
@@ -294,6 +289,9 @@ def build_fit(
     tables |= frames(descriptions, encoding, options.outcome_type, published)
     tables |= score_tables(
         scores, options, development.network.design, optimism, len(encoding.terms)
+    )
+    tables["events_per_parameter"] = events_per_parameter(
+        development.network, descriptions, development.concealed
     )
     sources = [s.notes for s in summaries] + [[*s.notes] for s in development.network.published]
     from_sites = merge_studies(one for own in sources for one in own)

@@ -18,6 +18,38 @@ SOURCES = {
     "registries": "Registries alone",
     "hierarchical, tau = 0": "hierarchical, at τ = 0",
 }
+ERRORS = {"mse": "MSE", "brier": "Brier score", "bias": "Bias"}
+METRICS = ERRORS | {
+    "r2": "R²",
+    "r2_within_arms": "R² within arms",
+    "auc": "AUC",
+    "concordance": "C index",
+    "calibration_intercept": "Outcome intercept",
+    "calibration_slope": "Outcome slope",
+    "benefit_intercept": "Benefit intercept",
+    "baseline_slope": "Control slope",
+    "benefit_slope": "Benefit slope",
+    "effect_bias": "Effect bias",
+    "c_for_benefit": "c for benefit",
+}
+VALIDATIONS = {"internal": "Internal", "external": "Held out", "corrected": "Corrected"}
+TOTAL = "All held out"
+MOST_STUDIES = 4
+
+
+def one_total(frame: pd.DataFrame) -> pd.DataFrame:
+    """Studies that took no part are totalled only if none was held out, so the two never mix."""
+    total, other = frame.study.isna(), frame.design == "other"
+    return frame[~(total & other)] if (total & ~other).any() else frame
+
+
+def largest(frame: pd.DataFrame) -> pd.DataFrame:
+    """The rows of the totals and, for each kind of validation, of its largest studies."""
+    sizes = frame.groupby(["validation", "study"], sort=False).n.sum()
+    ranked = sizes.sort_values(ascending=False, kind="stable")
+    kept = set(ranked.groupby("validation").head(MOST_STUDIES).index)
+    among = [key in kept for key in zip(frame.validation, frame.study, strict=True)]
+    return frame[frame.study.isna() | np.array(among, dtype=bool)]
 
 
 def chosen(fit: Fit, model: str | None) -> str:

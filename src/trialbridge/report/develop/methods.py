@@ -330,6 +330,18 @@ def _validation(fit: Fit) -> Iterator[str]:
             f"{'It' if fit.model.timing else discrimination(fit)} was measured within arms, and "
             "the slope for benefit with an intercept for each arm."
         )
+    if scores.ci_low.notna().any():
+        yield (
+            "Each measure's interval came from a robust variance, with the fitted models taken as "
+            "given; totals also allow for studies that helped to fit each other's models."
+        )
+    if (fit.tables["pooled_performance"].studies > 1).any():
+        yield (
+            "Measures were pooled over held-out studies with random effects, by restricted maximum "
+            "likelihood with Hartung and Knapp's interval."
+        )
+    if len(fit.tables["decision_curves"]):
+        yield "Decision curves treated patients in groups of like predictions."
     if (scores.validation == "corrected").any():
         yield f"Optimism was estimated from {count(options.bootstrap, 'bootstrap sample')}."
     if len(scores) and not options.conventions.score_incomplete:

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import pandas as pd
 
-from trialbridge.core import capital, count, decimals, level_label, listing
+from trialbridge.core import capital, count, decimals, level_label, listing, series
 from trialbridge.core.result import verdict
 from trialbridge.learners.convergence import FEWEST_DRAWS, HIGH_RHAT
 from trialbridge.prediction.fit import Fit
@@ -15,10 +16,10 @@ from trialbridge.prediction.validation.measures import LOSSES
 from trialbridge.report import studies
 from trialbridge.report.develop import figures
 from trialbridge.report.develop.calculator import calculator
-from trialbridge.report.develop.figures import named
+from trialbridge.report.develop.figures import named, one_total
 from trialbridge.report.develop.methods import methods, studies_in_words, used_arms
 from trialbridge.report.develop.over_time import constancy, over_time
-from trialbridge.report.develop.validation import discrimination, one_total, validation
+from trialbridge.report.develop.validation import discrimination, validation
 from trialbridge.report.figures.distributions import covariates_plot
 from trialbridge.report.figures.graph import network
 from trialbridge.report.numbers import interval, number, significant, span, with_spread
@@ -111,11 +112,29 @@ def _answers(fit: Fit) -> Iterator[str]:
         within = fit.options.conventions.within_arms
         second = outcome.discrimination[1 if within else 0]
         name = discrimination(fit) + (" within arms" if within else "")
-        also = f" and its {name} {number(totals[second].value, 2)}" if second in totals else ""
+        also = f" and its {name} {_with_limits(totals[second])}" if second in totals else ""
         yield (
             f"In {count(totals[loss].n, 'patient')} held out from the fit, its {LOSSES[loss]} is "
             f"{significant(totals[loss].value)}{also}."
         )
+    slopes = scores[scores.study.isna() & (scores.model == model.name) & (scores.design == "trial")]
+    slopes = slopes[(slopes.metric == "benefit_slope") & slopes.ci_low.notna()]
+    if len(slopes):
+        each = (f"{_with_limits(row)} for {row.treatment}" for row in slopes.itertuples())
+        unproven = slopes.treatment[slopes.ci_low <= 0]
+        yield (
+            f"In held-out trials its benefit slope, where 1 is right and 0 no skill, is "
+            f"{series(each)}."
+            + (
+                f" So it has not been shown to tell who gains more from {series(unproven)}."
+                if len(unproven)
+                else ""
+            )
+        )
+
+
+def _with_limits(row: Any) -> str:
+    return interval(row.value, row.ci_low, row.ci_high, 2)
 
 
 def _effects(fit: Fit) -> Iterator[Block]:

@@ -1,0 +1,109 @@
+"""The figures of a develop report that set predictions against what was observed."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from trialbridge.prediction.fit import Fit
+from trialbridge.report.develop.figures import VALIDATIONS, axis_name, chosen, largest
+from trialbridge.report.figures import style
+from trialbridge.report.figures.charts import grid, need
+from trialbridge.report.figures.labels import overflow
+from trialbridge.report.figures.style import GREY, WIDTH, Sheet, styled
+
+
+@styled
+def calibration(fit: Fit, model: str | None = None) -> Figure:
+    """One model's predictions against what was observed, in groups of patients, in each study."""
+    frame = fit.tables["calibration"]
+    frame = largest(need(frame[frame.model == chosen(fit, model)], "no study was scored in groups"))
+    groups = frame.groupby(["validation", "study"], sort=False)
+    panels = [(f"{VALIDATIONS[validation]}: {study}", rows) for (validation, study), rows in groups]
+    return _calibration_sheet(fit, [("", panels)], 2 if len(panels) in (2, 4) else 3)
+
+
+@styled
+def calibration_by_model(fit: Fit) -> Figure:
+    """Every model's calibration in the largest held-out studies."""
+    frame = fit.tables["calibration"]
+    frame = largest(need(frame[frame.validation == "external"], "no study was held out and scored"))
+    bands = [
+        (f"Held out: {study}", list(rows.groupby("model", sort=False)))
+        for study, rows in frame.groupby("study", sort=False)
+    ]
+    return _calibration_sheet(fit, bands, grid(frame.model.nunique(), 5)[1], shared=True)
+
+
+def _calibration_sheet(
+    fit: Fit,
+    bands: list[tuple[str, list[tuple[str, pd.DataFrame]]]],
+    across: int,
+    shared: bool = False,
+) -> Figure:
+    """Square panels on the same axes within a band. If `shared`, only the outer ones have ticks."""
+    looks = {name: style.series(t) for t, name in enumerate(fit.model.treatments)}
+    across_name, up_name = (f"{side} {axis_name(fit)}" for side in ("Predicted", "Observed"))
+    left = 50 + overflow([up_name], 170)
+    gap, below = 10 if shared else 40, 18 if shared else 38
+    side = min((WIDTH - left - 8 + gap) / across - gap, 190)
+    titles = (title for _, panels in bands for title, _ in panels)
+    titled = overflow(titles, side + gap - 8, bold=not shared)
+    headed = overflow((heading for heading, _ in bands), WIDTH - left, bold=True)
+    step = titled + side + below
+    heights = [math.ceil(len(panels) / across) * step + 32 * shared + headed for _, panels in bands]
+    top = style.key_height(looks) + 4
+    sheet = Sheet(top + sum(heights) + 18 + overflow([across_name], 260))
+    sheet.key(0, looks)
+    scores = fit.tables["performance"].fillna({"treatment": ""})
+    lines = scores.set_index(
+        ["validation", "model", "study", "treatment", "metric"]
+    ).value.to_dict()
+    for (heading, panels), height in zip(bands, heights, strict=True):
+        sheet.text(left, top + 7, heading, WIDTH - left, up=0, weight="bold")
+        bins = pd.concat([rows for _, rows in panels])
+        ends = pd.concat([bins.predicted, bins.observed - bins.se, bins.observed + bins.se])
+        margin = 0.05 * (ends.max() - ends.min()) or 0.5
+        limits = ends.min() - margin, ends.max() + margin
+        for k, (title, rows) in enumerate(panels):
+            x = left + k % across * (side + gap)
+            y = top + 16 * (1 + shared) + headed + titled + k // across * step
+            sheet.text(x, y - 7, title, side + gap - 8, up=1, weight="normal" if shared else "bold")
+            axes = sheet.axes(x, y, side, side)
+            axes.set(xlim=limits, ylim=limits)
+            axes.yaxis.set_major_locator(style.round_ticks(side / 48))
+            axes.plot(limits, limits, color=GREY, linewidth=0.6)
+            axes.yaxis.set_visible(not shared or k % across == 0)
+            axes.xaxis.set_visible(not shared or k + across >= len(panels))
+            for name, own in rows.groupby("treatment", sort=False):
+                key = own.validation.iloc[0], own.model.iloc[0], own.study.iloc[0]
+                line = [lines.get((*key, "", "calibration_intercept"), np.nan)]
+                line.append(lines.get((*key, name, "calibration_slope"), np.nan))
+                _bins(
+                    axes,
+                    own,
+                    line if fit.options.outcome_type.calibration_line else None,
+                    looks[name],
+                    small=shared,
+                )
+        top += height
+    middle = left + (across * (side + gap) - gap) / 2
+    sheet.text(middle, sheet.height - 9, across_name, 260, up=1, ha="center")
+    upright: dict[str, Any] = {"rotation": 90, "ha": "center", "va": "center"}
+    sheet.text(9, sheet.height / 2, up_name, max(sum(heights) - 20, 170), up=0, **upright)
+    return sheet.figure
+
+
+def _bins(
+    axes: Axes, bins: pd.DataFrame, line: list[float] | None, look: dict[str, Any], small: bool
+) -> None:
+    x, y, se = bins[["predicted", "observed", "se"]].to_numpy(dtype=float).T
+    if line:
+        axes.plot(x[[0, -1]], line[0] + line[1] * x[[0, -1]], color=look["color"], linewidth=0.8)
+    if not small:
+        ys = np.column_stack([y - se, y + se, np.nan * y]).ravel()
+        axes.plot(np.repeat(x, 3), ys, color=look["color"], linewidth=0.7)
+    axes.plot(x, y, linestyle="", markersize=2.2 if small else 3.8, **look)
