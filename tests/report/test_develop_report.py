@@ -34,6 +34,7 @@ def develop(rows, **options):
 def full():
     rows = with_gaps(trials_and_target(k=4, n=200)[0], "age")
     rows["id"] = [f"PATIENT-{i}" for i in range(len(rows))]
+    rows["outcome"] += 3 * rows.outcome.std() * (rows.study == "D")  # It raises a doubt.
     fit = develop(rows, registries=["C", "D"], id="id", better="lower", bootstrap=2)
     return rows, fit, render(fit)
 
