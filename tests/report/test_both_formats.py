@@ -112,7 +112,7 @@ def claims(report):
             for j in range(table.stubs, len(row) - table.words):
                 study = {*row[: table.stubs], table.header[j]} & {*STUDIES}
                 # These join two frames, or give the horizon for a median that is not reached.
-                mixed = "SMD" in table.caption or "over 24" in row[j]
+                mixed = "SMD" in table.caption or re.search(r"(over|by) 24", row[j])
                 parts = row[j].split() if mixed else [row[j]]
                 found |= {(tuple(numbers(part)), "".join(study)) for part in parts}
     return [(printed, study) for printed, study in found if printed]
