@@ -81,11 +81,17 @@ def complete(
         for rows in members.T & (last >= k):
             staying[rows] = chance_observed(known[rows], last[rows] > k)
         inverse[k + 1] = (last > k) * np.minimum(inverse[k] / staying, 1 / LEAST_CHANCE)
-    if exposure is not None:
-        for rows in members.T & (last >= visits):
-            inverse[-1, rows] *= relative_exposure(history[rows], np.where(seen, exposure, 0)[rows])
-
     expected = np.nan_to_num(y)
+    if exposure is not None:
+        relative = np.zeros(len(y))
+        for rows in members.T:
+            relative[rows] = relative_exposure(x[rows], np.where(seen, exposure, 0)[rows])
+        if visits:
+            # Given a visit, exposure tells of the rate. So it weights residuals from x alone.
+            fit = predict_missing(x, members, expected, seen, inverse[-1] * relative, family)[0]
+            expected[seen] = fit.fitted + relative[seen] * (y[seen] - fit.fitted)
+        else:
+            inverse[-1] *= relative
     both = np.tile(inverse[-1] * expected, (2, 1))
     for k in range(visits, -1, -1):
         if not (step := inverse[k] - inverse[k + 1]).any():
