@@ -66,7 +66,7 @@ def develop(studies: Any, *, control: Any, covariates: Sequence[str], **options:
     - `outcome_levels`: an ordinal outcome's levels, lowest first. The model gives the mean level,
       and each level's probability.
     - `auxiliary`: columns, such as earlier visits, that only help to fill missing values.
-    - `better`: `"lower"` or `"higher"`, for the wording of reports.
+    - `better`: `"lower"` or `"higher"`, for the wording of reports and for `p_best`.
     - `variables`: levels, bands or knots, by covariate; `min`, `max`, `label` and `unit`, for the
       outcome too.
     - `modifiers`: the covariates that may modify effects; by default all.
