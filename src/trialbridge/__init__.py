@@ -9,8 +9,9 @@ if TYPE_CHECKING:
     from trialbridge.api.plan import run
     from trialbridge.api.save import save
     from trialbridge.api.simulate import simulate
-    from trialbridge.api.sites import pool, summarize, validate
+    from trialbridge.api.sites import pool, summarize
     from trialbridge.api.transport import transport
+    from trialbridge.api.updating import recalibrate, validate
     from trialbridge.core.errors import InputError
     from trialbridge.data.sources import Data, Published, Target
     from trialbridge.prediction.model import load_model
@@ -21,7 +22,8 @@ if TYPE_CHECKING:
 __version__ = "0.2.0"
 __all__ = [
     "Data", "InputError", "Published", "Scenario", "Target", "check", "develop", "example",
-    "load_model", "plot", "pool", "run", "save", "simulate", "summarize", "transport", "validate",
+    "load_model", "plot", "pool", "recalibrate", "run", "save", "simulate", "summarize",
+    "transport", "validate",
 ]  # fmt: skip
 
 # Imported on first use, so that the command line starts at once.
@@ -36,12 +38,13 @@ _HOMES = {
     "example": "simulation.examples",
     "load_model": "prediction.model",
     "pool": "api.sites",
+    "recalibrate": "api.updating",
     "run": "api.plan",
     "save": "api.save",
     "simulate": "api.simulate",
     "summarize": "api.sites",
     "transport": "api.transport",
-    "validate": "api.sites",
+    "validate": "api.updating",
 }
 
 

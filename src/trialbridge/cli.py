@@ -29,6 +29,7 @@ MaybeFile = Annotated[Path | None, Parameter(["--output", "-o"], help="The file 
 Jobs = Annotated[int | None, Parameter(help="How many cores to use. The default is all.")]
 Scheduler = Annotated[str | None, Parameter(help="The address of a Dask scheduler.")]
 MinCell = Annotated[int | None, Parameter(help="The smallest count that may leave the site.")]
+Names = Annotated[list[str] | None, Parameter(consume_multiple=True)]
 DryRun = Annotated[bool, Parameter(help="Show and record what needs approval, but export nothing.")]
 
 
@@ -162,27 +163,94 @@ def pool(plan: Path, file: Path, /, *more: Path, output: Folder) -> None:
 
 @app.command(sort_key=8)
 def validate(
-    plan: Path,
-    model: Path,
+    first: Path,
+    second: Path,
     /,
     *more: Path,
     output: Folder,
+    registries: Names = None,
     min_cell: MinCell = None,
     dry_run: DryRun = False,
 ) -> None:
-    """At a site: write the aggregate performance of models, given as files or folders."""
-    approve = partial(_show_first, dry_run)
-    _say(tb.validate(plan, [model, *more], output, min_cell=min_cell, approve=approve).written)
+    """Check a model on new patients, and write its report or, at a site, only scores.
+
+    validate MODEL FILE... writes the report. The files are tables, or a plan, or sites' scores.
+    validate PLAN MODEL... writes a site's scores to hand over. The models are files or folders.
+
+    Args:
+        first: The model, a JSON file; or at a site, the plan.
+        second: A table, a plan or a site's scores; or at a site, the model.
+        more: Further ones.
+        registries: After a model: the new studies in which treatment was not randomised.
+    """
+    if _at_a_site(first, dry_run):
+        if registries:
+            raise tb.InputError("At a site, list the registries in the plan.")
+        approve = partial(_show_first, dry_run)
+        _say(
+            tb.validate(first, [second, *more], output, min_cell=min_cell, approve=approve).written
+        )
+        return
+    from trialbridge.api.updating import report_validation
+
+    given = {"registries": registries, "min_cell": min_cell}
+    _announce(report_validation(first, [second, *more], output, **given), output)
 
 
 @app.command(sort_key=9)
+def recalibrate(
+    first: Path,
+    second: Path,
+    /,
+    *more: Path,
+    output: Folder,
+    slope: Annotated[bool | None, Parameter(negative="--no-slope")] = None,
+    min_cell: MinCell = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Fit a model's baseline to new patients, and write the new model.
+
+    recalibrate MODEL FILE... writes it with its calculator. The files are tables, or a plan.
+    recalibrate PLAN MODEL writes it at a site, to hand over.
+
+    Args:
+        first: The model, a JSON file; or at a site, the plan.
+        second: A table or a plan; or at a site, the model.
+        more: Further tables.
+        slope: Whether to update the calibration slope too. By default, if the rows can bear it.
+    """
+    if _at_a_site(first, dry_run):
+        if more:
+            raise tb.InputError("After a plan, recalibrate takes one model.")
+        approve = partial(_show_first, dry_run)
+        _say(
+            tb.recalibrate(
+                first, second, output, slope=slope, min_cell=min_cell, approve=approve
+            ).written
+        )
+        return
+    from trialbridge.api.updating import save_recalibration
+
+    model, remarks = save_recalibration(first, [second, *more], output, slope, min_cell=min_cell)
+    _say("\n".join([*remarks, str(model), "", f"Model: {output / 'model.json'}"]))
+
+
+def _at_a_site(first: Path, dry_run: bool) -> bool:
+    """Whether the first file is a plan, and not a model."""
+    is_model = first.suffix.lower() == ".json"
+    if is_model and dry_run:
+        raise tb.InputError("--dry-run is for a site's export, whose plan comes before the model.")
+    return not is_model
+
+
+@app.command(sort_key=10)
 def simulate(
     study: str,
     /,
     *,
     output: Folder,
     replicates: int | None = None,
-    methods: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    methods: Names = None,
     seed: int = 0,
     jobs: Jobs = None,
     scheduler: Scheduler = None,

@@ -1,52 +1,19 @@
 """`Model.recalibrate`, against statsmodels and known truths."""
 
-from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from develop_data import COUNTED, GRADED, LEVELS, TIMED, counted, fitted, graded, network, timed
+from develop_data import LEVELS, network, timed
+from new_rows import KINDS, ONE_ARM, binary, model_of, received, weakened
 from scipy.special import logit
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import trialbridge as tb
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/develop"
-FEW = {"north": {"usual": 200, "new": 200}}
-ONE_ARM = {"away": {"new": 900}}
-
-
-def binary(*given, **more):
-    return network(*given, binary=True, **more)
-
-
-KINDS = {
-    "continuous": (network, {}),
-    "binary": (binary, {"event": "yes"}),
-    "count": (counted, COUNTED),
-    "ordinal": (graded, GRADED),
-    "time": (timed, TIMED),
-}
-
-
-@cache
-def model_of(kind):
-    draw, options = KINDS[kind]
-    return fitted(draw(FEW), registries=[], approaches=["hierarchical"], **options).model
-
-
-def weakened(kind, sizes=ONE_ARM, seed=5):
-    """Here a recorded score means 0.6 as much, and sits higher."""
-    rows = KINDS[kind][0](sizes, seed=seed)
-    return rows.assign(score=rows.score / 0.6 + 0.8, age=55 + (rows.age - 55) / 0.6)
-
-
-def received(model, rows, column="outcome", **asked):
-    predicted = model.predict(rows, **asked)
-    own = predicted.treatment.to_numpy() == np.repeat(rows.arm.to_numpy(), len(model.treatments))
-    return predicted[column].to_numpy()[own]
 
 
 @pytest.mark.parametrize("kind", ["continuous", "binary", "count"])

@@ -40,11 +40,7 @@ class Plan:
 
 def read_plan(path: PathLike, **overrides: Any) -> Plan:
     """`overrides` that are not None replace the plan's own keys."""
-    path = checked_path(path)
-    keys = _read_toml(path)
-    check_contents(keys, path.name, sys.float_info.max)  # A filter may name any number.
-    written = _for_the_record(keys)
-    check_format(keys.pop("format", FORMAT), FORMAT, path.name)
+    path, keys, written = plan_keys(path)
     known = [
         *(one.alias or name for name, one in Options.model_fields.items()),
         *JOBS,
@@ -74,6 +70,16 @@ def read_plan(path: PathLike, **overrides: Any) -> Plan:
     if target and not job.takes_target:
         raise InputError(f"{path.name}: [{jobs[0]}] takes no [target]; see target_registry.")
     return Plan(path, job, job.options.parse(keys, path.name), data, target, written)
+
+
+def plan_keys(path: PathLike) -> tuple[Path, dict[str, Any], dict[str, Any]]:
+    """The file, its keys, and those for the record."""
+    path = checked_path(path)
+    keys = _read_toml(path)
+    check_contents(keys, path.name, sys.float_info.max)  # A filter may name any number.
+    written = _for_the_record(keys)
+    check_format(keys.pop("format", FORMAT), FORMAT, path.name)
+    return path, keys, written
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

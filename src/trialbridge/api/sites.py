@@ -21,6 +21,8 @@ from trialbridge.prediction.model import Model
 from trialbridge.report.cover_page import cover_page
 
 Approve = Callable[[tuple[str, ...]], bool]
+# The files that are no one study's.
+UNNAMED = {"target-summary": "target", Model.KIND: "model"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,7 +61,7 @@ def export(
     files = {}
     for record in records:
         study = getattr(record, "study", None)
-        stem = f"{prefix}-{file_stem(study)}" if study else "target"
+        stem = f"{prefix}-{file_stem(study)}" if study else UNNAMED[record.KIND]
         files[f"{stem}.json"] = record.to_json()
         files[f"{stem}.txt"] = cover_page(record, f"{stem}.json", plan.options.min_cell)
     to_approve = tuple(listed)
@@ -120,29 +122,25 @@ def summarize(
     return export(summaries, listed, "summary", read, output, approve)
 
 
-def validate(
+def score_for_pool(
     plan: PathLike,
-    models: Paths,
+    models: Sequence[Path],
     output: PathLike,
-    *,
-    min_cell: int | None = None,
-    approve: Approve | None = None,
+    min_cell: int | None,
+    approve: Approve | None,
 ) -> Export:
-    """At a site: score models (files, or a folder that `pool` wrote) on the plan's studies.
-
-    The disclosure check and `approve` are as in `summarize`.
-    """
+    """`validate`, for the models that `pool` wrote."""
     read = read_plan(plan, min_cell=min_cell)
     if read.job.validate is None:
         raise InputError(f"{read.path.name} has no [develop] table, so it has no models to score.")
-    opened = _opened(_files(models, "models/*.json", "held_out/*.json"), [Model], read)
+    opened = _opened(models, [Model], read)
     scores, listed = read.job.validate(read.data, opened, read.options)
     return export(scores, listed, "scores", read, output, approve)
 
 
 def pool(plan: PathLike, files: Paths, output: PathLike | None = None) -> Result:
     """Anywhere: the second stage, from the sites' summaries and scores (files or folders)."""
-    read, paths = read_plan(plan), _files(files)
+    read, paths = read_plan(plan), json_files(files)
     opened, findings = _opened(paths, read.job.pooled_files, read), Findings()
     for path in paths:
         findings.record_input(path)
@@ -163,7 +161,7 @@ def pool(plan: PathLike, files: Paths, output: PathLike | None = None) -> Result
         ) from error
 
 
-def _files(given: Paths, *within: str) -> list[Path]:
+def json_files(given: Paths, *within: str) -> list[Path]:
     """A folder stands for the files that match `within`, or else for all its JSON files."""
     files = []
     for path in map(checked_path, [given] if isinstance(given, str | os.PathLike) else given):

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,9 @@ from trialbridge.data.load import load_patients
 from trialbridge.network.first_stage import INTERCEPT
 from trialbridge.prediction.equation.predict import predict
 from trialbridge.prediction.equation.record import Equation
+
+if TYPE_CHECKING:
+    from trialbridge.prediction.updating.result import ModelValidation
 
 
 class Model(Equation):
@@ -76,6 +79,22 @@ class Model(Equation):
         )
         frame.attrs["notes"] = list(map(str, loaded.notes))
         return frame
+
+    def validate(self, studies: Any, **options: Any) -> "ModelValidation":  # type: ignore[override]
+        """How well it predicts new patients: a result with `performance`, which `save` reports.
+
+        `studies` is a table, a path or a `Data`, or a list of them; or else the files of scores
+        that sites exported. A table without a column of studies is one study. Patients on a
+        treatment that the model lacks are left out, by name. The options:
+
+        - `study`, `arm`, `outcome`, `time`, `exposure`, `id`, `event`, `censored`: as in `develop`,
+          and by default those that the model was developed with.
+        - `registries`: the studies that are not randomised.
+        - `min_cell` (5), `level`, `seed`, `better`, `title`, `about`.
+        """
+        from trialbridge.prediction.updating.entry import validate
+
+        return validate(self, studies, options)
 
     def recalibrate(self, studies: Any, *, slope: bool | None = None, **options: Any) -> Self:
         """A new model, with the baseline of these patients and this model's treatment effects.

@@ -160,7 +160,7 @@ def summarise(
             study=study.name,
             settings=options.settings(),
             encoding=encoding,
-            description=_description(study, encoding, options),
+            description=description_of(study, encoding, options),
             first_stage=stage,
             without=[
                 Remainder(parts=parts, first_stage=rest)
@@ -173,7 +173,7 @@ def summarise(
     return done
 
 
-def _description(study: Study, encoding: Encoding, options: DevelopOptions) -> Description:
+def description_of(study: Study, encoding: Encoding, options: DevelopOptions) -> Description:
     """Missing values among everyone, but distributions among the fitted patients only.
 
     Two sets of means would differ by the covariates of the few who have no outcome.

@@ -10,6 +10,31 @@ PURPOSE = {
     "target-summary": "the make-up of a target population",
     "develop-summary": "regressions of the outcome on treatment and covariates in one study",
     "develop-scores": "how well some prediction models fit one study",
+    "model-scores": "how well one finished prediction model fits one study",
+    "model": "a prediction model whose baseline was fitted to this site's patients",
+}
+# For the files that hold no regression of the site's own.
+CHECKED = {
+    "model-scores": "each arm was checked to hold at least {least}, as were those with and without "
+    "any event, if there are some, and neither outcomes nor predictions to be dominated by fewer",
+    "model": "each arm, and the patients with any event, were checked to number at least {least}, "
+    "and each variable not to be dominated by fewer. A smaller category was kept out of every sum "
+    "that the file tells",
+}
+OF_A_MODEL = {
+    "target": "The names of this site's studies.",
+    "estimates": "The coefficients. Only the baseline, and one factor for all the prognostic "
+    "slopes, were fitted here.",
+    **dict.fromkeys(
+        ["covariance", "setting_covariance", "unconfounded_covariance"],
+        "The coefficients' uncertainty or spread between settings. Weighted means of this site's "
+        "covariates in each arm, and their covariances with the prediction, follow from it.",
+    ),
+    "residual_variance": "The variance of a measured outcome about its prediction here.",
+    "timing": "The twelve intervals of time, and how many of them follow-up covers.",
+    "recalibrations": "The studies' names and a short fingerprint of each; the number of patients; "
+    "the shift and the slope, with their standard errors; and the remarks below.",
+    "evidence": "A fingerprint of the coefficients.",
 }
 # A test checks that every key of every exported kind is explained here.
 MEANING = {
@@ -76,6 +101,8 @@ MEANING = {
     "the covariates' means.",
     "without": "The same regressions with each clinic or region left out in turn.",
     "evidence": "A fingerprint of the summaries from which the models were made.",
+    "design": "Whether treatment was randomised.",
+    "model": "A fingerprint of the model that was scored.",
     "format_1": "Whether these scores were first written in format 1.",
     "quadratic": "The slope and curvature of the study's likelihood at the "
     "pooled model, written as regression coefficients and their covariance; and the point and the "
@@ -94,7 +121,7 @@ def cover_page(record: Stored, file_name: str, min_cell: int) -> str:
             f"It is a text file that describes {PURPOSE[record.KIND]}. It holds "
             f"{count(_numbers(fields), 'number')}, under these headings:"
         ),
-        bullets(f"{key}: {MEANING[key]}" for key, value in fields.items() if value != []),
+        bullets(f"{key}: {meaning}" for key, meaning in _meanings(record.KIND, fields).items()),
         bullets(map(str, getattr(record, "notes", ()))),
         wrapped(
             "It holds no patient's row, identifier, time, weight, prediction or residual, no exact "
@@ -108,7 +135,20 @@ def cover_page(record: Stored, file_name: str, min_cell: int) -> str:
             "listed for your approval in a file beside the plan, which stays at the site."
         ),
     ]
+    if checked := CHECKED.get(record.KIND):
+        parts[-1] = wrapped(
+            f"Before it was written, {checked.format(least=count(min_cell, 'patient'))}. Anything "
+            "for your approval is listed in a file beside the plan, which stays at the site."
+        )
     return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _meanings(kind: str, fields: dict[str, Any]) -> dict[str, str]:
+    if kind != "model":
+        return {key: MEANING[key] for key, value in fields.items() if value != []}
+    rest = ", ".join(key for key in fields if key not in OF_A_MODEL)
+    own = {key: meaning for key, meaning in OF_A_MODEL.items() if key in fields}
+    return own | {rest: "As in the model that came to the site."}
 
 
 def _numbers(value: Any) -> int:

@@ -29,7 +29,9 @@ def poor_predictions(
     yield from _levels(studies, model, options)
     # A least-squares line has a slope for each arm, so there the control's prediction stands in.
     slope = "baseline_slope" if options.outcome_type.calibration_line else "calibration_slope"
-    for row in totals[totals.metric == slope].itertuples():
+    if (lines := totals[totals.metric == slope]).empty and rows.treatment.nunique() == 1:
+        lines = rows[rows.study.isna() & (rows.metric == "calibration_slope")][:1]
+    for row in lines.itertuples():
         if row.ci_high < FAIR_SLOPES[0] or row.ci_low > FAIR_SLOPES[1]:
             yield _doubt("miscalibrated", limits=_limits(row), too_extreme=bool(row.value < 1))
     benefit = rows[rows.study.isna() & (rows.design != "registry")].query(

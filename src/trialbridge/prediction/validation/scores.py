@@ -14,7 +14,7 @@ from trialbridge.data.studies import Encoding, Study
 from trialbridge.outcomes.measures import RowMeasure
 from trialbridge.pooling.sandwich import sandwich
 from trialbridge.prediction.equation.predict import at_time, by_treatment, filled
-from trialbridge.prediction.model import Model
+from trialbridge.prediction.equation.record import Equation
 from trialbridge.prediction.options import HIERARCHICAL, DevelopOptions
 from trialbridge.prediction.summary import in_parts, parts_of
 from trialbridge.prediction.validation.bins import FEWEST_IN_BIN, ArmRows, Cutter, binned, groupings
@@ -35,7 +35,7 @@ class ValidationSet:
 
     validation: Literal["internal", "external"]
     study: Study
-    models: Sequence[Model]
+    models: Sequence[Equation]
 
     @cached_property
     def arms(self) -> dict[int, Ints]:
@@ -53,11 +53,11 @@ class ValidationSet:
 
 
 def validation_sets(
-    study: Study, encoding: Encoding, models: Sequence[Model], options: DevelopOptions
+    study: Study, encoding: Encoding, models: Sequence[Equation], options: DevelopOptions
 ) -> list[ValidationSet]:
     """The models that were made to be scored on this study or, failing those, the final ones."""
     name = fold(study.name)
-    sets: dict[tuple[str, ...], dict[str, Model]] = {}
+    sets: dict[tuple[str, ...], dict[str, Equation]] = {}
     order = [variant.name for variant in options.variants()]
     # Beside registries, a trial's own model only carries its expansion.
     as_target = options.is_registry(study.name) or not options.registries
@@ -87,7 +87,7 @@ def validation_sets(
     return scored
 
 
-def scorable(study: Study, encoding: Encoding, model: Model, options: DevelopOptions) -> Study:
+def scorable(study: Study, encoding: Encoding, model: Equation, options: DevelopOptions) -> Study:
     """The patients with an outcome and one of the model's treatments, in the model's columns.
 
     Unless `score_incomplete`, only those who have every covariate that their study measured.

@@ -126,7 +126,8 @@ def discrimination(fit: Fit) -> str:
     return METRICS[fit.options.outcome_type.discrimination[0]]
 
 
-def validation(fit: Fit) -> Iterator[Block]:
+def validation(fit: Fit, *, finished: bool = False) -> Iterator[Block]:
+    """Of one `finished` model, it leaves out what compares models or concerns their fitting."""
     scores, bins = fit.tables["performance"], fit.tables["calibration"]
     if scores.empty:
         yield (
@@ -149,7 +150,7 @@ def validation(fit: Fit) -> Iterator[Block]:
             f"Scores are of the risk by time {exact(fit.options.horizon)}, unless a note names an "
             "earlier one. Observed risks and errors are weighted for censoring."
         )
-    if len(outcomes):
+    if len(outcomes) and not finished:
         caption = f"Each model's {loss} and bias"
         yield Plot(performance, caption, f"Bias is predicted minus observed.{few}")
     copying = " A model can score well in registries by copying their confounding."
@@ -175,6 +176,8 @@ def validation(fit: Fit) -> Iterator[Block]:
 
     yield from over_studies(fit)
     yield from choosing(fit)
+    if finished:
+        return
     yield Heading("Sample size")
     yield from sample_size(fit)
 

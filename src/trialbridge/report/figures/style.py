@@ -85,7 +85,8 @@ def styled(draw: Callable[P, Figure]) -> Callable[P, Figure]:
     @wraps(draw)
     def in_style(*args: P.args, **kwargs: P.kwargs) -> Figure:
         given = args[0] if args else kwargs.get(first)
-        if issubclass(wanted, Result) and not isinstance(given, wanted):
+        alike = isinstance(given, wanted) or getattr(given, "drawn_as", None) is wanted
+        if issubclass(wanted, Result) and not alike:
             other = f", but this is a result of {given.job}" if isinstance(given, Result) else ""
             raise InputError(f"The figure '{draw.__name__}' takes a result of {wanted.job}{other}.")
         with house_style():
