@@ -14,6 +14,7 @@ from transport_data import row
 import trialbridge as tb
 from trialbridge.learners.glm import GAUSSIAN
 from trialbridge.learners.smoother import smoother
+from trialbridge.simulation.outcomes.designs import Visits
 from trialbridge.simulation.outcomes.stress import DESIGNS
 from trialbridge.simulation.transport import MEASURES, score
 
@@ -192,6 +193,11 @@ def test_earlier_visits_remove_the_bias_of_dropout():
     ignored = errors("earlier visits, ignored", QUICK[1:], **LARGE)[0]
     bias, se = errors("earlier visits", QUICK[1:], **LARGE)
     assert (ignored < -0.12).all() and (np.abs(bias) < 2.5 * se).all() and (se < 0.03).all()
+
+
+def test_earlier_visits_that_reflect_exposure_leave_the_rates_right():
+    scenario = DESIGNS[0].model_copy(update={"visits": Visits(), **LARGE})
+    assert abs(score(scenario, 0, 0, ["tmle"])["tmle"][1, 0]) < 0.03
 
 
 def test_adjusting_is_analysis_of_covariance():
