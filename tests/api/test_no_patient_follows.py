@@ -89,7 +89,7 @@ def excess_in_summary(out):
 def mean_and_sd_in(name):
     def larger(out):
         dose = stored(out, name)["description"]["covariates"][1]
-        return larger_of_two(dose["observed"], dose["mean"], dose["sd"])
+        return larger_of_two(dose["observed"], dose.get("mean", 0), dose.get("sd", 0))
 
     return larger
 
@@ -110,6 +110,8 @@ def age_by_cross_products(out):
 
 def age_by_twin_covariates(out):
     arm = stored(out, "summary-A")["first_stage"]["arms"][1]
+    if len(arm["means"]) < 2:
+        return arm["means"][0]  # With one of the twins left out, there is no better guess.
     gap = N * (arm["means"][1] - arm["means"][0])
     return arm["means"][0] + (N - 1) * (arm["covariance"][0][1] - arm["covariance"][0][0]) / gap
 
@@ -298,3 +300,66 @@ def test_no_saved_file_depends_on_the_values_of_lone_patients(job, binary, study
         found.append(contents(saved(tmp_path / str(k), job, rows, target, "run", **keys)))
     assert len(found[0]) > 20
     assert [name for name in found[0] | found[1] if found[0].get(name) != found[1].get(name)] == []
+
+
+def with_few(k, column, usual, rare, **others):
+    """Two trials. The last `k` patients of A's arm `drug` have a `rare` value."""
+    rows = pd.concat([trial("B", 1), trial()], ignore_index=True).assign(**others)
+    rows.loc[3 * N :, column] = np.r_[np.resize(usual, N - k), np.resize(rare, k)]
+    return rows
+
+
+def only_in_a(k):
+    rows = with_few(k, "dose", 0.0, [COST + k, OTHER_COST])
+    return rows.assign(dose=rows.dose.mask(rows.eval("study == 'A' and arm == 'placebo'"), 0))
+
+
+def known_for_few(k):
+    """In arms too small for loading to have noticed."""
+    rows = with_few(k, "dose", np.nan, [COST + k, OTHER_COST])
+    return rows.drop(range(2 * N, 3 * N - 9)).drop(range(3 * N, 4 * N - 9))
+
+
+SEXES, GRADES = np.resize(["F", "M"], 4 * N), np.resize(list("abcd"), 4 * N)
+LEVELLED = SEX | {"variables": {"sex": {"levels": ["F", "M", "X"]}}}
+SMALL_CELLS = {
+    "category in an arm": (lambda k: with_few(k, "sex", "F", "M", sex=SEXES), LEVELLED),
+    "first category": (lambda k: with_few(k, "sex", "M", "F", sex=SEXES), LEVELLED),
+    "category in the study": (lambda k: with_few(k, "sex", "F", "X", sex=SEXES), LEVELLED),
+    "code": (lambda k: with_few(k, "sex", 0, 1, sex=1 * (SEXES == "M")), SEX),
+    "dominated in an arm": (lambda k: with_few(k, "dose", 0.0, [9000.0 + k, 8000.0]), {}),
+    "dominated in the study": (only_in_a, {}),
+    "known for a few": (known_for_few, {}),
+    "over a knot": (
+        lambda k: with_few(k, "age", np.r_[np.linspace(30, 49, N - 3), 50, 50, 50], 70.0 + k),
+        {"variables": {"age": {"knots": [50, 60, 70]}}},
+    ),
+    "level": (
+        lambda k: with_few(k, "outcome", [*"ab" * 20, *"c" * 20], "d", outcome=GRADES),
+        {"outcome_levels": list("abcd")},
+    ),
+}
+
+
+@pytest.mark.parametrize("case", SMALL_CELLS)
+def test_no_exported_byte_tells_the_size_or_values_of_a_merged_cell(case, tmp_path):
+    """With one such patient or three, the summaries and the scores are the same."""
+    make, keys = SMALL_CELLS[case]
+    keys = {"control": "placebo", "covariates": ["age", "dose"], "jobs": 1} | keys
+    keys["variables"] = {"dose": {"min": 0, "max": 1e6}} | keys.get("variables", {})
+
+    def exported(k, min_cell):
+        folder = tmp_path / f"{k} {min_cell}"
+        plan = write_plan(folder, make(k), develop=JOBS["develop"], **keys)
+        tb.summarize(plan, folder / "out", min_cell=min_cell)
+        if min_cell > 1:
+            fit = tb.pool(plan, folder / "out")
+            for number, model in enumerate(fit.held_out_models.values()):
+                (folder / f"{number}.json").write_text(model.to_json())
+            tb.validate(plan, folder, folder / "out")
+        return contents(folder / "out")
+
+    one = exported(1, 5)
+    assert len(one) == 8 and one == exported(3, 5)
+    if case != "known for a few":  # Nine patients an arm are then too few for both covariates.
+        assert exported(1, 1) != exported(3, 1)

@@ -142,13 +142,12 @@ def test_a_missing_target_is_named(sites):
         tb.pool(sites[3], summaries(sites[0])[:3])
 
 
-def test_a_small_cell_stops_the_export_unless_the_custodian_allows_it(tmp_path):
+def test_a_small_cell_is_merged_unless_the_custodian_allows_it(tmp_path):
     trials, target = trials_and_target(k=1)
     trials = trials.drop(trials.query("arm == 'drug' and region == 'east'").index[4:])
     plan = write_plan(tmp_path, trials, target, **SETTINGS | {"transport": {"methods": ["tmle"]}})
-    with pytest.raises(tb.InputError, match="4 patients with region=east"):
-        tb.summarize(plan, tmp_path / "out")
-    assert not (tmp_path / "out").exists()
+    merge, cost, *_ = tb.summarize(plan, tmp_path / "out").to_approve
+    assert "region=east, so they are counted as" in merge and "only to unweighted" in cost
     export = tb.summarize(plan, tmp_path / "out", min_cell=4)
     assert any("region=east" in line and "sex=" in line for line in export.to_approve)
     for path in (tmp_path / "out").iterdir():
@@ -261,12 +260,13 @@ def test_pool_makes_the_checks_that_no_site_can(tmp_path, job):
     assert "study 'A'" in (units.values["typical"][0], units.values["odd"][0][0])
 
 
-def test_a_rare_category_that_is_excluded_still_stops_the_export(tmp_path):
+def test_a_rare_category_that_the_target_lacks_is_not_counted_as_excluded(tmp_path):
     trials, target = trials_and_target(k=1)
     trials.loc[3, "sex"] = "X"
     keys = SETTINGS | {"variables": LEVELS | {"sex": {"levels": ["F", "M", "X"]}}}
-    with pytest.raises(tb.InputError, match="1 patient with sex=X"):
-        tb.summarize(write_plan(tmp_path, trials, target, **keys), tmp_path / "out")
+    tb.summarize(plan := write_plan(tmp_path, trials, target, **keys), tmp_path / "out")
+    result = tb.pool(plan, tmp_path / "out")
+    assert noted(result, "merged_category", rare="sex=X") and not noted(result, "outside_target")
 
 
 def test_a_targets_summary_serves_pool_but_cannot_be_filtered(sites, tmp_path):

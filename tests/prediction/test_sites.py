@@ -152,7 +152,7 @@ def test_a_lone_patient_without_an_outcome_cannot_be_worked_out():
     assert summarised(table)[0].to_json() == summarised(other)[0].to_json()
 
 
-def test_small_cells_stop_the_export():
+def test_a_small_arm_stops_the_export():
     table = network({"north": SIZES["north"]})
     models = list(
         pool_studies(
@@ -161,21 +161,24 @@ def test_small_cells_stop_the_export():
             options(registries=["north"], approaches=TWO),
         ).models.values()
     )
-    table.loc[table.arm == "newer", "sex"] = ["M"] * 3 + ["F"] * 77
-    with pytest.raises(InputError, match="arm 'newer' has 3 patients with sex=M"):
+    table = table.drop(table.index[table.arm == "newer"][3:])
+    with pytest.raises(InputError, match="arm 'newer' has 3 patients"):
         summarised(table)
-    with pytest.raises(InputError, match="arm 'newer' has 3 patients with sex=M"):
+    with pytest.raises(InputError, match="arm 'newer' has 3 patients"):
         validate_models(table, models, options(registries=["north"], approaches=TWO), 5)
     assert summarize_studies(table, options(approaches=TWO), 3)[0]
-    with pytest.raises(InputError, match="8 parameters for 22 patients"):
-        summarize_studies(network({"small": {"usual": 11, "new": 11}}), options(), 1)
+
+
+def test_the_limit_on_parameters_holds_whatever_min_cell_is():
+    (small,), _ = summarize_studies(network({"small": {"usual": 11, "new": 11}}), options(), 1)
+    assert len(small.first_stage.fits["plain"].coefficients) == 6
 
 
 def test_each_part_of_a_split_registry_is_checked():
     table = network({"north": SIZES["north"]})
     table.loc[:1, "clinic"] = "tiny"
-    with pytest.raises(InputError, match="'north: tiny', arm 'usual' has 2 patients"):
-        summarised(table, registries=["north"], split="clinic")
+    (summary,) = summarised(table, registries=["north"], split="clinic")
+    assert summary.without and ["tiny"] not in [rest.parts for rest in summary.without]
 
 
 def test_complete_case_scores_may_not_single_out_the_incomplete():

@@ -8,12 +8,18 @@ from trialbridge.api.plan import PathLike, read_plan
 from trialbridge.core import bullets, count, exact, figure, listing, percent, printable, series
 from trialbridge.data.follow_up import ArmFollowUp, follow_up_frames
 
+EXPORT = {
+    "refuse": "Across sites only: what summarize would refuse",
+    "change": "Across sites only: what summarize would merge or leave out",
+}
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Checked:
     tables: dict[str, pd.DataFrame]
     """`flow`, `harmonised`, `baseline`, `missingness`, `published`, `clusters` and `overlap`; and
-    `follow_up`, `at_risk`, `event_rates` and `levels`, with each study's arms together."""
+    `follow_up`, `at_risk`, `event_rates` and `levels`, with each study's arms together.
+    `export` has what `summarize` would `refuse` or `change`."""
     notes: tuple[str, ...]
 
     def __repr__(self) -> str:
@@ -31,6 +37,12 @@ class Checked:
         }
         parts = [f"The data can be analysed.\n{bullets(self._summary())}"]
         parts += [f"Notes\n{bullets(self.notes)}"] if self.notes else []
+        export = self.tables["export"]
+        parts += [
+            f"{title}\n{bullets(lines)}"
+            for action, title in EXPORT.items()
+            if (lines := export.detail[export.action == action].tolist())
+        ]
         parts += [
             f"{title}\n{printable(frame.to_string(index=False, na_rep='', float_format='%.2f'))}"
             for title, frame in shown.items()

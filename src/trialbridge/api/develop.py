@@ -16,6 +16,7 @@ from trialbridge.data.describe import describe, frames
 from trialbridge.data.harmonise.covariates import declared
 from trialbridge.data.labels import fold, repeated
 from trialbridge.data.load import Loaded, load
+from trialbridge.data.merging import changes, preview
 from trialbridge.data.options import PUBLISHED, Variable
 from trialbridge.data.published.studies import as_read
 from trialbridge.data.studies import Encoding, Study
@@ -31,7 +32,14 @@ from trialbridge.prediction.assemble import (
     overlap,
 )
 from trialbridge.prediction.development import Development, develop_models, digest
-from trialbridge.prediction.disclosure import check_scores, check_studies, protect, revealing
+from trialbridge.prediction.disclosure import (
+    check_scores,
+    check_studies,
+    exported_rows,
+    for_export,
+    protect,
+    revealing,
+)
 from trialbridge.prediction.external import ExternalCoefficients, as_summary
 from trialbridge.prediction.fit import Fit, build_fit
 from trialbridge.prediction.model import Model
@@ -107,6 +115,9 @@ def check_develop(
     tables = frames(described, loaded.encoding, kind, loaded.published)
     tables["overlap"], far = overlap(loaded.studies, loaded.encoding)
     tables["published"] = as_read(loaded.published, loaded.encoding)
+    ready, merges = _for_export(loaded, options)
+    exported = exported_rows(ready.studies, loaded.encoding, options)
+    tables["export"] = preview(exported, merges, loaded.encoding, options)
     own = [*(s.notes for s in loaded.studies), *(s.notes for s in loaded.published)]
     return tables, [*loaded.notes, *chain(*own), *far]
 
@@ -168,18 +179,24 @@ def _all_stages(options: DevelopOptions, loaded: Loaded) -> Fit:
     )
 
 
+def _for_export(loaded: Loaded, options: DevelopOptions) -> tuple[Loaded, list[str]]:
+    """The rows that leave a site as summaries or scores, and what was done to them."""
+    studies = tuple(for_export(study, loaded.encoding, options) for study in loaded.studies)
+    return replace(loaded, studies=studies), changes(loaded.studies, studies)
+
+
 def summarize_studies(
     studies: Any, _: None, options: DevelopOptions
 ) -> tuple[list[StudySummary], list[str]]:
     """A summary of each study, and remarks that are for the site's custodian alone."""
-    loaded = load_studies(studies, options, partial=True)
+    loaded, merges = _for_export(load_studies(studies, options, partial=True), options)
     listed = check_studies(loaded.studies, loaded.encoding, options)
     done = on_one_thread(partial(summarise, loaded.studies, loaded.encoding), options)
     if done.notes:
         raise InputError(
-            "\n".join([*map(str, done.notes), "Take it out of the plan, or use fewer terms."])
+            "\n".join([*map(str, done.notes), "Check its outcome, or use fewer terms."])
         )
-    return done.summaries, [*map(str, loaded.notes), *listed]
+    return done.summaries, [*map(str, loaded.notes), *merges, *listed]
 
 
 def validate_models(
@@ -188,7 +205,7 @@ def validate_models(
     """Each study's scores of the models that are meant for it, and remarks for the custodian."""
     if len({model.evidence for model in models}) > 1:
         raise InputError("These models come from different runs of pool. Give those of one run.")
-    loaded = load_studies(studies, options, partial=True)
+    loaded, merges = _for_export(load_studies(studies, options, partial=True), options)
     sets = {s.name: validation_sets(s, loaded.encoding, models, options) for s in loaded.studies}
     expansions = {fold(m.target or ""): m.expansion for m in models if m.expansion is not None}
     scored = [s for s in loaded.studies if sets[s.name] or fold(s.name) in expansions]
@@ -211,7 +228,7 @@ def validate_models(
     for one, study in zip(scores, scored, strict=True):
         check_scores(one, study, options)
     idle = [note("no_model_scored", [name]) for name, own in sets.items() if not own]
-    return scores, [*map(str, [*loaded.notes, *idle]), *listed]
+    return scores, [*map(str, [*loaded.notes, *idle]), *merges, *listed]
 
 
 def pool_studies(files: Sequence[Any], _: None, options: DevelopOptions) -> Fit:

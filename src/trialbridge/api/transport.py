@@ -15,12 +15,17 @@ from trialbridge.data.check.agreement import compare_sites
 from trialbridge.data.disclosure import review
 from trialbridge.data.labels import repeated
 from trialbridge.data.load import Loaded, load
+from trialbridge.data.merging import changes, preview, with_merged_categories
 from trialbridge.data.published.studies import as_read, with_implied_event
 from trialbridge.data.sources import Published, Target
 from trialbridge.data.studies import BaselineTable, Encoding, Population, Study
 from trialbridge.effects.analysis import analyse, check_overlap, second_stage
 from trialbridge.effects.features import feature_names
-from trialbridge.effects.first_stage.eligibility import apply_eligibility
+from trialbridge.effects.first_stage.eligibility import (
+    EligibleTrial,
+    apply_eligibility,
+    unsupported,
+)
 from trialbridge.effects.first_stage.subgroups import with_subgroups
 from trialbridge.effects.first_stage.trials import summarise_trials
 from trialbridge.effects.methods import METHODS
@@ -28,7 +33,7 @@ from trialbridge.effects.network.basis import PRODUCTS, basis_of
 from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.result import TransportResult
 from trialbridge.effects.summary import TrialSummary
-from trialbridge.effects.target import AnyTarget, TargetSummary, prepare_target
+from trialbridge.effects.target import AnyTarget, PreparedTarget, TargetSummary, prepare_target
 
 NO_TARGET = BaselineTable(2, np.empty(0), np.empty(0))
 """Without covariates, every population is alike."""
@@ -78,6 +83,11 @@ def check_trials(
         loaded.encoding, loaded.studies, population, options, loaded.published
     )
     tables["published"] = as_read(loaded.published, loaded.encoding)
+    encoding, once = loaded.encoding, options.model_copy(update={"imputations": 1})
+    prepared = prepare_target(population, encoding, once)
+    eligible, merges = _for_export(loaded, prepared, options)
+    exported = _exported(eligible, population, encoding, options)
+    tables["export"] = preview(exported, merges, encoding, options)
     return tables, [*loaded.notes, *(note for s in loaded.published for note in s.notes), *notes]
 
 
@@ -117,23 +127,12 @@ def summarize_trials(
     encoding, min_cell = loaded.encoding, options.min_cell
     options.methods_for(target_rows=isinstance(population, Population))
     prepared = prepare_target(population, encoding, options)
-    eligible = [apply_eligibility(study, encoding, prepared, options) for study in loaded.studies]
-
-    terms = len(encoding.terms) + 1
-    exported: list[tuple[Study | Population, int]] = [
-        (trial.included, terms * len(trial.analysed.arms)) for trial in eligible
-    ]
-    # Those who are excluded are counted in a note, by category, and enter the network.
-    exported += [
-        (study, terms * len(study.arms) if options.runs_network else 0)
-        for study, trial in zip(loaded.studies, eligible, strict=True)
-        if trial.included is not study
-    ]
-    exported += [(population, terms)] if isinstance(population, Population) else []
-    to_approve = review(exported, encoding, options)
+    eligible, to_approve = _for_export(loaded, prepared, options)
+    studies = [trial.whole for trial in eligible]
+    to_approve += review(_exported(eligible, population, encoding, options), encoding, options)
 
     by_trial = summarise_trials(eligible, encoding, prepared, options)[0]
-    by_trial = with_subgroups(by_trial, loaded.studies, encoding, prepared, options)
+    by_trial = with_subgroups(by_trial, studies, encoding, prepared, options)
     to_approve += (
         [*_dominated(by_trial), *_joint_counts(by_trial, prepared.summary)] if min_cell > 1 else []
     )
@@ -141,6 +140,39 @@ def summarize_trials(
     if not isinstance(population, TargetSummary):
         summaries.append(prepared.summary)
     return summaries, [*map(str, loaded.notes), *to_approve]
+
+
+def _for_export(
+    loaded: Loaded, target: PreparedTarget, options: TransportOptions
+) -> tuple[list[EligibleTrial], list[str]]:
+    """The trials with their rare categories merged; what was merged, and what that costs."""
+    studies = [with_merged_categories(study, loaded.encoding, options) for study in loaded.studies]
+    eligible = [apply_eligibility(study, loaded.encoding, target, options) for study in studies]
+    costs = [
+        f"Study '{study.name}' gives '{comparison.treatment}' only to unweighted and network, "
+        f"since after merging {reason}."
+        for study, trial in zip(studies, eligible, strict=True)
+        for comparison in trial.comparisons
+        if study.merges and study.merges.categories and (reason := unsupported(comparison.thin))
+    ]
+    return eligible, [*changes(loaded.studies, studies), *costs]
+
+
+def _exported(
+    eligible: Sequence[EligibleTrial],
+    population: AnyTarget,
+    encoding: Encoding,
+    options: TransportOptions,
+) -> Iterator[tuple[Study | Population, int]]:
+    """Each set of people that an export describes, with its model's parameters."""
+    terms = len(encoding.terms) + 1
+    for trial in eligible:
+        yield trial.included, terms * len(trial.analysed.arms)
+        # Those who are excluded are counted in a note, by category, and enter the network.
+        if trial.included is not trial.whole:
+            yield trial.whole, terms * len(trial.whole.arms) if options.runs_network else 0
+    if isinstance(population, Population):
+        yield population, terms
 
 
 def _dominated(summaries: Sequence[TrialSummary]) -> Iterator[str]:

@@ -1,11 +1,11 @@
 """Whether a summary of these rows could single a patient out. Its messages stay at the site."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import combinations, pairwise
 
 import numpy as np
 
-from trialbridge.core import Bools, Floats, InputError, count, series, significant, two_valued
+from trialbridge.core import Bools, Floats, InputError, Ints, count, series, significant, two_valued
 from trialbridge.data.dominance import dominant, heaviest, is_scale, stands_apart
 from trialbridge.data.findings import Findings
 from trialbridge.data.follow_up import counted
@@ -17,6 +17,11 @@ from trialbridge.outcomes.base import OutcomeType
 # No message offers to remove patients: that biases the answer, and two exports would then differ
 # by exactly those patients.
 LAST_RESORT = "Where the custodian accepts the risk, a lower min_cell lets fewer patients show."
+PATIENTS_A_PARAMETER = 3
+
+
+def is_small(counts: Ints, min_cell: int) -> Bools:
+    return (counts > 0) & (counts < min_cell)
 
 
 def review(
@@ -41,9 +46,22 @@ def review(
 def check_disclosure(
     study: Study | Population, encoding: Encoding, options: Options, parameters: int = 0
 ) -> None:
-    """Stop if too few patients fill a cell or dominate a variable, or the model gives rows back.
+    """Call it on the rows that are summarised, before imputing. `parameters` counts the model's."""
+    if problems := refusals(study, encoding, options, parameters):
+        raise InputError("\n".join(problems))
 
-    Call it on the rows that are summarised, before imputing. `parameters` counts the model's.
+
+def refusals(
+    study: Study | Population,
+    encoding: Encoding,
+    options: Options,
+    parameters: int = 0,
+    *,
+    blind: bool = False,
+) -> list[str]:
+    """Where too few patients fill a cell or dominate a variable, or the model gives rows back.
+
+    If `blind`, no arm's number of events is told.
     """
     problems, min_cell = [], options.min_cell
     for where, x, y in _groups(study):
@@ -51,28 +69,55 @@ def check_disclosure(
             way_out = "Widen it." if y is None else "Merge it with another arm."
             problems.append(f"{where} has {count(len(x), 'patient')}. {way_out}")
             continue
-        for cell, rows, way_out in _cells(x, y, encoding, options.outcome_type):
+        of_outcome = [] if y is None else list(_outcome_cells(y, options.outcome_type))
+        for cell, rows, way_out in [*_cells(x, encoding), *of_outcome]:
             if 0 < (size := int(rows.sum())) < min_cell:
+                who = f"{where} has {count(size, 'patient')}"
+                if blind and isinstance(study, Study) and any(cell == c for c, *_ in of_outcome):
+                    who = f"An arm of study '{study.name}' has a few patients"
                 problems.append(
-                    f"{where} has {count(size, 'patient')} with {cell}, under the least that may "
-                    f"be exported ({min_cell}). {way_out}"
+                    f"{who} with {cell}, under the least that may be exported ({min_cell}). "
+                    + way_out
                 )
     problems += dominated(study, encoding, options, exported=True)
     if min_cell > 1 and not problems:  # Or else a lone category would be named twice.
-        problems += _apart(study, encoding)
+        problems += apart(study, encoding)
     if isinstance(study, Study):
         where, n = f"Study '{study.name}'", int(np.isfinite(study.y).sum())
     else:
         where, n = "The target", len(study.x)
-    if 3 * parameters > n:
+    if PATIENTS_A_PARAMETER * parameters > n:
         widest = max(encoding.covariates, key=lambda covariate: len(covariate.terms))
         merge = f", or use fewer terms for '{widest.name}'" if len(widest.terms) > 1 else ""
         problems.append(
             f"{where} has {count(parameters, 'parameter')} for {count(n, 'patient')}; at most a "
             f"third as many may be exported. Use fewer covariates{merge}."
         )
-    if problems:
-        raise InputError("\n".join(problems))
+    return list(dict.fromkeys(problems))
+
+
+def parameters(study: Study, encoding: Encoding) -> int:
+    """Of a regression in each arm. What is constant there, or absent, takes none."""
+    total = 0
+    for arm in np.unique(study.arm):
+        total += 1
+        for covariate, values in zip(encoding.covariates, study.x[study.arm == arm].T, strict=True):
+            seen = values[~np.isnan(values)]
+            if len(seen) and np.ptp(seen):
+                total += len(np.unique(seen)) - 1 if covariate.levels else len(covariate.terms)
+    return total
+
+
+def reveals(covariate: Covariate, values: Floats, arms: Collection[Bools], min_cell: int) -> bool:
+    """Whether this one covariate has a small cell or is dominated, in an arm or over them all."""
+    alone = Encoding(covariates=[covariate])
+    for rows in [*arms, np.any(list(arms), axis=0)] if arms else ():
+        x = values[rows, None]
+        if any(0 < cell.sum() < min_cell for _, cell, _ in _cells(x, alone)):
+            return True
+        if any(dominant(term, min_cell) for _, term, _ in _numbers(x, alone, True)):
+            return True
+    return False
 
 
 def dominated(
@@ -157,15 +202,17 @@ def _without(covariate: Covariate) -> str:
     return f"take '{covariate.name}' out of the covariates."
 
 
-def _apart(study: Study | Population, encoding: Encoding) -> Iterator[str]:
+def apart(study: Study | Population, encoding: Encoding) -> list[str]:
+    problems = []
     for where, x, y in _groups(study):
         terms = encoding.design(x)
         if stands_apart(terms) or (y is not None and stands_apart(np.column_stack([terms, y]))):
-            yield (
+            problems.append(
                 f"{where}: some variables repeat each other in all but one patient, whose values "
                 "would follow from their covariance. Take one of those covariates out, or merge "
                 "its categories."
             )
+    return problems
 
 
 def small_two_way_counts(
@@ -263,9 +310,7 @@ def _unusual(name: str, values: Floats) -> dict[str, Bools]:
     )
 
 
-def _cells(
-    x: Floats, y: Floats | None, encoding: Encoding, outcome: OutcomeType
-) -> Iterator[tuple[str, Bools, str]]:
+def _cells(x: Floats, encoding: Encoding) -> Iterator[tuple[str, Bools, str]]:
     """Each set of patients that an exported number describes, and what to do if it is small."""
     for covariate, values in zip(encoding.covariates, x.T, strict=True):
         without = _without(covariate)
@@ -279,7 +324,9 @@ def _cells(
         # A spline's term is zero below its knot, so it describes only the patients above it.
         for knot in (covariate.knots or [])[:-2]:
             yield f"'{covariate.name}' over the knot {label(knot)}", values > knot, "Move the knot."
-    if y is not None:
-        cells = {cell: rows for cell, rows in outcome.cells(y).items() if rows.any()}
-        for cell, rows in (cells or {"an outcome": ~np.isnan(y)}).items():
-            yield cell, rows, outcome.if_few
+
+
+def _outcome_cells(y: Floats, outcome: OutcomeType) -> Iterator[tuple[str, Bools, str]]:
+    cells = {cell: rows for cell, rows in outcome.cells(y).items() if rows.any()}
+    for cell, rows in (cells or {"an outcome": ~np.isnan(y)}).items():
+        yield cell, rows, outcome.if_few

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from trialbridge.core import Bools, Floats, Ints, Note, Record
 from trialbridge.learners.splines import natural_spline
@@ -92,6 +93,24 @@ class Change(Record):
     change: str
 
 
+class MergedCategory(Record):
+    """An arm's few patients with a level, or one of a number's two values, count as another."""
+
+    arm: str
+    covariate: str
+    rare: str | float
+    into: str | float
+
+
+class Merges(Record):
+    """What pooling and scoring must know of how a site hid its small cells."""
+
+    min_cell: int = Field(ge=1)
+    categories: list[MergedCategory] = []
+    levels: list[int] | None = None
+    """For each level of an ordinal outcome, the position of the one that it is counted as."""
+
+
 @dataclass(frozen=True)
 class Study:
     name: str
@@ -119,6 +138,10 @@ class Study:
     adjust: Floats | None = None
     auxiliary: Floats | None = None
     """These two are patients by terms, for the options of those names. NaN is missing."""
+    merges: Merges | None = None
+    """Present once the rows are ready to be exported."""
+    parts: list[list[str]] | None = None
+    """Likewise: the groups of values of `split` that are each safe to hold out."""
 
     @property
     def with_outcome(self) -> Ints:

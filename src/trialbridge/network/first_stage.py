@@ -9,6 +9,7 @@ from scipy.linalg import block_diag
 
 from trialbridge.core import Array, Floats, Ints, Record, check_covariance, listing, suggest
 from trialbridge.data.labels import repeated
+from trialbridge.data.studies import Merges
 from trialbridge.learners.by_arm.cumulative_logit import width_terms
 from trialbridge.learners.likelihood import design_squares
 from trialbridge.learners.survival.follow_up import INTERVALS
@@ -153,6 +154,8 @@ class FirstStage(Record):
     """For ordered levels. The fits then have the levels' widths too."""
     clusters: int | None = Field(None, ge=1)
     """How many had an outcome, if they were what was randomised."""
+    merges: Merges | None = None
+    """If its site merged any categories or levels. All else here is of the merged rows."""
     pooled_fits: dict[FitKind, StudyFit] = Field(default={}, exclude=True)
     """After a step of Newton's method, what is pooled in place of `fits`. No summary holds it."""
 
@@ -163,6 +166,12 @@ class FirstStage(Record):
     @property
     def n(self) -> int:
         return sum(arm.n for arm in self.arms)
+
+    @property
+    def merged_levels(self) -> list[int]:
+        """Those of an ordinal outcome that are counted as another."""
+        counted = self.merges.levels if self.merges else None
+        return [k for k, other in enumerate(counted or ()) if other != k]
 
     @property
     def shape_terms(self) -> tuple[str, ...]:
@@ -197,6 +206,10 @@ class FirstStage(Record):
             raise ValueError("arm_support needs one entry for each arm")
         if self.followed is not None and len(self.followed) != len(self.arms):
             raise ValueError("followed needs one entry for each arm")
+        if self.merges and (counted := self.merges.levels) is not None:
+            levels = range(len(self.level_counts or ()))
+            if len(counted) != len(levels) or not set(counted) <= set(levels):
+                raise ValueError("merges needs a level for each level")
         shares = self.residual_shares
         if shares is not None and (shares.shape != (len(self.arms),) or (shares < 0).any()):
             raise ValueError("residual_shares needs one share for each arm")

@@ -98,7 +98,7 @@ def _combine(group: tuple[Imputed, list[_Completed | FitError], bool]) -> FirstS
         ({}, []) if brief else study_support(scored, rows.encoding, options.min_cell)
     )
     rss = np.mean([copy.arm_rss for copy in completed], axis=0)
-    levels = len(options.outcome_type.levels)
+    levels, merges = len(options.outcome_type.levels), study.merges
     return FirstStage(
         terms=list(units.terms),
         centre=units.centre,
@@ -118,6 +118,7 @@ def _combine(group: tuple[Imputed, list[_Completed | FitError], bool]) -> FirstS
         mean_exposure=float(np.mean(np.asarray(scored.exposure))) if dispersion else None,
         level_counts=np.bincount(scored.y.astype(int), None, levels).tolist() if levels else None,
         clusters=None if scored.cluster is None else len(np.unique(scored.cluster)),
+        merges=merges if merges and (merges.categories or merges.levels) else None,
     )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from trialbridge.core import Bools, FitError, Floats, Ints, parallel_map
 from trialbridge.data.canonical import standardised
+from trialbridge.data.disclosure import is_small
 from trialbridge.data.impute.chained_equations import impute_study
 from trialbridge.data.studies import Encoding, Study
 from trialbridge.learners.glm import with_intercept
@@ -20,10 +21,6 @@ from trialbridge.network.allowances.dropout import Dropout, fit_dropout
 from trialbridge.network.first_stage import Followed
 from trialbridge.network.options import NetworkOptions
 from trialbridge.network.posteriors import Units
-
-
-def is_small(counts: Ints, min_cell: int) -> Bools:
-    return (counts > 0) & (counts < min_cell)
 
 
 def withheld_columns(study: Study, encoding: Encoding, min_cell: int) -> Bools:

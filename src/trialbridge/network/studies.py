@@ -21,6 +21,7 @@ from trialbridge.learners.likelihood import Normal, mixture
 from trialbridge.learners.survival.follow_up import INTERVALS
 from trialbridge.learners.survival.smooth_hazards import TIME_BASIS, vouched_for
 from trialbridge.network.allowances.levels import unused_levels, widths_near
+from trialbridge.network.allowances.merges import unmerged
 from trialbridge.network.allowances.spread import printed_dispersion
 from trialbridge.network.borrowing import (
     Measured,
@@ -99,6 +100,7 @@ class Network:
             name: np.array([position[term] for term in stage.terms], dtype=int)
             for name, stage in self.stages.items()
         }
+        self._unmerged = unmerged(self.stages, encoding)
         self._standardise()
         measured = {name: self._measured(name) for name in self.stages}
         joint = joint_moments(list(measured.values()), len(encoding.terms))
@@ -182,7 +184,7 @@ class Network:
     def _standardise(self) -> None:
         sizes, means, variances = np.zeros((3, len(self.stages), len(self.encoding.terms)))
         for j, (name, stage) in enumerate(self.stages.items()):
-            shift, covariance = stage.moments(np.ones(len(stage.terms)))
+            shift, covariance = self._moments(name, np.ones(len(stage.terms)))
             have = self._terms[name]
             sizes[j, have], means[j, have] = stage.n, stage.centre + shift
             variances[j, have] = np.diag(covariance)
@@ -196,9 +198,13 @@ class Network:
         self.outcome_centre = self.options.outcome_type.regression_units(mean, np.sqrt(within))[0]
         self.outcome_scale = self.options.outcome_type.link_sd(np.sqrt(within))
 
+    def _moments(self, name: str, scale: Floats) -> tuple[Floats, Floats]:
+        own = self._unmerged.get(name)
+        return (own.stage if own else self.stages[name]).moments(scale)
+
     def _measured(self, name: str) -> Measured:
         stage, have = self.stages[name], self._terms[name]
-        shift, covariance = stage.moments(self.scale[have])
+        shift, covariance = self._moments(name, self.scale[have])
         mean = shift + (stage.centre - self.centre[have]) / self.scale[have]
         return Measured(stage.n, have, Normal(mean, covariance))
 
@@ -312,6 +318,7 @@ class Network:
     def _fitted_somewhere(self) -> Bools:
         """False for what every study withheld: its slight trace must not pass for data."""
         withheld = {term for stage in self.stages.values() for term in stage.withheld}
+        withheld = withheld.union(*(own.terms for own in self._unmerged.values()))
         fitted = np.ones((len(self.treatments), self.width), dtype=bool)
         for k, term in enumerate(self.encoding.terms, 1):
             if term in withheld:
@@ -327,14 +334,20 @@ class Network:
     def _own_coefficients(self, name: str) -> Floats:
         """From θ to the coefficients of the study's full design, with its own arms and terms."""
         stage, have = self.stages[name], self._terms[name]
-        arms = self.by_arm(stage.treatments)
-        arms[1:] -= arms[0]
         moments, slopes = self._completed[name]
         own_centre = (stage.centre - self.centre[have]) / self.scale[have]
         terms = np.zeros((len(have) + 1, len(self.centre) + 1))
         terms[0] = np.r_[1, moments.mean + slopes @ (own_centre - moments.mean[have])]
         terms[1:, 1:] = slopes.T
-        return np.asarray(np.kron(arms, block_diag(terms, np.eye(self.shape_terms))), dtype=float)
+        by_arm = [terms] * len(stage.arms)
+        if name in self._unmerged:
+            by_arm = [one.T @ terms for one in self._unmerged[name].standardised(self.scale[have])]
+        shapes, arms = np.eye(self.shape_terms), self.by_arm(stage.treatments)
+        rows = np.array(
+            [np.kron(arm, block_diag(own, shapes)) for arm, own in zip(arms, by_arm, strict=True)]
+        )
+        rows[1:] -= rows[0]
+        return rows.reshape(-1, self.size)
 
     def comparisons(self, name: str, kind: FitKind) -> Bools:
         """Which of a study's coefficients are differences between its arms."""

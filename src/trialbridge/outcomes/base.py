@@ -362,6 +362,10 @@ class OutcomeType(ABC):
         """For treatments with these rows of `shape_terms`. They are then the last axis of any η."""
         return self
 
+    def counting(self, levels: Sequence[int] | None) -> "OutcomeType":
+        """Whose `expected` counts each level as the one at this position, as a site may have."""
+        return self
+
     def shape_slopes(self, eta: Floats) -> Floats:
         """Along a further axis: the shift in η that moves `expected` as each shape term does."""
         return np.empty((*eta.shape, 0))

@@ -52,6 +52,7 @@ class Ordinal(OutcomeType):
     names: tuple[str, ...] = ()
     widths: tuple[Floats, ...] = field(default=(), compare=False)
     """In a model: each treatment's `shape_terms`."""
+    counted_as: tuple[int, ...] = field(default=(), compare=False)
 
     name = "ordinal"
     family = BINOMIAL
@@ -235,7 +236,11 @@ class Ordinal(OutcomeType):
         return np.array([cumulative.cut_points(own)[0] for own in self.widths])
 
     def expected(self, eta: Floats) -> Floats:
-        return 1 + expit(eta[..., None] + self._cuts).sum(axis=-1)
+        counted = np.array(self.counted_as or range(self._cuts.shape[-1] + 1))
+        return np.asarray(1 + counted[0] + expit(eta[..., None] + self._cuts) @ np.diff(counted))
+
+    def counting(self, levels: Sequence[int] | None) -> OutcomeType:
+        return replace(self, counted_as=tuple(levels or ()))
 
     def shape_slopes(self, eta: Floats) -> Floats:
         weights = BINOMIAL.variance(expit(eta[..., None] + self._cuts))

@@ -101,7 +101,8 @@ def assemble(
     if nowhere := [c.name for c in encoding.covariates if not measured & set(c.terms)]:
         which = " with rows" if published else ""
         raise InputError(
-            f"No study{which} measured {listing(nowhere)}. Drop it from the covariates."
+            f"No study{which} measured {listing(nowhere)}, or each left it out. Drop it "
+            "from the covariates."
         )
     try:
         network = DevelopNetwork(stages, encoding, options, published)

@@ -11,27 +11,46 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from trialbridge.core import Floats, InputError, Note, count, listing, note
-from trialbridge.data.disclosure import dominated, review
+from trialbridge.data.canonical import in_content_order
+from trialbridge.data.disclosure import dominated, is_small, parameters, refusals, review
 from trialbridge.data.dominance import dominant
 from trialbridge.data.labels import fold
+from trialbridge.data.merging import merged
 from trialbridge.data.studies import Encoding, Study
-from trialbridge.network.imputed import is_small
 from trialbridge.prediction.options import DevelopOptions
-from trialbridge.prediction.summary import in_parts, parts_of, with_outcomes
+from trialbridge.prediction.summary import in_parts, joined_parts, parts_of, with_outcomes
 from trialbridge.prediction.validation.records import StudyScores
+
+
+def for_export(study: Study, encoding: Encoding, options: DevelopOptions) -> Study:
+    """With small cells merged or left out, and parts joined until each is safe by itself."""
+    study = merged(study, encoding, options)
+
+    def is_safe(part: Study) -> bool:
+        return not refusals(part, encoding, options, parameters(part, encoding))
+
+    asked, parts = parts_of(study, options), joined_parts(with_outcomes(study), options, is_safe)
+    notes = [note("parts_joined", [study.name], parts=one) for one in parts if one not in asked]
+    if asked and not parts:
+        notes.append(note("not_split", [study.name], column=options.split))
+    ordered = in_content_order(study, encoding)  # The order must not tell who was merged.
+    return replace(ordered, parts=parts, notes=(*study.notes, *notes))
+
+
+def exported_rows(
+    studies: Sequence[Study], encoding: Encoding, options: DevelopOptions
+) -> Iterator[tuple[Study, int]]:
+    """Each set of patients that an export describes, with its model's parameters."""
+    for study in studies:
+        for rows in _described(with_outcomes(study), options):
+            yield rows, parameters(rows, encoding)
 
 
 def check_studies(
     studies: Sequence[Study], encoding: Encoding, options: DevelopOptions
 ) -> list[str]:
     """Stop, naming every problem; or list the small counts that the custodian should approve."""
-    exported = []
-    for study in studies:
-        for rows in _described(with_outcomes(study), options):
-            measured = np.count_nonzero(~np.isnan(rows.x), axis=0) > 0
-            parameters = len(np.unique(rows.arm)) * (1 + int(measured[encoding.owner].sum()))
-            exported.append((rows, parameters))
-    return review(exported, encoding, options)
+    return review(exported_rows(studies, encoding, options), encoding, options)
 
 
 def revealing(
@@ -78,6 +97,11 @@ def check_scores(scores: StudyScores, study: Study, options: DevelopOptions) -> 
     """
     fitted, min_cell = with_outcomes(study), options.min_cell
     for one in scores.validations:
+        if any(0 < len({*own} & {*one.parts}) < len(own) for own in parts_of(study, options)):
+            raise InputError(
+                f"Study '{study.name}': the models hold out {listing(one.parts)}, which is too "
+                "small to score by itself. Summarise with this min_cell, and pool again."
+            )
         rows = fitted.take(in_parts(fitted, one.parts, options)) if one.parts else fitted
         sizes = dict(
             zip(map(fold, rows.arms), np.bincount(rows.arm, None, len(rows.arms)), strict=True)

@@ -130,11 +130,15 @@ def _about_levels(development: Development, tables: Mapping[str, pd.DataFrame]) 
         ends = cuts.sort_values("estimate").iloc[[0, -1]]
         ratios = dict(zip(ends["at_least"], np.exp(ends["estimate"]).tolist(), strict=True))
         yield _doubt("odds_not_proportional", arm=treatment, ratios=ratios)
-    levels = development.network.options.outcome_type.levels
+    levels, stages = development.network.options.outcome_type.levels, development.network.stages
     yield from merge_studies(
-        _doubt("level_not_used", [name], levels=[levels[k] for k in unused])
+        _doubt("level_not_used", [name], levels=[levels[k] for k in own])
         for name, unused in development.network.unused_levels.items()
+        if (own := [k for k in unused if k not in stages[name].merged_levels])
     )
+    counted = [(s.merges and s.merges.levels) or range(len(levels)) for s in stages.values()]
+    if joined := np.compress((np.diff(counted) == 0).all(axis=0), levels[:-1]).tolist():
+        yield _doubt("levels_never_apart", levels=joined)
 
 
 def _unsettled(development: Development) -> Iterator[Note]:

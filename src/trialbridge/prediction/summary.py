@@ -1,6 +1,6 @@
 """A study's summary: all that leaves its site for the models to be pooled."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,6 +12,8 @@ from trialbridge.core.errors import FitError, InputError, count, suggest
 from trialbridge.core.notes import Note, from_sentences, note
 from trialbridge.core.stored import Record, Stored
 from trialbridge.data.describe import Description, describe
+from trialbridge.data.disclosure import is_small
+from trialbridge.data.merging import as_described
 from trialbridge.data.studies import Encoding, Study
 from trialbridge.network.first_stage import FirstStage
 from trialbridge.network.fit_studies import fit_studies
@@ -19,7 +21,6 @@ from trialbridge.network.imputed import (
     Imputed,
     has_visits,
     impute_studies,
-    is_small,
     with_protected_times,
 )
 from trialbridge.prediction.options import DevelopOptions
@@ -83,13 +84,15 @@ def parts_of(study: Study, options: DevelopOptions) -> list[list[str]]:
     """The groups of values of `split` that are held out in turn; none if it does not apply."""
     if options.split is None or not options.is_registry(study.name):
         return []
+    if study.parts is not None:
+        return study.parts
     if options.split not in study.extra:
         raise InputError(f"Study '{study.name}' has no column '{options.split}' to split it by.")
     labels = study.extra[options.split].tolist()
     if blank := sum(not isinstance(value, str) or not value for value in labels):
         raise InputError(
             f"Study '{study.name}': '{options.split}' is missing in {count(blank, 'row')}. "
-            "Give those patients a part, or filter them out."
+            "Give those patients a part, such as 'unknown'."
         )
     if len(set(labels)) < 2:
         raise InputError(
@@ -114,16 +117,26 @@ def in_parts(study: Study, parts: Sequence[str], options: DevelopOptions) -> Boo
     )
 
 
-def _large_enough(
-    study: Study, groups: list[list[str]], options: DevelopOptions
-) -> list[list[str]]:
+def _large_enough(study: Study, options: DevelopOptions) -> list[list[str]]:
     """A group of parts with a small arm joins the next smallest, to hide it in the scores."""
-    sized = [(study.take(in_parts(study, parts, options)).with_outcome, parts) for parts in groups]
-    while len(sized) > 1 and any(is_small(sizes, options.min_cell).any() for sizes, _ in sized):
-        sized.sort(key=lambda pair: (not is_small(pair[0], options.min_cell).any(), pair[0].sum()))
-        (few, these), (more, those), *rest = sized
-        sized = [(few + more, sorted(these + those)), *rest]
-    return sorted(parts for _, parts in sized) if len(sized) > 1 else []
+    return joined_parts(
+        study, options, lambda part: not is_small(part.with_outcome, options.min_cell).any()
+    )
+
+
+def joined_parts(
+    study: Study, options: DevelopOptions, is_safe: Callable[[Study], bool]
+) -> list[list[str]]:
+    """`parts_of`, in which a group that is not safe joins the next smallest; none, if all do."""
+
+    def judged(parts: list[str]) -> tuple[bool, int, list[str]]:
+        part = study.take(in_parts(study, parts, options))
+        return is_safe(part), int(part.with_outcome.sum()), sorted(parts)
+
+    groups = sorted(map(judged, parts_of(study, options)))
+    while len(groups) > 1 and not groups[0][0]:
+        groups = sorted([judged(groups[0][2] + groups[1][2]), *groups[2:]])
+    return sorted(parts for *_, parts in groups) if len(groups) > 1 else []
 
 
 def summarise(
@@ -133,7 +146,7 @@ def summarise(
     concealed: Collection[str] = (),
 ) -> Summarised:
     """The studies' rows must be in content order."""
-    groups = [_large_enough(study, parts_of(study, options), options) for study in studies]
+    groups = [_large_enough(study, options) for study in studies]
     rests = [
         # Or else the whole less a remainder could give a part's few times.
         with_protected_times(study, options).take(~in_parts(study, parts, options))
@@ -178,6 +191,7 @@ def description_of(study: Study, encoding: Encoding, options: DevelopOptions) ->
 
     Two sets of means would differ by the covariates of the few who have no outcome.
     """
+    study = as_described(study, encoding, options)
     min_cell, fitted = options.min_cell, with_outcomes(study)
     everyone = describe(study, encoding, min_cell, options.outcome_type)
     if fitted is study:

@@ -49,7 +49,8 @@ MEANING = {
     "events and at risk in twelve equal intervals; `tallies`, each arm's total events and "
     "exposure or its patients at each level; `clusters`, each arm's number of them; and the "
     "recodes and unit factors that were applied.",
-    "notes": "Remarks on the analysis, by code. They are given in words below.",
+    "notes": "Remarks on the analysis, by code, with whatever was merged or left out. They are "
+    "given in words below.",
     "release": "The earlier release of trialbridge that made the summary.",
     "target_means": "The means of the target population's covariates.",
     "covariance": "How the covariates vary together, over all patients.",
@@ -98,8 +99,10 @@ MEANING = {
     "first_stage": "Regression coefficients and their covariance; the mean and variance of the "
     "outcome; each arm's size, covariate means and covariance, share of the residual variation, "
     "and rounded, widened range for each covariate; and, coarsely rounded, how far dropout moved "
-    "the covariates' means.",
-    "without": "The same regressions with each clinic or region left out in turn.",
+    "the covariates' means. `merges` names the categories and levels that are counted as another, "
+    "but not how many patients they have.",
+    "without": "The same regressions with each clinic or region, or a group of them, left out in "
+    "turn.",
     "evidence": "A fingerprint of the summaries from which the models were made.",
     "design": "Whether treatment was randomised.",
     "model": "A fingerprint of the model that was scored.",
@@ -128,7 +131,8 @@ def cover_page(record: Stored, file_name: str, min_cell: int) -> str:
             "minimum or maximum, and no path on this computer."
         ),
         wrapped(
-            f"Before it was written, each category in each arm was checked to hold either nobody "
+            "Before it was written, and after any merging that the list for your approval names, "
+            "each category in each arm was checked to hold either nobody "
             f"or at least {count(min_cell, 'patient')}, each variable not to be dominated by "
             "fewer, and each model to have at most a third as many parameters as patients. Smaller "
             "counts that a reader could work out, such as those of two categories together, are "

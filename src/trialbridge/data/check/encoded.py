@@ -87,7 +87,7 @@ def _check_outcomes(study: Study, column: str) -> None:
     if empty := np.compress(study.with_outcome == 0, study.arms).tolist():
         raise InputError(
             f"Study '{study.name}' has no '{column}' at all in arm {listing(empty)}. Check that "
-            "column, or drop those rows."
+            "column, and the arms' names."
         )
 
 

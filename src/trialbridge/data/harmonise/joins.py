@@ -57,7 +57,7 @@ def _matched(
     left, right = _subjects(subjects, long, key_columns, rows)
     on, where = listing(key_columns), long.where
     if blank := int(np.count_nonzero(right < 0)):
-        raise InputError(f"{where} has {count(blank, 'row')} without {on}. Correct or drop them.")
+        raise InputError(f"{where} has {count(blank, 'row')} without {on}. Fill it in.")
     times = np.bincount(right, minlength=left.max() + 1)
     if twice := int(np.count_nonzero(times > 1)):
         key = as_text(long.columns[key_columns[-1]])

@@ -185,7 +185,7 @@ def harmonise(
             findings.problems.append(
                 f"{part.subject(name)} has {listing(left, 6)} "
                 f"({count(sum(left.values()), 'row')}), which its recode does not cover. "
-                "Add them to it, list them under missing, or drop those rows."
+                "Add them to it, or list them under missing."
             )
             failed.add(name)
     for name, factor in keys.multiply.items():

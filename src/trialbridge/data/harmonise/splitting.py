@@ -150,8 +150,8 @@ def _check_labelled(
         meant = fold(name) in map(fold, keys.recode) or "NA" in (options.control, keys.study)
         if "NA" in text.names and not meant and (unsure := text.counts.get("NA")):
             problems.append(
-                f"{part.subject(name)} is 'NA' in {count(unsure, 'row')}. Fill them in or drop "
-                "them or, if NA is a name, list it in a recode."
+                f"{part.subject(name)} is 'NA' in {count(unsure, 'row')}. Fill them in or, "
+                "if NA is a name, list it in a recode."
             )
     if problems:
         raise InputError("\n".join(problems))

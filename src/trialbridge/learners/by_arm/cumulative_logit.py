@@ -22,6 +22,11 @@ def width_terms(levels: int) -> tuple[str, ...]:
     return tuple(f"(width of level {k})" for k in range(2, levels))
 
 
+def middle_cut(levels: int) -> int:
+    """The position of the level above which the cut point is zero."""
+    return (levels - 2) // 2
+
+
 def cut_points(kappa: Floats) -> tuple[Floats, Floats]:
     """c, and its slopes in κ."""
     after = np.tri(len(kappa) + 1, len(kappa), -1)
@@ -32,7 +37,7 @@ def cut_points(kappa: Floats) -> tuple[Floats, Floats]:
 def without_covariates(counts: Floats) -> tuple[float, Floats]:
     """The intercept and κ that give these counts of the levels, with half a patient more each."""
     cuts = logit(1 - np.cumsum(counts + 0.5)[:-1] / np.sum(counts + 0.5))
-    return float(cuts[(len(cuts) - 1) // 2]), np.log(-np.diff(cuts))
+    return float(cuts[middle_cut(len(counts))]), np.log(-np.diff(cuts))
 
 
 def chances(log_odds: Floats) -> tuple[Floats, Floats]:

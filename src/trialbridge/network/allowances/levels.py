@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from trialbridge.core import Ints
+from trialbridge.learners.by_arm.cumulative_logit import middle_cut
 from trialbridge.network.first_stage import FirstStage
 from trialbridge.network.options import NetworkOptions
 
@@ -21,7 +22,9 @@ def unused_levels(stages: Mapping[str, FirstStage], options: NetworkOptions) -> 
     for name, own in counts.items():
         others = (of_registries if options.is_registry(name) else of_all) - own
         absent = (own == 0) & (own.sum() * others >= EXPECTED * max(others.sum(), 1))
-        if absent.any() and not options.is_target(name):
+        absent &= not options.is_target(name)
+        absent[stages[name].merged_levels] = True
+        if absent.any():
             unused[name] = np.flatnonzero(absent)
     return unused
 
@@ -29,4 +32,8 @@ def unused_levels(stages: Mapping[str, FirstStage], options: NetworkOptions) -> 
 def widths_near(levels: Ints, stage: FirstStage) -> Ints:
     """The columns of their widths, and of their neighbours', where their patients were put."""
     near = np.concatenate([levels - 1, levels, levels + 1])
-    return len(stage.terms) + near[(near > 0) & (near <= len(stage.shape_terms))]
+    widths = len(stage.terms) + near[(near > 0) & (near <= len(stage.shape_terms))]
+    counted = stage.merges and stage.merges.levels
+    if counted and counted[middle := middle_cut(len(counted))] == counted[middle + 1]:
+        return np.append(widths, 0)  # Its intercept is then that of another cut.
+    return widths

@@ -148,6 +148,7 @@ def score(
     `cutters` remember, by treatment, how other sets have divided the same patients.
     """
     study, outcome = validation_set.study, validation_set.models[0].typed_outcome
+    outcome = outcome.counting(study.merges.levels if study.merges else None)
     if (time := time or validation_set.time(options)) == 0:
         return None
     models = [at_time(model, time) for model in validation_set.models]
