@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 
 from trialbridge.api.save import report_of
 from trialbridge.report import files
+from trialbridge.report.page import Drawing, to_html
 
 SCRIPT = "</svg></script><script>alert(1)</script>"
 HOSTILE = ["<b>x</b>", "$a^2$ \\frac{", "=SUM(A1)", "治疗 β", "{{ 7*7 }} &amp;"]
@@ -75,6 +76,14 @@ def assert_self_contained(html, scripts=0):
 def assert_no_gaps(html):
     """No missing value leaks out in Python's spelling."""
     assert not re.search(r"\b(nan|NaN|inf|None against|<NA>)\b", Page(html).text)
+
+
+def page_of(result):
+    """Without its figures, which are slow to draw."""
+    report = report_of(result)
+    html = to_html(report, {plot.draw.__name__: Drawing("<svg/>") for plot in report.plots})
+    assert_no_gaps(html)
+    return Page(html)
 
 
 def render(result):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from notes import noted
-from report_pages import HOSTILE, Page, assert_no_gaps, assert_shows, svg_texts
+from report_pages import HOSTILE, Page, assert_shows, page_of, svg_texts
 from transport_data import row
 
 import trialbridge as tb
@@ -16,7 +16,6 @@ from trialbridge.effects.summary import MissingOutcomes
 from trialbridge.report import files
 from trialbridge.report.cover_page import MEANING
 from trialbridge.report.figures.style import to_svg
-from trialbridge.report.page import Drawing, to_html
 
 EFFECT = ["estimate", "ci_low", "ci_high"]
 LEVELS = ["none", HOSTILE[0], HOSTILE[1], "severe"]
@@ -44,14 +43,6 @@ def trial():
 def analyse(studies, **options):
     common = {"control": "placebo", "covariates": ["age"], "methods": ["unweighted", "entropy"]}
     return tb.transport(studies, trial()[["age"]] + 3, **common | options)
-
-
-def page_of(result):
-    """Without its figures, which are slow to draw."""
-    report = report_of(result)
-    html = to_html(report, {plot.draw.__name__: Drawing("<svg/>") for plot in report.plots})
-    assert_no_gaps(html)
-    return Page(html)
 
 
 @cache

@@ -8,14 +8,12 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
-from report_pages import Page, assert_no_gaps, assert_shows
+from report_pages import assert_shows, page_of
 
 import trialbridge as tb
-from trialbridge.api.save import report_of
 from trialbridge.core.first_screen import concerns
 from trialbridge.core.notes import Names, note
 from trialbridge.effects.answers import needed_to_treat
-from trialbridge.report.page import Drawing, to_html
 
 EFFECT = ["estimate", "ci_low", "ci_high"]
 WORDS = {
@@ -78,13 +76,6 @@ def strokes():
     return analyse("stroke", better="lower", **options)
 
 
-def page_of(result):
-    report = report_of(result)
-    html = to_html(report, {plot.draw.__name__: Drawing("", 1) for plot in report.plots})
-    assert_no_gaps(html)
-    return Page(html)
-
-
 def in_percent(value):
     return 100 * (1 - value)
 
@@ -135,6 +126,16 @@ def test_many_treatments_get_a_line_each_up_to_eight():
     assert [name for name, _ in lines] == [f"d{i} against placebo" for i in range(8)]
     assert rest.endswith("give 2 more.")
     assert len(result.answers) == 10
+
+
+def test_a_line_says_that_a_ratio_is_of_odds_and_gives_both_risks():
+    rows = trials().assign(arm=trials().arm.mask(np.arange(1200) % 4 == 1, "other"))
+    result = analyse("stroke", rows, scale="odds_ratio", better="higher")
+    _, (_, line), _ = result.first_screen.answers
+    values, risks = result.pooled[EFFECT].iloc[0], result.absolute_risks.iloc[0]
+    assert re.fullmatch(r"Favours placebo: .*, or odds from .* lower\. Event in .*", line)
+    ends = in_percent(values.ci_high), in_percent(values.ci_low)
+    assert_shows(line, *values, *ends, 100 * risks.risk, 100 * risks.control_risk)
 
 
 def test_a_known_risk_is_in_the_answer():

@@ -104,7 +104,7 @@ def _where(result: Estimates, row: Any) -> str:
 def _in_full(result: Estimates, row: Any) -> list[Named]:
     options, plain, places = result.options, _plain(result), _places(row)
     clear, limits = _is_clear(result, row), (row.ci_low, row.ci_high)
-    verdict = f"This {_verdict(result, row)}" if result.better else "The treatments differ"
+    verdict = f"This {_verdict(result, row)}" if result.better else "The data show a difference"
     verdict = verdict if clear else "A difference is neither shown nor ruled out"
     if not row.anchored:
         verdict = f"Unanchored comparison, which no randomised trial supports. {verdict}"
@@ -140,19 +140,23 @@ def _listed(result: Estimates, rows: list[Any]) -> list[str | Named]:
         f"treatment and with the second. It gives the {options.effect_label} "
         f"({level_label(options.level)} confidence interval), and what the interval's ends mean."
     )
-    if any(risks):
-        lead += f" Shares are of patients with the event{options.outcome_type.period(DIFFERENCE)}"
-        lead += f", given the known risk with {options.control}." if options.baseline_risk else "."
+    if any(risks) and (period := options.outcome_type.period(DIFFERENCE)):
+        lead += f" Events are counted{period}."
+    if any(risks) and options.baseline_risk:
+        lead += f" The chance of the event with {options.control} was given."
     lines: list[str | Named] = [lead]
     for row, own in zip(shown, risks, strict=True):
         unclear = "could favour either" if result.better else "could go either way"
         verdict = capital(_verdict(result, row) or unclear)
         ends = plain.ends((row.ci_low, row.ci_high), _places(row))
-        # A large ratio's limits would only be said twice.
-        ends = " times as high" if plain.scale.is_ratio and row.ci_low >= 2 else f", or {ends}"
-        text = f"{verdict}: {_interval(row)}{ends}."
+        text = f"{verdict}: {_interval(row)}, or {ends}."
+        if plain.scale.is_ratio:
+            # A large ratio's limits would only be said twice.
+            large = f"{plain.noun} {_interval(row)} times as high"
+            text = large if row.ci_low >= 2 else f"{_interval(row)}, or {plain.noun} {ends}"
+            text = f"{verdict}: {text}."
         if own:
-            text += f" Shares: {percent(own.risk, 1)} against {percent(own.control_risk, 1)}"
+            text += f" Event in {percent(own.risk, 1)} against {percent(own.control_risk, 1)}"
             text += f", or {needed_to_treat(own)}." if options.baseline_risk else "."
         lines.append((f"{row.treatment} against {row.comparator}{_how(result, row)}", text))
     if rest := len(rows) - len(shown):
@@ -180,10 +184,8 @@ def _before(result: Estimates, row: Any) -> str:
     less = f"less the {before.excluded:,} in categories that the target lacks"
     if not result.transported:
         return f"These are the trials' patients, {less}." if before.excluded else ""
-    return (
-        f"Before adjustment, in the trials' own patients{f', {less}' if before.excluded else ''}, "
-        f"the {result.options.effect_label} is {_interval(before)}."
-    )
+    who = "the same trials' own patients" + (f", {less}" if before.excluded else "")
+    return f"Before adjustment, in {who}, the {result.options.effect_label} is {_interval(before)}."
 
 
 def _risks(result: Estimates, row: Any) -> Any:

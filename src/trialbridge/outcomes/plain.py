@@ -63,6 +63,11 @@ class Plain:
     """From a difference to that unit."""
     ways: tuple[str, str] = "lower", "higher"
 
+    @property
+    def noun(self) -> str:
+        """Of a ratio, whose subject begins `the odds of` or the like: `odds`."""
+        return self.subject.removeprefix("the ").split()[0]
+
     def change(self, value: float, places: int) -> str:
         """`0.33 mm lower`, `28% lower` or `3.1 times as high`, for a value shown to `places`."""
         return "".join(self._parts(value, places))
@@ -91,7 +96,7 @@ class Plain:
 def compared(scale: Scale, quantity: str) -> str:
     """The definition of a plain difference or ratio."""
     how = "divided by" if scale.is_ratio else "minus"
-    return f"{quantity} with the treatment, {how} that with the control"
+    return f"{quantity} with the treatment, {how} the same with the control"
 
 
 def of_risks(scale: Scale, event: str, period: str = "") -> Plain:

@@ -129,6 +129,11 @@ def absolute_risks(result: TransportResult) -> Iterator[Table]:
             f"The risk with {options.control} comes from the trials, and may differ in practice. "
             "If you know it, give it as baseline_risk."
         )
+    if options.scale != DIFFERENCE.name and not options.baseline_risk:
+        note += (
+            f" The difference and the {options.effect_label} have intervals of their own, so one "
+            "may reach no effect where the other does not."
+        )
     period = options.outcome_type.period(DIFFERENCE)
     caption = f"Risks{period} in {place(result)}, and the number needed to treat or harm"
     yield listed(result, caption, frame, "method", columns, note, words=1)

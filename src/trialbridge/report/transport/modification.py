@@ -65,7 +65,7 @@ def _modifiers(result: TransportResult) -> Table:
         "covariates held fixed. They are not corrected for their number."
     )
     if (frame.method != BEFORE_TRANSPORT).any():
-        note += " The network's are shrunk towards none."
+        note += " The network's are shrunk towards none, and given only for the plan's modifiers."
     caption = f"How each covariate modifies the effect ({level_label(options.level)} CI)"
     ordered = dict(sorted(cells.items(), key=lambda cell: cell[0][0][:-1]))
     return crossed(caption, ["Treatment"] * several + ["Covariate"], ordered, note, several)
