@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from develop_data import LEVELS, network, timed
+from develop_data import LEVELS, counted, network, timed
 from new_rows import KINDS, ONE_ARM, binary, model_of, received, weakened
 from scipy.special import logit
 from statsmodels.miscmodels.ordinal_model import OrderedModel
@@ -68,6 +68,16 @@ def test_risks_after_the_new_follow_up_are_marked():
     new = model_of("time").recalibrate(rows)
     assert new.predict(rows[:1]).extrapolated.all()
     assert not new.predict(rows[:1], horizon=12).extrapolated.any()
+
+
+def test_other_units_stop_or_are_doubted():
+    rows = timed(ONE_ARM, seed=5)
+    with pytest.raises(tb.InputError, match="Check that 'months' is in the model's unit"):
+        model_of("time").recalibrate(rows.assign(months=rows.months / 12))
+    rows = counted(ONE_ARM, seed=5)
+    assert "moved very far" in str(
+        model_of("count").recalibrate(rows.assign(years=12 * rows.years))
+    )
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -145,3 +155,18 @@ def test_a_model_of_format_1_is_recalibrated(name):
     new = tb.load_model(FIXTURES / f"{name}.json").recalibrate(rows)
     observed = rows.outcome if name == "model" else rows.outcome == "yes"
     assert received(new, rows).mean() == pytest.approx(observed.mean(), abs=1e-6)
+
+
+def test_limits_cover_a_setting_that_differs_as_the_model_allows_and_is_shifted():
+    model, rng = model_of("continuous"), np.random.default_rng(0)
+    rows, covered = network({"away": {"usual": 40, "new": 80}}, seed=3), []
+    spread = model.covariance + model.setting_covariance
+    for _ in range(100):
+        own = rng.multivariate_normal(model.estimates.ravel(), spread).reshape(2, -1)
+        own[0, 0] += 3
+        truth = received(model.model_copy(update={"estimates": own}), rows)
+        new = model.recalibrate(rows.assign(outcome=truth + rng.normal(size=120)))
+        mean = new.model_copy(update={"residual_variance": 0.0})
+        low, high = (received(mean, rows, f"outcome_{end}") for end in ("low", "high"))
+        covered.append((low < truth) & (truth < high))
+    assert 0.92 < np.mean(covered) < 0.98

@@ -53,8 +53,9 @@ def answers(model: Equation, options: DevelopOptions, tables: _Tables) -> Iterat
     apart = outcome.calibration_line and "baseline_slope" in by_metric
     if (slope := "baseline_slope" if apart else "calibration_slope") in by_metric:
         slopes = _each(_whole(by_metric[slope]))
+        which = " of the prediction under the control" if apart else ""
         meaning = "It should be 1; below that, predictions are too extreme."
-        yield "Spread", f"The calibration slope is {slopes}. {meaning}"
+        yield "Spread", f"The calibration slope{which} is {slopes}. {meaning}"
     if (name := outcome.discrimination[1]) in by_metric and name in RANKING:
         yield "Telling patients apart", RANKING[name].format(_each(_whole(by_metric[name])))
     effects = rows[(rows["metric"] == "effect_bias") & (rows["design"] == "trial")]

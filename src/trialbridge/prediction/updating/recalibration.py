@@ -23,6 +23,7 @@ from trialbridge.core.notes import LIFT_MIN_CELL, merge_studies
 from trialbridge.data.disclosure import dominated
 from trialbridge.data.studies import Study
 from trialbridge.learners.likelihood import Block
+from trialbridge.learners.survival.follow_up import INTERVALS
 from trialbridge.learners.survival.smooth_hazards import vouched_for
 from trialbridge.network.imputed import with_protected_times, withheld_columns
 from trialbridge.prediction.equation.predict import by_treatment, filled
@@ -35,6 +36,10 @@ FEWEST_PATIENTS, FEWEST_EVENTS = 20, 10
 # The slope is updated if its standard error is at most the first, or it lies as many of them from
 # 1 as the second.
 PRECISE, CLEARLY = 0.25, 3
+# Of the twelve intervals to the horizon.
+SHORTEST_FOLLOW_UP = 3
+# A shift of this many SDs of the outcome is more often a slip than a setting.
+FAR = 1.2
 SUFFIX = ", recalibrated"
 M = TypeVar("M", bound=Equation)
 
@@ -60,6 +65,15 @@ def recalibrated(model: M, rows: NewRows, slope: bool | None = None) -> M:
     update, remarks = _chosen(baseline, slope, bool(terms.index.any()))
     own = merge_studies(one for each in rows.studies for one in each.notes)
     se, has_slope = np.sqrt(np.diag(update.covariance)).tolist(), update.covariance[1, 1] > 0
+    outcome = rows.options.outcome_type
+    if abs(update.estimate[0]) - 2 * se[0] > FAR * outcome.link_sd(model.residual_variance**0.5):
+        remarks.append(note("baseline_moved_far", doubt=True))
+    timing = model.timing
+    if timing is not None:
+        followed = vouched_for(outcome.follow_up(patients.y, patients.exposure))
+        if followed < max(timing.reach):
+            remarks.append(note("new_follow_up_ends", time=followed * timing.horizon / INTERVALS))
+        timing = timing.model_copy(update={"reach": np.minimum(timing.reach, followed).tolist()})
     record = Recalibration(
         studies=[each.name for each in rows.studies],
         patients=len(patients.y),
@@ -71,16 +85,13 @@ def recalibrated(model: M, rows: NewRows, slope: bool | None = None) -> M:
         notes=[*rows.notes, *own, *remarks],
     )
     fields: dict[str, Any] = _moved(model, update, terms) | _spread(model, update, arms)
-    if model.timing is not None:
-        follow_up = rows.options.outcome_type.follow_up(patients.y, patients.exposure)
-        reach = np.minimum(model.timing.reach, vouched_for(follow_up)).tolist()
-        fields["timing"] = model.timing.model_copy(update={"reach": reach})
     fields |= {
         "name": model.approach + SUFFIX,
         "target": series(record.studies, 6),
         "recalibrations": [*(model.recalibrations or ()), record],
         # No score of it may pass for one of the model that it came from.
         "evidence": hashlib.sha256(fields["estimates"].astype("<f8").tobytes()).hexdigest()[:16],
+        "timing": timing,
         "held_out": [],
         "held_out_parts": [],
         "expansion": None,
@@ -125,6 +136,14 @@ def _check_enough(model: Equation, patients: Study, rows: NewRows) -> None:
             raise InputError(
                 f"Recalibration needs {count(fewest, 'patient')} with {name}, and there are "
                 f"{size}. {more}"
+            )
+    if (grid := outcome.grid) is not None:
+        times = outcome.follow_up(patients.y, patients.exposure).time
+        if np.count_nonzero(times >= SHORTEST_FOLLOW_UP) < fewest:
+            raise InputError(
+                f"Recalibration needs {count(fewest, 'patient')} followed to time "
+                f"{grid[SHORTEST_FOLLOW_UP]:g}, a quarter of the model's horizon. Check that "
+                f"'{options.time}' is in the model's unit, or follow them longer."
             )
     if problems := dominated(patients, model.encoding, options):
         opening = "A model that was recalibrated to these rows would give patients' values away."

@@ -52,9 +52,10 @@ class ModelValidation(Result):
     @cached_property
     def first_screen(self) -> FirstScreen:
         given = self.model, self.options, self.tables
+        earlier = (str(one) for one in self.coded_notes if one.code == "scored_earlier")
         return FirstScreen(
             question(*given),
-            list(answers(*given)),
+            [*answers(*given), *earlier],
             concerns(self.coded_notes, self.names),
             aside="The intervals are for these patients' settings, and take the model as given.",
         )

@@ -23,7 +23,7 @@ def calibration(fit: Fit, model: str | None = None) -> Figure:
     frame = largest(need(frame[frame.model == chosen(fit, model)], "no study was scored in groups"))
     groups = frame.groupby(["validation", "study"], sort=False)
     panels = [(f"{VALIDATIONS[validation]}: {study}", rows) for (validation, study), rows in groups]
-    return _calibration_sheet(fit, [("", panels)], 2 if len(panels) in (2, 4) else 3)
+    return _calibration_sheet(fit, [("", panels)], {1: 1, 2: 2, 4: 2}.get(len(panels), 3))
 
 
 @styled

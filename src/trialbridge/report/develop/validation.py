@@ -174,7 +174,8 @@ def validation(fit: Fit, *, finished: bool = False) -> Iterator[Block]:
         caption = "Calibration of every model in held-out patients"
         yield Plot(calibration_by_model, caption, f"{groups}.{few}")
 
-    yield from over_studies(fit)
+    if not finished or scores.study.nunique() > 1:
+        yield from over_studies(fit)
     yield from choosing(fit)
     if finished:
         return
