@@ -109,3 +109,9 @@ def test_entropy_weights_match_the_means_and_are_log_linear(rng):
 def test_entropy_refuses_means_outside_the_hull(rng, means):
     with pytest.raises(FitError, match="no weights can reach"):
         entropy_weights(rng.dirichlet([1, 1, 1], 100)[:, :2], np.array(means))
+
+
+def test_knots_that_all_but_coincide_count_as_one():
+    values = np.r_[np.zeros(10), np.geomspace(1e-14, 1e-9, 20), np.linspace(0.1, 1, 10)]
+    columns = curvature_columns(values, values)
+    assert columns.var(axis=0).sum() == pytest.approx(1)

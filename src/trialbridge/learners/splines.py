@@ -8,6 +8,8 @@ from trialbridge.core import Floats
 
 KNOT_QUANTILES = (0, 0.05, 0.25, 0.5, 0.75, 0.95, 1)
 """They reach into the tails, where steep prognosis and dropout meet."""
+NEAREST_KNOTS = 1e-5
+"""As a share of their range."""
 
 
 def natural_spline(values: Floats, knots: Floats) -> Floats:
@@ -34,6 +36,8 @@ def curvature_columns(
     ordered = np.sort(train)
     ranks = np.maximum(np.ceil(np.multiply(quantiles, len(train)) - 1), 0).astype(int)
     knots = np.unique(ordered[ranks])
+    # A spline's own term is all but zero near its knot, which would make `roughness` singular.
+    knots = knots[np.diff(knots, append=np.inf) > NEAREST_KNOTS * np.ptp(knots)]
     if len(knots) < 3 or np.count_nonzero(ordered[1:] != ordered[:-1]) < 4:
         return np.empty((len(values), 0))
     # f″ is linear between knots, so its square integrates exactly.
