@@ -363,3 +363,17 @@ def test_no_exported_byte_tells_the_size_or_values_of_a_merged_cell(case, tmp_pa
     assert len(one) == 8 and one == exported(3, 5)
     if case != "known for a few":  # Nine patients an arm are then too few for both covariates.
         assert exported(1, 1) != exported(3, 1)
+
+
+@pytest.mark.parametrize("command", ["validate", "recalibrate"])
+def test_a_finished_model_does_not_undo_the_merges_of_its_own_study(command, tmp_path):
+    make, keys = SMALL_CELLS["category in an arm"]
+    fit = tb.develop(make(30), control="placebo", approaches=["IIa"], jobs=1, **keys)
+    (model := tmp_path / "model.json").write_text(fit.model.to_json())
+
+    def exported(k, min_cell):
+        plan = write_plan(folder := tmp_path / f"{k} {min_cell}", make(k))
+        getattr(tb, command)(plan, model, folder / "out", min_cell=min_cell)
+        return contents(folder / "out")
+
+    assert exported(1, 5) == exported(3, 5) and exported(1, 1) != exported(3, 1)

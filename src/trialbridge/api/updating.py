@@ -16,7 +16,8 @@ from trialbridge.api.sites import Approve, Export, Paths, export, json_files, sc
 from trialbridge.core import InputError, checked_path, count
 from trialbridge.core.parallel import on_one_thread
 from trialbridge.data.disclosure import LAST_RESORT, dominated
-from trialbridge.data.labels import as_list
+from trialbridge.data.labels import as_list, fold
+from trialbridge.data.merging import changes, merged
 from trialbridge.data.sources import Data, data_from_plan
 from trialbridge.prediction.model import Model, load_model
 from trialbridge.prediction.updating import scoring
@@ -76,10 +77,11 @@ def validate(
     if len(files) != 1:
         raise InputError(f"{path.name} has no [develop] table, so it scores one model at a time.")
     model = load_model(files[0])
-    read, rows = _at_site(plan, model, min_cell)
+    read, given = _at_site(plan, model, min_cell)
+    rows = _as_summarised(model, given)
     _stop_at(list(scoring.revealing(model, rows, exported=True)))
     scored, notes = on_one_thread(partial(scoring.scored_studies, model), rows)
-    listed = list(map(str, [*rows.loaded.notes, *notes]))
+    listed = list(map(str, [*rows.loaded.notes, *notes])) + changes(given.studies, rows.studies)
     return export(scored, listed, "scores", read, output, approve)
 
 
@@ -98,11 +100,12 @@ def recalibrate(
     `summarize`.
     """
     opened = load_model(model)
-    read, rows = _at_site(plan, opened, min_cell)
+    read, given = _at_site(plan, opened, min_cell)
+    rows = _as_summarised(opened, given, levels=False)  # The cut points need the true ones.
     new, options = recalibrated(opened, rows, slope), rows.options
     patients = together(opened, rows.studies)[0]
     _stop_at(dominated(patients, opened.encoding, options, exported=True))
-    listed = [*map(str, rows.loaded.notes)] + [
+    listed = [*map(str, rows.loaded.notes), *changes(given.studies, rows.studies)] + [
         f"In all, {count(size, 'patient')} had {cell}, which the cut points roughly tell."
         for cell, members in options.outcome_type.cells(patients.y).items()
         if 0 < (size := int(np.sum(members))) < options.min_cell
@@ -114,6 +117,19 @@ def _at_site(plan: PathLike, model: Model, min_cell: int | None) -> tuple[Plan, 
     read, given = plan_for(plan, model, {"min_cell": min_cell})
     rows = new_rows(model, read.data, given, read.path.name)
     return replace(read, options=rows.options), rows
+
+
+def _as_summarised(model: Model, rows: NewRows, *, levels: bool = True) -> NewRows:
+    """A study of the model's own has sent a summary. Its true rows would differ from that by
+    exactly the patients whom it merged."""
+    own = set(map(fold, model.studies))
+    studies = [
+        merged(study, model.encoding, rows.options, levels=levels)
+        if fold(study.name) in own
+        else study
+        for study in rows.studies
+    ]
+    return replace(rows, studies=studies)
 
 
 def _given(

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from trialbridge.core import Bools, Floats, Ints, Note, note, two_valued
+from trialbridge.data.canonical import in_content_order
 from trialbridge.data.disclosure import (
     PATIENTS_A_PARAMETER,
     apart,
@@ -33,10 +34,10 @@ if TYPE_CHECKING:
 CODES = ({0, 1}, {1, 2})
 
 
-def merged(study: Study, encoding: Encoding, options: Options) -> Study:
-    """The rows that the site exports, with their `merges` and a note of each."""
-    least = options.min_cell
-    study = _with_merged_levels(replace(study, merges=Merges(min_cell=least)), options)
+def merged(study: Study, encoding: Encoding, options: Options, *, levels: bool = True) -> Study:
+    """The rows that the site exports, in content order, with their `merges` and a note of each."""
+    study = replace(study, merges=Merges(min_cell=(least := options.min_cell)))
+    study = _with_merged_levels(study, options) if levels else study
     arms, x = _fitted_arms(study, least), study.x.copy()
     left_out, capped, categories = {}, {}, {}
     for covariate, values in zip(encoding.covariates, x.T, strict=True):
@@ -64,7 +65,8 @@ def merged(study: Study, encoding: Encoding, options: Options) -> Study:
         for name in sorted(capped.keys() - left_out)
     ]
     kept = [one for name in sorted(categories.keys() - left_out) for one in categories[name]]
-    return _with_few_gaps(_recorded(study, x, encoding, kept, notes), encoding)
+    study = _with_few_gaps(_recorded(study, x, encoding, kept, notes), encoding)
+    return in_content_order(study, encoding)  # The order must not tell who was merged.
 
 
 def with_merged_categories(study: Study, encoding: Encoding, options: Options) -> Study:

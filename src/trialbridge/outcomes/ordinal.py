@@ -84,7 +84,10 @@ class Ordinal(OutcomeType):
 
     printed = "a column for each level, as in outcome=mild"
     if_not_printed = "A mean or a median level does not tell the patients at each."
-    if_few = "Merge that level with a neighbour, by recode and in outcome_levels, at every site."
+    if_few = (
+        "Merge that level with a neighbour, by recode and in outcome_levels, at every site; each "
+        "arm then needs enough patients on both sides of a cut."
+    )
 
     def read(self, column: OutcomeColumn) -> Response:
         return Response(column.positions(self.names))

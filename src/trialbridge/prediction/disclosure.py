@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from trialbridge.core import Floats, InputError, Note, count, listing, note
-from trialbridge.data.canonical import in_content_order
 from trialbridge.data.disclosure import dominated, is_small, parameters, refusals, review
 from trialbridge.data.dominance import dominant
 from trialbridge.data.labels import fold
@@ -33,8 +32,7 @@ def for_export(study: Study, encoding: Encoding, options: DevelopOptions) -> Stu
     notes = [note("parts_joined", [study.name], parts=one) for one in parts if one not in asked]
     if asked and not parts:
         notes.append(note("not_split", [study.name], column=options.split))
-    ordered = in_content_order(study, encoding)  # The order must not tell who was merged.
-    return replace(ordered, parts=parts, notes=(*study.notes, *notes))
+    return replace(study, parts=parts, notes=(*study.notes, *notes))
 
 
 def exported_rows(
