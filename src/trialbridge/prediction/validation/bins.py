@@ -13,6 +13,7 @@ from trialbridge.prediction.validation.records import Bin, Group, Grouping
 BINS, FEWEST_IN_BIN, FEWEST_IN_QUARTER = 10, 20, 5
 TWELFTHS, QUARTILES = 12, (6, 3, 9)
 COMMON_OUTCOMES = 12
+HEAD = 2**4096 - 1
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,8 @@ class Cutter:
     """
 
     min_cell: int
-    used: dict[int, int] = field(default_factory=dict)
-    """Each side of every cut, with its size."""
+    used: dict[int, list[int]] = field(default_factory=dict)
+    """Each side of every cut, by its size."""
     size: int = 0
     known: int = 0
     common: list[int] = field(default_factory=list)
@@ -59,8 +60,11 @@ class Cutter:
     def below(self, key: Floats, edge: float) -> int:
         cut = _bits(key <= edge) & self.known
         size = cut.bit_count()
-        for other, its_size in self.used.items() if cut not in self.used else ():
-            if abs(size - its_size) < self.min_cell and (cut ^ other).bit_count() < self.min_cell:
+        sizes = sorted(range(size - self.min_cell + 1, size + self.min_cell), key=size.__ne__)
+        for other in (other for near in sizes for other in self.used.get(near, ())):
+            # The first few thousand patients tell most cuts apart.
+            head = (cut & HEAD) ^ (other & HEAD)
+            if head.bit_count() < self.min_cell and (cut ^ other).bit_count() < self.min_cell:
                 return other & self.known
         return cut
 
@@ -77,7 +81,9 @@ class Cutter:
         """Each patient's group, from nested cuts, which are now used."""
         labels = np.full(self.size, len(cuts), dtype=np.uint8)
         for cut in cuts:
-            self.used |= {side: side.bit_count() for side in (cut, self.known ^ cut)}
+            for side in (cut, self.known ^ cut):
+                if side not in (alike := self.used.setdefault(side.bit_count(), [])):
+                    alike.append(side)
             packed = np.frombuffer(cut.to_bytes(self.size // 8 + 1, "little"), np.uint8)
             labels -= np.unpackbits(packed, count=self.size, bitorder="little")
         return labels.astype(int)

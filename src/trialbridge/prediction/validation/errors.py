@@ -26,7 +26,7 @@ def with_errors(
     """An influence in `measured` is on all the study's rows, or on those of its own arm."""
     moments = Moments([score])
     found = list(moments.measures(options))
-    forms = np.array([one.form for one in found])
+    forms = np.array([one.form() for one in found])
     by_rows = [(t, metric, one) for t, own in measured.items() for metric, one in own.items()]
     parts = np.zeros((2, len(found) + len(by_rows)))
     for a, (arm, own) in enumerate(zip(arms, score.arms, strict=True)):

@@ -54,23 +54,27 @@ def unlinked(metric: str, value: float) -> float:
     if metric in SHARES:
         return 1 / (1 + exp(min(-value, 200)))
     if metric in LOSSES:
-        return exp(min(value, 200))
+        return exp(min(value, 0 if metric == "brier" else 200))
     return 1 - exp(min(-value, 200)) if metric in EXPLAINED else value
 
 
 def measures(scores: Sequence[ModelScore], options: DevelopOptions) -> Iterator[Measure]:
     """Over all patients of these studies. Outcomes that are all alike tell nothing of an error."""
     moments, errors = Moments(scores), list(map(_errors, scores))
-    for one in moments.measures(options):
-        key = one.treatment, one.metric
-        if not moments.totals[one.treatment][0]:
-            yield Measure(*one[:4])
-        elif len(scores) == 1:
-            yield Measure(*one[:4], *_se_and_df(errors[0].get(key)))
-        else:
-            starts = np.cumsum([0, *(len(study.arms) for study in scores[:-1])])
-            normal = np.add.reduceat(moments.normal_variances(one.form), starts).tolist()
-            yield Measure(*one[:4], *_scaled(normal, [own.get(key) for own in errors]))
+    found = list(moments.measures(options))
+    spreads = [_se_and_df(errors[0].get(one[:2])) for one in found]
+    if len(scores) > 1:
+        starts = np.cumsum([0, *(len(study.arms) for study in scores[:-1])])
+        by_arm = moments.normal_variances(np.array([one.form() for one in found]))
+        # A study can add to a slope that it cannot estimate alone.
+        spreads = [
+            _scaled(normal, [own.get(one[:2]) or own.get((None, "bias")) for own in errors])
+            for one, normal in zip(
+                found, np.add.reduceat(by_arm, starts, axis=1).tolist(), strict=True
+            )
+        ]
+    for one, spread in zip(found, spreads, strict=True):
+        yield Measure(*one[:4], *spread) if moments.totals[one.treatment] else Measure(*one[:4])
     by_key: dict[Key, list[Measure]] = defaultdict(list)
     for study, own in zip(scores, errors, strict=True):
         for measure in _from_rows(study, own, options):

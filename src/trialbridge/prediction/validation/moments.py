@@ -1,8 +1,8 @@
 """The measures of Seo et al. (equations 11 to 14), which follow from each arm's moments."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -26,9 +26,9 @@ class MomentMeasure(NamedTuple):
     metric: str
     value: float
     n: int
-    form: Floats
-    """A matrix A for each arm. A patient's influence is vᵀAv, up to a constant, where v is 1 and
-    their three columns less the arm's means."""
+    form: Callable[[], Floats]
+    """Gives a matrix A for each arm. A patient's influence is vᵀAv, up to a constant, where v is 1
+    and their three columns less the arm's means."""
 
 
 @dataclass(frozen=True)
@@ -53,18 +53,12 @@ class Moments:
     def _means(self) -> Floats:
         return np.array([[1, *arm.means] for arm in self.arms])
 
-    def _centred(self, combination: Floats) -> Floats:
-        """Of each arm's columns, as one of its v."""
-        centred = np.empty_like(self._means)
-        centred[:] = combination
-        centred[:, 0] = (self._means * combination).sum(axis=1)
-        return centred
-
-    def _product(self, first: Floats, second: Floats) -> tuple[Floats, Floats]:
-        """Of two combinations: its sum over each arm, and its form."""
-        form = self._centred(first)[:, :, None] * self._centred(second)[:, None, :]
-        means = form[:, 0, 0] + (form[:, 1:, 1:] * self._covariances).sum(axis=(1, 2))
-        return self.n * means, form
+    def _form(self, first: Floats, second: Floats) -> Floats:
+        """Of the product of two combinations of each arm's columns."""
+        both = np.empty((2, *self._means.shape))
+        both[0], both[1] = first, second
+        both[:, :, 0] = (both * self._means).sum(axis=2)
+        return both[0, :, :, None] * both[1, :, None, :]
 
     def normal_variances(self, forms: Floats) -> Floats:
         """Each arm's part in each measure's variance, were its patients independent and normal."""
@@ -76,13 +70,27 @@ class Moments:
         )
 
     @cached_property
-    def _errors(self) -> tuple[Floats, Floats]:
-        return self._product(PREDICTED - OUTCOME, PREDICTED - OUTCOME)
+    def _biases(self) -> Floats:
+        return self._means[:, 2] - self._means[:, 1]
+
+    @cached_property
+    def _losses(self) -> Floats:
+        """Each arm's sum."""
+        c = self._covariances
+        return self.n * (c[:, 0, 0] - 2 * c[:, 0, 1] + c[:, 1, 1] + self._biases**2)
+
+    @cached_property
+    def _loss_form(self) -> Floats:
+        return self._form(PREDICTED - OUTCOME, PREDICTED - OUTCOME)
+
+    @cached_property
+    def _bias_form(self) -> Floats:
+        return self._form(PREDICTED - OUTCOME, ONE)
 
     @property
     def squared_error(self) -> float:
         """The mean of (ŷ - y)², equation 11."""
-        return float(self._errors[0].sum() / self.n.sum())
+        return float(self._losses.sum() / self.n.sum())
 
     @cached_property
     def members(self) -> dict[str | None, Floats]:
@@ -95,58 +103,70 @@ class Moments:
         return {None: np.ones(len(names))} | own
 
     @cached_property
-    def totals(self) -> dict[str | None, tuple[float, Floats]]:
-        """The outcome's squares about each treatment's mean, or 0 for rounding; and their form."""
-        totals: dict[str | None, tuple[float, Floats]] = {}
-        for treatment, own in self.members.items():
-            n = own @ self.n
-            mean = float((own * self.n) @ self._means[:, 1] / n)
-            squares, form = self._product(OUTCOME - mean * ONE, OUTCOME - mean * ONE)
-            total = float(own @ squares)
-            totals[treatment] = (
-                total if total > 1e-20 * n * mean**2 else 0,
-                own[:, None, None] * form,
-            )
+    def _centres(self) -> dict[str | None, float]:
+        sums = self.n * self._means[:, 1]
+        return {t: float(own @ sums / (own @ self.n)) for t, own in self.members.items()}
+
+    @cached_property
+    def totals(self) -> dict[str | None, float]:
+        """The outcome's squares about each treatment's mean; 0 if that is only rounding."""
+        totals = {}
+        for (treatment, own), mean in zip(
+            self.members.items(), self._centres.values(), strict=True
+        ):
+            n = own * self.n
+            total = float(n @ (self._covariances[:, 0, 0] + (self._means[:, 1] - mean) ** 2))
+            totals[treatment] = total if total > 1e-20 * n.sum() * mean**2 else 0.0
         return totals
 
-    def measures(self, options: DevelopOptions) -> Iterator[MomentMeasure]:
-        losses, loss_form = self._errors
-        biases, bias_form = self._product(PREDICTED - OUTCOME, ONE)
-        sizes = {treatment: int(own @ self.n) for treatment, own in self.members.items()}
+    def _explained(
+        self, treatment: str | None, metric: str, about: Sequence[str | None]
+    ) -> MomentMeasure:
+        """One less the loss over the outcome's squares `about` these treatments' means."""
+        own, total = self.members[treatment], sum(self.totals[t] for t in about)
+        left = float(own @ self._losses) / total
 
-        def explained(
-            treatment: str | None, total: float, form: Floats
-        ) -> tuple[float, int, Floats]:
-            own = self.members[treatment]
-            left = float(own @ losses) / total
+        def form() -> Floats:
+            deviation = OUTCOME - np.outer(
+                sum(self.members[t] * self._centres[t] for t in about), ONE
+            )
             return (
-                1 - left,
-                sizes[treatment],
-                (left * form - own[:, None, None] * loss_form) / total,
+                own[:, None, None]
+                / total
+                * (left * self._form(deviation, deviation) - self._loss_form)
             )
 
-        for treatment, own in self.members.items():
-            n = sizes[treatment]
-            for metric, sums, form in (
-                (options.outcome_type.loss, losses, loss_form),
-                ("bias", biases, bias_form),
-            ):
-                yield MomentMeasure(
-                    treatment, metric, float(own @ sums) / n, n, own[:, None, None] * form / n
-                )
-            if self.totals[treatment][0]:
-                yield MomentMeasure(treatment, "r2", *explained(treatment, *self.totals[treatment]))
-        parts = [part for treatment, part in self.totals.items() if treatment is not None]
-        if (within := sum(total for total, _ in parts)) and options.conventions.within_arms:
-            forms = np.sum([form for _, form in parts], axis=0)
-            yield MomentMeasure(None, "r2_within_arms", *explained(None, within, forms))
+        return MomentMeasure(treatment, metric, 1 - left, int(own @ self.n), form)
+
+    def _loss(self, treatment: str | None, metric: str, n: int, shares: Floats) -> MomentMeasure:
+        value = float(shares @ self._losses)
+        return MomentMeasure(
+            treatment, metric, value, n, lambda: shares[:, None, None] * self._loss_form
+        )
+
+    def _bias(self, treatment: str | None, metric: str, n: int, shares: Floats) -> MomentMeasure:
+        value = float(shares * self.n @ self._biases)
+        return MomentMeasure(
+            treatment, metric, value, n, lambda: shares[:, None, None] * self._bias_form
+        )
+
+    def measures(self, options: DevelopOptions) -> Iterator[MomentMeasure]:
+        sizes = {treatment: int(own @ self.n) for treatment, own in self.members.items()}
+        for treatment, n in sizes.items():
+            shares = self.members[treatment] / n
+            yield self._loss(treatment, options.outcome_type.loss, n, shares)
+            yield self._bias(treatment, "bias", n, shares)
+            if self.totals[treatment]:
+                yield self._explained(treatment, "r2", [treatment])
+        treatments, within_arms = list(sizes)[1:], options.conventions.within_arms
+        if within_arms and any(self.totals[t] for t in treatments):
+            yield self._explained(None, "r2_within_arms", treatments)
         lines = [self._outcome_line()] if options.outcome_type.calibration_line else []
-        for designs in [*lines, self._benefit_line(options.conventions.within_arms)]:
+        for designs in [*lines, self._benefit_line(within_arms)]:
             for key, value, form in self._regression(designs):
                 yield MomentMeasure(*key, value, sizes[key[0]], form)
         for treatment, (n, shares) in self._against_control(options.control).items():
-            value, form = float(shares @ biases), shares[:, None, None] * bias_form
-            yield MomentMeasure(treatment, "effect_bias", value, n, form)
+            yield self._bias(treatment, "effect_bias", n, shares)
 
     def _against_control(self, control: str) -> dict[str, tuple[int, Floats]]:
         """Weights on the arms' sums that give a treatment's mean less the control's, by study."""
@@ -186,7 +206,9 @@ class Moments:
                 designs.append(design if len(study.arms) > 1 else {})
         return designs
 
-    def _regression(self, designs: Sequence[Line]) -> Iterator[tuple[Key, float, Floats]]:
+    def _regression(
+        self, designs: Sequence[Line]
+    ) -> Iterator[tuple[Key, float, Callable[[], Floats]]]:
         """Least squares. A regressor that the earlier ones determine has no estimate."""
         keys = sorted(dict.fromkeys(k for d in designs for k in d), key=lambda k: "slope" in k[1])
         position = {key: k for k, key in enumerate(keys)}
@@ -197,13 +219,17 @@ class Moments:
         squares = self._means[:, :, None] * self._means[:, None, :]
         squares[:, 1:, 1:] += self._covariances
         crossed = np.einsum("kai,aij->kaj", regressors, self.n[:, None, None] * squares)
-        gram = np.tensordot(crossed, regressors, ([1, 2], [1, 2]))
+        flat = regressors.reshape(len(keys), 4 * len(designs))
+        gram = crossed.reshape(flat.shape) @ flat.T
         if not len(kept := independent_columns(gram)):
             return
-        gram, regressors = gram[np.ix_(kept, kept)], regressors[kept]
+        gram, flat = gram[kept][:, kept], flat[kept]
         estimates = solve(gram, crossed[kept, :, 1].sum(axis=1))
-        residual = OUTCOME - np.tensordot(estimates, regressors, 1)
-        shown = [k for k, place in enumerate(kept) if keys[place][1][0] != "_"]
-        levers = np.tensordot(solve(gram, np.eye(len(kept))[:, shown]).T, regressors, 1)
-        for k, lever in zip(shown, levers, strict=True):
-            yield keys[kept[k]], float(estimates[k]), self._product(lever, residual)[1]
+
+        def form(k: int) -> Floats:
+            lever = solve(gram, 1.0 * (kept == kept[k])) @ flat
+            return self._form(lever.reshape(-1, 4), OUTCOME - (estimates @ flat).reshape(-1, 4))
+
+        for k, (place, estimate) in enumerate(zip(kept.tolist(), estimates.tolist(), strict=True)):
+            if keys[place][1][0] != "_":
+                yield keys[place], estimate, partial(form, k)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import chain, combinations
 from statistics import NormalDist
 from typing import Any
 
@@ -89,20 +89,10 @@ def score_tables(
             if group.study is not None:
                 held_out[id(group.members[0]), model] = found
             else:
-                parts: dict[Key, list[Measure]] = defaultdict(list)
-                for member in group.members:
-                    for one in held_out[id(member), model]:
-                        parts[one.treatment, one.metric].append(one)
+                each = [held_out[id(member), model] for member in group.members]
                 dependent = terms if group.design != "other" else 0
-                shared = {
-                    m[:2]: shared_variance(m, dependent, len(parts[m[:2]]) or 1) for m in found
-                }
-                found = [m._replace(se=m.se * (1 + shared[m[:2]]) ** 0.5) for m in found]
-                rows["pooled_performance"] += [
-                    (model, group.design, *key, *values)
-                    for key, each in parts.items()
-                    if (values := pooled.pooled(each, options.level, shared.get(key, 0)))
-                ]
+                found, together = _over_studies(found, each, dependent, options.level)
+                rows["pooled_performance"] += [(model, group.design, *one) for one in together]
             for measure in found:
                 if aside and group.study is None and measure.metric not in BENEFIT_METRICS:
                     continue
@@ -112,12 +102,12 @@ def score_tables(
                     less = measure._replace(value=measure.value - excess)
                     corrected.append(("corrected", *keys[1:], *row(less)))
             rows["benefit_by_quarter"] += [(*keys, *r) for r in decisions.quarters(own, options)]
+            curves: list[tuple[Any, ...]] = []
+            if group.study is None or group.validation == "internal":
+                curves += decisions.benefit_curves(own, options)
             if group.study is None or group.design not in totalled:
-                curves = [
-                    *decisions.benefit_curves(own, options),
-                    *decisions.risk_curves(Moments(own).arms, options),
-                ]
-                rows["decision_curves"] += [(*keys, *r) for r in curves]
+                curves += decisions.risk_curves(Moments(own).arms, options)
+            rows["decision_curves"] += [(*keys, *one) for one in curves]
         if group.study is not None:
             rows["calibration"] += _calibration(group)
         if not aside:
@@ -126,6 +116,21 @@ def score_tables(
             rows["benefit"] += _benefit(group)
     rows["performance"] += corrected
     return {name: pd.DataFrame(rows[name], columns=columns) for name, columns in _COLUMNS.items()}
+
+
+def _over_studies(
+    totals: list[Measure], studies: list[list[Measure]], terms: int, level: float
+) -> tuple[list[Measure], list[tuple[Any, ...]]]:
+    """The totals, with what the studies' dependence adds to their errors; and the pooled rows."""
+    parts: dict[Key, list[Measure]] = defaultdict(list)
+    for one in chain(*studies):
+        parts[one[:2]].append(one)
+    shared = {m[:2]: shared_variance(m, terms, len(parts[m[:2]]) or 1) for m in totals}
+    together = {key: pooled.pooled(own, level, shared.get(key, 0)) for key, own in parts.items()}
+    return (
+        [total._replace(se=total.se * (1 + shared[total[:2]]) ** 0.5) for total in totals],
+        [(*key, *values) for key, values in together.items() if values],
+    )
 
 
 def _groups(scores: Sequence[StudyScores], design_of: Callable[[str], str]) -> list[_Group]:

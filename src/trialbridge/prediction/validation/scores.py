@@ -1,6 +1,6 @@
 """Scoring models on one study's rows, at its site."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -121,13 +121,13 @@ def without_small_arms(
 def score_study(
     study: str, evidence: str, sets: Sequence[ValidationSet], options: DevelopOptions
 ) -> StudyScores:
-    """Only one kind of validation is grouped by benefit: the external, if there is any."""
-    kind = min((one.validation for one in sets), default=None)
+    """A treatment is grouped by benefit externally or, where that cannot be, internally."""
     cutters: dict[tuple[str, ...], dict[str, Cutter]] = {}
-    scored = []
-    for one in sets:
+    scored: list[Validation] = []
+    for one in sets:  # The external come first.
+        done = {a.treatment for v in scored for m in v.models for a in m.arms if a.groupings}
         cut = cutters.setdefault(tuple(one.models[0].held_out_parts), {})
-        if own := score(one, options, options.min_cell, None, cut, one.validation == kind):
+        if own := score(one, options, options.min_cell, None, cut, done):
             scored.append(own)
     return StudyScores(
         study=study, settings=options.settings(), evidence=evidence, validations=scored
@@ -140,7 +140,7 @@ def score(
     min_cell: int | None = None,
     time: int | None = None,
     cutters: dict[str, Cutter] | None = None,
-    by_benefit: bool = True,
+    ungrouped: Collection[str] = (),
 ) -> Validation | None:
     """Without `min_cell`, there are no errors, bins, groups or spread of benefit.
 
@@ -182,9 +182,10 @@ def score(
         overall = calibration(columns[1], y, weights) if censored else outcome.row_measures(own, y)
         measured: dict[str | None, dict[str, RowMeasure]] = {None: overall}
         grouped = {}
-        if min_cell and by_benefit and is_trial and m == default:
-            cut = [(people[t], cutters[study.arms[t]], predicted[t]) for t in arms]
-            grouped = dict(zip(list(arms)[1:], groupings(cut), strict=True))
+        if min_cell and is_trial and m == default:
+            others = [t for t in list(arms)[1:] if study.arms[t] not in ungrouped]
+            cut = [(people[t], cutters[study.arms[t]], predicted[t]) for t in (first, *others)]
+            grouped = dict(zip(others, groupings(cut), strict=True))
         by_arm = []
         for t, rows in arms.items():
             losses[m, rows] -= losses[m, rows].mean()

@@ -23,10 +23,11 @@ FEW_PER_PARAMETER = 10
 
 
 def _shown(fit: Fit, table: str, model: str | None = None) -> pd.DataFrame:
-    """The totals of the held-out studies or, failing those, each study."""
+    """The totals of the held-out studies and, for what those lack, the internal scores."""
     frame = fit.tables[table]
     frame = one_total(frame[frame.model == chosen(fit, model)])
-    return frame[frame.study.isna()] if frame.study.isna().any() else frame
+    totalled = frame.study.isna().groupby([frame.treatment, frame.by]).transform("any").astype(bool)
+    return frame[frame.study.isna() | (~totalled & (frame.validation == "internal"))]
 
 
 def _where(row: Any) -> str:
