@@ -92,9 +92,8 @@ def test_standard_errors_are_statsmodels_sandwiches(clustered):
         assert ours.se[key] == pytest.approx(theirs, rel=0.01 if "slope" in key[0] else 1e-6)
     assert ((ours.ci_low < ours.value) & (ours.value < ours.ci_high)).all()
     bias = ours.loc["bias", "t"]
-    assert bias.ci_high - bias.value == pytest.approx(
-        stats.t.ppf(0.975, units - 1) * bias.se, rel=0.05
-    )
+    # Uneven influence leaves fewer degrees of freedom than there are units.
+    assert 1 <= (bias.ci_high - bias.value) / bias.se / stats.t.ppf(0.975, units - 1) < 1.1
 
 
 def test_a_total_s_error_is_that_of_all_its_patients():
