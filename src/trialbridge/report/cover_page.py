@@ -111,8 +111,9 @@ MEANING = {
     "pooled model, written as regression coefficients and their covariance; and the point and the "
     "earlier coefficients that came with the models.",
     "validations": "For each model and arm: means and covariances of outcomes and predictions; "
-    "their means in groups of patients with similar predictions; and rounded quantiles of the "
-    "predicted benefit.",
+    "each measure's standard error; their means, and differences between arms, in groups of "
+    "patients with similar predictions, merged until each hides its patients; and rounded "
+    "quantiles of the predicted benefit.",
 }
 
 
