@@ -18,7 +18,7 @@ def test_every_model_is_scored_in_every_setting(tmp_path):
 
 
 def test_a_failed_fit_is_counted(tmp_path, monkeypatch):
-    def fail(*arguments):
+    def fail(*arguments, **options):
         raise FitError("on purpose")
 
     monkeypatch.setattr(prediction, "score", fail)

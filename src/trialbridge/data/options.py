@@ -44,6 +44,8 @@ class Conventions:
     """Random effects and interactions belong to every arm alike, the control included."""
     moderated_variances: bool = True
     category_prior: bool = True
+    shared_confounding: bool = True
+    risk_modifier: bool = True
     score_incomplete: bool = True
     """Score the patients who lack a covariate too."""
     within_arms: bool = True

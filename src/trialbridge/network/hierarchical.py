@@ -9,6 +9,9 @@ For study j, with the intercept α, slopes β, effects δ and interactions γ:
 A registry's offsets average to zero over its patients, so its baseline describes them all. Random
 effects and γ belong to every arm alike, so the choice of control changes nothing.
 
+All registries' arms also gain shared offsets, whose SD follows from τ₄. The baseline risk βᵀx is
+one more modifier: since it is linear in x, that only widens γ's prior in the direction of β.
+
 A published trial is one more trial, but its baseline is as good as free: it only compares its
 arms. A class shares its γ; one with no rows gains a further N(0, s²), for s the others' spread.
 
@@ -45,11 +48,16 @@ LONGEST_STEP = 1.5
 AT_REST = 0.02
 # As good as flat, or the studies' own shapes would take up a steep one that they all share.
 COMMON_SHAPE_SD = 10.0
+# The shared offsets have half their full SD when τ₄ is this share of its prior's scale.
+ONSET = 0.15
+# The SD of modification by the baseline risk, over that by any one term.
+RISK_FACTOR = 3.0
 
 
 @dataclass(frozen=True)
 class _Layout:
-    """What is pooled: α, β and δ; the classes' γ; those that are assumed; the trials' offset; λ."""
+    """What is pooled: α, β and δ; the classes' γ; those that are assumed; the trials' offset; λ;
+    and the registries' shared offsets."""
 
     to_theta: Floats
     in_trial: Floats
@@ -61,6 +69,8 @@ class _Layout:
     assumed: Bools
     changes: Bools
     """The coefficients of θ that λ gives."""
+    shared: Floats
+    """Picks the shared offsets."""
 
     def padded(self, values: Floats) -> Floats:
         """Rows of θ that are zero for every γ and λ, as rows of what is pooled."""
@@ -89,6 +99,8 @@ class _Pooled:
     loadings: Floats
     residual_ratios: Floats
     taus: list[str]
+    confounding: Floats
+    """The estimate of what the shared offsets add to a registry's θ."""
 
 
 def hierarchical(
@@ -110,7 +122,9 @@ def hierarchical(
             theta = fit.pooled.with_own[place[target]].mapped(np.hstack([shared, *baseline]))
             varying = {name: u for name, u in fit.typical.items() if name not in BASELINE}
         stage = random.second_stage(theta, fit.pooled, fit.taus, varying)
-        if not random.interactions(network).size:  # That τ then governs nothing.
+        if "offsets" in varying:
+            stage = replace(stage, setting=stage.setting + np.outer(*[fit.confounding] * 2))
+        if not network.has_modifiers:  # That τ then governs nothing.
             stage = replace(
                 stage, taus={k: v for k, v in stage.taus.items() if k != "interactions"}
             )
@@ -146,11 +160,13 @@ def _pool(
         typical["offsets"] = random.offsets(network, np.full(arms, 1 / arms))
     typical = {name: loadings for name, loadings in typical.items() if name not in without}
 
-    layout, moderated = _layout(network), moderate(network)
+    layout, moderated = _layout(network, typical.get("offsets")), moderate(network)
     studies = []
     for name in network.stages:
         study = network.estimate(name, "plain")
-        mapping = study.mapping @ (layout.in_trial if name in network.trials else layout.to_theta)
+        own_theta = layout.in_trial if name in network.trials else layout.to_theta
+        shared = _offsets(network, name) @ layout.shared if layout.shared.size else 0
+        mapping = study.mapping @ (own_theta + shared)
         covariance = moderated.covariances.get(name, study.covariance)
         studies.append(StudyEstimate(study.estimate, covariance, mapping))
 
@@ -162,10 +178,13 @@ def _pool(
     ]
     if layout.assumed.any():
         by_study.append({name: np.zeros_like(u) for name, u in typical.items()})
-    taus = [*typical, *layout.shrunk]
+    taus = list(typical | layout.shrunk)
     scales = [getattr(network.options.priors, name) for name in taus]
     padded = [{name: layout.loadings(u) for name, u in parts.items()} for parts in by_study]
     heterogeneity = random.heterogeneity(padded, scales, np.array(list(layout.shrunk.values())))
+    if layout.shared.size:
+        sds = partial(_with_shared_sd, network.options.priors.offsets)
+        heterogeneity = replace(heterogeneity, shrunk_sds=sds)
     pool = partial(
         pool_network,
         heterogeneity=heterogeneity,
@@ -178,25 +197,44 @@ def _pool(
         pooled = _with_published(network, layout, heterogeneity.loadings, studies, pool)
     else:
         pooled = pool(studies)
-    ratios, maps = moderated.by_treatment, (layout.to_theta, layout.in_trial)
-    return _Pooled(pooled, *maps, typical, studies, heterogeneity.loadings, ratios, taus)
+    confounding = np.zeros(network.size)
+    if layout.shared.size:
+        confounding = typical["offsets"] @ layout.shared @ pooled.theta.mean
+    return _Pooled(
+        pooled, layout.to_theta, layout.in_trial, typical, studies, heterogeneity.loadings,
+        moderated.by_treatment, taus, confounding,
+    )  # fmt: skip
 
 
-def _layout(network: Network) -> _Layout:
+def _with_shared_sd(scale: float, taus: Floats) -> Floats:
+    """In place of τ₄, the first column. Registries that agree with the trials keep their say, and
+    any clear confounding may all be shared. A τ of its own would cost even where there is none."""
+    rise = (taus[:, 0] / (ONSET * scale)) ** 4
+    return np.column_stack([scale * rise / (1 + rise), taus[:, 1:]])
+
+
+def _layout(network: Network, offsets: Floats | None) -> _Layout:
     unit, main = np.eye(network.size), ~network.interactions & ~network.changes
-    if network.options.conventions.symmetric_priors:
+    conventions = network.options.conventions
+    if conventions.symmetric_priors:
         interactions = random.interactions(network, centred=True)
         changes = random.changes(network, centred=True)
     else:
         interactions, changes = unit[:, network.interactions], unit[:, network.changes]
+    if network.by_risk:
+        interactions = np.hstack([interactions, RISK_FACTOR * random.by_risk(network)])
     # Trials have an offset if there are registries to differ from.
     offset = np.zeros((network.size, int(bool(network.trials and network.registries))))
-    blocks = [unit[:, main], interactions, random.assumed_interactions(network), offset, changes]
-    kind = np.repeat(range(5), [block.shape[1] for block in blocks])
+    shared = 0 * offsets if offsets is not None and conventions.shared_confounding else unit[:, :0]
+    assumed = random.assumed_interactions(network)
+    blocks = [unit[:, main], interactions, assumed, offset, changes, shared]
+    kind = np.repeat(range(6), [block.shape[1] for block in blocks])
     to_theta = np.hstack(blocks)
     in_trial = to_theta + random.intercept(network) * (kind == 3)
-    shrunk = {"interactions": kind == 1} | ({"changes": kind == 4} if network.shape_terms else {})
-    return _Layout(to_theta, in_trial, main, shrunk, kind == 2, network.changes)
+    shrunk = {"offsets": kind == 5} if shared.size else {}
+    shrunk |= {"interactions": kind == 1} | ({"changes": kind == 4} if network.shape_terms else {})
+    picks = np.eye(len(kind))[kind == 5]
+    return _Layout(to_theta, in_trial, main, shrunk, kind == 2, network.changes, picks)
 
 
 def _with_published(

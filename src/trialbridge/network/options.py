@@ -35,6 +35,15 @@ class Priors(Record):
 class NetworkOptions(Options):
     registries: Annotated[Sequence[Label], BeforeValidator(as_list)] = []
     priors: Priors = Priors()
+    risk_modifier: bool | None = None
+
+    @property
+    def may_modify_by_risk(self) -> bool:
+        """Every covariate is part of the risk, so a list of `modifiers` leaves it out."""
+        if self.risk_modifier is not None:
+            return self.risk_modifier
+        listed = self.modifiers is not None and set(self.modifiers) != set(self.covariates)
+        return self.conventions.risk_modifier and not listed
 
     @property
     def one_stage(self) -> bool:

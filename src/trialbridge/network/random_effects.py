@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from trialbridge.core import Bools, Floats
+from trialbridge.learners.glm import solve
 from trialbridge.learners.likelihood import Normal
 from trialbridge.network.studies import Network
 from trialbridge.pooling.multivariate import Heterogeneity, PooledNetwork
@@ -58,10 +59,38 @@ def effects(network: Network, *, centred: bool = False) -> Floats:
 
 def interactions(network: Network, *, centred: bool = False) -> Floats:
     """Each modifier's γ, correlated across classes as the δ are across treatments."""
+    return _by_treatment(_by_class(network, centred), np.eye(network.width)[:, network.modifying])
+
+
+def by_risk(network: Network) -> Floats:
+    """Likewise for one more modifier: the baseline risk, βᵀx in its own SDs."""
+    slopes = np.pad(_risk_slopes(network), (1, network.shape_terms))
+    return _by_treatment(_by_class(network, True), slopes[:, None])
+
+
+def _risk_slopes(network: Network) -> Floats:
+    """From within the arms, and common to them all. Slopes fitted to the control's patients alone
+    would err with its outcomes, and make the effect seem to grow with the risk."""
+    information, score = np.diag(network.fallback[network.slopes]), 0.0
+    for name, stage in network.stages.items():
+        study = network.estimate(name, "plain")
+        term = stage.columns(network.fit(name, "plain")) % len(stage.block)
+        sloped = (term > 0) & (term <= len(stage.terms))
+        if sloped.any():
+            mapping = study.mapping[np.ix_(sloped, network.slopes)]
+            weighted = solve(study.covariance[np.ix_(sloped, sloped)], mapping).T
+            information += weighted @ mapping
+            score += weighted @ study.estimate[sloped]
+    slopes = np.linalg.solve(information, score + np.zeros(len(information)))
+    variance = slopes @ network.population(list(network.stages)).covariance @ slopes
+    return slopes / np.sqrt(variance) if variance > 1e-12 else np.zeros_like(slopes)
+
+
+def _by_class(network: Network, centred: bool) -> Floats:
     classes = network.classes
     contrasts = _contrasts(classes.max() + 1, centred)[classes]
     contrasts[1:][classes[1:] == 0] = 0
-    return _by_treatment(contrasts, np.eye(network.width)[:, network.modifying])
+    return contrasts
 
 
 def assumed_interactions(network: Network) -> Floats:

@@ -125,11 +125,20 @@ class Network:
         return np.pad(allowed[self.encoding.owner], (1, self.shape_terms))
 
     @property
+    def by_risk(self) -> bool:
+        """Whether the baseline risk is a modifier. With one term, it would only repeat that."""
+        return self.options.may_modify_by_risk and len(self.centre) > self.modifying.any()
+
+    @property
+    def has_modifiers(self) -> bool:
+        return self.by_risk or bool(self.modifying.any())
+
+    @property
     def assumed(self) -> Bools:
         """The treatments with modifiers of their own that no study with rows can estimate."""
         classes = self.classes
         seen = classes[[name in self.with_rows for name in self.treatments]]
-        return ~np.isin(classes, seen) & self.modifying.any()
+        return ~np.isin(classes, seen) & self.has_modifiers
 
     def free_variances(self, name: str, kind: FitKind) -> Floats:
         """By coefficient: what is the study's own affair, as it does not use some level."""

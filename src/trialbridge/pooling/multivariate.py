@@ -6,7 +6,7 @@ so that θ̂ⱼ has covariance Sⱼ + Σ τ_c² MⱼK_cMⱼᵀ, with K_c = U_cU_
 any coefficients that are shrunk. Given τ, the posterior is generalised least squares.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -36,6 +36,8 @@ class Heterogeneity:
     """Which τ each random effect has."""
     shrunk: Bools | None = None
     """Coefficients with a N(0, τ²) prior: a row for each such τ, which are the last."""
+    shrunk_sds: Callable[[Floats], Floats] = np.asarray
+    """From rows of those τ to the priors' SDs, if they are not the τ themselves."""
 
 
 @dataclass(frozen=True)
@@ -141,6 +143,7 @@ class _GivenTau:
         self.inner = np.ascontiguousarray(self.cross[:, :, :-1] @ loadings)
         self.component = heterogeneity.component
         self.shrunk = [] if shrunk is None else [np.flatnonzero(group) for group in shrunk]
+        self.shrunk_sds = heterogeneity.shrunk_sds
         self.total = total.copy()
         # Keeps the last pivot positive when the fit is perfect, whatever the rounding.
         self.total[-1, -1] += 1 + 1e-9 * total[-1, -1]
@@ -155,8 +158,8 @@ class _GivenTau:
             log_likelihood = -_absorb(self.inner, self.cross, sds, absorbed)
             absorbed = absorbed.reshape(len(sds), -1, len(self.total))
             remaining = self.total - absorbed.transpose(0, 2, 1) @ absorbed
-            for c, group in enumerate(self.shrunk, -len(self.shrunk)):
-                prior_sd = np.maximum(tau[rows, c], 1e-7)
+            prior_sds = self.shrunk_sds(tau[rows, tau.shape[1] - len(self.shrunk) :])
+            for group, prior_sd in zip(self.shrunk, np.maximum(prior_sds.T, 1e-7), strict=True):
                 remaining[:, group, group] += prior_sd[:, None] ** -2
                 log_likelihood -= len(group) * np.log(prior_sd)
             pivots = np.diagonal(np.linalg.cholesky(remaining), axis1=1, axis2=2)

@@ -152,6 +152,8 @@ def digest(network: DevelopNetwork) -> str:
             hashed.update(np.nan_to_num(values).astype("<f8").tobytes())
     if network.options.classes or network.options.modifiers is not None:
         hashed.update(repr((network.classes.tolist(), network.modifying.tolist())).encode())
+    if network.options.risk_modifier is not None:
+        hashed.update(repr(network.by_risk).encode())
     return hashed.hexdigest()[:16]
 
 

@@ -214,6 +214,8 @@ class Conduct:
     settled: bool
     clustered: Sequence[str]
     """Studies that randomised clusters."""
+    by_risk: bool
+    """Whether the baseline risk was a candidate modifier."""
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -311,6 +313,7 @@ def build_fit(
         [name for name, stage in stages.items() if stage.pooled_fits],
         step is not None and step.settled,
         [name for name, stage in stages.items() if stage.clusters],
+        development.network.by_risk,
     )
     notes = [*notes, *scored_earlier(scores, options)]
     if step is not None and step.settled:

@@ -163,6 +163,7 @@ class DevelopOptions(NetworkOptions):
         """The column that splits a registry may have any name at its site."""
         ours = {"registries": sorted(self.registries), "split": self.split is not None}
         settings: dict[str, Any] = super().settings() | ours
+        settings.pop("risk_modifier", None)  # Only the centre uses it.
         for name in () if self.outcome_type.shape_terms else ("shapes", "changes"):
             del settings["priors"][name]
         return settings

@@ -56,6 +56,8 @@ class Setting:
     effect_sd: float = 0.0
     correlation: float = 0.0
     """Between any two covariates."""
+    risk: float = 0.0
+    """Each treatment's effect changes by this share of the covariates' part of the baseline."""
     intercept: float = 4.5
     outcome_type: OutcomeType = MEASUREMENT
 
@@ -101,7 +103,7 @@ def _draw(
 
 def _linear_predictors(setting: Setting, x: Floats) -> Floats:
     """Patients by treatments, in a typical registry without confounding."""
-    slopes = SLOPES + setting.modification * MODIFIERS
+    slopes = SLOPES + setting.modification * MODIFIERS + setting.risk * np.outer([0, 1, 1], SLOPES)
     return setting.intercept + EFFECTS + x @ slopes.T
 
 
@@ -161,10 +163,10 @@ def errors(
         }
 
 
-def score(setting: Setting, seed: int, replicate: int) -> list[dict[str, Any]]:
-    """One replicate: a row for each of the ten models."""
+def score(setting: Setting, seed: int, replicate: int, **options: Any) -> list[dict[str, Any]]:
+    """One replicate: a row for each model, by default all ten."""
     rng = stream(seed, "prediction", setting.name, replicate)
-    models = fit(draw_studies(setting, rng), setting, int(rng.integers(2**31)))
+    models = fit(draw_studies(setting, rng), setting, int(rng.integers(2**31)), **options)
     return list(errors(models, setting, rng))
 
 
@@ -182,7 +184,7 @@ def _scores(
     setting: Setting, seed: int, replicate: int, models: Sequence[str]
 ) -> dict[str, Floats]:
     try:
-        rows = score(setting, seed, replicate)
+        rows = score(setting, seed, replicate, approaches=[m.partition("-")[0] for m in models])
     except (FitError, InputError):
         rows = []
     keys = [*(f"effect_{measure}" for measure in _OF_EFFECTS), *_OF_OUTCOMES]

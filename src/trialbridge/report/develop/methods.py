@@ -199,13 +199,14 @@ def _second_stage(fit: Fit, cite: Citations) -> Iterator[str]:
 
 
 def _hierarchical(fit: Fit) -> Iterator[str]:
-    arms = fit.tables["network"]
+    arms, conventions = fit.tables["network"], fit.options.conventions
     designs, names = set(arms.design), ["intercept", "slopes", "effects", "interactions"]
     parts = ["a random intercept and random slopes for each study", "random treatment effects"]
     if {"trial", "registry"} <= designs:
         parts.append("a fixed offset between trials and registries")
     if "registry" in designs:
-        parts.append("a random offset for confounding in each arm of a registry")
+        shared = ", part of which all registries shared" if conventions.shared_confounding else ""
+        parts.append(f"a random offset for confounding in each arm of a registry{shared}")
         names.insert(3, "offsets")
     if "interactions" in set(fit.heterogeneity.component):
         parts.append("one shrinkage prior on the interactions")
@@ -226,7 +227,7 @@ def _hierarchical(fit: Fit) -> Iterator[str]:
     yield _priors(fit, "Its", names)
     outcome = fit.options.outcome_type
     sd = outcome.category_sd
-    if fit.options.conventions.category_prior and math.isfinite(sd):
+    if conventions.category_prior and math.isfinite(sd):
         effect = outcome.pooling_scale(outcome.model_scale)
         yield f"The {effect} of any 0/1 term had a normal prior with SD {exact(sd)}."
     if fit.models[HIERARCHICAL].residual_ratios is not None:
@@ -268,6 +269,11 @@ def _modifiers(fit: Fit) -> Iterator[str]:
         used = [name for name in fit.encoding.names if name in options.modifiers]
         which = f"only {series(used)}" if used else "no covariate"
         yield f"In the hierarchical model, {which} could modify effects."
+    if fit.conduct.by_risk:
+        yield (
+            "The baseline prognosis, predicted from all the covariates without regard to "
+            "treatment, was a candidate modifier in its own right."
+        )
     for name, members in options.classes.items():
         if len(members) > 1:
             yield f"{series(members)} shared their modifiers, as the class {name}."
