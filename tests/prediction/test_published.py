@@ -91,7 +91,10 @@ def test_a_reported_contrast_gives_what_its_arms_give(binary):
         se=np.sqrt(variance + variance.groupby(table.study).transform("first")).where(later),
         scale="log_odds_ratio" if binary else "difference",
     )
-    by_arms, by_contrasts = (effects(with_print(rows, given)) for given in (table, contrasts))
+    # A contrast shows no baseline, which matters more where effects may follow the risk.
+    by_arms, by_contrasts = (
+        effects(with_print(rows, given, risk_modifier=False)) for given in (table, contrasts)
+    )
     assert (abs(by_contrasts.estimate - by_arms.estimate) < 0.1 * by_arms.se).all()
     assert by_contrasts.se.to_numpy() == pytest.approx(by_arms.se.to_numpy(), rel=0.05)
 

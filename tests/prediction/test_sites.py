@@ -353,10 +353,10 @@ def test_files_of_format_1_still_open_and_mean_the_same():
     summaries = [read_stored(path, *JOB.pooled_files) for path in FIXTURES.glob("summary-*.json")]
     scores = [read_stored(path, StudyScores) for path in FIXTURES.glob("scores-*.json")]
     model = load_model(FIXTURES / "model.json")
-    fit = pool_studies(
-        summaries, scores, options(approaches=TWO, registries=["north"], split="clinic")
-    )
-    assert_allclose(fit.model.estimates, model.estimates, atol=1e-3)
+    given = {"approaches": TWO, "registries": ["north"], "split": "clinic"}
+    fit = pool_studies(summaries, scores, options(**given))
+    as_before = pool_studies(summaries, [], options(**given, risk_modifier=False))
+    assert_allclose(as_before.model.estimates, model.estimates, atol=1e-3)
     assert set(fit.performance["validation"]) == {"internal", "external"}
     assert noted(fit, "earlier_scores")
     for name in ("model", "model-binary"):

@@ -85,6 +85,8 @@ def develop(studies: Any, *, control: Any, covariates: Sequence[str], **options:
     - `approaches`: any of `I`, `IIa`, `IIb`, `IIc`, `IIIa`, `IIIb`, `IV` (Seo et al.) and
       `hierarchical`; by default all that the data allow.
     - `registry_weights`: for approach III, 0.25 and 0.5. An entry may be a dict by registry.
+    - `treatment_weights`: weight a registry's patients by the inverse chance of their treatment.
+    - `risk_modifier`: whether the baseline risk may modify effects; yes, unless `modifiers` is set.
     - `heterogeneity`: for approaches II to IV, `"common"`, `"treatment"` or `"full"`.
     - `priors`: scales of the half-normal priors in outcome SDs, such as `{"effects": 0.3}` for τ.
     - `split`: a column, such as the clinic, that divides a lone registry for external validation.

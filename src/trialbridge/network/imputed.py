@@ -18,6 +18,7 @@ from trialbridge.learners.survival import stand_ins
 from trialbridge.learners.survival.smooth_hazards import vouched_for
 from trialbridge.network.allowances.completed import Completed, completed
 from trialbridge.network.allowances.dropout import Dropout, fit_dropout
+from trialbridge.network.allowances.propensity import treatment_weights
 from trialbridge.network.first_stage import Followed
 from trialbridge.network.options import NetworkOptions
 from trialbridge.network.posteriors import Units
@@ -123,7 +124,9 @@ class Imputed:
     """Each imputation's values; one empty array if no covariate is missing."""
     dropout: Dropout | None
     completed: Completed | None = None
-    """In place of `dropout`, for counts, levels and earlier visits."""
+    """In place of `dropout`, for counts, levels, earlier visits and treatment weights."""
+    treatment_weights: Sequence[Floats] | None = None
+    """By arm, for the patients of `completed`, or else those with an outcome."""
 
 
 def impute_studies(
@@ -147,7 +150,8 @@ def impute_studies(
     if not dropout:
         return imputed
     # In this process, since the result is as large as the rows.
-    return list(parallel_map(_with_dropout, imputed, jobs=1, label="Modelling dropout"))
+    modelled = parallel_map(_with_dropout, imputed, jobs=1, label="Modelling dropout")
+    return list(map(_with_treatment_weights, modelled))
 
 
 def with_protected_times(study: Study, options: NetworkOptions) -> Study:
@@ -258,6 +262,21 @@ def _with_weights(imputed: Imputed) -> Imputed:
     )
 
 
+def _is_weighted(rows: Standardised) -> bool:
+    asked = rows.options.treatment_weights and rows.options.is_registry(rows.study.name)
+    return asked and len(rows.units.treatments) > 1 and len(rows.measured) > 0
+
+
+def _with_treatment_weights(imputed: Imputed) -> Imputed:
+    if not _is_weighted(imputed.rows):
+        return imputed
+    everyone = everyone_once(imputed)
+    weights = treatment_weights(everyone)
+    if not imputed.completed:
+        weights = [own[~np.isnan(arm.y)] for own, arm in zip(weights, everyone, strict=True)]
+    return replace(imputed, treatment_weights=weights)
+
+
 def has_visits(study: Study) -> bool:
     return study.auxiliary is not None and not np.isnan(study.auxiliary[np.isnan(study.y)]).all()
 
@@ -283,7 +302,7 @@ def _with_dropout(imputed: Imputed) -> Imputed:
     if not rows.options.conventions.model_dropout or lost.sum() < FEWEST_LOST:
         return imputed
     outcome = rows.options.outcome_type
-    if outcome.per_exposure or outcome.levels or has_visits(study):
+    if outcome.per_exposure or outcome.levels or has_visits(study) or _is_weighted(rows):
         return _with_completion(imputed)
     unmeasured = np.isnan(study.x[~lost]).all(axis=0)
     complete = np.count_nonzero(np.isnan(study.x[:, ~unmeasured]), axis=1) == 0

@@ -36,6 +36,7 @@ class NetworkOptions(Options):
     registries: Annotated[Sequence[Label], BeforeValidator(as_list)] = []
     priors: Priors = Priors()
     risk_modifier: bool | None = None
+    treatment_weights: bool = False
 
     @property
     def may_modify_by_risk(self) -> bool:

@@ -71,7 +71,7 @@ def by_risk(network: Network) -> Floats:
 def _risk_slopes(network: Network) -> Floats:
     """From within the arms, and common to them all. Slopes fitted to the control's patients alone
     would err with its outcomes, and make the effect seem to grow with the risk."""
-    information, score = np.diag(network.fallback[network.slopes]), 0.0
+    information, score = np.diag(network.fallback[network.slopes]), np.zeros(len(network.centre))
     for name, stage in network.stages.items():
         study = network.estimate(name, "plain")
         term = stage.columns(network.fit(name, "plain")) % len(stage.block)
@@ -81,7 +81,7 @@ def _risk_slopes(network: Network) -> Floats:
             weighted = solve(study.covariance[np.ix_(sloped, sloped)], mapping).T
             information += weighted @ mapping
             score += weighted @ study.estimate[sloped]
-    slopes = np.linalg.solve(information, score + np.zeros(len(information)))
+    slopes = np.linalg.solve(information, score)
     variance = slopes @ network.population(list(network.stages)).covariance @ slopes
     return slopes / np.sqrt(variance) if variance > 1e-12 else np.zeros_like(slopes)
 

@@ -127,7 +127,7 @@ class Network:
     @property
     def by_risk(self) -> bool:
         """Whether the baseline risk is a modifier. With one term, it would only repeat that."""
-        return self.options.may_modify_by_risk and len(self.centre) > self.modifying.any()
+        return self.options.may_modify_by_risk and len(self.centre) > int(self.modifying.any())
 
     @property
     def has_modifiers(self) -> bool:

@@ -91,6 +91,8 @@ class DevelopOptions(NetworkOptions):
             raise ValueError(
                 "split divides a lone registry for validation, so it needs exactly one registry"
             )
+        if self.treatment_weights and not self.registries:
+            raise ValueError("treatment_weights is for registries; name one in registries")
         if "intercept" in self.covariates:
             raise ValueError("a covariate cannot be called 'intercept'; rename it")
         return self
@@ -164,6 +166,8 @@ class DevelopOptions(NetworkOptions):
         ours = {"registries": sorted(self.registries), "split": self.split is not None}
         settings: dict[str, Any] = super().settings() | ours
         settings.pop("risk_modifier", None)  # Only the centre uses it.
+        if not self.treatment_weights:
+            del settings["treatment_weights"]
         for name in () if self.outcome_type.shape_terms else ("shapes", "changes"):
             del settings["priors"][name]
         return settings

@@ -58,6 +58,10 @@ class Setting:
     """Between any two covariates."""
     risk: float = 0.0
     """Each treatment's effect changes by this share of the covariates' part of the baseline."""
+    selection: float = 0.0
+    """How far the first covariate lies higher in a registry's treated arms, in its SDs."""
+    curvature: float = 0.0
+    """The coefficient of the first covariate's square, which the models lack."""
     intercept: float = 4.5
     outcome_type: OutcomeType = MEASUREMENT
 
@@ -93,6 +97,7 @@ def _draw(
     arm = np.repeat(np.arange(len(sizes)), sizes)
     x = np.sqrt(1 - setting.correlation) * rng.standard_normal((len(arm), len(SLOPES)))
     x += np.sqrt(setting.correlation) * rng.standard_normal((len(arm), 1))
+    x[:, 0] += registry * setting.selection * ((arm > 0) - np.mean(arm > 0))
     level = rng.normal(0 if registry else setting.trial_offset, setting.intercept_sd)
     by_arm = rng.normal(0, setting.effect_sd / np.sqrt(2), len(sizes))
     by_arm[1:] += registry * rng.normal(*setting.confounding, len(sizes) - 1)
@@ -104,7 +109,7 @@ def _draw(
 def _linear_predictors(setting: Setting, x: Floats) -> Floats:
     """Patients by treatments, in a typical registry without confounding."""
     slopes = SLOPES + setting.modification * MODIFIERS + setting.risk * np.outer([0, 1, 1], SLOPES)
-    return setting.intercept + EFFECTS + x @ slopes.T
+    return setting.intercept + EFFECTS + x @ slopes.T + setting.curvature * x[:, :1] ** 2
 
 
 def fit(

@@ -8,6 +8,7 @@ from trialbridge.learners.likelihood import Likelihood
 from trialbridge.learners.logistic_likelihood import EFFECT_SD
 from trialbridge.network.allowances import spread
 from trialbridge.network.allowances.dropout import Correction
+from trialbridge.network.allowances.propensity import weighted
 from trialbridge.network.first_stage import Dispersion
 from trialbridge.network.imputed import Imputed
 
@@ -20,7 +21,8 @@ def for_design(
     Until there is a pooled fit `at`, a slight ridge on the study's own stands in.
     """
     rows, outcome, columns = imputed.rows, imputed.rows.options.outcome_type, first.columns
-    if not (outcome.per_exposure or imputed.completed or rows.study.cluster is not None):
+    weights, clustered = imputed.treatment_weights, rows.study.cluster is not None
+    if not (outcome.per_exposure or imputed.completed or weights or clustered):
         return None, None
     if at is None:
         ridge = np.diag((columns > 0) / EFFECT_SD**2)
@@ -32,8 +34,16 @@ def for_design(
         shift, inflation = imputed.completed.against(fit, columns, at, outcome)
     if outcome.per_exposure and k is None:
         own = spread.own_dispersion(fit)
-    middle = spread.between_patients(fit, own.k if own else k or 0, inflation)
-    if rows.study.cluster is not None:
+    k = own.k if own else k or 0
+    middle = spread.between_patients(fit, k, inflation)
+    if clustered:
         cluster = np.concatenate([np.asarray(arm.cluster) for arm in blocks])
         middle += spread.between_clusters(fit, cluster) / first.posterior()[1]
-    return Correction(columns, shift, fit.covariance @ middle @ fit.covariance, 1.0), own
+    added = fit.covariance @ middle @ fit.covariance
+    if weights:
+        if imputed.completed:
+            fit = spread.linearised(imputed.completed.everyone, columns, at, outcome)
+        moved = columns % len(rows.units.block) <= len(rows.measured)
+        further, more = weighted(fit, weights, moved, inflation[fit.arm] * (fit.w + k * fit.w**2))
+        shift, added = shift + further, added + more
+    return Correction(columns, shift, added, 1.0), own

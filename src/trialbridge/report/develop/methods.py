@@ -92,6 +92,12 @@ def _first_stage(fit: Fit, cite: Citations) -> Iterator[str]:
         "treatments and their interactions was fitted, as far as the study could estimate them."
     )
     yield from options.outcome_type.regression_methods()
+    if options.treatment_weights:
+        yield (
+            "Within each registry that gave rows, patients were weighted by the inverse "
+            "probability of their treatment, from a penalised logistic regression with curves in "
+            "the covariates, and the variance allowed for the weights' spread."
+        )
     if conduct.clustered:
         yield (
             f"In {count(len(conduct.clustered), 'study', 'studies')}, clusters were randomised. "
