@@ -34,6 +34,7 @@ from trialbridge import Data
 from trialbridge.api.develop import JOB
 from trialbridge.core.errors import InputError
 from trialbridge.core.stored import read_stored
+from trialbridge.data.options import Conventions
 from trialbridge.prediction.external import ExternalCoefficients
 from trialbridge.prediction.model import Model, load_model
 from trialbridge.prediction.options import APPROACHES, FIRST_STAGES
@@ -348,14 +349,17 @@ def test_the_manual_s_table_of_approaches_is_the_code_s():
         assert f"| {' | '.join(cells + ['yes' if need else 'no' for need in needs])} |" in page
 
 
-def test_files_of_format_1_still_open_and_mean_the_same():
+def test_files_of_format_1_still_open_and_mean_the_same(monkeypatch):
     """Never write these again: they stand for the files that users already hold."""
     summaries = [read_stored(path, *JOB.pooled_files) for path in FIXTURES.glob("summary-*.json")]
     scores = [read_stored(path, StudyScores) for path in FIXTURES.glob("scores-*.json")]
     model = load_model(FIXTURES / "model.json")
     given = {"approaches": TWO, "registries": ["north"], "split": "clinic"}
     fit = pool_studies(summaries, scores, options(**given))
-    as_before = pool_studies(summaries, [], options(**given, risk_modifier=False))
+    # That release's model had neither.
+    then = Conventions(shared_confounding=False, risk_modifier=False)
+    monkeypatch.setattr("trialbridge.data.options.OURS", then)
+    as_before = pool_studies(summaries, [], options(**given))
     assert_allclose(as_before.model.estimates, model.estimates, atol=1e-3)
     assert set(fit.performance["validation"]) == {"internal", "external"}
     assert noted(fit, "earlier_scores")
