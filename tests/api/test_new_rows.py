@@ -109,6 +109,15 @@ def test_a_registry_does_not_test_the_effects():
     assert "No randomised comparison" in str(result)
 
 
+def test_a_trial_beside_a_registry_is_judged_too():
+    rows = network(AWAY | {"far": {"new": 150}}, seed=4)
+    rows["outcome"] += 2 * (rows.study == "away")
+    result = model_of("continuous").validate(rows, registries="far")
+    assert any("'away'" in doubt for doubt in result.doubts)
+    assert "In the patients of away" in str(result)
+    assert "In the patients of far" in str(result)
+
+
 def test_clusters_widen_the_intervals():
     model, rows = model_of("continuous"), network(AWAY, seed=4)
     rows["school"] = np.arange(400) // 10

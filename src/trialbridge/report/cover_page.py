@@ -32,7 +32,7 @@ OF_A_MODEL = {
     ),
     "residual_variance": "The variance of a measured outcome about its prediction here.",
     "timing": "The twelve intervals of time, and how many of them follow-up covers.",
-    "recalibrations": "The studies' names and a short fingerprint of each; the number of patients; "
+    "recalibrations": "The studies' names and a fingerprint of each one's totals; the number of patients; "
     "the shift and the slope, with their standard errors; and the remarks below.",
     "evidence": "A fingerprint of the coefficients.",
 }

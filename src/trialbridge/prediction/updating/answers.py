@@ -33,15 +33,24 @@ def question(model: Equation, options: DevelopOptions, tables: _Tables) -> list[
 
 
 def answers(model: Equation, options: DevelopOptions, tables: _Tables) -> Iterator[str | Named]:
-    outcome, scores = options.outcome_type, tables["performance"]
-    rows = scores[scores["study"].isna()]
-    if rows.empty:  # Studies that the model has seen have no total.
-        rows = scores[scores["study"] == scores["study"][scores["n"].idxmax()]]
-    by_metric = dict(iter(rows.groupby("metric")))
+    """Of the trials together, and of the registries."""
+    scores, arms = tables["performance"], tables["network"]
+    totals = scores[scores["study"].isna()]
+    if totals.empty:  # Studies that the model has seen have no total.
+        totals = scores[scores["study"] == scores["study"][scores["n"].idxmax()]]
+    for design, rows in totals.groupby("design"):
+        n, alike = rows["n"].max(), arms[arms["design"] == design]
+        whose = "these patients" if n == arms["n"].sum() else f"{n:,} of these patients"
+        if len(alike) < len(arms) and n == alike["n"].sum():
+            whose = f"the patients of {series(alike['study'].unique(), 4)}"
+        yield f"In {whose}, with {level_label(options.level)} intervals:"
+        yield from _outcomes(rows, options)
+    yield _effects(totals, model.treatments[0])
+
+
+def _outcomes(rows: pd.DataFrame, options: DevelopOptions) -> Iterator[Named]:
+    outcome, by_metric = options.outcome_type, dict(iter(rows.groupby("metric")))
     (bias,) = _whole(by_metric["bias"]).itertuples()
-    everyone = bias.n == tables["network"]["n"].sum()
-    whose = "these" if everyone else f"{bias.n:,} of these"
-    yield f"In {whose} patients, with {level_label(options.level)} intervals:"
     verdict = "Predictions are too high" if bias.ci_low > 0 else "The data show no clear error"
     verdict = "Predictions are too low" if bias.ci_high < 0 else verdict
     unit = options.unit_of(options.outcome) if outcome.has_units else None
@@ -54,23 +63,19 @@ def answers(model: Equation, options: DevelopOptions, tables: _Tables) -> Iterat
     if (slope := "baseline_slope" if apart else "calibration_slope") in by_metric:
         slopes = _each(_whole(by_metric[slope]))
         which = " of the prediction under the control" if apart else ""
-        meaning = "It should be 1; below that, predictions are too extreme."
+        meaning = "It should be 1; lower means predictions too extreme, and higher too alike."
         yield "Spread", f"The calibration slope{which} is {slopes}. {meaning}"
     if (name := outcome.discrimination[1]) in by_metric and name in RANKING:
         yield "Telling patients apart", RANKING[name].format(_each(_whole(by_metric[name])))
-    effects = rows[(rows["metric"] == "effect_bias") & (rows["design"] == "trial")]
-    if effects.empty:
-        yield (
-            "Effects",
-            "No randomised comparison with the control tests the predicted effects here.",
-        )
-        return
-    yield (
-        "Effects",
-        (
-            f"Against {model.treatments[0]}, the predicted effect minus that observed is "
-            f"{_each(effects)}. That is a fair test only if the arms were randomised."
-        ),
+
+
+def _effects(totals: pd.DataFrame, control: str) -> Named:
+    rows = totals[(totals["metric"] == "effect_bias") & (totals["design"] == "trial")]
+    if rows.empty:
+        return "Effects", "No randomised comparison with the control tests the predicted ones here."
+    return "Effects", (
+        f"Against {control}, the predicted effect minus that observed is {_each(rows)}. That is a "
+        "fair test only if the arms were randomised."
     )
 
 

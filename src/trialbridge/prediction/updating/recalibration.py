@@ -81,7 +81,7 @@ def recalibrated(model: M, rows: NewRows, slope: bool | None = None) -> M:
         shift_se=se[0],
         slope=1 + float(update.estimate[1]) if has_slope else None,
         slope_se=se[1] if has_slope else None,
-        fingerprints=list(map(fingerprint, rows.studies)),
+        fingerprints=[fingerprint(each, outcome) for each in rows.studies],
         notes=[*rows.notes, *own, *remarks],
     )
     fields: dict[str, Any] = _moved(model, update, terms) | _spread(model, update, arms)

@@ -27,7 +27,7 @@ class Recalibration(Record):
     slope_se: float | None = Field(None, ge=0)
     """What multiplied the prognostic slopes, unless they were kept."""
     fingerprints: list[str]
-    """Of each study's rows, so that scoring the same ones cannot pass for external validation."""
+    """Of each study's totals, so that scoring the same rows cannot pass for external validation."""
     notes: list[Note] = []
 
     def sentence(self, outcome: OutcomeType, level: float) -> str:

@@ -96,7 +96,9 @@ def from_scores(
         StudyScores(study=one.study, settings={}, evidence=one.model, validations=one.validations)
         for one in scored
     ]
-    tables = score_tables(scores, options, designs.__getitem__)
+    # Beside registries, a fit sets its trials' outcomes aside. Here every setting was chosen.
+    everywhere = options.model_copy(update={"registries": []})
+    tables = score_tables(scores, everywhere, designs.__getitem__)
     arms = [
         (one.study, one.design, arm.treatment, arm.n)
         for one in scored
@@ -104,7 +106,7 @@ def from_scores(
     ]
     tables["network"] = pd.DataFrame(arms, columns=["study", "design", "treatment", "n"])
     said = [
-        *poor_predictions(tables["performance"], model.name, options),
+        *poor_predictions(tables["performance"], model.name, everywhere),
         *_missed_effects(tables["performance"], options),
         *_few(scored, options),
         *merge_studies(remark for one in scored for remark in one.notes),

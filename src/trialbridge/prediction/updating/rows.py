@@ -17,6 +17,7 @@ from trialbridge.data.labels import fold
 from trialbridge.data.load import Loaded, load_sources
 from trialbridge.data.sources import Data, Published
 from trialbridge.data.studies import Study
+from trialbridge.outcomes.base import OutcomeType
 from trialbridge.prediction.disclosure import protect
 from trialbridge.prediction.equation.predict import extrapolated
 from trialbridge.prediction.equation.record import Equation
@@ -33,6 +34,7 @@ UNNAMED = "New data"
 MANY = 0.1
 # To judge that share by.
 ENOUGH = 5000
+FEWEST_TOLD = 20
 
 
 @dataclass(frozen=True)
@@ -172,7 +174,9 @@ def _doubts(model: Equation, study: Study) -> Iterator[Note]:
         yield note("new_patients_beyond", own, doubt=True, columns=beyond, share=MANY)
 
 
-def fingerprint(study: Study) -> str:
-    """Of the patients with an outcome, who must be in content order."""
-    rows = np.column_stack([study.x, study.y])[~np.isnan(study.y)]
-    return hashlib.sha256(np.nan_to_num(rows).astype("<f4").tobytes()).hexdigest()[:8]
+def fingerprint(study: Study, outcome: OutcomeType) -> str:
+    """Of a few totals. One of the rows themselves would confirm a guess at everyone's outcomes."""
+    seen = study.take(~np.isnan(study.y))
+    rare = any(cell.sum() < FEWEST_TOLD for cell in outcome.cells(seen.y).values())
+    totals = len(seen.y), np.nansum(seen.x), 0 if rare else seen.y.sum()
+    return hashlib.sha256(" ".join(f"{total:.7g}" for total in totals).encode()).hexdigest()[:8]

@@ -67,7 +67,7 @@ def _seen(model: Equation, study: Study) -> Iterator[Note]:
     name, earlier = fold(study.name), model.recalibrations or []
     if name in map(fold, model.studies):
         yield note("developed_on_it", [study.name], doubt=True)
-    if any(fingerprint(study) in one.fingerprints for one in earlier):
+    if any(fingerprint(study, model.typed_outcome) in one.fingerprints for one in earlier):
         yield note("recalibrated_to_it", [study.name], doubt=True)
     elif name != fold(UNNAMED) and any(name in map(fold, one.studies) for one in earlier):
         yield note("recalibrated_to_its_namesake", [study.name])

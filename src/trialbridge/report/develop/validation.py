@@ -204,7 +204,7 @@ def validation(fit: Fit, *, finished: bool = False) -> Iterator[Block]:
         )
     if len(trials := scores[for_benefit & ~scores.metric.isin(BENEFIT_METRICS)]):
         yield Heading("Outcomes in the trials")
-        yield "The models are for the registries' patients, so a trial's level may well differ."
+        yield "Held-out models are for the registries' patients, so a trial's level may differ."
         yield _table(fit, "Predicted outcomes in held-out trials", trials)
     if len(trials := scores[for_benefit & scores.metric.isin(BENEFIT_METRICS)]):
         yield Heading("Benefit in the trials")
