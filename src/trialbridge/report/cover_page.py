@@ -25,15 +25,14 @@ OF_A_MODEL = {
     "target": "The names of this site's studies.",
     "estimates": "The coefficients. Only the baseline, and one factor for all the prognostic "
     "slopes, were fitted here.",
-    **dict.fromkeys(
-        ["covariance", "setting_covariance", "unconfounded_covariance"],
-        "The coefficients' uncertainty or spread between settings. Weighted means of this site's "
-        "covariates in each arm, and their covariances with the prediction, follow from it.",
-    ),
+    "covariance": "The coefficients' uncertainty. Weighted means of this site's covariates in each "
+    "arm, and their covariances with the prediction, follow from it.",
+    "setting_covariance": "The coefficients' spread between settings, which tells the same.",
+    "unconfounded_covariance": "That spread again, less a registry's confounding.",
     "residual_variance": "The variance of a measured outcome about its prediction here.",
     "timing": "The twelve intervals of time, and how many of them follow-up covers.",
-    "recalibrations": "The studies' names and a fingerprint of each one's totals; the number of patients; "
-    "the shift and the slope, with their standard errors; and the remarks below.",
+    "recalibrations": "The studies' names and a fingerprint of each one's totals; the number of "
+    "patients; the shift and the slope, with their standard errors; and the remarks below.",
     "evidence": "A fingerprint of the coefficients.",
 }
 # A test checks that every key of every exported kind is explained here.
