@@ -16,6 +16,7 @@ from scipy import stats
 import trialbridge as tb
 from trialbridge.learners.survival.follow_up import FollowUp
 from trialbridge.outcomes.measures import concordance
+from trialbridge.prediction.validation import errors
 from trialbridge.prediction.validation.bins import ArmRows, Cutter, binned
 from trialbridge.prediction.validation.censored import CensoredArm
 from trialbridge.prediction.validation.measures import Measure, shared_variance
@@ -105,6 +106,23 @@ def test_a_total_s_error_is_that_of_all_its_patients():
     assert_allclose([ours["baseline_slope", "all"], ours["benefit_slope", "t"]], slopes, rtol=0.03)
     loss = ((table.predicted - table.outcome) ** 2).groupby([table.study, table.arm])
     assert ours["mse", "all"] == pytest.approx(np.linalg.norm(loss.sem()) / 6)
+
+
+def test_a_large_arm_s_shortcut_gives_the_same_errors(monkeypatch):
+    fit, table = case(binary=True)
+    monkeypatch.setattr(errors, "MANY", 100)
+    monkeypatch.setattr(errors, "CHUNK", 150)
+    assert_allclose(
+        tb.develop(table, **KEYS, event=1).performance.se, fit.performance.se, rtol=0.002
+    )
+
+
+def test_many_patients_auc_is_hardly_rounded():
+    rng = np.random.default_rng(0)
+    score = np.r_[rng.normal(size=9999), 40]
+    y = 1.0 * (score + rng.logistic(size=10_000) > 3)
+    u = stats.mannwhitneyu(score[y == 1], score[y == 0]).statistic
+    assert concordance(score, y).value == pytest.approx(u / y.sum() / (1 - y).sum(), abs=1e-5)
 
 
 def test_logistic_calibration_has_statsmodels_errors():

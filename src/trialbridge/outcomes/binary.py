@@ -37,6 +37,7 @@ from trialbridge.outcomes.measures import (
     c_for_benefit,
     concordance,
     logistic_calibration,
+    ranked,
 )
 from trialbridge.outcomes.plain import Plain, of_risks
 from trialbridge.outcomes.risk_limits import risk_difference_limits, script_constants
@@ -184,7 +185,7 @@ class Binary(OutcomeType):
     def row_measures(self, eta: Floats, y: Floats) -> dict[str, RowMeasure]:
         if (auc := concordance(eta, y)) is None:
             return {}
-        return {"auc": auc} | logistic_calibration(eta, y, np.ones(len(y)))
+        return {"auc": auc} | logistic_calibration(*ranked(eta), y, np.ones(len(y)))
 
     def benefit_measures(
         self, effect: Floats, y: Floats, arms: tuple[Ints, Ints], key: tuple[int, str]

@@ -7,6 +7,9 @@ import numpy as np
 from trialbridge.core import FitError, Floats, Ints
 from trialbridge.learners.glm import BINOMIAL, expit, logistic, solve, with_intercept
 
+# Above this many patients, predictions are rounded to as many steps, which spares a sort.
+STEPS = 4096
+
 
 class RowMeasure(NamedTuple):
     value: float
@@ -14,20 +17,36 @@ class RowMeasure(NamedTuple):
     """Its error is, to first order, the sum of these."""
 
 
+def ranked(scores: Floats) -> tuple[Ints, Floats]:
+    """Each score's place among rising values."""
+    if len(scores) <= STEPS:
+        values, codes = np.unique(np.round(scores, 9), return_inverse=True)
+        return codes, values
+    # Even in asinh, so that one wild prediction leaves the others their steps.
+    centre, spread = scores.mean(), scores.std() + 1e-9
+    squeezed = np.arcsinh((scores - centre) / spread)
+    low, step = squeezed.min(), (np.ptp(squeezed) + 1e-3) / STEPS
+    codes = ((squeezed - low) / step).astype(int)
+    sizes = np.bincount(codes)
+    return (np.cumsum(sizes > 0) - 1)[codes], np.bincount(codes, scores)[sizes > 0] / sizes[
+        sizes > 0
+    ]
+
+
 def concordance(score: Floats, observed: Floats) -> RowMeasure | None:
-    """Of the pairs that differ in `observed`, the share that `score` puts in the same order.
+    """Of the pairs that differ in the whole number `observed`, the share that `score` orders alike.
 
     Ties in the score count a half. For an outcome of 0 or 1 this is the AUC, and the influences
     give the variance of DeLong et al. (Biometrics 1988;44:837).
     """
-    values, codes = np.unique(np.round(score, 9), return_inverse=True)
-    agree, pairs = np.zeros(len(score)), np.zeros(len(score))
-    for value in np.unique(observed):
-        counts = np.bincount(codes, observed == value, len(values))
-        below, total = (np.cumsum(counts) - counts / 2)[codes], counts.sum()
-        agree += (observed > value) * below + (observed < value) * (total - below)
-        pairs += (observed != value) * total
-    return share_of_pairs(agree, pairs)
+    codes, values = ranked(score)
+    level = (observed - observed.min()).astype(int)
+    cell, levels = level * len(values) + codes, level.max() + 1
+    counts = np.bincount(cell, minlength=levels * len(values)).reshape(levels, -1)
+    below, totals = np.cumsum(counts, axis=1) - counts / 2, counts.sum(axis=1, keepdims=True)
+    lower = np.tri(levels, k=-1)
+    agree = lower @ below + lower.T @ (totals - below)
+    return share_of_pairs(agree.ravel()[cell], float(len(score)) - totals[level, 0])
 
 
 def share_of_pairs(agree: Floats, pairs: Floats) -> RowMeasure | None:
@@ -60,19 +79,14 @@ def c_for_benefit(
 
 
 def logistic_calibration(
-    eta: Floats, y: Floats, weights: Floats, codes: Ints | None = None
+    codes: Ints, eta: Floats, y: Floats, weights: Floats
 ) -> dict[str, RowMeasure]:
-    """The intercept with the predicted log odds as an offset, and their slope.
-
-    With `codes`, `eta` holds the distinct log odds, and each patient has the code of theirs.
-    """
-    totals, shares = weights, y
-    if codes is not None:
-        totals = np.bincount(codes, weights).astype(float)
-        shares = np.bincount(codes, weights * y) / np.maximum(totals, 1e-300)
+    """The intercept with the predicted log odds, `ranked`, as an offset; and their slope."""
+    totals = np.bincount(codes, weights).astype(float)
+    shares = np.bincount(codes, weights * y) / np.maximum(totals, 1e-300)
     if not 1e-9 < totals @ shares < totals.sum() - 1e-9:
         return {}
-    measures, own = {}, slice(None) if codes is None else codes
+    measures = {}
     for name, columns in (("calibration_intercept", 1), ("calibration_slope", 2)):
         if columns == 2 and np.ptp(eta) < 1e-6:
             continue
@@ -85,5 +99,5 @@ def logistic_calibration(
             continue
         if fit.converged:  # Under separation there is no such number.
             value = float(fit.coefficients[-1]) + columns - 1
-            measures[name] = RowMeasure(value, weights * (y - risk[own]) * lever[own])
+            measures[name] = RowMeasure(value, weights * (y - risk[codes]) * lever[codes])
     return measures

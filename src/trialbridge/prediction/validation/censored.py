@@ -14,12 +14,10 @@ from trialbridge.core.jit import jit
 from trialbridge.learners.glm import logit
 from trialbridge.learners.survival.follow_up import FollowUp
 from trialbridge.learners.survival.smooth_hazards import NEARLY_ALL
-from trialbridge.outcomes.measures import RowMeasure, logistic_calibration, share_of_pairs
+from trialbridge.outcomes.measures import RowMeasure, logistic_calibration, ranked, share_of_pairs
 
 # Censoring is estimated within up to this many groups of like prognosis, of at least this size.
 GROUPS, GROUP_SIZE = 5, 100
-# Above this many patients, predictions are rounded to as many steps, which spares a sort.
-STEPS = 4096
 
 
 def scoring_time(arms: list[FollowUp], latest: int, fewest: int) -> int:
@@ -65,7 +63,7 @@ class CensoredArm:
     @cached_property
     def weights(self) -> Floats:
         """With mean 1. There are as many groups as leave each with a known risk."""
-        n, codes = len(self.prognosis), _ranked(self.prognosis)[0]
+        n, codes = len(self.prognosis), ranked(self.prognosis)[0]
         below = np.r_[0, np.cumsum(np.bincount(codes))][codes] / n
         for groups in range(min(max(n // GROUP_SIZE, 1), GROUPS), 0, -1):
             group = (below * groups).astype(int)
@@ -92,7 +90,7 @@ class CensoredArm:
     def concordance(self, eta: Floats) -> dict[str, RowMeasure]:
         """Harrell's: of the pairs in which one is known to have had the event first, by `time`, the
         share in which that one had the higher prediction. Ties in the prediction count a half."""
-        codes, values = _ranked(eta)
+        codes, values = ranked(eta)
         order, starts, status = self._by_time
         counts = np.empty((2, len(order)))
         counts[:, order] = _concordant(codes[order], starts, status, len(values))
@@ -101,24 +99,7 @@ class CensoredArm:
 
 
 def calibration(risk: Floats, status: Floats, weights: Floats) -> dict[str, RowMeasure]:
-    codes, eta = _ranked(logit(np.clip(risk, 1e-12, 1 - 1e-12)))
-    return logistic_calibration(eta, status, weights, codes)
-
-
-def _ranked(scores: Floats) -> tuple[Ints, Floats]:
-    """Each score's place among rising values."""
-    if len(scores) <= STEPS:
-        values, codes = np.unique(np.round(scores, 9), return_inverse=True)
-        return codes, values
-    # Even in asinh, so that one wild prediction leaves the others their steps.
-    centre, spread = scores.mean(), scores.std() + 1e-9
-    squeezed = np.arcsinh((scores - centre) / spread)
-    low, step = squeezed.min(), (np.ptp(squeezed) + 1e-3) / STEPS
-    codes = ((squeezed - low) / step).astype(int)
-    sizes = np.bincount(codes)
-    return (np.cumsum(sizes > 0) - 1)[codes], np.bincount(codes, scores)[sizes > 0] / sizes[
-        sizes > 0
-    ]
+    return logistic_calibration(*ranked(logit(np.clip(risk, 1e-12, 1 - 1e-12))), status, weights)
 
 
 @jit()

@@ -14,6 +14,8 @@ from trialbridge.prediction.validation.records import Error, ModelScore
 
 _I, _J = np.triu_indices(4)
 CHUNK = 4096
+MANY = 20_000
+"""In a larger arm, without clusters, the degrees of freedom are taken to be its size."""
 
 
 def with_errors(
@@ -62,12 +64,18 @@ def _of_forms(coefficients: Floats, centred: Floats, covariance: Floats, arm: Ar
     """Patients are taken a few thousand at a time, which stay in the cache. Clusters are not."""
     means = np.r_[0, 0, 0, covariance[_I[4:] - 1, _J[4:] - 1]][:, None]
     step, powers = CHUNK if arm.cluster is None else len(arm.y), np.zeros((2, len(coefficients)))
+    many, gram = arm.cluster is None and len(arm.y) > MANY, np.zeros((len(means),) * 2)
     for start in range(0, len(arm.y), step):
         v, rows = centred[:, start : start + step], slice(start, start + step)
         products = np.vstack([v, v[0] * v, v[1] * v[1:], v[2:] ** 2])
         products -= means
         products *= arm.weights[rows]
-        powers += _powers(coefficients @ products, arm, rows)
+        if many:
+            gram += products @ products.T
+        else:
+            powers += _powers(coefficients @ products, arm, rows)
+    if many:
+        powers[0] = np.maximum((coefficients @ gram * coefficients).sum(axis=1), 0)
     return _variances(powers, arm)
 
 
