@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from develop_data import COUNTED, TIMED, centres, counted, fitted, timed
+from develop_data import COUNTED, TIMED, centres, counted, fitted, timed, validate_models
 from notes import doubted, noted
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -16,6 +16,7 @@ from scipy import stats
 import trialbridge as tb
 from trialbridge.learners.survival.follow_up import FollowUp
 from trialbridge.outcomes.measures import concordance
+from trialbridge.prediction.options import DevelopOptions
 from trialbridge.prediction.validation import errors
 from trialbridge.prediction.validation.bins import ArmRows, Cutter, binned
 from trialbridge.prediction.validation.censored import CensoredArm
@@ -238,6 +239,19 @@ def test_no_bin_tells_of_a_few_patients(seed):
     swapped, pair = x.copy(), np.argsort(x)[[bins[0].n - 1, bins[0].n % n]]
     swapped[pair] = x[pair[::-1]]
     assert [one.observed for one in binned(arm, cutter, swapped)[0]] == [b.observed for b in bins]
+
+
+def test_a_site_with_few_events_merges_its_groups_and_needs_no_approval():
+    def rare(rng, d):
+        return 1 * (d.x + rng.logistic(size=len(d)) > 2.3)
+
+    table, plan = centres(3, 300, rare), DevelopOptions.parse(KEYS | {"event": 1}, "test")
+    models = list(tb.develop(table, **KEYS, event=1).held_out_models.values())
+    (scores,), remarks = validate_models(table[table.study == "S0"], models, plan, 5)
+    assert not remarks
+    arms = scores.validations[0].models[0].arms
+    assert min(round(one.n * one.observed) for arm in arms for one in arm.bins) >= 5
+    assert 1 < len(arms[1].groupings[0].groups) < 4
 
 
 def test_a_very_small_arm_has_no_errors_but_the_total_does():

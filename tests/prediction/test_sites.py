@@ -363,6 +363,9 @@ def test_files_of_format_1_still_open_and_mean_the_same(monkeypatch):
     assert_allclose(as_before.model.estimates, model.estimates, atol=1e-3)
     assert set(fit.performance["validation"]) == {"internal", "external"}
     assert noted(fit, "earlier_scores")
+    assert fit.performance[["se", "ci_low", "ci_high"]].isna().all(axis=None)
+    assert fit.pooled_performance.empty and fit.benefit_by_quarter.empty
+    assert fit.decision_curves.empty
     for name in ("model", "model-binary"):
         expected = pd.read_csv(FIXTURES / f"predicted-by-{name}.csv")
         found = load_model(FIXTURES / f"{name}.json").predict(FIXTURES / "patients.csv")

@@ -119,6 +119,9 @@ def _answers(fit: Fit) -> Iterator[str]:
         )
     slopes = scores[scores.study.isna() & (scores.model == model.name) & (scores.design == "trial")]
     slopes = slopes[(slopes.metric == "benefit_slope") & slopes.ci_low.notna()]
+    tested = scores[(scores.validation == "external") & (scores.design == "trial")]
+    if len(scores) and not (tested.metric == "effect_bias").any():
+        yield "No held-out trial could test the effects that it predicts."
     if len(slopes):
         each = (f"{_with_limits(row)} for {row.treatment}" for row in slopes.itertuples())
         unproven = slopes.treatment[slopes.ci_low <= 0]
