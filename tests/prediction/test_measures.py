@@ -245,7 +245,7 @@ def test_a_site_with_few_events_merges_its_groups_and_needs_no_approval():
     def rare(rng, d):
         return 1 * (d.x + rng.logistic(size=len(d)) > 2.3)
 
-    table, plan = centres(3, 300, rare), DevelopOptions.parse(KEYS | {"event": 1}, "test")
+    table, plan = centres(3, 500, rare), DevelopOptions.parse(KEYS | {"event": 1}, "test")
     models = list(tb.develop(table, **KEYS, event=1).held_out_models.values())
     (scores,), remarks = validate_models(table[table.study == "S0"], models, plan, 5)
     assert not remarks
