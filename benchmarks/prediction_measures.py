@@ -60,7 +60,7 @@ def develop(kind, rows):
     return tb.develop(rows, control=0, covariates=COVARIATES, **keys)
 
 
-def coverage(replicates=2000, n=400):
+def coverage(replicates=2400, n=400):
     """One model, scored on trials drawn from a population in which its measures are known."""
     for kind in KINDS:
         rng = np.random.default_rng(1)
@@ -109,7 +109,7 @@ def coverage(replicates=2000, n=400):
             )
 
 
-def doubts(replicates=300):
+def doubts(replicates=200):
     """Whole analyses: of covariates that are noise, and of a model that is right."""
     settings = [("continuous", 2), ("continuous", 10), ("binary", 4)]
     for signal in (0, 1):
