@@ -129,4 +129,4 @@ def test_a_new_outcome_type_is_one_class_in_develop(counts, monkeypatch):
     assert effect == pytest.approx(one_stage.params.iloc[-1], abs=0.25 * one_stage.bse.iloc[-1])
     assert fit.model.predict(counts[:1]).outcome[1] > 0
     monkeypatch.setattr(page, "calculator", lambda *_: "")  # That takes the type's script.
-    assert "rate ratio" in report_of(fit).answers[1]
+    assert report_of(fit).screen.answers[1][0] == "new against usual"

@@ -80,12 +80,10 @@ def test_a_stored_note_that_cannot_be_worded_is_refused(damaged, tmp_path):
 
 
 def can_be_doubts():
-    """Of every part but `develop`'s own."""
     codes = {method.caveat for method in METHODS.values() if method.caveat}
-    for path, own in CALLS.items():
-        if path.relative_to(SOURCE).parts[0] not in ("prediction", "network"):
-            calls = (call for call in own if "doubt" in {k.arg for k in call.keywords})
-            codes |= {call.args[0].value for call in calls}
+    for call in EVERY_CALL:
+        if call.func.id == "_doubt" or "doubt" in {keyword.arg for keyword in call.keywords}:
+            codes.add(call.args[0].value)
     return codes
 
 

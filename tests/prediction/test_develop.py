@@ -38,7 +38,7 @@ def test_the_default_is_ten_models_headed_by_the_hierarchical_one(incomplete):
     _, fit = incomplete
     assert list(fit.models) == TEN
     assert fit.model is fit.models["hierarchical"]
-    assert "10 models of outcome from 2 trials and 2 registries" in repr(fit)
+    assert "in 2 trials and 2 registries" in " ".join(repr(fit).split())
     assert noted(fit, "covariates_imputed", imputations=3)
     assert fit.notes[: len(fit.doubts)] == fit.doubts
     with pytest.raises(dataclasses.FrozenInstanceError):

@@ -195,7 +195,7 @@ def test_what_summaries_cannot_give_is_said():
     assert fit.performance.empty
     assert noted(fit, "scores_awaited")
     assert noted(fit, "bootstrap_needs_rows")
-    assert "2 models" in repr(fit)
+    assert len(fit.models) == 2 and "has not been tested" in repr(fit)
 
 
 def test_terms_and_treatments_are_matched_by_name():

@@ -76,7 +76,7 @@ def test_rates_name_their_unit_and_are_the_rows():
 def test_a_win_probability_is_set_against_a_half():
     result = graded()
     assert 0 < result.pooled.ci_high.max() < 0.5
-    assert "This favours drug." in result.answers[0]
+    assert "Favours drug." in result.answers[0]
     assert "The levels run from 'none' up to 'severe'." in page_of(result).text
     assert set(tb.plot.forest(result).axes[0].lines[0].get_xdata()) == {0.5}
     assert set(tb.plot.missing_outcomes(result).axes[0].lines[1].get_ydata()) == {0.5}

@@ -19,7 +19,6 @@ from transport_data import COVARIATES, trials_and_target, with_gaps
 
 import trialbridge as tb
 from trialbridge.report.develop.methods import methods
-from trialbridge.report.develop.page import develop_report
 
 SCORES = ["performance", "differences", "calibration", "benefit"]
 SCORES += ["pooled_performance", "benefit_by_quarter", "decision_curves"]
@@ -89,11 +88,13 @@ def test_the_page_stands_alone_and_opens_with_the_answer():
     assert_no_gaps(files["report.html"])
     text = Page(files["report.html"]).text
     assert all(text.count(note) == 1 for note in fit.notes)
-    assert fit.doubts and all(text.index(d) < text.index("Figure 1.") for d in fit.doubts)
+    assert fit.doubts and all(text.index(d) > text.index("Figure 1.") for d in fit.doubts)
+    order = ["It missed the average", "drug against placebo", fit.first_screen.trust, "Figure 1."]
+    assert sorted(order, key=text.index) == order
     row = fit.tables["effects"].set_index("source").loc["hierarchical"]
-    answer = text.split("drug against placebo is ")[1].split("\n")[0]
-    assert_shows(answer, row.estimate, 95, row.ci_low, row.ci_high)
-    assert answer.endswith("This favours placebo.")
+    answer = dict(fit.first_screen.answers[-1:])["drug against placebo"]
+    assert_shows(answer, row.estimate, row.ci_low, row.ci_high)
+    assert answer.startswith("Favours placebo.") and answer in text
 
 
 def test_the_tables_show_the_frames_numbers():
@@ -110,14 +111,15 @@ def test_the_tables_show_the_frames_numbers():
         for row in scores.fillna({"study": "All held out", "treatment": "All arms"}).itertuples():
             assert_shows(shown[row.study, names[row.metric], row.treatment, row.model], row.value)
 
+    label = fit.options.term_label
     blocks = {"placebo": "Outcome with placebo", "drug": "drug minus placebo"}
     shown = cells(page, "Each study's coefficients, with no shrinkage", 1)
     for row in fit.tables["study_coefficients"].query("fit == 'plain'").itertuples():
-        assert_shows(shown[blocks[row.treatment], row.term, row.study], row.estimate, row.se)
+        assert_shows(shown[blocks[row.treatment], label(row.term), row.study], row.estimate, row.se)
     header, *rows = page.table("The coefficients of the hierarchical model")
     shown = {row[0]: dict(zip(header, row, strict=True)) for row in rows}
     for row in fit.model.coefficients.itertuples():
-        assert_shows(shown[row.term][blocks[row.treatment]], row.estimate, row.se)
+        assert_shows(shown[label(row.term)][blocks[row.treatment]], row.estimate, row.se)
 
 
 @pytest.mark.parametrize("model", ["hierarchical", "I", "IIb"])
@@ -165,6 +167,7 @@ def test_a_fit_without_scores_or_descriptions():
         "figures/network.svg",
         "figures/events_per_parameter.svg",
     ]
+    assert fit.first_screen.answers[0][0] == "Untested"
     assert "have not been validated" in files["report.html"]
     assert "sent only coefficients" in files["report.html"]
     assert "scored" not in words(fit)
@@ -199,6 +202,7 @@ def test_the_network_counts_studies_by_design():
 
 def test_the_methods_paragraph_follows_the_options():
     ours = words(full()[1])
+    assert "The primary model was the hierarchical model; we fitted 9 others" in ours
     for said in ("2 trials and 2 registries", "LASSO", "imputed 2 times", "2 bootstrap samples"):
         assert said in ours
     rows = trials_and_target(k=3)[0]
@@ -222,7 +226,7 @@ def test_the_methods_count_the_studies_that_ran():
     assert "In 1 study, patients without an outcome were omitted" in text
     assert "we left out 3 trials in turn" in text
     assert "45" in text and "57.5" in text
-    assert f"outcomes of {arms.n.sum()} patients in 3 trials" in develop_report(fit).answers[0]
+    assert f"outcomes of {arms.n.sum()} patients in 3 trials" in fit.first_screen.estimand[-1][1]
 
 
 @pytest.mark.parametrize("binary", [False, True])
@@ -242,7 +246,7 @@ def test_the_priors_that_the_methods_state_are_those_that_set_the_width(binary):
 def test_approach_i_rests_on_its_registry_alone():
     rows = trials_and_target(k=3)[0]
     fit = develop(rows, registries=["B", "C"], target_registry="C", approaches=["I"])
-    assert f"{sum(rows.study == 'C')} patients in 1 registry." in develop_report(fit).answers[0]
+    assert f"{sum(rows.study == 'C')} patients in 1 registry." in fit.first_screen.estimand[-1][1]
 
 
 def test_doubts_give_odds_ratios_and_dropout_by_arm():

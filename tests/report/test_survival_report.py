@@ -98,7 +98,7 @@ def test_an_arm_without_events_has_no_median():
     trial = followed("A", rate=0.08)
     trial.loc[trial.arm == "active", "outcome"] = 0
     result = analyse(trial, methods=["regression"], scale="rmst_difference")
-    assert "longer with active than with placebo" in result.answers[0]
+    assert " longer (from " in result.answers[0]
     *_, (_, placebo, active) = page_of(render(result)).table("Each arm's median")
     assert_shows(placebo, *row(result.medians, "regression", arm="placebo")[EFFECT])
     assert active == "not reached by 24"
@@ -110,8 +110,10 @@ def test_every_scale_favours_the_same_arm(better, winner):
     """The active arm has fewer events."""
     for scale in ("hazard_ratio", "rmst_difference", "difference", "ratio"):
         result = with_a_rival(scale=scale, better=better)
-        (answer,) = [text for text in result.answers if "active than with placebo" in text]
-        assert answer.startswith(f"This favours {winner}.")
+        (answer,) = [
+            text for text in result.answers if "with active and" in text and "with placebo" in text
+        ]
+        assert answer.startswith(f"Favours {winner}.")
         assert "up to time 24" in dict(result.first_screen.estimand)["Outcome"]
         ranks = result.ranks.set_index("treatment").mean_rank
         assert ranks[["active", "placebo"]].idxmin() == winner

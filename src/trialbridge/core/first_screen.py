@@ -13,10 +13,12 @@ from trialbridge.core.notes import Names, Note, render
 from trialbridge.core.text import wrapped
 
 MOST_CONCERNS = 3
+LONGEST_LIST = 60
+"""In characters. Longer lists of names are only counted."""
 TRUST = {
-    "grave": "Do not rely on this answer alone: the checks found a problem that could overturn it",
-    "serious": "Use this answer with caution: the checks found a problem that could change it",
-    "mild": "The checks found no serious problem, only limits to what this answer shows",
+    "grave": "Do not rely on this answer alone: the truth could be quite different",
+    "serious": "Use this answer with caution: it is less certain than it looks",
+    "mild": "The answer passed its checks, but the evidence behind it has limits",
     None: "The checks found no problem with this answer",
 }
 """By the gravity of the gravest doubt."""
@@ -66,11 +68,17 @@ class FirstScreen:
             *(wrapped(text, f"{name + ':':<12}") for name, text in self.estimand),
             "",
             *(wrapped(a) if isinstance(a, str) else _item(a) for a in self.answers),
+            *([wrapped(self.aside)] if self.aside else []),
             "",
             wrapped(self.trust),
             *(_item(doubt) for doubt in self.doubts),
             *([wrapped(self.assumption)] if self.assumption else []),
         ]
+
+
+def few(names: Sequence[str], noun: str) -> str:
+    words = series(names)
+    return words if len(words) <= LONGEST_LIST or len(names) == 1 else count(len(names), noun)
 
 
 def _item(item: Named) -> str:

@@ -8,7 +8,7 @@ from trialbridge.core.errors import count
 from trialbridge.core.first_screen import FirstScreen, gravest_first
 from trialbridge.core.notes import Names, Note
 from trialbridge.core.stored import Stored
-from trialbridge.core.text import bullets, printable
+from trialbridge.core.text import bullets
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -46,21 +46,16 @@ class Result:
         return tuple(dict.fromkeys([*self.doubts, *every]))
 
     @property
-    def first_screen(self) -> FirstScreen | None:
-        """What its report and its printed form open with. Without one, it prints `headlines`."""
-        return None
+    def first_screen(self) -> FirstScreen:
+        """What its report and its printed form open with."""
+        raise NotImplementedError
 
     def stored(self) -> dict[str, Stored]:
         """The files that `save` writes beside the report, by path."""
         return {}
 
-    def headlines(self) -> list[str]:
-        raise NotImplementedError
-
     def __repr__(self) -> str:
-        if not (screen := self.first_screen):
-            notes = ["", "Notes", bullets(self.notes)] if self.notes else []
-            return "\n".join([*map(printable, self.headlines()), *notes])
+        screen = self.first_screen
         lines = screen.lines()
         if read := [one.sentence(self.names) for one in self.coded_notes if one.is_about_files]:
             lines += ["", "How the data were read", bullets(dict.fromkeys(read))]
@@ -77,11 +72,3 @@ class Result:
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self.tables]
-
-
-def verdict(effect: Any, null: float, control: str, better: str | None) -> str:
-    """What a row of effects means; empty if that turns on which direction of it is `better`."""
-    if effect.ci_low <= null <= effect.ci_high:
-        return "The data are compatible with no effect."
-    helps = (effect.estimate > null) == (better == "higher")
-    return f"This favours {effect.treatment if helps else control}." if better else ""

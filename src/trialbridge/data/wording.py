@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Collection, Mapping
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import AfterValidator, Field
 
 from trialbridge.core import Record
-from trialbridge.core.text import printable
+from trialbridge.core.text import percent, printable, significant
 from trialbridge.data import limits
 from trialbridge.data.labels import fold, label
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 _SUFFIX = re.compile(r"=(?P<level>.+)|(?P<primes>'+)|²|, spline \d+|", re.DOTALL)
 
@@ -69,3 +72,33 @@ class Worded:
                     return f"{self.label_of(name)}, spline {len(suffix['primes'])}"
                 return self.label_of(name) + suffix[0]
         return None
+
+
+def portrait(baseline: "DataFrame", options: Worded) -> str:
+    """`Age 65 years on average; 64% with Sex M`, from the rows of `baseline` that describe them."""
+    groups = baseline[baseline.n > 0].groupby("covariate", sort=False)
+    # A bare 0 or 1 tells a reader least.
+    traits = (_trait(str(n), rows, options) for n, rows in sorted(groups, key=_is_indicator))
+    return "; ".join([*filter(None, traits)][:3])
+
+
+def _is_indicator(covariate: tuple[object, "DataFrame"]) -> bool:
+    mean, sd, n = covariate[1][["mean", "sd", "n"]].astype(float).to_numpy().T
+    return all(abs(sd**2 - mean * (1 - mean)) < 2 * sd**2 / n)
+
+
+def _trait(name: str, rows: "DataFrame", options: Worded) -> str:
+    """Empty if any study withheld it."""
+    label, sizes = options.label_of(name), rows.n.astype(float)
+    if rows.level.notna().any():
+        shares = (rows.share * sizes).groupby(rows.level, sort=False).sum()
+        if rows.share.isna().any():
+            return ""
+        return f"{percent(shares.max() / shares.sum())} with {label} {shares.idxmax()}"
+    if rows["mean"].isna().any():
+        return ""
+    mean = rows["mean"] @ sizes / sizes.sum()
+    if _is_indicator((name, rows)):
+        return f"{percent(mean)} with {label} 1"
+    unit = options.unit_of(name) or ""
+    return f"{label} {significant(mean, 2)}{unit if unit in ('', '%') else f' {unit}'} on average"

@@ -1,14 +1,16 @@
 """A transport result's answers in plain words, and its first screen."""
 
+from collections import defaultdict
 from math import inf
 from typing import Any
 
 from trialbridge.core import capital, interval_decimals, level_label
 from trialbridge.core.first_screen import FirstScreen, Named, concerns
-from trialbridge.core.text import exact, figure, interval, percent
+from trialbridge.core.text import figure, interval, significant
 from trialbridge.effects.estimand import estimand
 from trialbridge.effects.estimates import Estimates
 from trialbridge.effects.methods import METHODS
+from trialbridge.outcomes.comparisons import Comparison, Risks, lines, small_print
 from trialbridge.outcomes.plain import Plain
 from trialbridge.pooling.scales import DIFFERENCE, SCALES
 
@@ -23,24 +25,31 @@ UNMEASURED = (
 
 def first_screen(result: Estimates) -> FirstScreen:
     rows = _rows(result)
+    # An unanchored comparison is never hidden, since the title names it.
+    shown = [row for i, row in enumerate(rows) if i < MOST_LINES or not row.anchored]
     said: list[str | Named] = (
-        [*_in_full(result, rows[0])] if len(rows) == 1 else _listed(result, rows)
+        [*_in_full(result, rows[0])] if len(rows) == 1 else _listed(result, shown)
     )
+    if rest := len(rows) - len(shown):
+        said.append(f"The report's figures and tables give {rest} more.")
+    aside = small_print([_compared(result, row) for row in shown])
+    if len(rows) == 1:
+        aside.append(_before(result, rows[0]))
     treatments = result.pooled.treatment[result.pooled.method == result.primary].nunique()
     return FirstScreen(
         estimand(result),
         said,
         concerns(result.coded_notes, result.names, treatments),
         UNMEASURED if result.transported and treatments else "",
-        _before(result, rows[0]) if len(rows) == 1 else "",
+        " ".join(aside).strip(),
     )
 
 
 def answers(result: Estimates) -> list[str]:
     def in_one(row: Any) -> str:
         (verdict, estimate), *rest = _in_full(result, row)
-        sentences = [f"{verdict}.", estimate, *(text for _, text in rest), _before(result, row)]
-        return " ".join(sentences).strip()
+        aside = [*small_print([_compared(result, row)]), _before(result, row)]
+        return " ".join([f"{verdict}.", estimate, *(text for _, text in rest), *aside]).strip()
 
     return [in_one(row) for row in _rows(result)]
 
@@ -68,32 +77,17 @@ def _plain(result: Estimates) -> Plain:
     return result.options.outcome_type.plainly(SCALES[result.options.scale])
 
 
-def _places(row: Any) -> int:
-    return interval_decimals([(row.estimate, row.ci_low, row.ci_high)])
-
-
-def _interval(row: Any, label: str = "") -> str:
-    return interval(row.estimate, row.ci_low, row.ci_high, label=label)
-
-
-def _is_clear(result: Estimates, row: Any) -> bool:
-    return not row.ci_low <= SCALES[result.options.scale].shown(0) <= row.ci_high
-
-
-def _favoured(result: Estimates, row: Any, value: float) -> str:
-    """The arm that such an effect is better for, given that the plan says which way is good."""
-    higher = value > SCALES[result.options.scale].shown(0)
-    return str(row.treatment if higher == (result.better == "higher") else row.comparator)
-
-
-def _verdict(result: Estimates, row: Any) -> str:
-    """Empty if the interval holds no effect."""
-    if not _is_clear(result, row):
-        return ""
-    if result.better:
-        return f"favours {_favoured(result, row, row.estimate)}"
-    plain = _plain(result)
-    return f"clearly {plain.ways[int(row.estimate > plain.scale.shown(0))]}"
+def _compared(result: Estimates, row: Any) -> Comparison:
+    return Comparison(
+        row.treatment,
+        row.comparator,
+        (row.estimate, row.ci_low, row.ci_high),
+        _plain(result),
+        result.options.effect_label,
+        result.better,
+        _in_100(result, row),
+        _in_time(result, row),
+    )
 
 
 def _where(result: Estimates, row: Any) -> str:
@@ -102,66 +96,67 @@ def _where(result: Estimates, row: Any) -> str:
 
 
 def _in_full(result: Estimates, row: Any) -> list[Named]:
-    options, plain, places = result.options, _plain(result), _places(row)
-    clear, limits = _is_clear(result, row), (row.ci_low, row.ci_high)
-    verdict = f"This {_verdict(result, row)}" if result.better else "The data show a difference"
-    verdict = verdict if clear else "A difference is neither shown nor ruled out"
+    options, one = result.options, _compared(result, row)
+    plain, verdict, where = one.plain, one.verdict, _where(result, row)
     if not row.anchored:
         verdict = f"Unanchored comparison, which no randomised trial supports. {verdict}"
-    ends = plain.ends(limits, places)
-    if result.better and not clear:
-        ends = "from {} (better with {}) to {} (better with {})".format(
-            *(plain.change(row.ci_low, places), _favoured(result, row, -inf)),
-            *(plain.change(row.ci_high, places), _favoured(result, row, inf)),
+    numbers = one.numbers(f"{level_label(options.level)} confidence interval ")
+    in_numbers = "In numbers", f"The {options.effect_label} is {numbers}."
+    if one.risks and one.risks.limits:
+        treated, control = one.risks.shown
+        given = ", as was given" if options.baseline_risk else ""
+        counted = (
+            f"Of 100 patients in {where}, {_event(result)} would occur in {treated} with "
+            f"{row.treatment} and in {control} with {row.comparator}{given}: {one.risks.gap}."
         )
-    change = plain.change(row.estimate, places)
+        absolute = [
+            (verdict, f"{counted} {one.in_time}{'.' if one.in_time else ''}".strip()),
+            ("Uncertainty", f"The data allow anything {one.risks.ends} in 100."),
+            ("Number needed to treat", f"{capital(needed_to_treat(_risks(result, row)))}."),
+        ]
+        return [*absolute, in_numbers]
+    ends = plain.ends(one.values[1:], one.places, one.is_large)
+    change, low, high = (plain.change(value, one.places, one.is_large) for value in one.values)
+    if result.better and not one.is_clear:
+        ends = (
+            f"from {low} (better with {one.favoured(-inf)}) to {high} "
+            f"(better with {one.favoured(inf)})"
+        )
     estimate = (
-        f"In {_where(result, row)}, {plain.subject} {plain.verb} estimated to be {change} with "
-        f"{row.treatment} {'as' if change.endswith('as high') else 'than'} with {row.comparator}."
+        f"In {where}, {plain.subject} {plain.verb} estimated to be {change} with "
+        f"{row.treatment} {'as' if one.is_large else 'than'} with {row.comparator}."
     )
-    numbers = _interval(row, f"{level_label(options.level)} confidence interval ")
-    lines = [
-        (verdict, estimate),
-        ("Uncertainty", f"The data are compatible with anything {ends}."),
-        ("In numbers", f"The {options.effect_label} is {numbers}."),
-    ]
-    if risks := _risks(result, row):
-        lines.insert(2, ("In absolute terms", _absolute(result, row, risks)))
-    return lines
+    return [(verdict, estimate), ("Uncertainty", f"The data allow anything {ends}."), in_numbers]
+
+
+def _event(result: Estimates) -> str:
+    outcome = result.options.outcome_type
+    return outcome.name_in_text + outcome.period(DIFFERENCE)
 
 
 def _listed(result: Estimates, rows: list[Any]) -> list[str | Named]:
-    options, plain = result.options, _plain(result)
-    # An unanchored comparison is never hidden, since the title names it.
-    shown = [row for i, row in enumerate(rows) if i < MOST_LINES or not row.anchored]
-    risks = [_risks(result, row) for row in shown]
-    lead = (
-        f"In {_where(result, rows[0])}, each line compares {plain.subject} with the first "
-        f"treatment and with the second. It gives the {options.effect_label} "
-        f"({level_label(options.level)} confidence interval), and what the interval's ends mean."
+    """Comparisons that have different figures to give are in different lists."""
+    options, compared = result.options, [_compared(result, row) for row in rows]
+    where, lists = _where(result, rows[0]), defaultdict(list)
+    for row, one, text in zip(rows, compared, lines(compared), strict=True):
+        if one.risks is None:
+            lead = f"In {where}, each line compares {one.plain.subject}."
+        elif one.risks.limits is None:
+            lead = "The treatments against each other, counted likewise:"
+        else:
+            given = (
+                f" The number with {options.control} was given." if options.baseline_risk else ""
+            )
+            lead = f"Each line counts {_event(result)}, in 100 of {where}.{given}"
+        lists[lead].append((f"{row.treatment} against {row.comparator}{_how(result, row)}", text))
+    said: list[str | Named] = []
+    for lead, own in lists.items():
+        said += [lead, *own]
+    level = level_label(options.level)
+    said[0] = (
+        f"{said[0]} Brackets hold the range that the data allow ({level} confidence interval)."
     )
-    if any(risks) and (period := options.outcome_type.period(DIFFERENCE)):
-        lead += f" Events are counted{period}."
-    if any(risks) and options.baseline_risk:
-        lead += f" The chance of the event with {options.control} was given."
-    lines: list[str | Named] = [lead]
-    for row, own in zip(shown, risks, strict=True):
-        unclear = "could favour either" if result.better else "could go either way"
-        verdict = capital(_verdict(result, row) or unclear)
-        ends = plain.ends((row.ci_low, row.ci_high), _places(row))
-        text = f"{verdict}: {_interval(row)}, or {ends}."
-        if plain.scale.is_ratio:
-            # A large ratio's limits would only be said twice.
-            large = f"{plain.noun} {_interval(row)} times as high"
-            text = large if row.ci_low >= 2 else f"{_interval(row)}, or {plain.noun} {ends}"
-            text = f"{verdict}: {text}."
-        if own:
-            text += f" Event in {percent(own.risk, 1)} against {percent(own.control_risk, 1)}"
-            text += f", or {needed_to_treat(own)}." if options.baseline_risk else "."
-        lines.append((f"{row.treatment} against {row.comparator}{_how(result, row)}", text))
-    if rest := len(rows) - len(shown):
-        lines.append(f"The report's figures and tables give {rest} more.")
-    return lines
+    return said
 
 
 def _how(result: Estimates, row: Any) -> str:
@@ -185,7 +180,11 @@ def _before(result: Estimates, row: Any) -> str:
     if not result.transported:
         return f"These are the trials' patients, {less}." if before.excluded else ""
     who = "the same trials' own patients" + (f", {less}" if before.excluded else "")
-    return f"Before adjustment, in {who}, the {result.options.effect_label} is {_interval(before)}."
+    numbers = interval(before.estimate, before.ci_low, before.ci_high)
+    return (
+        f"The answer is adjusted because the target's patients may respond differently. "
+        f"Unadjusted, in {who}, the {result.options.effect_label} is {numbers}."
+    )
 
 
 def _risks(result: Estimates, row: Any) -> Any:
@@ -195,25 +194,55 @@ def _risks(result: Estimates, row: Any) -> Any:
     if frame.empty or not row.anchored or row.comparator != result.options.control:
         return None
     risks = next(frame.itertuples())
-    plain = _plain(result)
-    higher = (row.estimate > plain.scale.shown(0)) != (
-        plain.scale in result.options.outcome_type.in_time
-    )
-    return risks if (risks.difference > 0) == higher or result.options.baseline_risk else None
+    agrees = (risks.difference > 0) == _raises_risk(result, row)
+    return risks if agrees or result.options.baseline_risk else None
 
 
-def _absolute(result: Estimates, row: Any, risks: Any) -> str:
-    options, control, treated = result.options, risks.control_risk, percent(risks.risk, 1)
-    having = f"have the event{options.outcome_type.period(DIFFERENCE)} with {options.control},"
-    opening = f"About {percent(control, 1)} would {having} and"
-    if options.baseline_risk:
-        opening = f"Given that {exact(100 * control)}% {having}"
-    shares = f"{opening} {treated} would with {risks.treatment}"
-    # Near no effect, the risk difference's own interval can seem to contradict the answer's.
-    agrees = _is_clear(result, row) == (risks.ci_low * risks.ci_high > 0)
-    return (
-        f"{shares}: {needed_to_treat(risks)}." if agrees or options.baseline_risk else f"{shares}."
-    )
+def _raises_risk(result: Estimates, row: Any) -> bool:
+    scale = SCALES[result.options.scale]
+    return bool(row.estimate > scale.shown(0)) != (scale in result.options.outcome_type.in_time)
+
+
+def _in_100(result: Estimates, row: Any) -> Risks | None:
+    if own := _risks(result, row):
+        return Risks(own.risk, own.control_risk, (own.ci_low, own.ci_high))
+    # Only a network sets all treatments' risks in the same patients.
+    frame = result.absolute_risks
+    risks = frame[frame.method == row.method].set_index("treatment").risk.dropna()
+    pair = [row.treatment, row.comparator]
+    if row.anchored and METHODS[row.method].across_studies and {*pair} <= {*risks.index}:
+        first, second = risks[pair]
+        return Risks(first, second) if (first > second) == _raises_risk(result, row) else None
+    return None
+
+
+def _in_time(result: Estimates, row: Any) -> str:
+    """Medians if both arms reach theirs, or else the time gained."""
+    outcome, medians = result.options.outcome_type, result.medians
+    in_time = SCALES[result.options.scale] in outcome.in_time
+    if result.options.baseline_risk and not in_time:  # They may rest on another risk.
+        return ""
+    event = outcome.name_in_text
+    own = medians[medians.method == row.method]
+    if not METHODS[row.method].across_studies:
+        own = own[own.treatment == row.treatment]
+    times = own.set_index("arm").estimate.reindex([row.treatment, row.comparator])
+    if times.notna().all() and not in_time:
+        unit = outcome.naming.duration_unit
+        both = " against ".join(significant(time, padded=True) for time in times)
+        return f"Median time to {event} {both} {unit or ''}".strip()
+    scales = result.scales[result.scales.scale.isin([scale.name for scale in outcome.in_time])]
+    for gain in scales.itertuples():
+        if (gain.treatment, result.options.control, gain.method) == (
+            row.treatment,
+            row.comparator,
+            row.method,
+        ):
+            plain, limits = outcome.plainly(SCALES[gain.scale]), (gain.ci_low, gain.ci_high)
+            places = interval_decimals([(gain.estimate, *limits)])
+            change = f"{plain.change(gain.estimate, places)} ({plain.ends(limits, places)})"
+            return capital(f"{plain.subject} {plain.verb} {change}")
+    return ""
 
 
 def needed_to_treat(risks: Any) -> str:

@@ -1,8 +1,9 @@
 """What a transport result compares, in whom and on what, in plain words."""
 
-from trialbridge.core import capital, count, series
-from trialbridge.core.first_screen import Named
+from trialbridge.core import capital, count
+from trialbridge.core.first_screen import Named, few
 from trialbridge.data.describe import TARGET
+from trialbridge.data.wording import portrait
 from trialbridge.effects.estimates import Estimates
 from trialbridge.effects.methods import METHODS
 from trialbridge.pooling.scales import SCALES
@@ -12,8 +13,6 @@ TARGETS = {
     "survey": "a survey of {}",
     "baseline table": "a summary table of {}",
 }
-LONGEST_LIST = 60
-"""In characters. Longer lists of names are only counted."""
 
 
 def estimand(result: Estimates) -> list[Named]:
@@ -40,14 +39,16 @@ def _population(result: Estimates) -> str:
     if not result.transported:
         return "The patients who were in the trials, with no adjustment to any other population."
     if result.target_study:
-        who = f"The patients of the study {result.target_study} (the target population)."
+        who = f"The target population is the patients of the study {result.target_study}"
     else:
         source = TARGETS[result.target_kind].format(target_size(result))
-        who = f"A target population, described by {source}."
+        who = f"The target population is known from {source}"
+    traits = portrait(result.baseline[result.baseline.study == TARGET], result.options)
+    who += f" ({traits})." if traits else "."
     if not used:
-        return f"{who} The other trials' results are not adjusted to them."
-    which = _few(used, "characteristic")
-    return f"{who} The trials' results are adjusted to match them in {which}."
+        return f"{who} The other trials' results are not adjusted to this population."
+    which = few(used, "characteristic")
+    return f"{who} The trials' results are adjusted to this population for {which}."
 
 
 def with_an_outcome(result: Estimates) -> str:
@@ -56,16 +57,11 @@ def with_an_outcome(result: Estimates) -> str:
     return " with an outcome" if gaps.missing[gaps.variable == "outcome"].any() else ""
 
 
-def _few(names: list[str], noun: str) -> str:
-    words = series(names)
-    return words if len(words) <= LONGEST_LIST or len(names) == 1 else count(len(names), noun)
-
-
 def _treatments(result: Estimates) -> str:
     names = list(result.pooled.treatment[result.pooled.method == result.primary])
     if not names:
         pairs = [f"{r.treatment} against {r.comparator}" for r in result.unanchored_rows]
-        return f"{_few(pairs, 'comparison')}, from separate studies and not from one trial."
+        return f"{few(pairs, 'comparison')}, from separate studies and not from one trial."
     known = ""
     if METHODS[result.primary].across_studies:
         arms, known = result.network, with_an_outcome(result)
@@ -81,6 +77,6 @@ def _treatments(result: Estimates) -> str:
     )
     if printed:
         which = "all" if printed == trials else count(printed, "trial")
-        source += f" ({which} known only from publications)"
+        source += f" (for {which}, only published totals and no patients' records)"
     each = ", each" if len(names) > 1 else ""
-    return f"{_few(names, 'treatment')}{each} against {result.options.control}, from {source}."
+    return f"{few(names, 'treatment')}{each} against {result.options.control}, from {source}."

@@ -448,7 +448,7 @@ class OutcomeType(ABC):
         if not better:
             return "The analysis was not told which way is better."
         if self.has_risks:
-            return f"{'More' if better == 'higher' else 'Fewer'} events are better."
+            return f"Treatment aims to {'bring it about' if better == 'higher' else 'prevent it'}."
         return f"{better.capitalize()} is better."
 
     def plainly(self, scale: Scale) -> Plain:

@@ -195,7 +195,7 @@ class Binary(OutcomeType):
 
     @property
     def described(self) -> str:
-        return f"The event is {self.naming.recorded_event(self.column, self.event)}."
+        return f"{self.naming.event_heading(self.column, self.event)}."
 
     def plainly(self, scale: Scale) -> Plain:
         return of_risks(scale, self.name_in_text)

@@ -28,7 +28,7 @@ from trialbridge.outcomes.base import (
 )
 from trialbridge.outcomes.binary import LOGISTIC_SD, Binary
 from trialbridge.outcomes.continuous import Continuous
-from trialbridge.outcomes.plain import POINTS, Plain, compared
+from trialbridge.outcomes.plain import NOT_LIKELY, POINTS, Plain
 from trialbridge.outcomes.risk_limits import (
     LOGISTIC,
     Link,
@@ -296,7 +296,7 @@ class Ordinal(OutcomeType):
     def plainly(self, scale: Scale) -> Plain:
         if scale is not WIN_PROBABILITY:
             subject = f"the odds of a higher level of {self.name_in_text}"
-            return Plain(scale, subject, compared(scale, "the odds of a higher level"), "are")
+            return Plain(scale, subject, f"above 1, levels are higher. {NOT_LIKELY}", "are")
         # The two arms' chances are p and 1 − p, which differ by twice p's distance from a half.
         return Plain(
             scale,

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from trialbridge.core.text import exact, figure
+from trialbridge.core.text import capital, exact, figure, interval_figures
 from trialbridge.pooling.scales import Scale
 
 POINTS = " percentage points"
+NOT_LIKELY = "Do not read it as “times as likely”, which it exaggerates"
 _YES = {"1", "yes", "y", "true"}
 _NOUNS = {"died": "death", "dead": "death"}
 _TIMES = {"hours", "days", "weeks", "months", "years"}
@@ -36,6 +37,12 @@ class Naming:
             return name
         return f"that {self.label or f'the column {column!r}'} is {value}"
 
+    def event_heading(self, column: str, value: str | None) -> str:
+        """The same, to begin a sentence."""
+        if self.event(column, value) != "the event":
+            return capital(self.event(column, value))
+        return f"The event {self.recorded_event(column, value)}"
+
     @property
     def one_duration(self) -> str | None:
         """`year`."""
@@ -62,29 +69,32 @@ class Plain:
     factor: float = 1
     """From a difference to that unit."""
     ways: tuple[str, str] = "lower", "higher"
+    of_events: bool = False
+    """Whether patients in 100 say the same more plainly."""
 
     @property
     def noun(self) -> str:
-        """Of a ratio, whose subject begins `the odds of` or the like: `odds`."""
-        return self.subject.removeprefix("the ").split()[0]
+        """Of a ratio, whose subject begins `the odds of` or the like: `odds`. Otherwise empty."""
+        return self.subject.removeprefix("the ").split()[0] if self.scale.is_ratio else ""
 
-    def change(self, value: float, places: int) -> str:
-        """`0.33 mm lower`, `28% lower` or `3.1 times as high`, for a value shown to `places`."""
-        return "".join(self._parts(value, places))
+    def change(self, value: float, places: int, multiple: bool = False) -> str:
+        """`0.33 mm lower`, `28% lower` or, as a `multiple`, `3.1 times as high`."""
+        return "".join(self._parts(value, places, multiple))
 
-    def ends(self, limits: Sequence[float], places: int) -> str:
+    def ends(self, limits: Sequence[float], places: int, multiple: bool = False) -> str:
         """`from 12% lower to 40% higher`, or `from 0.25 to 0.72 mm lower`."""
-        (low, first), (high, second) = (self._parts(limit, places) for limit in limits)
+        (low, first), (high, second) = (self._parts(one, places, multiple) for one in limits)
         if first != second:
             return f"from {low}{first} to {high}{second}"
-        low, high = (high, low) if limits[1] < self.scale.shown(0) else (low, high)
+        if limits[1] < self.scale.shown(0) and not multiple:
+            low, high = high, low
         return f"from {low} to {high}{second}"
 
-    def _parts(self, value: float, places: int) -> tuple[str, str]:
+    def _parts(self, value: float, places: int, multiple: bool) -> tuple[str, str]:
         gap = value - self.scale.shown(0)
         way = self.ways[int(gap > 0)]
-        if self.scale.is_ratio and value >= 2:
-            return figure(value, max(places, 1 if value < 10 else 0)), " times as high"
+        if multiple:
+            return interval_figures(value, value, value, places)[0], " times as high"
         if self.scale.is_ratio:
             return figure(100 * abs(gap), max(places - 2, 0), [0, 100]) + "%", f" {way}"
         size = self.factor * abs(gap)
@@ -101,7 +111,7 @@ def compared(scale: Scale, quantity: str) -> str:
 
 def of_risks(scale: Scale, event: str, period: str = "") -> Plain:
     if scale.name == "odds_ratio":
-        odds = compared(scale, "the odds (patients with the event, over those without)")
-        return Plain(scale, f"the odds of {event}", odds, "are")
-    chance = compared(scale, "the chance of the event")
-    return Plain(scale, f"the chance of {event}{period}", chance, unit=POINTS, factor=100)
+        odds = f"1 means no difference. {NOT_LIKELY}"
+        return Plain(scale, f"the odds of {event}", odds, "are", of_events=True)
+    subject, chance = f"the chance of {event}{period}", compared(scale, f"the chance of {event}")
+    return Plain(scale, subject, chance, unit=POINTS, factor=100, of_events=True)

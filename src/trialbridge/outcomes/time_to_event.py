@@ -277,15 +277,15 @@ class TimeToEvent(OutcomeType):
 
     @property
     def described(self) -> str:
-        event = self.naming.recorded_event(self.column, self.event)
-        time = self.naming.duration or "Time to an event"
-        return f"{time}, up to {self.naming.time(self.horizon)}. The event is {event}."
+        event = self.naming.event_heading(self.column, self.event)
+        return f"{event}, and how soon it occurs, up to {self.naming.time(self.horizon)}."
 
     def plainly(self, scale: Scale) -> Plain:
         event, period = self.name_in_text, self.period(scale)
         unit = self.naming.duration_unit
         if scale is HAZARD_RATIO:
-            return Plain(scale, f"the rate of {event}", compared(scale, "how fast events occur"))
+            speed = f"how fast {event} occurs, not in how many patients. 1 means no difference"
+            return Plain(scale, f"the rate of {event}", speed, of_events=True)
         if scale is RMST_DIFFERENCE:
             subject = f"the average time without {event}{period}"
             definition = compared(scale, "the average event-free time")

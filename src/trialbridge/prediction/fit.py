@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -10,30 +10,25 @@ import pandas as pd
 from trialbridge.core import (
     Note,
     Stored,
-    capital,
-    count,
     distinct,
-    exact,
-    level_label,
     note,
-    series,
-    significant,
 )
+from trialbridge.core.first_screen import FirstScreen
 from trialbridge.core.notes import merge_studies
 from trialbridge.core.result import Result
-from trialbridge.core.text import file_stem, interval
+from trialbridge.core.text import file_stem
 from trialbridge.data.describe import Description, frames
 from trialbridge.data.studies import Encoding, Study
 from trialbridge.learners.convergence import FEWEST_DRAWS, HIGH_RHAT
 from trialbridge.network.allowances.spread import printed_dispersion
 from trialbridge.network.studies import arms_by_study
+from trialbridge.prediction.answers import first_screen
 from trialbridge.prediction.development import Development, default_model
 from trialbridge.prediction.model import Model
 from trialbridge.prediction.model_tables import model_tables
 from trialbridge.prediction.options import HIERARCHICAL, DevelopOptions
 from trialbridge.prediction.summary import StudySummary
 from trialbridge.prediction.validation.doubts import poor_predictions
-from trialbridge.prediction.validation.measures import LOSSES
 from trialbridge.prediction.validation.performance import (
     Optimism,
     score_tables,
@@ -244,36 +239,9 @@ class Fit(Result):
             for model in models.values()
         }
 
-    def headlines(self) -> list[str]:
-        model, arms, outcome = self.model, self.network, self.options.outcome_type
-        designs = arms.groupby("design")["study"].nunique()
-        studies = [
-            count(designs.get("trial", 0), "trial"),
-            *([count(designs["published"], "published trial")] if "published" in designs else []),
-            count(designs.get("registry", 0), "registry", "registries"),
-        ]
-        subject = model.outcome
-        if model.timing is not None:
-            subject = (
-                f"the time until {model.outcome} is {model.event}, up to "
-                f"{exact(model.timing.horizon)},"
-            )
-        lines = [
-            f"{count(len(self.models), 'model')} of {subject} from {series(studies)} "
-            f"({count(arms['n'].sum(), 'patient')}), for {model.target or 'a new setting'}",
-            f"{capital(outcome.pooling_scale(outcome.model_scale))}s against {model.treatments[0]} "
-            f"for an average patient ({model.name}, {level_label(model.level)} limits):",
-            *(
-                f"  {row.treatment}: {interval(row.estimate, row.ci_low, row.ci_high)}"
-                for row in self.effects[self.effects["source"] == model.name].itertuples()
-            ),
-        ]
-        scores = self.performance
-        loss = scores[(scores["metric"] == outcome.loss) & scores["treatment"].isna()]
-        if len(total := loss[loss["study"].isna() & (loss["design"] != "other")]):
-            lines.append(f"{capital(LOSSES[outcome.loss])} in held-out studies:")
-            lines += [f"  {row.model}: {significant(row.value, 4)}" for row in total.itertuples()]
-        return lines
+    @cached_property
+    def first_screen(self) -> FirstScreen:
+        return first_screen(self, self.model)
 
 
 def build_fit(

@@ -14,7 +14,9 @@ from trialbridge.network.hierarchical import hierarchical
 from trialbridge.network.posteriors import HYPERPRIORS
 from trialbridge.network.random_effects import SecondStage
 from trialbridge.prediction.development import Development, default_model
+from trialbridge.prediction.equation.predict import at_time
 from trialbridge.prediction.level_tables import odds_ratios, over_cuts
+from trialbridge.prediction.model import Model
 from trialbridge.prediction.options import HIERARCHICAL, DevelopNetwork
 from trialbridge.prediction.second_stage import as_models, fit_models
 from trialbridge.prediction.time_tables import over_time
@@ -60,6 +62,11 @@ def model_tables(development: Development) -> dict[str, pd.DataFrame]:
         table["ci_high"] = table["estimate"] + z * table["se"]
     widest, limits = outcome.widest(outcome.model_scale), ["estimate", "ci_low", "ci_high"]
     tables["effects"][limits] = tables["effects"][limits].clip(-widest, widest)
+    if outcome.has_risks:
+        tables["absolute_risks"] = pd.DataFrame(
+            _risks(default_model(development.models), development.average_patient),
+            columns=["treatment", "control_risk", "risk", "difference", "ci_low", "ci_high"],
+        )
     if outcome.grid is not None:
         tables |= over_time(development, z)
     return tables | published_frames(network.published, network.encoding)
@@ -129,6 +136,20 @@ def average_effects(
     theta = stage.theta.mapped(to_units[:: fitted.width])
     for t, treatment in enumerate(fitted.treatments[1:], 1):
         yield treatment, theta.mean[t], np.sqrt(theta.covariance[t, t])
+
+
+def _risks(model: Model, patient: Floats) -> _Rows:
+    """What `predict` gives, at any horizon, for the patient with these (1, terms − centre)."""
+    then, outcome = at_time(model), model.typed_outcome
+    for t, treatment in enumerate(model.treatments[1:], 1):
+        arms = np.zeros((2, len(model.treatments)))
+        arms[:, 0] = arms[1, t] = 1
+        rows = np.kron(arms, patient)
+        eta, v = rows @ then.estimates.reshape(-1, 1), (rows @ then.covariance @ rows.T)[..., None]
+        control, risk = outcome.expected(eta).ravel()
+        pair = (eta[0], eta[1]), (v[0, 0], v[1, 1])
+        limits = outcome.effect_limits(*pair, v[0, 1], model.critical_value)
+        yield treatment, control, risk, risk - control, *np.ravel(limits)
 
 
 def _taus(development: Development) -> _Rows:

@@ -131,20 +131,17 @@ class Box(NamedTuple):
 class Report:
     title: str
     options: Options
-    answers: Sequence[str | Named]
-    doubts: Sequence[str | Named]
+    screen: FirstScreen
     sections: dict[str, list[Block]]
+    """They must include `ALL_DOUBTS` if there are any."""
     attachments: dict[str, str] = field(default_factory=dict)
     """Further pages, by file name."""
-    screen: FirstScreen | None = None
-    """The rest of a first screen in plain words."""
 
     @classmethod
     def opening_with(
         cls, screen: FirstScreen, title: str, options: Options, parts: dict[str, list[Block]]
     ) -> "Report":
-        """`parts` must have the section `ALL_DOUBTS` if there are any."""
-        return cls(title, options, screen.answers, screen.doubts, parts, screen=screen)
+        return cls(title, options, screen, parts)
 
     @property
     def heading(self) -> str:
@@ -153,29 +150,15 @@ class Report:
     @property
     def opening(self) -> list[Box]:
         """The first screen, in both formats."""
-        if screen := self.screen:
-            more = f", and {screen.unshown}" if screen.unshown else ""
-            further = f"“{ALL_DOUBTS}” gives the details{more}." if self.doubts else ""
-            doubts: list[Block] = [screen.trust, *([Items(self.doubts)] if self.doubts else [])]
-            return [
-                Box("estimand", "Question", [Items(screen.estimand)]),
-                Box("answer", "Answer", _paragraphs(self.answers), screen.aside),
-                Box(
-                    "doubts",
-                    "How far to trust it",
-                    doubts,
-                    f"{further} {screen.assumption}".strip(),
-                ),
-            ]
-        none = (
-            "The checks raised none. The answer still rests on assumptions that data cannot "
-            "confirm."
-        )
-        boxes = [
-            Box("answer", "Answer", _paragraphs(self.answers)),
-            Box("doubts", "Reasons for doubt", [Items(self.doubts) if self.doubts else none]),
+        screen, doubts = self.screen, self.screen.doubts
+        more = f", and {screen.unshown}" if screen.unshown else ""
+        further = f"“{ALL_DOUBTS}” gives the details{more}." if doubts else ""
+        trust: list[Block] = [screen.trust, *([Items(doubts)] if doubts else [])]
+        return [
+            Box("estimand", "Question", [Items(screen.estimand)]),
+            Box("answer", "Answer", _paragraphs(screen.answers), screen.aside),
+            Box("doubts", "How far to trust it", trust, f"{further} {screen.assumption}".strip()),
         ]
-        return [box for box in boxes if box.blocks]
 
     @property
     def blocks(self) -> list[Block]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from trialbridge.core import Note, decimals, level_label
-from trialbridge.core.first_screen import catalogue, concerns, gravest_first
+from trialbridge.core.first_screen import concerns
 from trialbridge.core.notes import Names
 from trialbridge.data.options import Variable
 from trialbridge.data.studies import Covariate
@@ -58,12 +58,8 @@ def calculator(
 
 
 def _serious(notes: Sequence[Note], names: Names) -> list[tuple[str, str]]:
-    """A finding and its meaning for each, the gravest first. One with no gravity counts."""
-    ungraded = (one for one in gravest_first(notes) if one.code not in catalogue())
-    return [
-        *((f"{c.finding}.", c.meaning) for c in concerns(notes, names) if c.gravity != "mild"),
-        *(("", one.sentence(names)) for one in ungraded),
-    ]
+    """A finding and its meaning for each, the gravest first."""
+    return [(f"{c.finding}.", c.meaning) for c in concerns(notes, names) if c.gravity != "mild"]
 
 
 def _field(model: Model, covariate: Covariate) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from trialbridge.report.figures import style
 from trialbridge.report.figures.charts import Row, boxes, interval_chart, need
 from trialbridge.report.figures.labels import overflow
 from trialbridge.report.figures.style import GREY, ROW, SKY, WIDTH, Sheet, styled
-from trialbridge.report.numbers import EFFECT, exact, interval, number, percent
+from trialbridge.report.numbers import EFFECT, interval, number, percent
 
 SOURCES = {
     "trials": "Trials alone",
@@ -64,19 +64,18 @@ def named(fit: Fit) -> str:
     return "the hierarchical model" if name == HIERARCHICAL else f"model {name}"
 
 
-def predicted(fit: Fit, subject: str) -> str:
-    """What the models give, of `subject`."""
-    outcome, options = fit.options.outcome_type, fit.options
-    if outcome.grid is None:
-        return outcome.say(outcome.words.expected, subject=subject) + outcome.per
-    return (
-        f"the risk of the event ({options.outcome} = {options.event}) by any time up to "
-        f"{exact(options.horizon)}, in the unit of '{options.time}',"
-    )
+def predicted(fit: Fit) -> str:
+    """What the models give."""
+    outcome = fit.options.outcome_type
+    if outcome.has_risks:
+        until = f" at any time{outcome.period(outcome.model_scale)}" if fit.model.timing else ""
+        return f"the risk of {outcome.name_in_text}{until}"
+    return outcome.say(outcome.words.expected, subject=outcome.name_in_text) + outcome.per
 
 
 def axis_name(fit: Fit) -> str:
-    return fit.options.outcome_type.say(fit.options.outcome_type.words.axis)
+    options = fit.options
+    return options.outcome_type.words.axis.format(outcome=options.label_with_unit(options.outcome))
 
 
 def effect_name(fit: Fit) -> str:

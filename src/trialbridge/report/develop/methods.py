@@ -3,25 +3,18 @@
 import math
 from collections.abc import Iterator
 
-import pandas as pd
-
 from trialbridge import __version__
 from trialbridge.core import count, level_label, series, significant
 from trialbridge.network.studies import CHANGE_SD
+from trialbridge.prediction.answers import NOUNS, studies_in_words
 from trialbridge.prediction.fit import Fit
 from trialbridge.prediction.options import FIRST_STAGES, HIERARCHICAL, Approach
-from trialbridge.report.develop.figures import predicted
+from trialbridge.report.develop.figures import named, predicted
 from trialbridge.report.develop.validation import discrimination
 from trialbridge.report.numbers import exact
 from trialbridge.report.page import Block, Table
 from trialbridge.report.prose import Citations, covariate_list
 
-NOUNS = {
-    "trial": ("trial", "trials"),
-    "published": ("published trial", "published trials"),
-    "registry": ("registry", "registries"),
-    "other": ("further study", "further studies"),
-}
 HETEROGENEITY = {
     "common": "took all coefficients as common to the studies",
     "treatment": "gave the treatment effects a random effect",
@@ -51,20 +44,6 @@ def methods(fit: Fit) -> Iterator[Block]:
     yield from cite.blocks()
 
 
-def studies_in_words(arms: pd.DataFrame) -> str:
-    """`3 trials and 2 registries`, from rows of a table with studies and their designs."""
-    designs = arms.groupby("design").study.nunique()
-    return series(count(designs[d], *NOUNS[d]) for d in NOUNS if d in designs)
-
-
-def used_arms(fit: Fit) -> pd.DataFrame:
-    """The rows of `network` that the default model rests on: for approach I, not all."""
-    arms, model = fit.tables["network"], fit.model
-    if _approaches(fit)[model.approach].pooling != "registry":
-        return arms
-    return arms[arms.study == model.target] if model.target else arms[arms.design == "registry"]
-
-
 def _approaches(fit: Fit) -> dict[str, Approach]:
     return {v.name: v.approach for v in fit.options.variants() if v.name in fit.models}
 
@@ -72,17 +51,25 @@ def _approaches(fit: Fit) -> dict[str, Approach]:
 def _first_stage(fit: Fit, cite: Citations) -> Iterator[str]:
     options, model = fit.options, fit.model
     words = options.outcome_type.words
-    quantity = predicted(fit, model.outcome)
+    quantity = predicted(fit)
     arms, conduct = fit.tables["network"], fit.conduct
     several = arms.study.nunique() > 1
     printed = "published" in fit.tables
     data = "individual participant and published data" if printed else "individual participant data"
     how = f"by a meta-analysis of {data} {cite('seo')} " if several else ""
-    each = "In each study with rows, a" if printed else "In each study, a"
+    each = "In each study with patient-level data, a" if printed else "In each study, a"
     yield (
         f"We modelled {quantity} under {series(model.treatments)} {how}from "
         f"{studies_in_words(arms)}, in which {count(arms.n.sum(), 'patient')} had an outcome."
     )
+    if len(fit.models) > 1:
+        others = count(len(fit.models) - 1, "other")
+        yield f"The primary model was {named(fit)}; we fitted {others} for comparison."
+    else:
+        yield f"The primary and only model was {named(fit)}."
+    if options.outcome_type.has_risks:
+        event = options.outcome_type.naming.recorded_event(options.outcome, model.event)
+        yield f"The event was {event}."
     if conduct.left_out:
         yield f"We could not use {count(len(conduct.left_out), *NOUNS['other'])}."
     yield f"The covariates were {covariate_list(model.encoding.names, options)}."
@@ -116,14 +103,15 @@ def _first_stage(fit: Fit, cite: Citations) -> Iterator[str]:
         )
         if options.auxiliary:
             yield (
-                f"Where they were recorded, {series(options.auxiliary)} informed both of those "
-                "models, visit by visit, but were no part of the model that predicts."
+                f"Where they were recorded, {series(map(options.label_of, options.auxiliary))} "
+                "informed both of those models, visit by visit, but were no part of the model "
+                "that predicts."
             )
     if omitted := len(set(gaps.study) - set(conduct.for_dropout)):
         yield f"In {count(omitted, 'study', 'studies')}, patients without an outcome were omitted."
-    if any(approach.first_stage == "lasso" for approach in _approaches(fit).values()):
+    if shrunk := [name for name, one in _approaches(fit).items() if one.first_stage == "lasso"]:
         yield (
-            f"Where the table of models says so, a Bayesian LASSO {cite('lasso')} shrank the "
+            f"For {series(shrunk)}, a Bayesian LASSO {cite('lasso')} shrank the "
             "interactions, and was refitted under a second hyperprior."
         )
     baseline = fit.tables["baseline"]
@@ -247,8 +235,8 @@ def _published(fit: Fit, cite: Citations) -> Iterator[str]:
         "Each published trial entered the hierarchical model with an intercept of its own, by "
         f"multilevel network meta-regression {cite('multilevel')}: the model was averaged over "
         "points with each arm's reported means, SDs and shares, and the correlations of the "
-        "studies with rows. Numbers other than 0/1 were taken as normal. These trials informed "
-        "effects; the baseline came from the studies with rows."
+        "studies with patient-level data. Numbers other than 0/1 were taken as normal. These "
+        "trials informed effects; the baseline came from the others."
     )
     if fit.model.timing and fit.published.scale.isna().any():
         yield (
@@ -272,7 +260,7 @@ def _modifiers(fit: Fit) -> Iterator[str]:
     if HIERARCHICAL not in fit.models:
         return
     if options.modifiers is not None:
-        used = [name for name in fit.encoding.names if name in options.modifiers]
+        used = [options.label_of(name) for name in fit.encoding.names if name in options.modifiers]
         which = f"only {series(used)}" if used else "no covariate"
         yield f"In the hierarchical model, {which} could modify effects."
     if fit.conduct.by_risk:
@@ -286,10 +274,10 @@ def _modifiers(fit: Fit) -> Iterator[str]:
     if assumed := fit.model.assumed_modifiers:
         floor = options.outcome_type.link_sd(1) * options.priors.interactions
         yield (
-            f"No study with rows had {series(assumed)}, whose modifiers were assumed to vary "
-            "around the mean of the other treatments'. Beside the shrinkage prior, each had a "
-            "normal part whose SD was that modifier's SD over the treatments with rows, and at "
-            f"least {significant(floor)} per SD of the covariate, "
+            f"No study with patient-level data had {series(assumed)}, whose modifiers were assumed "
+            "to vary around the mean of the other treatments'. Beside the shrinkage prior, each "
+            "had a normal part whose SD was that modifier's SD over the treatments with such data, "
+            f"and at least {significant(floor)} per SD of the covariate, "
             f"{options.outcome_type.words.prior_unit}."
         )
 

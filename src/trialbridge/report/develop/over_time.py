@@ -58,8 +58,7 @@ def hazard_ratios(fit: Fit) -> Figure:
     return sheet.figure
 
 
-def constancy(fit: Fit) -> Iterator[str]:
-    """For the answer."""
+def _constancy(fit: Fit) -> Iterator[str]:
     frame = fit.tables.get("proportionality")
     if frame is None or frame.empty:
         return
@@ -86,6 +85,7 @@ def over_time(fit: Fit, patient: str) -> Iterator[Block]:
     )
     if (frame := fit.tables["proportionality"]).empty:
         return
+    yield from _constancy(fit)
     yield Plot(
         hazard_ratios,
         f"Hazard ratios against {fit.model.treatments[0]} over time",

@@ -3,27 +3,34 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 import pandas as pd
 
-from trialbridge.core import capital, count, decimals, level_label, listing, series
-from trialbridge.core.result import verdict
+from trialbridge.core import decimals, level_label, listing
 from trialbridge.learners.convergence import FEWEST_DRAWS, HIGH_RHAT
 from trialbridge.prediction.fit import Fit
 from trialbridge.prediction.options import FIRST_STAGES
-from trialbridge.prediction.validation.measures import LOSSES
 from trialbridge.report import studies
 from trialbridge.report.develop import figures
 from trialbridge.report.develop.calculator import calculator
-from trialbridge.report.develop.figures import named, one_total
-from trialbridge.report.develop.methods import methods, studies_in_words, used_arms
-from trialbridge.report.develop.over_time import constancy, over_time
-from trialbridge.report.develop.validation import discrimination, validation
+from trialbridge.report.develop.figures import named
+from trialbridge.report.develop.methods import methods
+from trialbridge.report.develop.over_time import over_time
+from trialbridge.report.develop.validation import validation
 from trialbridge.report.figures.distributions import covariates_plot
 from trialbridge.report.figures.graph import network
-from trialbridge.report.numbers import interval, number, significant, span, with_spread
-from trialbridge.report.page import Block, Plot, Report, Table, other_notes, sections
+from trialbridge.report.numbers import interval, number, significant, with_spread
+from trialbridge.report.page import (
+    ALL_DOUBTS,
+    Block,
+    Items,
+    Plot,
+    Report,
+    Table,
+    other_notes,
+    sections,
+)
+from trialbridge.report.prose import in_unit
 from trialbridge.report.studies import crossed
 
 COMPONENTS = {
@@ -61,6 +68,7 @@ def develop_report(fit: Fit) -> Report:
         "The model": _model(fit),
         "Performance": validation(fit),
         "Each study's own fit": _first_stages(fit),
+        ALL_DOUBTS: [Items(fit.doubts)] if fit.doubts else [],
         "Other notes": other_notes(fit.notes, fit.doubts),
         "Methods": methods(fit),
     }
@@ -70,9 +78,8 @@ def develop_report(fit: Fit) -> Report:
             fit.model, fit.options.title, fit.options.about, fit.coded_notes
         )
     }
-    return Report(
-        title, fit.options, list(_answers(fit)), fit.doubts, sections(parts), attachments=page
-    )
+    report = Report.opening_with(fit.first_screen, title, fit.options, sections(parts))
+    return replace(report, attachments=page)
 
 
 def _average_patient(fit: Fit) -> str:
@@ -80,64 +87,6 @@ def _average_patient(fit: Fit) -> str:
     if {"trial", "published"} <= designs:
         return "the average patient of the trials with rows"
     return f"the {'trials' if 'trial' in designs else 'registries'}' average patient"
-
-
-def _answers(fit: Fit) -> Iterator[str]:
-    model, places = fit.model, figures.effect_decimals(fit)
-    outcome = fit.options.outcome_type
-    quantity = figures.predicted(fit, f"a patient's {model.outcome}")
-    place = f"patients like those of {model.target}" if model.target else "a new setting"
-    arms = used_arms(fit)
-    yield (
-        f"{capital(named(fit))} predicts {quantity} under each of {len(model.treatments)} "
-        f"treatments, for {place}. It rests on the outcomes of {count(arms.n.sum(), 'patient')} in "
-        f"{studies_in_words(arms)}."
-    )
-    effects, null = figures.shown_effects(fit), outcome.model_scale.shown(0)
-    for row in effects[effects.source == model.name].itertuples():
-        text = (
-            f"For {_average_patient(fit)}, the {figures.effect_name(fit)} for {row.treatment} "
-            f"against {model.treatments[0]} is {number(row.estimate, places)} "
-            f"({level_label(model.level)} interval {span(row.ci_low, row.ci_high, places)})."
-        )
-        yield f"{text} {verdict(row, null, model.treatments[0], model.better)}".strip()
-    yield from constancy(fit)
-    if model.levels:
-        yield outcome.reading(outcome.model_scale)
-    scores, loss = fit.tables["performance"], fit.options.outcome_type.loss
-    total = scores[scores.study.isna() & scores.treatment.isna() & (scores.model == model.name)]
-    total = one_total(total[total.design.isin(total.design[total.metric == loss])])
-    totals = {row.metric: row for row in total.itertuples()}
-    if loss in totals:
-        within = fit.options.conventions.within_arms
-        second = outcome.discrimination[1 if within else 0]
-        name = discrimination(fit) + (" within arms" if within else "")
-        also = f" and its {name} {_with_limits(totals[second])}" if second in totals else ""
-        yield (
-            f"In {count(totals[loss].n, 'patient')} held out from the fit, its {LOSSES[loss]} is "
-            f"{significant(totals[loss].value)}{also}."
-        )
-    slopes = scores[scores.study.isna() & (scores.model == model.name) & (scores.design == "trial")]
-    slopes = slopes[(slopes.metric == "benefit_slope") & slopes.ci_low.notna()]
-    tested = scores[(scores.validation == "external") & (scores.design == "trial")]
-    if len(scores) and not (tested.metric == "effect_bias").any():
-        yield "No held-out trial could test the effects that it predicts."
-    if len(slopes):
-        each = (f"{_with_limits(row)} for {row.treatment}" for row in slopes.itertuples())
-        unproven = slopes.treatment[slopes.ci_low <= 0]
-        yield (
-            f"In held-out trials its benefit slope, where 1 is right and 0 no skill, is "
-            f"{series(each)}."
-            + (
-                f" So it has not been shown to tell who gains more from {series(unproven)}."
-                if len(unproven)
-                else ""
-            )
-        )
-
-
-def _with_limits(row: Any) -> str:
-    return interval(row.value, row.ci_low, row.ci_high, 2)
 
 
 def _effects(fit: Fit) -> Iterator[Block]:
@@ -151,6 +100,8 @@ def _effects(fit: Fit) -> Iterator[Block]:
         f"Each treatment's effect for {_average_patient(fit)}",
         f"{grey if apart else ''}The methods describe each model.",
     )
+    if fit.model.levels:
+        yield fit.options.outcome_type.reading(fit.options.outcome_type.model_scale)
     if (fit.tables["benefit"].model == fit.model.name).any():
         yield Plot(
             figures.benefit,
@@ -206,6 +157,13 @@ def _studies(fit: Fit) -> Iterator[Block]:
         )
 
 
+def _labelled(fit: Fit, table: str) -> pd.DataFrame:
+    """With its terms in a reader's words."""
+    frame, options = fit.tables[table], fit.options
+    words = {t: options.term_label(t) + in_unit(options.unit_of(t)) for t in set(frame.term)}
+    return frame.assign(term=frame.term.map(words))
+
+
 def _estimates(frame: pd.DataFrame) -> list[str]:
     """Each estimate with its standard error, to the same places for each term."""
     places = {term: decimals(se) for term, se in frame.groupby("term").se}
@@ -230,7 +188,7 @@ def _block(treatment: str, versus: object) -> str:
 
 
 def _model(fit: Fit) -> Iterator[Block]:
-    frame, control = fit.tables["coefficients"], fit.model.treatments[0]
+    frame, control = _labelled(fit, "coefficients"), fit.model.treatments[0]
     blocks = pd.Series(
         [_block(name, None if name == control else control) for name in frame.treatment],
         frame.index,
@@ -248,7 +206,7 @@ def _model(fit: Fit) -> Iterator[Block]:
         f"In the covariates' own units, so intercepts are at zero. The first column gives the "
         f"{scale} with the control; add another column for that treatment. "
         + (LEVEL_TERMS.format(levels[len(levels) // 2 - 1]) if levels else "")
-        + ("Primes mark the terms of a restricted cubic spline. " if splines else "")
+        + ("A spline's terms are those of a restricted cubic spline. " if splines else "")
         + (TIME_TERMS if fit.model.timing else "")
         + "To predict, use calculator.html or model.json, which keep every digit.",
     )
@@ -273,7 +231,7 @@ def _model(fit: Fit) -> Iterator[Block]:
 
 
 def _first_stages(fit: Fit) -> Iterator[Block]:
-    fits = dict(iter(fit.tables["study_coefficients"].groupby("fit")))
+    fits = dict(iter(_labelled(fit, "study_coefficients").groupby("fit")))
     for kind in (kind for kind in FIRST_STAGES if kind in fits):
         rows = fits[kind]
         table = _coefficients(
@@ -298,7 +256,7 @@ def _first_stages(fit: Fit) -> Iterator[Block]:
         f"{FEWEST_DRAWS} effective draws.",
         stubs=2,
     )
-    moves = fit.tables["hyperprior"].dropna(subset="shift")
+    moves = _labelled(fit, "hyperprior").dropna(subset="shift")
     moves = moves.loc[moves["shift"].abs().groupby(moves.model, sort=False).idxmax()]
     yield Table(
         "The coefficient that the second hyperprior moves most, in each model",

@@ -26,7 +26,7 @@ from trialbridge.report.develop.held_out import over_studies
 from trialbridge.report.figures import style
 from trialbridge.report.figures.charts import Panel, Row, dot_chart, interval_chart, need
 from trialbridge.report.figures.style import HOLLOW, styled
-from trialbridge.report.numbers import exact, interval, number
+from trialbridge.report.numbers import interval, number
 from trialbridge.report.page import Block, Heading, Plot, Table
 from trialbridge.report.studies import crossed
 
@@ -146,8 +146,9 @@ def validation(fit: Fit, *, finished: bool = False) -> Iterator[Block]:
         predictor = "outcome"
     if fit.model.timing:
         predictor = "log odds of the risk"
+        horizon = fit.options.outcome_type.naming.time(fit.model.timing.horizon)
         yield (
-            f"Scores are of the risk by time {exact(fit.options.horizon)}, unless a note names an "
+            f"Scores are of the risk by {horizon}, unless a note names an "
             "earlier one. Observed risks and errors are weighted for censoring."
         )
     if len(outcomes) and not finished:
