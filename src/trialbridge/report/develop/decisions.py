@@ -45,15 +45,13 @@ def benefit_by_quarter(fit: Fit) -> Figure:
     limits = ["observed", "ci_low", "ci_high"]
     known = frame[limits].dropna().to_numpy()
     places, rows = interval_decimals(known) if len(known) else 2, []
-    by = {"risk": f"predicted {axis_name(fit)} with {{}}", "benefit": "predicted effect"}
+    by = {"risk": f"predicted {axis_name(fit)} with the comparator", "benefit": "predicted effect"}
+    above = ""
     for _, own in frame.groupby(["study", "treatment", "versus", "by"], sort=False, dropna=False):
         one = own.iloc[0]
-        order = by[one.by].replace("{}", one.versus)
-        rows.append(
-            Row(
-                f"{one.treatment} against {one.versus} in {_where(one)}, by {order}", kind="heading"
-            )
-        )
+        if (pair := f"{one.treatment} against {one.versus}") != above:
+            rows.append(Row(above := pair, kind="heading"))
+        rows.append(Row(f"By {by[one.by]}, in {_where(one)}", kind="heading"))
         for row in own.itertuples():
             label = f"Quarters {row.quarter} to {row.last_quarter}"
             if row.quarter == row.last_quarter:
