@@ -70,15 +70,17 @@ def test_standard_errors_are_statsmodels_sandwiches(clustered):
         "cov_kwds": {"groups": rows.site if clustered else rows.index, "use_correction": False},
     }
 
-    def se(y, *columns, contrast):
-        cov = (
-            sm.OLS(y.to_numpy(), np.column_stack([1 - rows.t, rows.t, *columns]))
-            .fit(**kind)
-            .cov_params()
-        )
+    arms = np.column_stack([1 - rows.t, rows.t])
+
+    def se(y, contrast):
+        cov = sm.OLS(np.asarray(y), arms).fit(**kind).cov_params()
         return np.sqrt(contrast @ cov @ np.array(contrast) * units / (units - 1))
 
-    error, line = rows.predicted - rows.outcome, (rows.base, rows.t * rows.effect)
+    # The arms' sizes are fixed, so a slope's influences are centred within them.
+    line = sm.OLS(
+        rows.outcome.to_numpy(), np.column_stack([arms, rows.base, rows.t * rows.effect])
+    ).fit()
+    error, influence = rows.predicted - rows.outcome, line.model.pinv_wexog * line.resid
     squares = (rows.outcome - rows.outcome.mean()) ** 2
     unexplained = (error**2 - squares * (error**2).mean() / squares.mean()) / squares.mean()
     expected = {
@@ -86,12 +88,10 @@ def test_standard_errors_are_statsmodels_sandwiches(clustered):
         ("effect_bias", "t"): se(error, contrast=[-1, 1]),
         ("mse", "all"): se(error**2, contrast=[0.5, 0.5]),
         ("r2", "all"): se(unexplained, contrast=[0.5, 0.5]),
-        ("baseline_slope", "all"): se(rows.outcome, *line, contrast=[0, 0, 1, 0]),
-        ("benefit_slope", "t"): se(rows.outcome, *line, contrast=[0, 0, 0, 1]),
+        ("baseline_slope", "all"): se(influence[2], contrast=[400, 400]),
+        ("benefit_slope", "t"): se(influence[3], contrast=[400, 400]),
     }
-    for key, theirs in expected.items():
-        # We take the arms' sizes as fixed, which a slope that they share can feel.
-        assert ours.se[key] == pytest.approx(theirs, rel=0.01 if "slope" in key[0] else 1e-6)
+    assert ours.se[list(expected)].to_dict() == pytest.approx(expected)
     assert ((ours.ci_low < ours.value) & (ours.value < ours.ci_high)).all()
     bias = ours.loc["bias", "t"]
     # Uneven influence leaves fewer degrees of freedom than there are units.
