@@ -168,6 +168,7 @@ def test_a_fit_without_scores_or_descriptions():
         "figures/events_per_parameter.svg",
     ]
     assert fit.first_screen.answers[0][0] == "Untested"
+    assert "no problem" not in replace(fit, coded_notes=()).first_screen.trust
     assert "have not been validated" in files["report.html"]
     assert "sent only coefficients" in files["report.html"]
     assert "scored" not in words(fit)

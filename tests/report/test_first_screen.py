@@ -151,7 +151,7 @@ def test_a_list_never_mixes_percentages_with_multiples():
 
 
 def test_rare_events_keep_their_digits():
-    rare = Risks(0.004, 0.0065, (-0.006, 0.001))
+    rare = Risks("Stroke", 0.004, 0.0065, (-0.006, 0.001))
     assert (rare.shown, rare.gap) == (["0.40", "0.65"], "0.25 fewer")
     assert rare.ends == "from 0.60 fewer to 0.10 more"
 
@@ -175,6 +175,7 @@ def test_a_developed_model_opens_in_plain_words(outcome):
     slopes = fit.performance.query("metric == 'benefit_slope' and study.isna()")
     assert ("Who gains more" in names) == (slopes.ci_low.item() > 0)
     assert said[names[-1]].startswith("Favours drug.")
+    assert "no problem" not in fit.first_screen.trust
     assert not re.search(r"[A-Z]{2}|_|nan", repr(fit))
     if "absolute_risks" in fit.tables:
         risks = 100 * fit.absolute_risks.iloc[0, 1:]
@@ -213,7 +214,7 @@ def test_a_line_gives_both_risks_and_their_difference_before_the_ratio():
     result = analyse("stroke", rows, scale="odds_ratio", better="higher")
     _, (_, line), _ = result.first_screen.answers
     values, risks = result.pooled[EFFECT].iloc[0], 100 * result.absolute_risks.iloc[0, 2:]
-    assert re.fullmatch(r"Favours placebo\. .* in 100: .* fewer\)\. Odds ratio .*", line)
+    assert re.fullmatch(r"Favours placebo\. Stroke in .* of 100: .* fewer\)\. Odds ratio .*", line)
     gaps = -risks[["difference", "ci_high", "ci_low"]]
     assert_shows(line, risks.risk, risks.control_risk, 100, *gaps, *values)
 

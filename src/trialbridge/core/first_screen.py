@@ -18,7 +18,7 @@ LONGEST_LIST = 60
 TRUST = {
     "grave": "Do not rely on this answer alone: the truth could be quite different",
     "serious": "Use this answer with caution: it is less certain than it looks",
-    "mild": "The answer passed its checks, but the evidence behind it has limits",
+    "mild": "The answer can be used, but the evidence behind it has limits",
     None: "The checks found no problem with this answer",
 }
 """By the gravity of the gravest doubt."""
@@ -46,10 +46,13 @@ class FirstScreen:
     """What the answer rests on that no check can test, as a sentence."""
     aside: str = ""
     """Small print under the answers."""
+    warned: Sequence[str] = ()
+    """The gravities of what the answers themselves say is bad."""
 
     @property
     def trust(self) -> str:
-        return TRUST[self.concerns[0].gravity if self.concerns else None] + "."
+        found = {None, *self.warned, *(one.gravity for one in self.concerns)}
+        return next(f"{words}." for gravity, words in TRUST.items() if gravity in found)
 
     @property
     def doubts(self) -> list[Named]:

@@ -14,6 +14,7 @@ from trialbridge.data.labels import fold, label
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+LONGEST_PORTRAIT = 90
 _SUFFIX = re.compile(r"=(?P<level>.+)|(?P<primes>'+)|²|, spline \d+|", re.DOTALL)
 
 
@@ -79,7 +80,8 @@ def portrait(baseline: "DataFrame", options: Worded) -> str:
     groups = baseline[baseline.n > 0].groupby("covariate", sort=False)
     # A bare 0 or 1 tells a reader least.
     traits = (_trait(str(n), rows, options) for n, rows in sorted(groups, key=_is_indicator))
-    return "; ".join([*filter(None, traits)][:3])
+    first = [*filter(None, traits)][:3]
+    return "; ".join(first if sum(map(len, first)) <= LONGEST_PORTRAIT else first[:2])
 
 
 def _is_indicator(covariate: tuple[object, "DataFrame"]) -> bool:

@@ -204,15 +204,17 @@ def _raises_risk(result: Estimates, row: Any) -> bool:
 
 
 def _in_100(result: Estimates, row: Any) -> Risks | None:
+    event = result.options.outcome_type.name_in_text
     if own := _risks(result, row):
-        return Risks(own.risk, own.control_risk, (own.ci_low, own.ci_high))
+        return Risks(event, own.risk, own.control_risk, (own.ci_low, own.ci_high))
     # Only a network sets all treatments' risks in the same patients.
     frame = result.absolute_risks
     risks = frame[frame.method == row.method].set_index("treatment").risk.dropna()
     pair = [row.treatment, row.comparator]
     if row.anchored and METHODS[row.method].across_studies and {*pair} <= {*risks.index}:
         first, second = risks[pair]
-        return Risks(first, second) if (first > second) == _raises_risk(result, row) else None
+        if (first > second) == _raises_risk(result, row):
+            return Risks(event, first, second)
     return None
 
 

@@ -15,6 +15,7 @@ LEANING_RULE = "“Points to” means that nine tenths or more of the range lies
 
 
 class Risks(NamedTuple):
+    event: str
     treated: float
     comparator: float
     limits: tuple[float, float] | None = None
@@ -132,7 +133,8 @@ class Comparison:
         plain, parts = self.plain, [self.verdict]
         if risks := self.risks:
             gap = f": {risks.gap} ({risks.ends})" if risks.limits else ""
-            parts += ["{} against {} in 100".format(*risks.shown) + gap, self.in_time]
+            counts = " against ".join(risks.shown)
+            parts += [f"{capital(risks.event)} in {counts} of 100{gap}", self.in_time]
         if plain.scale.is_ratio and (multiples or plain.of_events):
             parts.append(f"{capital(self.measure)} {self.numbers()}")
         elif not (risks and risks.limits):
@@ -153,7 +155,7 @@ def small_print(comparisons: Sequence[Comparison]) -> list[str]:
     if any(one.is_clear != risks.is_clear for one, risks in counted):
         said.append(
             f"Verdicts follow the {comparisons[0].measure}. Its range and that of the numbers in "
-            "100 are worked out separately, and here only one of them includes no difference."
+            "100 are worked out separately, so near a tie they can disagree, as here."
         )
     if not all(risks.adds_up for _, risks in counted):
         said.append("Each number is rounded on its own.")

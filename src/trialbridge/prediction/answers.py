@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from trialbridge.core import count, level_label, series
-from trialbridge.core.first_screen import FirstScreen, Named, concerns, few
+from trialbridge.core.first_screen import TRUST, FirstScreen, Named, concerns, few
 from trialbridge.core.result import Result
 from trialbridge.core.text import percent, significant
 from trialbridge.data.wording import portrait
@@ -25,7 +25,8 @@ _OFF_LEVEL = {"level_missed", "worse_than_mean"}
 
 
 class _Finding(NamedTuple):
-    is_bad: bool
+    gravity: str | None
+    """As a doubt's, if it is bad."""
     name: str
     text: str
 
@@ -33,11 +34,11 @@ class _Finding(NamedTuple):
 def first_screen(fit: Result, model: Model) -> FirstScreen:
     """How well it predicted comes before the effects if any of that is bad."""
     compared = _comparisons(fit, model)
-    effects, (tested, is_bad) = _effects(fit, compared), _tested(fit, model)
+    effects, (tested, warned) = _effects(fit, compared), _tested(fit, model)
     earlier = [one.sentence(fit.names) for one in fit.coded_notes if one.code == "scored_earlier"]
     return FirstScreen(
         _question(fit, model),
-        [*tested, *effects] if is_bad else [*effects, *tested],
+        [*tested, *effects] if warned else [*effects, *tested],
         concerns(fit.coded_notes, fit.names),
         aside=" ".join(
             [
@@ -47,6 +48,7 @@ def first_screen(fit: Result, model: Model) -> FirstScreen:
                 *earlier,
             ]
         ),
+        warned=warned,
     )
 
 
@@ -89,7 +91,8 @@ def _comparisons(fit: Result, model: Model) -> list[Comparison]:
     outcome = fit.options.outcome_type
     scale, risks = outcome.model_scale, {}
     for row in fit.tables.get("absolute_risks", pd.DataFrame()).itertuples():
-        risks[row.treatment] = Risks(row.risk, row.control_risk, (row.ci_low, row.ci_high))
+        limits = row.ci_low, row.ci_high
+        risks[row.treatment] = Risks(outcome.name_in_text, row.risk, row.control_risk, limits)
     return [
         Comparison(
             row.treatment,
@@ -106,10 +109,10 @@ def _comparisons(fit: Result, model: Model) -> list[Comparison]:
 
 def _effects(fit: Result, compared: list[Comparison]) -> list[str | Named]:
     outcome, shown = fit.options.outcome_type, compared[:MOST_LINES]
-    lead = f"For an average patient, each line compares {compared[0].plain.subject}."
+    lead = f"The treatments' effects on {compared[0].plain.subject}, for an average patient:"
     if compared[0].risks:
         event = outcome.name_in_text + outcome.period(DIFFERENCE)
-        lead = f"Each line counts {event}, in 100 patients with average characteristics."
+        lead = f"The treatments' effects on {event}, in 100 average patients:"
     said: list[str | Named] = [lead]
     names = (f"{one.treatment} against {one.comparator}" for one in shown)
     said += zip(names, lines(shown), strict=True)
@@ -117,15 +120,16 @@ def _effects(fit: Result, compared: list[Comparison]) -> list[str | Named]:
     return [*said, f"The report's first figure gives {rest} more."] if rest else said
 
 
-def _tested(fit: Result, model: Model) -> tuple[list[str | Named], bool]:
-    """What was found in held-out patients, the bad first; and whether any of it is bad."""
+def _tested(fit: Result, model: Model) -> tuple[list[str | Named], list[str]]:
+    """What was found in held-out patients, the bad first; and the gravities of the bad."""
     scores, loss = fit.tables["performance"], fit.options.outcome_type.loss
     scores = scores[(scores.model == model.name) & (scores.validation == "external")]
     totals = scores[scores.study.isna()]
     designs = sorted(totals.design[totals.metric == loss], key="other".__eq__)
     if not designs:
         untested = "The model has not been tested on patients whom it had not seen."
-        return [("Untested", f"{untested} Do not use it for a patient until it has been.")], True
+        advice = "Do not use it for a patient until it has been."
+        return [("Untested", f"{untested} {advice}")], ["serious"]
     whole = scores[(scores.design == designs[0]) & scores.treatment.isna()]
     by_metric = {row.metric: row for row in whole[whole.study.isna()].itertuples()}
     biases = whole.value[whole.study.notna() & (whole.metric == "bias")]
@@ -134,9 +138,13 @@ def _tested(fit: Result, model: Model) -> tuple[list[str | Named], bool]:
         *_ranking(fit, by_metric),
         _benefit(model, totals[totals.design == "trial"]),
     ]
-    found.sort(key=lambda one: not one.is_bad)
-    lead = f"The model was tested on {count(by_metric[loss].n, 'patient')} whom it had not seen."
-    return [lead, *((one.name, one.text) for one in found)], found[0].is_bad
+    found.sort(key=lambda one: list(TRUST).index(one.gravity))
+    patients = count(by_metric[loss].n, "patient")
+    lead = f"To test it, the model was rebuilt with groups left out, and tried on those {patients}."
+    if designs[0] == "other":
+        lead = f"The model was tested on {patients} whom it had not seen."
+    warned = [one.gravity for one in found if one.gravity]
+    return [lead, *((one.name, one.text) for one in found)], warned
 
 
 def _amount(fit: Result, value: float) -> str:
@@ -158,8 +166,8 @@ def _level(fit: Result, bias: Any, by_study: pd.Series) -> _Finding:
     if len(by_study) > 1:
         text += f"; by study, from {off(by_study.min())} to {off(by_study.max())}"
     if any(one.code in _OFF_LEVEL for one in fit.coded_notes):
-        return _Finding(True, "It missed the average in some settings", f"{text}.")
-    return _Finding(False, "Somewhat off on average" if is_clear else "On average", f"{text}.")
+        return _Finding("serious", "It missed the average in some settings", f"{text}.")
+    return _Finding(None, "Somewhat off on average" if is_clear else "On average", f"{text}.")
 
 
 def _ranking(fit: Result, by_metric: dict[str, Any]) -> Iterator[_Finding]:
@@ -174,11 +182,8 @@ def _ranking(fit: Result, by_metric: dict[str, Any]) -> Iterator[_Finding]:
     if outcome.has_risks:
         chance = 0.5
         text = (
-            f"In {share} of pairs of patients{alike}, it gave the higher risk to the one who fared "
-            f"{'better' if fit.options.better == 'higher' else 'worse'}; guessing gives 50%."
-            if fit.options.better
-            else f"It put {share} of pairs of patients{alike} in the right order of risk; "
-            "guessing gives 50%."
+            f"In {share} of pairs of patients{alike}, it gave the higher chance of "
+            f"{outcome.name_in_text} to the right one; guessing gives 50%."
         )
     elif row.value <= 0:
         text = f"It did no better than giving one prediction to all patients{alike}."
@@ -187,19 +192,19 @@ def _ranking(fit: Result, by_metric: dict[str, Any]) -> Iterator[_Finding]:
         text += f" For one patient, it was typically {error} out."
     is_bad = (row.ci_low if bounded else row.value) <= chance
     name = "It was not shown to tell patients apart" if is_bad else "Telling patients apart"
-    yield _Finding(is_bad, name, text)
+    yield _Finding("serious" if is_bad else None, name, text)
 
 
 def _benefit(model: Model, trials: pd.DataFrame) -> _Finding:
     if not (trials.metric == "effect_bias").any():
         untested = "No held-out trial could test the effects that it predicts."
-        return _Finding(True, "Who gains more is untested", f"{untested} Go by the average effect.")
+        return _Finding("mild", "Who gains more is untested", untested)
     slopes = trials[trials.metric == "benefit_slope"]
     shown = list(slopes.treatment[slopes.ci_low > 0])
     unproven = [name for name in model.treatments[1:] if name not in shown]
     proof = "In trials, patients predicted to gain more from {} did gain more."
     said = [proof.format(few(shown, "treatment"))] if shown else []
     if not unproven:
-        return _Finding(False, "Who gains more", said[0])
+        return _Finding(None, "Who gains more", said[0])
     name = f"It was not shown to tell who gains more from {few(unproven, 'treatment')}"
-    return _Finding(True, name, " ".join(["Go by the average effect.", *said]))
+    return _Finding("mild", name, " ".join(["Go by the average effect.", *said]))

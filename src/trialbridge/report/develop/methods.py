@@ -67,7 +67,7 @@ def _first_stage(fit: Fit, cite: Citations) -> Iterator[str]:
         yield f"The primary model was {named(fit)}; we fitted {others} for comparison."
     else:
         yield f"The primary and only model was {named(fit)}."
-    if options.outcome_type.has_risks:
+    if options.outcome_type.name_in_text == "the event":
         event = options.outcome_type.naming.recorded_event(options.outcome, model.event)
         yield f"The event was {event}."
     if conduct.left_out:
@@ -199,7 +199,7 @@ def _hierarchical(fit: Fit) -> Iterator[str]:
     if {"trial", "registry"} <= designs:
         parts.append("a fixed offset between trials and registries")
     if "registry" in designs:
-        shared = ", part of which all registries shared" if conventions.shared_confounding else ""
+        shared = " (partly shared by all registries)" if conventions.shared_confounding else ""
         parts.append(f"a random offset for confounding in each arm of a registry{shared}")
         names.insert(3, "offsets")
     if "interactions" in set(fit.heterogeneity.component):
