@@ -144,6 +144,11 @@ def test_no_limit_is_impossible(pooling):
             ratios = table[table.scale != "difference"]
             assert len(ratios) == 2 and (ratios.ci_low > 0).all()
             table = table[table.scale == "difference"]
+        if name == "absolute_risks":
+            assert (table.nnt_low >= 1).all()
+            table = table.drop(columns=["nnt_low", "nnt_high"])
+        if name == "modifier_effects":  # Slopes have the covariates' units.
+            continue
         limits = table.filter(regex="_low|_high").to_numpy(float)
         assert not (np.abs(limits) > 1).any(), name
     assert (result.arms.pi_low >= 0).all()

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from trialbridge.core import InputError, Note, note, suggest
+from trialbridge.core.text import significant
 from trialbridge.data.canonical import in_content_order
 from trialbridge.data.findings import Findings
 from trialbridge.data.harmonise.gathering import Sources, read_sources
@@ -179,4 +180,6 @@ def fingerprint(study: Study, outcome: OutcomeType) -> str:
     seen = study.take(~np.isnan(study.y))
     rare = any(cell.sum() < FEWEST_TOLD for cell in outcome.cells(seen.y).values())
     totals = len(seen.y), np.nansum(seen.x), 0 if rare else seen.y.sum()
-    return hashlib.sha256(" ".join(f"{total:.7g}" for total in totals).encode()).hexdigest()[:8]
+    return hashlib.sha256(" ".join(significant(total, 7) for total in totals).encode()).hexdigest()[
+        :8
+    ]

@@ -18,6 +18,8 @@ MANY = 20_000
 """In a larger arm, without clusters, the degrees of freedom are taken to be its size."""
 
 
+# A squared error's fourth power can overflow, which leaves one degree of freedom.
+@np.errstate(over="ignore", invalid="ignore")
 def with_errors(
     score: ModelScore,
     arms: Sequence[ArmRows],
@@ -53,7 +55,7 @@ def with_errors(
     for (t, metric), (variance, spread), plain in zip(keys, parts.T.tolist(), normal, strict=True):
         errors[t][metric] = Error(
             se=variance**0.5,
-            df=max(round(variance**2 / spread), 1) if spread else 1,
+            df=max(round(variance / spread * variance), 1) if 0 < spread < np.inf else 1,
             design_effect=variance / plain if plain else None,
         )
     own_arms = [arm.model_copy(update={"errors": errors[arm.treatment]}) for arm in score.arms]
