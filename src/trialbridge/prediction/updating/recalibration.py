@@ -142,8 +142,8 @@ def _check_enough(model: Equation, patients: Study, rows: NewRows) -> None:
         if np.count_nonzero(times >= SHORTEST_FOLLOW_UP) < fewest:
             raise InputError(
                 f"Recalibration needs {count(fewest, 'patient')} followed to time "
-                f"{significant(grid[SHORTEST_FOLLOW_UP])}, a quarter of the model's horizon. Check that "
-                f"'{options.time}' is in the model's unit, or follow them longer."
+                f"{significant(grid[SHORTEST_FOLLOW_UP])}, a quarter of the model's horizon. "
+                f"Check that '{options.time}' is in the model's unit, or follow them longer."
             )
     if problems := dominated(patients, model.encoding, options):
         opening = "A model that was recalibrated to these rows would give patients' values away."
