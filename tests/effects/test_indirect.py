@@ -207,7 +207,7 @@ def test_an_unanchored_arm_is_matched_on_every_covariate_of_the_published_arm(bi
     assert not ours.anchored
     assert doubted(result, "unanchored", "Own 1")
     assert result.answers[-1].startswith("Unanchored comparison")
-    assert "The patients of the study Theirs" in repr(result)
+    assert "the patients of the study Theirs" in repr(result)
 
 
 def test_two_single_arms_need_no_control_and_may_have_gaps():
