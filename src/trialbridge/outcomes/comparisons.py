@@ -138,8 +138,8 @@ class Comparison:
         if plain.scale.is_ratio and (multiples or plain.of_events):
             parts.append(f"{capital(self.measure)} {self.numbers()}")
         elif not (risks and risks.limits):
-            change = plain.change(self.values[0], self.places)
-            ends = plain.ends(self.values[1:], self.places)
+            places = 2 if plain.scale.is_ratio else self.places  # Whole percentages.
+            change, ends = plain.change(self.values[0], places), plain.ends(self.values[1:], places)
             parts.append(capital(f"{plain.noun} {change} ({ends})".strip()))
         return " ".join(f"{part}." for part in parts if part)
 

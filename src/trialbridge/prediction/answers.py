@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from trialbridge.core import count, level_label, series
+from trialbridge.core import capital, count, level_label, series
 from trialbridge.core.first_screen import TRUST, FirstScreen, Named, concerns, few
 from trialbridge.core.result import Result
 from trialbridge.core.text import percent, significant
@@ -35,6 +35,7 @@ def first_screen(fit: Result, model: Model) -> FirstScreen:
     """How well it predicted comes before the effects if any of that is bad."""
     compared = _comparisons(fit, model)
     effects, (tested, warned) = _effects(fit, compared), _tested(fit, model)
+    first, is_ratio = compared[0], compared[0].plain.scale.is_ratio
     earlier = [one.sentence(fit.names) for one in fit.coded_notes if one.code == "scored_earlier"]
     return FirstScreen(
         _question(fit, model),
@@ -44,6 +45,7 @@ def first_screen(fit: Result, model: Model) -> FirstScreen:
             [
                 f"Brackets hold the range that the data allow ({level_label(model.level)} "
                 "interval).",
+                *([f"{capital(first.measure)}: {first.plain.definition}."] if is_ratio else []),
                 *small_print(compared[:MOST_LINES]),
                 *earlier,
             ]
