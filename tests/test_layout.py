@@ -19,8 +19,9 @@ from trialbridge.effects.estimators.means import weighted
 from trialbridge.effects.methods import METHODS, Method
 from trialbridge.learners.glm import Family
 from trialbridge.learners.likelihood import Likelihood, design, estimable, is_interaction
-from trialbridge.outcomes.base import OutcomeType, Response
+from trialbridge.outcomes.base import OutcomeType
 from trialbridge.outcomes.continuous import Continuous
+from trialbridge.outcomes.reading import Response
 from trialbridge.pooling.scales import DIFFERENCE, RATIO
 from trialbridge.report.develop import page
 

@@ -10,6 +10,7 @@ from develop_data import summarize_studies
 from numpy.testing import assert_allclose
 
 from trialbridge.api.develop import develop
+from trialbridge.data.options import Conventions
 from trialbridge.network import posteriors
 from trialbridge.prediction.assemble import assemble
 from trialbridge.prediction.options import DevelopOptions
@@ -87,7 +88,10 @@ def test_the_lasso_has_the_posterior_of_jags(case, monkeypatch):
         ),
     ],
 )
-def test_random_effects_have_the_posterior_of_jags(name, population, keys):
+def test_random_effects_have_the_posterior_of_jags(name, population, keys, monkeypatch):
+    """The reference model has neither of these; test_confounding holds them to known truths."""
+    plain = Conventions(shared_confounding=False, risk_modifier=False)
+    monkeypatch.setattr("trialbridge.data.options.OURS", plain)
     fit = develop(STUDIES, **KEYS, **keys)
     found = fit.model.coefficients
     assert_as_jags(found["estimate"], found["se"], JAGS[name][population])

@@ -18,7 +18,7 @@ LONGEST_LIST = 60
 TRUST = {
     "grave": "Do not rely on this answer alone: the truth could be quite different",
     "serious": "Use this answer with caution: it is less certain than it looks",
-    "mild": "The answer can be used, but the evidence behind it has limits",
+    "mild": "The checks found no fault in this answer, but the evidence behind it is limited",
     None: "The checks found no problem with this answer",
 }
 """By the gravity of the gravest doubt."""

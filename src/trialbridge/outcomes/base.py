@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from math import inf
-from typing import TYPE_CHECKING, ClassVar, Protocol
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from trialbridge.learners.survival.measures import Curves, Measure
 from trialbridge.learners.survival.product_limit import ProductLimit
 from trialbridge.outcomes.measures import RowMeasure
 from trialbridge.outcomes.plain import POINTS, Naming, Plain, compared
+from trialbridge.outcomes.reading import OutcomeColumn, PrintedArms, PrintedResults, Response
 from trialbridge.pooling.estimates import TrialArms
 from trialbridge.pooling.scales import DIFFERENCE, Scale
 
@@ -28,69 +29,6 @@ Spread = tuple[Floats, Floats, Floats]
 Linearised = tuple["Pooled | Posterior", Floats, Floats]
 PoolingRule = Callable[[Floats, Floats, Floats, Floats, Floats], "Pooled | Posterior"]
 """From the trials' θ, v, c and df, and their outcome's SD on the scale of θ."""
-
-
-class OutcomeColumn(Protocol):
-    """The outcome as it was recorded, in one table or in all of them."""
-
-    def values(self, other_than: str | None = None) -> list[str]:
-        """Its distinct labels, but for those that mean a missing value."""
-
-    def numbers(self, if_two_labels: str) -> Floats:
-        """Checked against the declared range. The argument is the way out of that error."""
-
-    def indicator(self, label: str) -> Floats:
-        """1 where it has this label and 0 elsewhere; NaN where it is missing."""
-
-    def positions(self, levels: Sequence[str]) -> Floats:
-        """Each row's place among these labels, from 0. It stops at any other."""
-
-    def counts(self) -> Floats:
-        """Its numbers, checked to be whole and not negative."""
-
-    def times(self, name: str) -> Floats:
-        """A column of follow-up times or exposures that goes with it, checked to hold durations."""
-
-    def refuse(self, rows: Bools, cause: str, way_out: str) -> None:
-        """Stop if there are any such rows, saying where and how many."""
-
-
-class PrintedArms(Protocol):
-    """A published study's rows. Each method gives a value for each arm, or stops at a bad cell."""
-
-    def events(self) -> Floats: ...
-
-    def means_and_sds(self) -> Pair: ...
-
-    def counts_and_exposures(self) -> Pair:
-        """Totals. A patient may have several events."""
-
-    def level_counts(self, levels: Sequence[str]) -> Floats:
-        """Arms by levels."""
-
-
-@dataclass(frozen=True)
-class PrintedResults:
-    """The fields of these names in a `PublishedStudy`."""
-
-    outcomes: Floats
-    ses: Floats
-    scale: Scale | None = None
-    exposure: Floats | None = None
-    level_counts: Floats | None = None
-
-
-@dataclass(frozen=True)
-class Response:
-    y: Floats
-    exposure: Floats | None = None
-    """Each patient's time at risk, for a type that has one."""
-    non_event: str | None = None
-    """The other label, by which sites can tell that they mean the same event."""
-    status: Floats | None = None
-    """For a type with a `grid`: 1 for an event at any time, even beyond the grid's end."""
-    unexposed: int = 0
-    """How many outcomes are missing only for want of a time at risk."""
 
 
 @dataclass(frozen=True)

@@ -20,18 +20,7 @@ from trialbridge.core import (
 from trialbridge.learners.glm import BINOMIAL
 from trialbridge.learners.likelihood import Blocks, Nested
 from trialbridge.learners.logistic_likelihood import logistic_likelihoods
-from trialbridge.outcomes.base import (
-    Linearised,
-    OutcomeColumn,
-    OutcomeType,
-    Pair,
-    PoolingRule,
-    PrintedArms,
-    PrintedResults,
-    Response,
-    Spread,
-    Words,
-)
+from trialbridge.outcomes.base import Linearised, OutcomeType, Pair, PoolingRule, Spread, Words
 from trialbridge.outcomes.measures import (
     RowMeasure,
     c_for_benefit,
@@ -40,6 +29,7 @@ from trialbridge.outcomes.measures import (
     ranked,
 )
 from trialbridge.outcomes.plain import Plain, of_risks
+from trialbridge.outcomes.reading import OutcomeColumn, PrintedArms, PrintedResults, Response
 from trialbridge.outcomes.risk_limits import risk_difference_limits, script_constants
 from trialbridge.pooling import risks
 from trialbridge.pooling.estimates import TrialArms, variance_of_sum

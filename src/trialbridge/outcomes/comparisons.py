@@ -11,7 +11,7 @@ from trialbridge.outcomes.plain import Plain
 
 LEANING = 0.9
 """The share of an interval, on the scale of pooling, that lies on the side which it points to."""
-LEANING_RULE = "“Points to” means that nine tenths or more of the range lies on that side."
+LEANING_RULE = "“Points to” means that the range only just includes no effect."
 
 
 class Risks(NamedTuple):

@@ -11,20 +11,10 @@ from trialbridge.learners.by_arm.rates import RateLikelihood
 from trialbridge.learners.by_arm.ridge import ridge_likelihoods
 from trialbridge.learners.glm import QUASI_POISSON
 from trialbridge.learners.likelihood import Block, Blocks, Nested
-from trialbridge.outcomes.base import (
-    Linearised,
-    OutcomeColumn,
-    OutcomeType,
-    Pair,
-    PoolingRule,
-    PrintedArms,
-    PrintedResults,
-    Response,
-    Spread,
-    Words,
-)
+from trialbridge.outcomes.base import Linearised, OutcomeType, Pair, PoolingRule, Spread, Words
 from trialbridge.outcomes.binary import contrast_source, pool_rates
 from trialbridge.outcomes.plain import Plain, compared
+from trialbridge.outcomes.reading import OutcomeColumn, PrintedArms, PrintedResults, Response
 from trialbridge.outcomes.risk_limits import risk_difference_limits, script_constants
 from trialbridge.pooling.estimates import TrialArms
 from trialbridge.pooling.risks import FEW_EVENTS

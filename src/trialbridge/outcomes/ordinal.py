@@ -17,18 +17,15 @@ from trialbridge.learners.likelihood import Block, Blocks, Nested
 from trialbridge.outcomes.base import (
     LevelMeasure,
     Linearised,
-    OutcomeColumn,
     OutcomeType,
     Pair,
     PoolingRule,
-    PrintedArms,
-    PrintedResults,
-    Response,
     Words,
 )
 from trialbridge.outcomes.binary import LOGISTIC_SD, Binary
 from trialbridge.outcomes.continuous import Continuous
 from trialbridge.outcomes.plain import NOT_LIKELY, POINTS, Plain
+from trialbridge.outcomes.reading import OutcomeColumn, PrintedArms, PrintedResults, Response
 from trialbridge.outcomes.risk_limits import (
     LOGISTIC,
     Link,

@@ -7,7 +7,7 @@ from trialbridge.core.text import capital, exact, figure, interval_figures
 from trialbridge.pooling.scales import Scale
 
 POINTS = " percentage points"
-NOT_LIKELY = "Do not read it as “times as likely”, which it exaggerates"
+NOT_LIKELY = "It overstates how much likelier the event is, so quote the patients in 100"
 _YES = {"1", "yes", "y", "true"}
 _NOUNS = {"died": "death", "dead": "death"}
 _TIMES = {"hours", "days", "weeks", "months", "years"}

@@ -29,18 +29,11 @@ from trialbridge.learners.survival.smooth_hazards import (
     HazardLikelihood,
     hazard_likelihoods,
 )
-from trialbridge.outcomes.base import (
-    Linearised,
-    OutcomeColumn,
-    OutcomeType,
-    Pair,
-    PoolingRule,
-    Response,
-    Words,
-)
+from trialbridge.outcomes.base import Linearised, OutcomeType, Pair, PoolingRule, Words
 from trialbridge.outcomes.binary import Binary, pool_in_units, pool_rates, pool_risks
 from trialbridge.outcomes.continuous import Continuous
 from trialbridge.outcomes.plain import Plain, compared, of_risks
+from trialbridge.outcomes.reading import OutcomeColumn, Response
 from trialbridge.outcomes.risk_limits import risk_difference_limits, script_constants
 from trialbridge.pooling.estimates import TrialArms
 from trialbridge.pooling.scales import DIFFERENCE, HAZARD_RATIO, RATIO, RMST_DIFFERENCE, Scale

@@ -142,7 +142,7 @@ def _tested(fit: Result, model: Model) -> tuple[list[str | Named], list[str]]:
     ]
     found.sort(key=lambda one: list(TRUST).index(one.gravity))
     patients = count(by_metric[loss].n, "patient")
-    lead = f"To test it, the model was rebuilt with groups left out, and tried on those {patients}."
+    lead = f"The model was tested on {patients}, each time rebuilt without their study or site."
     if designs[0] == "other":
         lead = f"The model was tested on {patients} whom it had not seen."
     warned = [one.gravity for one in found if one.gravity]
@@ -180,7 +180,7 @@ def _ranking(fit: Result, by_metric: dict[str, Any]) -> Iterator[_Finding]:
     alike, bounded = " on the same treatment" if within else "", pd.notna(row.ci_low)
     value, low, high = (percent(v) for v in (row.value, row.ci_low, row.ci_high))
     share, chance = f"{value} ({low} to {high})" if bounded else value, 0.0
-    text = f"It explained {share} of the differences between patients{alike}."
+    text = f"It accounted for {share} of the variation between patients{alike}, and no more."
     if outcome.has_risks:
         chance = 0.5
         text = (
@@ -204,7 +204,7 @@ def _benefit(model: Model, trials: pd.DataFrame) -> _Finding:
     slopes = trials[trials.metric == "benefit_slope"]
     shown = list(slopes.treatment[slopes.ci_low > 0])
     unproven = [name for name in model.treatments[1:] if name not in shown]
-    proof = "In trials, patients predicted to gain more from {} did gain more."
+    proof = "In trials, those predicted to gain most from {} did gain more than other patients."
     said = [proof.format(few(shown, "treatment"))] if shown else []
     if not unproven:
         return _Finding(None, "Who gains more", said[0])

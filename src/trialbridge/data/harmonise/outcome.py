@@ -16,7 +16,7 @@ from trialbridge.data.options import Options, Variable
 from trialbridge.data.read.columns import Text, as_text
 from trialbridge.data.read.numerals import is_number, kind_of, means_missing
 from trialbridge.data.studies import Covariate
-from trialbridge.outcomes.base import Response
+from trialbridge.outcomes.reading import Response
 
 DURATIONS = "Times are durations since randomisation, and not dates."
 

@@ -20,7 +20,7 @@ from trialbridge.data.read.columns import Text, as_text
 from trialbridge.data.read.numerals import means_missing
 from trialbridge.data.sources import DataKeys
 from trialbridge.data.studies import FIRST_STEP, Change, Encoding, Step, Study
-from trialbridge.outcomes.base import Response
+from trialbridge.outcomes.reading import Response
 
 
 def split(

@@ -13,7 +13,8 @@ from trialbridge.data.labels import fold, repeated
 from trialbridge.data.options import Options
 from trialbridge.data.published import statistics
 from trialbridge.data.published.table import EXPOSURE, OF_EXPOSURE, OUTCOME, Row
-from trialbridge.outcomes.base import OutcomeType, PrintedResults
+from trialbridge.outcomes.base import OutcomeType
+from trialbridge.outcomes.reading import PrintedResults
 from trialbridge.pooling.scales import SCALES, Scale
 
 ESTIMATE, SE, LOW, HIGH, SCALE = (

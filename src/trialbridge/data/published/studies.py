@@ -34,7 +34,7 @@ from trialbridge.data.studies import (
     Study,
     pooled_moments,
 )
-from trialbridge.outcomes.base import PrintedResults
+from trialbridge.outcomes.reading import PrintedResults
 
 AnyOptions = TypeVar("AnyOptions", bound=Options)
 
