@@ -95,6 +95,12 @@ def test_chances_are_those_of_the_multivariate_normal(arms, within):
         assert_allclose(found[:, 0], expected, atol=within)
 
 
+@pytest.mark.parametrize("arms", [2, 3, 5])
+def test_treatments_that_cannot_differ_share_the_chance(arms):
+    found = chances_of_highest(np.zeros((arms, 1)), np.ones((arms, arms, 1)))
+    assert_allclose(found, 1 / arms)
+
+
 def test_batches_change_nothing(monkeypatch):
     patients = network(missing=True, times=2)[:1500]
     whole = model_of("ordinal").predict(patients)

@@ -12,6 +12,7 @@ from scipy.special import expit, ndtri
 from scipy.stats import qmc
 
 from trialbridge.core.errors import InputError
+from trialbridge.outcomes import risk_limits
 from trialbridge.outcomes.risk_limits import risk_difference_limits
 from trialbridge.prediction.model import load_model
 
@@ -152,6 +153,20 @@ def test_limits_for_a_risk_difference_are_the_posterior_s_quantiles():
     errors = np.abs(found - expected) / (expected[1] - expected[0])
     assert errors.max() < 0.05
     assert np.median(errors) < 0.005
+
+
+@pytest.mark.parametrize("z", [0.1, 1.28, 1.96, 4.0])
+def test_the_outer_rings_give_the_limits_of_the_whole_spiral(monkeypatch, z):
+    rng, n = np.random.default_rng(0), 2000
+    level, change = np.exp(rng.uniform(-3, 0.8, (2, n)))
+    means = rng.uniform(-7, 3, n) + np.array([np.zeros(n), rng.normal(0, 1.2, n)])
+    given = tuple(means), (level**2 + change**2,) * 2, level**2 - change**2, z
+    found = risk_difference_limits(*given)
+    monkeypatch.setattr(risk_limits, "RING", risk_limits.POINTS)
+    whole = risk_difference_limits(*given)
+    errors = np.abs(found - whole) / (whole[1] - whole[0])
+    assert errors.max() < 0.005
+    assert np.mean(errors > 1e-9) < 0.002
 
 
 def test_a_rare_outcome_s_limits_follow_the_posterior():

@@ -8,11 +8,16 @@ import numpy as np
 from trialbridge.core import Floats
 from trialbridge.learners.glm import BINOMIAL, expit
 
-STEPS, POINTS, BATCH = 4, 987, 256
+STEPS, POINTS = 4, 987
+# The spiral is taken in rings of RING points, whose last EDGE go evenly round the inner edge.
+RING, EDGE = 100, 34
+# Patients at a time. Arrays this small stay in the cache.
+BATCH = 64
 # In standard deviations: the largest allowance for a bend, and turn on the way to the extreme.
 MOST_BEND, MOST_TURN = 0.2, 0.8
 _SHARES = (np.arange(POINTS) + 0.5) / POINTS
 _SPIRAL = np.sqrt(-2 * np.log(_SHARES)) * np.exp(1j * np.pi * (3 - 5**0.5) * np.arange(POINTS))
+_PLANE = np.array([np.ones(POINTS), _SPIRAL.real, _SPIRAL.imag])
 
 Link = tuple[Callable[[Floats], Floats], Callable[[Floats], Floats]]
 """An arm's risk from η, and that risk's slope."""
@@ -23,8 +28,14 @@ def tail_rank(z: float) -> int:
     return int(NormalDist().cdf(-z) * POINTS)
 
 
+def _outermost(rank: int) -> int:
+    """The points of the first ring: a few times those of both tails, and mostly enough."""
+    return min(max(10 * (rank + 1), RING), POINTS)
+
+
 def script_constants(z: float) -> dict[str, float]:
     spiral = {"steps": STEPS, "points": POINTS, "rank": tail_rank(z)}
+    spiral |= {"outermost": _outermost(tail_rank(z)), "ring": RING, "edge": EDGE}
     return spiral | {"most_bend": MOST_BEND, "most_turn": MOST_TURN}
 
 
@@ -73,10 +84,32 @@ def risk_difference_limits(
     straight = (np.abs(limits - extreme) < MOST_BEND * slope) & (turn < MOST_TURN)
 
     bent = np.flatnonzero(~(straight[0] & straight[1]))
-    rank = tail_rank(z)
-    for start in range(0, len(bent), BATCH):
-        rows = bent[start : start + BATCH, None]
-        control = risk0(m0[rows] + a[rows] * _SPIRAL.real)
-        treated = risk1(m1[rows] + b[rows] * _SPIRAL.real + c[rows] * _SPIRAL.imag)
-        limits[:, rows[:, 0]] = np.sort(treated - control)[:, [rank, -1 - rank]].T
+    planes = np.array([[m0, a, origin], [m1, b, c]]).swapaxes(1, 2).take(bent, axis=1)
+    limits[:, bent] = _on_spiral(planes, links, tail_rank(z))
+    return limits
+
+
+def _on_spiral(planes: Floats, links: Sequence[Link], rank: int) -> Floats:
+    """D at this rank from each end. `planes` is arms by patients by η's coefficients of 1 and u.
+
+    D has no peak or hollow, so if a ring's inner edge is in neither tail, nothing inside it is.
+    """
+    (risk0, _), (risk1, _) = links
+    limits, rows = np.empty((2, planes.shape[1])), np.arange(planes.shape[1])
+    tails, ends = np.empty((len(rows), 0)), np.r_[: rank + 1, -1 - rank : 0]
+    for ring in map(np.array, np.split(_PLANE, range(_outermost(rank), POINTS, RING), axis=1)):
+        if not len(rows):
+            break
+        before, tails = tails, np.empty((len(rows), len(ends)))
+        edge = np.empty((len(rows), min(EDGE, ring.shape[1])))
+        for start in range(0, len(rows), BATCH):
+            own = slice(start, start + BATCH)
+            values = risk1(planes[1, own] @ ring) - risk0(planes[0, own] @ ring)
+            edge[own] = values[:, -EDGE:]
+            values = np.concatenate([before[own], values], axis=1)
+            values.sort()
+            tails[own] = values[:, ends]
+        limits[:, rows] = low, high = tails[:, rank], tails[:, rank + 1]
+        further = ((edge <= low[:, None]) | (edge >= high[:, None])).any(axis=1)
+        rows, planes, tails = rows[further], planes.compress(further, axis=1), tails[further]
     return limits

@@ -2,7 +2,7 @@
 
 // As in risk_limits.py, whose constants come in `model.constants`.
 function riskDifferenceLimits(risk, riskSlope, model, [m0, m1], variances, covariance) {
-  const { steps, points, rank, most_bend, most_turn } = model.constants;
+  const { steps, points, rank, outermost, ring, edge, most_bend, most_turn } = model.constants;
   const a = Math.sqrt(Math.max(variances[0], 1e-30));
   const b = covariance / a;
   const c = Math.sqrt(Math.max(variances[1] - b * b, 1e-30));
@@ -31,8 +31,13 @@ function riskDifferenceLimits(risk, riskSlope, model, [m0, m1], variances, covar
   const values = Float64Array.from({ length: points }, (_, i) => {
     const [radius, angle] = [Math.sqrt(-2 * Math.log((i + 0.5) / points)), Math.PI * (3 - Math.sqrt(5)) * i];
     return difference(radius * Math.cos(angle), radius * Math.sin(angle));
-  }).sort();
-  return [values[rank], values[points - 1 - rank]];
+  });
+  for (let start = 0, end = outermost; ; [start, end] = [end, Math.min(end + ring, points)]) {
+    const sorted = values.slice(0, end).sort();
+    const [low, high] = [sorted[rank], sorted[end - 1 - rank]];
+    const inner = values.slice(Math.max(start, end - edge), end);
+    if (end === points || inner.every((value) => low < value && value < high)) return [low, high];
+  }
 }
 
 const riskType = (risk, riskSlope) => ({

@@ -6,52 +6,87 @@ from trialbridge.core.arrays import Floats
 
 # A lead of this many standard deviations settles a comparison.
 CERTAIN = 6.0
+# Among four or more, whose chances are approximate, a treatment this far behind another has none.
+HOPELESS = 4.0
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(10)
-CONSTANTS = {"certain": CERTAIN, "nodes": _NODES.tolist(), "weights": _WEIGHTS.tolist()}
+CONSTANTS = {
+    "certain": CERTAIN,
+    "hopeless": HOPELESS,
+    "nodes": _NODES.tolist(),
+    "weights": _WEIGHTS.tolist(),
+}
+# Treatments times patients in a batch.
+BATCH = 5000
 
 
 def chances_of_highest(means: Floats, covariance: Floats) -> Floats:
     """Treatments by patients, for normal values. `covariance` also has the patients last."""
+    step = max(BATCH // len(means), 1)
     chances = np.zeros_like(means)
-    for t in range(len(means)):
-        rest = np.delete(np.arange(len(means)), t)
-        shared = covariance[t, rest]
-        of_leads = covariance[np.ix_(rest, rest)] + covariance[t, t] - shared - shared[:, None]
-        sds = np.sqrt(np.maximum(np.diagonal(of_leads).T, 1e-300))
-        leads = (means[t] - means[rest]) / sds
-        contends = leads.min(axis=0) > -CERTAIN
-        correlation = of_leads / sds / sds[:, None]
-        chances[t, contends] = _all_positive(leads[:, contends], correlation[..., contends])
+    for start in range(0, means.shape[1], step):
+        own = np.s_[..., start : start + step]
+        chances[own] = _of_batch(means[own], np.ascontiguousarray(covariance[own]))
     return chances / chances.sum(axis=0)
 
 
-def _all_positive(means: Floats, covariance: Floats) -> Floats:
-    """For normal values with unit variances. It is exact for one or two.
+def _of_batch(means: Floats, covariance: Floats) -> Floats:
+    """The chance that all a treatment's leads are positive. It is exact for one or two.
 
     Any others are conditioned on in turn, the least sure first, and the rest are taken to be normal
     still (Mendell and Elston, Biometrics 1974;30:41).
     """
     from scipy.special import ndtr  # Slow to import, and many models need no ranking.
 
-    if len(means) == 1:
-        return np.asarray(ndtr(means[0]))
-    chance = np.ones(means.shape[1])
-    if len(means) > 2:
-        order, patients = np.argsort(means, axis=0, kind="stable"), np.arange(len(chance))
-        means, covariance = means[order, patients], covariance[order[:, None], order, patients]
-    while len(means) > 2:
-        sd = np.sqrt(np.maximum(covariance[0, 0], 1e-12))
-        z, slopes = np.clip(means[0] / sd, -CERTAIN, CERTAIN), covariance[0, 1:] / sd
+    (arms, n), variances = means.shape, np.diagonal(covariance).T
+    sds = np.sqrt(np.maximum(variances + variances[:, None] - 2 * covariance, 1e-300))
+    leads = (means[:, None] - means) / sds
+    leads[range(arms), range(arms)] = np.inf
+    contends = leads.min(axis=1) > -(HOPELESS if arms > 3 else CERTAIN)
+    t, patient = np.nonzero(contends)
+    rivals = np.argsort(leads[t, :, patient], kind="stable")[:, :-1].T.copy()
+    # From here on, arrays are rivals by contenders, and what has been conditioned on is left be.
+    in_row = rivals * n + patient
+    at = t * arms * n + in_row
+    sd, shared = sds.take(at), covariance.take(at)
+    lead, apart = leads.take(at) * sd, variances[t, patient] - shared
+    slopes, lost = np.empty((arms - 1, *at.shape)), np.empty(at.shape)
+
+    def covariances(j: int, given: int) -> Floats:
+        """Of lead j with itself and the later ones, given that the first few are positive."""
+        row = covariance.take(rivals[j] * (arms * n) + in_row[j:])
+        row -= shared[j:]
+        row += apart[j]
+        if given:
+            row -= np.einsum("kn,kin->in", lost[:given] * slopes[:given, j], slopes[:given, j:])
+        row[0] = np.maximum(row[0], 1e-12 * sd[j] ** 2)
+        return row
+
+    chances, chance, last = np.zeros_like(means), np.ones(len(t)), arms - 3
+    if arms == 2:
+        chances[contends] = ndtr(lead[0] / sd[0])
+        return chances
+    for j in range(last):
+        row = covariances(j, j)
+        spread = np.sqrt(row[0])
+        z = np.minimum(np.maximum(lead[j] / spread, -CERTAIN), CERTAIN)
         own = ndtr(z)
         shift = np.exp(-z * z / 2) / np.sqrt(2 * np.pi) / own
         chance *= own
-        means = means[1:] + slopes * shift
-        covariance = covariance[1:, 1:] - slopes[:, None] * (slopes * shift * (shift + z))
-    sds = np.sqrt(np.maximum(np.diagonal(covariance).T, 1e-12))
-    h, k = np.clip(means / sds, -CERTAIN, CERTAIN)
-    # Sheppard's integral for two, over the angle whose sine is their correlation.
-    widest = np.arcsin(np.clip(covariance[0, 1] / sds[0] / sds[1], -1, 1))
+        lost[j] = shift * (shift + z)
+        lead[j:] += shift * np.divide(row, spread, out=slopes[j, j:])
+    (first, between), (second,) = covariances(last, last), covariances(last + 1, last)
+    spread = np.sqrt([first, second])
+    chances[contends] = chance * _both_positive(lead[last:] / spread, between / spread.prod(axis=0))
+    return chances
+
+
+def _both_positive(means: Floats, correlation: Floats) -> Floats:
+    """Sheppard's integral, over the angle whose sine is the correlation."""
+    from scipy.special import ndtr
+
+    h, k = np.clip(means, -CERTAIN, CERTAIN)
+    widest = np.arcsin(np.clip(correlation, -1, 1))
     sines = np.sin(np.outer((_NODES + 1) / 2, widest))
     heights = np.exp((h * k * sines - (h * h + k * k) / 2) / (1 - sines * sines))
     both = ndtr(h) * ndtr(k) + widest * (_WEIGHTS @ heights) / (4 * np.pi)
-    return np.asarray(chance * np.maximum(both, 0))
+    return np.asarray(np.maximum(both, 0))

@@ -14,7 +14,7 @@ from trialbridge.prediction.equation.record import Equation
 
 # Patients are taken in batches with about this many covariances, which then stay in the cache.
 BATCH = 150_000
-_Pairs = Iterable[tuple[int, int]]
+_Pair = tuple[int, int]
 
 
 def predict(
@@ -43,16 +43,20 @@ def _predict(model: Equation, x: Floats, reference: int) -> dict[str, Floats]:
     eta, typed, each = at.eta, at.typed, [(t, t) for t in arms]
     compared = {*each, *((t, reference) for t in arms)}
     pairs = combinations_with_replacement(arms, 2) if model.better else compared
-    covariance = at.covariances(model.covariance, pairs) + at.from_missing()
+    covariance = at.from_missing()
+    for (t, s), form in at.covariances(model.covariance, pairs):
+        covariance[t, s] += form
+        covariance[s, t] = covariance[t, s]
     residual = model.residual_variance * (
         1 if model.residual_ratios is None else model.residual_ratios
     )
-    variance = np.diagonal(covariance + at.covariances(model.setting_covariance, each)) + residual
+    setting = np.transpose([form for _, form in at.covariances(model.setting_covariance, each)])
+    variance = np.diagonal(covariance) + setting + residual
     reach = model.critical_value * np.sqrt(np.maximum(variance, 0))
     outcome = typed.expected(eta)
     effect = outcome - outcome[:, [reference]]
 
-    def limits(v: Floats, low: Floats, high: Floats) -> tuple[Floats, Floats]:
+    def limits(v: Mapping[_Pair, Floats], low: Floats, high: Floats) -> tuple[Floats, Floats]:
         """Of the effects, and never inside `low` to `high`."""
         ends = np.zeros((2, *eta.shape))
         for t in set(arms) - {reference}:
@@ -61,15 +65,17 @@ def _predict(model: Equation, x: Floats, reference: int) -> dict[str, Floats]:
             ends[..., t] = both.effect_limits(*pair, v[t, reference], model.critical_value)
         return np.minimum(ends[0], low), np.maximum(ends[1], high)
 
-    low, high = limits(covariance, effect, effect)
+    low, high = limits({pair: covariance[pair] for pair in compared}, effect, effect)
     lowest = highest = best = np.full(eta.shape, np.nan)
     if model.unconfounded_covariance is not None:
         between = at.covariances(model.unconfounded_covariance, compared)
-        lowest, highest = limits(covariance + between, low, high)
+        lowest, highest = limits({pair: covariance[pair] + v for pair, v in between}, low, high)
     if model.better:
         merit, slopes = (values.T for values in typed.ranked(eta))
         sign = 1 if model.better == "higher" else -1
-        best = chances_of_highest(sign * merit, covariance * slopes * slopes[:, None]).T
+        covariance *= slopes
+        covariance *= slopes[:, None]
+        best = chances_of_highest(sign * merit, covariance).T
     return {
         "outcome": outcome,
         "outcome_low": typed.expected(eta - reach),
@@ -98,26 +104,25 @@ class _Patients:
         self.eta, self.shapes = z @ self.theta[:, : z.shape[1]].T, self.theta[:, z.shape[1] :]
         self.typed = model.typed_outcome.under(self.shapes)
         shifts = self.typed.shape_slopes(self.eta).swapaxes(0, 1)
-        self.z = [np.hstack([z, own]) if own.size else z for own in shifts]
+        z = z.T.copy()  # Sums over a few terms are far faster with the patients last.
+        self.z = [np.vstack([z, own.T]) if own.size else z for own in shifts]
         self.unknown = [(rows, terms, np.linalg.inv(q)) for rows, terms, q in _incomplete(model, x)]
 
-    def covariances(self, matrix: Floats, pairs: _Pairs) -> Floats:
-        """The first two parts, as treatments by treatments by patients; zero but for `pairs`."""
+    def covariances(self, matrix: Floats, pairs: Iterable[_Pair]) -> Iterator[tuple[_Pair, Floats]]:
+        """The first two parts, for each of these pairs of treatments."""
         blocks = matrix.reshape(*self.theta.shape, *self.theta.shape).copy()
         blocks[1:] += blocks[0]
         blocks[:, :, 1:] += blocks[:, :, :1]
-        forms = np.zeros((len(blocks), len(blocks), len(self.eta)))
         for t, s in pairs:
             v = blocks[t, :, s]
-            form = np.einsum("ij,ij->i", self.z[t] @ v, self.z[s])
+            form = np.einsum("in,in->n", self.z[t], v @ self.z[s])
             for rows, terms, unknown in self.unknown:
                 u = v[terms[:, :, None] + 1, terms[:, None, :] + 1]
                 form[rows] += np.einsum("nij,nij->n", u, unknown)
-            forms[t, s] = forms[s, t] = form
-        return forms
+            yield (t, s), form
 
     def from_missing(self) -> Floats:
-        """The third part."""
+        """The third part, as treatments by treatments by patients."""
         forms = np.zeros((len(self.theta), len(self.theta), len(self.eta)))
         for rows, terms, unknown in self.unknown:
             slopes = self.theta[:, 1:].T[terms]

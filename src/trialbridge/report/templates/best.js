@@ -35,7 +35,7 @@ function chancesOfHighest({ ranking }, means, covariance) {
     const ofLeads = (r, s) => covariance[r][s] + covariance[t][t] - covariance[t][r] - covariance[t][s];
     const sd = (s) => Math.sqrt(Math.max(ofLeads(s, s), 1e-300));
     const leads = rest.map((s) => (mean - means[s]) / sd(s));
-    if (!(Math.min(...leads) > -ranking.certain)) return 0;
+    if (!(Math.min(...leads) > -(means.length > 3 ? ranking.hopeless : ranking.certain))) return 0;
     return allPositive(ranking, leads, rest.map((r) => rest.map((s) => ofLeads(r, s) / sd(r) / sd(s))));
   });
   const all = chances.reduce((sum, chance) => sum + chance);
