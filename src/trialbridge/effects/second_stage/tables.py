@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict, replace
+from functools import cache
 from operator import itemgetter
 from typing import Any
 
@@ -26,7 +27,14 @@ ONLY_A_SUMMARY = "its site had only the target's summary"
 
 def frame(rows: Iterable[dict[str, Any]], columns: str) -> pd.DataFrame:
     """With these columns even if it has no rows. What a row lacks is missing."""
-    return pd.DataFrame(list(rows), columns=columns.split())
+    rows = list(rows)
+    return pd.DataFrame(rows, columns=columns.split()) if rows else _empty(columns).copy()
+
+
+@cache
+def _empty(columns: str) -> pd.DataFrame:
+    """Most of a result's frames are empty, and pandas takes a millisecond to make one."""
+    return pd.DataFrame([], columns=columns.split())
 
 
 def extended(table: pd.DataFrame, rows: list[dict[str, Any]]) -> pd.DataFrame:
