@@ -116,3 +116,9 @@ def test_the_first_screen_has_the_gravest_doubt_of_each_of_three_topics():
     assert (disagree, alone) == ("The trials disagree (for A)", "Only one trial gives the answer")
     assert screen.unshown == "1 more doubt"
     assert screen.trust.startswith(TRUST["serious"])
+
+
+def test_a_verdict_that_no_doubt_explains_points_to_the_answer():
+    alone = concerns([note("one_trial", doubt=True)], Names(str))
+    assert FirstScreen([], [], alone, warned=["serious"]).trust.endswith("above says why.")
+    assert FirstScreen([], [], alone, warned=["mild"]).trust == f"{TRUST['mild']}."

@@ -19,6 +19,7 @@ from transport_data import COVARIATES, trials_and_target, with_gaps
 
 import trialbridge as tb
 from trialbridge.report.develop.methods import methods
+from trialbridge.report.figures.pictures import pieces
 
 SCORES = ["performance", "differences", "calibration", "benefit"]
 SCORES += ["pooled_performance", "benefit_by_quarter", "decision_curves"]
@@ -262,3 +263,12 @@ def test_doubts_give_odds_ratios_and_dropout_by_arm():
     lost = rows.outcome.isna().groupby(rows.arm).mean()
     assert doubted(fit, "much_dropout").values["shares"] == pytest.approx(lost.to_dict())
     assert doubted(fit, "most_patients_lost", analysed=rows.outcome.count(), eligible=2000)
+
+
+def test_a_page_ends_between_the_studies_of_a_calibration_figure():
+    figure = tb.plot.calibration_by_model(full()[1])
+    height, cuts = 72 * figure.get_figheight(), [top for top, _ in pieces(figure)[1:]]
+    texts = {height * (1 - text.get_position()[1]): text.get_text() for text in figure.texts}
+    assert cuts
+    for cut in cuts:
+        assert texts[min(y for y in texts if y > cut)].startswith("Held out: ")

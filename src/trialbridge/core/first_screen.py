@@ -51,8 +51,10 @@ class FirstScreen:
 
     @property
     def trust(self) -> str:
-        found = {None, *self.warned, *(one.gravity for one in self.concerns)}
-        return next(f"{words}." for gravity, words in TRUST.items() if gravity in found)
+        listed = {None, *(one.gravity for one in self.concerns)}
+        gravest = next(gravity for gravity in TRUST if gravity in {*listed, *self.warned})
+        why = "" if gravest in listed else " The answer above says why."
+        return f"{TRUST[gravest]}.{why}"
 
     @property
     def doubts(self) -> list[Named]:

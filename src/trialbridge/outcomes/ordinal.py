@@ -24,7 +24,7 @@ from trialbridge.outcomes.base import (
 )
 from trialbridge.outcomes.binary import LOGISTIC_SD, Binary
 from trialbridge.outcomes.continuous import Continuous
-from trialbridge.outcomes.plain import NOT_LIKELY, POINTS, Plain
+from trialbridge.outcomes.plain import POINTS, Plain
 from trialbridge.outcomes.reading import OutcomeColumn, PrintedArms, PrintedResults, Response
 from trialbridge.outcomes.risk_limits import (
     LOGISTIC,
@@ -293,7 +293,11 @@ class Ordinal(OutcomeType):
     def plainly(self, scale: Scale) -> Plain:
         if scale is not WIN_PROBABILITY:
             subject = f"the odds of a higher level of {self.name_in_text}"
-            return Plain(scale, subject, f"above 1, levels are higher. {NOT_LIKELY}", "are")
+            meaning = (
+                "1 means no difference, and above 1 the treatment gives higher levels. It "
+                "overstates the change in the chance of a higher level"
+            )
+            return Plain(scale, subject, meaning, "are")
         # The two arms' chances are p and 1 − p, which differ by twice p's distance from a half.
         return Plain(
             scale,

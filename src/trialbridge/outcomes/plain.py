@@ -7,7 +7,6 @@ from trialbridge.core.text import capital, exact, figure, interval_figures
 from trialbridge.pooling.scales import Scale
 
 POINTS = " percentage points"
-NOT_LIKELY = "It overstates how much likelier the event is, so quote the patients in 100"
 _YES = {"1", "yes", "y", "true"}
 _NOUNS = {"died": "death", "dead": "death"}
 _TIMES = {"hours", "days", "weeks", "months", "years"}
@@ -111,7 +110,10 @@ def compared(scale: Scale, quantity: str) -> str:
 
 def of_risks(scale: Scale, event: str, period: str = "") -> Plain:
     if scale.name == "odds_ratio":
-        odds = f"1 means no difference. {NOT_LIKELY}"
+        odds = (
+            "1 means no difference. It overstates how much likelier the event is, so quote the "
+            "patients in 100"
+        )
         return Plain(scale, f"the odds of {event}", odds, "are", of_events=True)
     subject, chance = f"the chance of {event}{period}", compared(scale, f"the chance of {event}")
     return Plain(scale, subject, chance, unit=POINTS, factor=100, of_events=True)

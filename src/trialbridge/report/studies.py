@@ -117,7 +117,8 @@ def baseline(result: Result, note: str = "") -> Table:
                     share if pd.isna(n) else f"{number(n)} ({share})"
                 )
     caption = "Baseline characteristics"
-    note = f"Observed values, before imputation. {note}".strip()
+    if result.tables["missingness"].query("variable != 'outcome'").missing.any():
+        note = f"Observed values, before imputation. {note}".strip()
     if frame.study.nunique() > max(MOST_STUDIES_ACROSS, len({name for name, _ in cells})):
         return crossed(caption, ["Study"], {((s,), n): v for (n, s), v in cells.items()}, note)
     return crossed(caption, [""], {((n,), s): v for (n, s), v in cells.items()}, note)

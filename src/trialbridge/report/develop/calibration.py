@@ -47,14 +47,17 @@ def _calibration_sheet(
     """Square panels on the same axes within a band. If `shared`, only the outer ones have ticks."""
     looks = {name: style.series(t) for t, name in enumerate(fit.model.treatments)}
     across_name, up_name = (f"{side} {axis_name(fit)}" for side in ("Predicted", "Observed"))
+    if shared:  # Each band has its own, since pages may part them.
+        up_name = "Observed"
     left = 50 + overflow([up_name], 170)
     gap, below = 10 if shared else 40, 18 if shared else 38
     side = min((WIDTH - left - 8 + gap) / across - gap, 190)
     titles = (title for _, panels in bands for title, _ in panels)
-    titled = overflow(titles, side + gap - 8, bold=not shared)
+    room = side + min(gap - 8, 6)
+    titled = overflow(titles, room, bold=not shared)
     headed = overflow((heading for heading, _ in bands), WIDTH - left, bold=True)
     step = titled + side + below
-    heights = [math.ceil(len(panels) / across) * step + 32 * shared + headed for _, panels in bands]
+    heights = [math.ceil(len(panels) / across) * step + 38 * shared + headed for _, panels in bands]
     top = style.key_height(looks) + 4
     sheet = Sheet(top + sum(heights) + 18 + overflow([across_name], 260))
     sheet.key(0, looks)
@@ -62,7 +65,9 @@ def _calibration_sheet(
     lines = scores.set_index(
         ["validation", "model", "study", "treatment", "metric"]
     ).value.to_dict()
+    upright: dict[str, Any] = {"rotation": 90, "ha": "center", "va": "center"}
     for (heading, panels), height in zip(bands, heights, strict=True):
+        sheet.text(9, top + height / 2, up_name, max(height - 20, 170), up=0, **upright)
         sheet.text(left, top + 7, heading, WIDTH - left, up=0, weight="bold")
         bins = pd.concat([rows for _, rows in panels])
         ends = pd.concat([bins.predicted, bins.observed - bins.se, bins.observed + bins.se])
@@ -71,7 +76,7 @@ def _calibration_sheet(
         for k, (title, rows) in enumerate(panels):
             x = left + k % across * (side + gap)
             y = top + 16 * (1 + shared) + headed + titled + k // across * step
-            sheet.text(x, y - 7, title, side + gap - 8, up=1, weight="normal" if shared else "bold")
+            sheet.text(x, y - 7, title, room, up=1, weight="normal" if shared else "bold")
             axes = sheet.axes(x, y, side, side)
             axes.set(xlim=limits, ylim=limits)
             axes.yaxis.set_major_locator(style.round_ticks(side / 48))
@@ -92,8 +97,6 @@ def _calibration_sheet(
         top += height
     middle = left + (across * (side + gap) - gap) / 2
     sheet.text(middle, sheet.height - 9, across_name, 260, up=1, ha="center")
-    upright: dict[str, Any] = {"rotation": 90, "ha": "center", "va": "center"}
-    sheet.text(9, sheet.height / 2, up_name, max(sum(heights) - 20, 170), up=0, **upright)
     return sheet.figure
 
 

@@ -63,7 +63,7 @@ def benefit_by_quarter(fit: Fit) -> Figure:
             rows.append(Row(label, seen, cells, beside=(row.predicted,) * 3))
     headers = ["Patients", "n", "Predicted", f"Observed ({level_label(fit.options.level)} CI)"]
     return interval_chart(
-        rows, headers, f"Difference in {axis_name(fit)}", key=("Predicted", "Observed")
+        rows, headers, f"Difference in {axis_name(fit)}", key=("Predicted", "Observed"), lead=2
     )
 
 
@@ -83,7 +83,7 @@ def decision_curves(fit: Fit, model: str | None = None) -> Figure:
     }
     axis = {
         "risk": "Least risk worth acting on",
-        "benefit": f"Least benefit worth treating for, in {axis_name(fit)}",
+        "benefit": f"Least benefit worth treating for, as a difference in {axis_name(fit)}",
     }
     top, above = style.key_height(looks) + 4, 22 + overflow(titles, step - 64, bold=True)
     below = 44 + overflow(axis.values(), step - 64)
@@ -143,7 +143,7 @@ def events_per_parameter(fit: Fit) -> Figure:
     ]
     headers = ["Regression", capital(counted), "Parameters", "Ratio"]
     return interval_chart(
-        rows, headers, f"{capital(counted)} per parameter", origin=FEW_PER_PARAMETER
+        rows, headers, f"{capital(counted)} per parameter", origin=FEW_PER_PARAMETER, lead=2
     )
 
 

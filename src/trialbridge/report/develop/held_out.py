@@ -52,7 +52,7 @@ def _forest(fit: Fit, model: str | None, metric: str) -> Figure:
                 )
     ideal = 0.5 if metric in SHARES else float(metric.endswith("slope"))
     headers = ["Held out", "n", f"Estimate ({level_label(fit.options.level)} CI)"]
-    return interval_chart(rows, headers, METRICS[metric], origin=ideal)
+    return interval_chart(rows, headers, METRICS[metric], origin=ideal, lead=1)
 
 
 def _with_limits(row: Any, places: int) -> str:
@@ -123,8 +123,8 @@ def over_studies(fit: Fit) -> Iterator[Block]:
         )
     second = _discrimination(fit)
     forests = (
-        (held_out, second, f"The line is no skill. {METRICS[second]} is better when higher."),
-        (held_out_bias, "bias", "Bias is predicted minus observed, so the line is perfect."),
+        (held_out, second, "Higher is better. At the line, patients are not told apart."),
+        (held_out_bias, "bias", "Bias is predicted minus observed. At the line there is none."),
         (
             held_out_benefit,
             "benefit_slope",

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from trialbridge import __version__
 from trialbridge.core import count, level_label, series, significant
+from trialbridge.learners.survival.fitted_times import FEWEST_TIED
 from trialbridge.network.studies import CHANGE_SD
 from trialbridge.prediction.answers import NOUNS, studies_in_words
 from trialbridge.prediction.fit import Fit
@@ -137,7 +138,11 @@ def _hazards(fit: Fit) -> Iterator[str]:
         "hazard ratios were constant. Censoring was taken as independent of the event, given the "
         "arm and covariates."
     )
-    yield "Any events that were bunched at a visit were spread back to the previous one."
+    yield (
+        f"The fit takes a time that {max(fit.options.min_cell, FEWEST_TIED)} or more of a study's "
+        "patients share, or a burst of events between quiet intervals, for a visit, and spreads "
+        "its events back to the arm's previous visit or event."
+    )
     if fit.options.min_cell > 1:
         yield (
             "To protect patients, those of an arm who left an interval with the same status were "

@@ -72,10 +72,13 @@ def _methods(result: ModelValidation) -> Iterator[Block]:
     yield (
         f"The model '{model.name}' was developed on {listing(model.studies)}, and predicts for "
         f"{place}. It was applied as it stood, with nothing fitted again: each patient's outcome "
-        "was compared with the prediction under the treatment that they received. A missing "
-        "covariate was filled in from the others, as it is when the model predicts. Patients "
-        "without an outcome were left out."
+        "was compared with the prediction under the treatment that they received."
     )
+    if not result.descriptions or result.tables["missingness"].missing.any():
+        yield (
+            "Scoring leaves out patients without an outcome, and fills in a missing covariate from "
+            "the others, as the model does when it predicts."
+        )
     for one in model.recalibrations or ():
         yield one.sentence(options.outcome_type, model.level)
     if registries := options.registries:

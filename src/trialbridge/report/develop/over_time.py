@@ -16,6 +16,7 @@ from trialbridge.report.figures.curves import NO_EVENT, banded, line_looks, one_
 from trialbridge.report.figures.style import GREY, Sheet, styled
 from trialbridge.report.numbers import grid_time, interval, number
 from trialbridge.report.page import Block, Plot, Table
+from trialbridge.report.prose import in_unit
 
 
 def when(fit: Fit, time: float) -> str:
@@ -81,7 +82,8 @@ def over_time(fit: Fit, patient: str) -> Iterator[Block]:
         f"Survival under each treatment, by {named(fit)}",
         f"For a patient with the mean covariates, in {place}. The {level} bands include the spread "
         "between settings, which the treatments mostly share, so their overlap says nothing of an "
-        "effect. A curve stops where its follow-up does.",
+        "effect. A curve stops where its follow-up does. The answer's average weights patients by "
+        "their expected events, so its risks can differ from these.",
     )
     if (frame := fit.tables["proportionality"]).empty:
         return
@@ -91,9 +93,10 @@ def over_time(fit: Fit, patient: str) -> Iterator[Block]:
         f"Hazard ratios against {fit.model.treatments[0]} over time",
         f"For {patient}, with {level} bands. A level line means proportional hazards.",
     )
+    split = "Early: up to" + in_unit(fit.options.unit_of(str(fit.options.time)))
     yield Table(
         "Whether the effects change with time",
-        ["Treatment", "Early: up to", "Early ratio", "Later ratio", f"Later over early ({level})"],
+        ["Treatment", split, "Early ratio", "Later ratio", f"Later over early ({level})"],
         [
             [
                 *(row.treatment, when(fit, row.split)),

@@ -54,8 +54,8 @@ LEVEL_COMPONENTS = {
     "changes": "Changes of those widths with treatment",
 }
 LEVEL_TERMS = (
-    "They are the log odds of lying above '{}'. The other cut points lie the widths of the levels "
-    "between from that one, and those widths are given as logarithms. "
+    "They are the log odds of lying above '{}'. A level's width is the gap in log odds between the "
+    "cut points on either side of it, and is given as its logarithm. "
 )
 
 
@@ -252,8 +252,8 @@ def _first_stages(fit: Fit) -> Iterator[Block]:
             ]
             for row in fit.tables["convergence"].itertuples()
         ],
-        f"The worst over the interactions and b. R-hat should be under {HIGH_RHAT}, with at least "
-        f"{FEWEST_DRAWS} effective draws.",
+        "The worst over the interactions and b, the scale of their prior. R-hat should be under "
+        f"{HIGH_RHAT}, with at least {FEWEST_DRAWS} effective draws.",
         stubs=2,
     )
     moves = _labelled(fit, "hyperprior").dropna(subset="shift")

@@ -126,6 +126,11 @@ def discrimination(fit: Fit) -> str:
     return METRICS[fit.options.outcome_type.discrimination[0]]
 
 
+def _drawn(rows: pd.DataFrame) -> str:
+    many = rows.groupby("validation").study.nunique().max() > MOST_STUDIES
+    return f" The {MOST_STUDIES} largest studies are drawn." if many else ""
+
+
 def validation(fit: Fit, *, finished: bool = False) -> Iterator[Block]:
     """Of one `finished` model, it leaves out what compares models or concerns their fitting."""
     scores, bins = fit.tables["performance"], fit.tables["calibration"]
@@ -139,8 +144,6 @@ def validation(fit: Fit, *, finished: bool = False) -> Iterator[Block]:
     loss = LOSSES[fit.options.outcome_type.loss]
     for_benefit = _aside(fit, scores)
     outcomes = one_total(scores[~for_benefit])
-    many = outcomes.groupby("validation").study.nunique().max() > MOST_STUDIES
-    few = f" The {MOST_STUDIES} largest studies are drawn." if many else ""
     predictor = fit.options.outcome_type.words.linear_predictor
     if fit.options.outcome_type.calibration_line:
         predictor = "outcome"
@@ -153,7 +156,7 @@ def validation(fit: Fit, *, finished: bool = False) -> Iterator[Block]:
         )
     if len(outcomes) and not finished:
         caption = f"Each model's {loss} and bias"
-        yield Plot(performance, caption, f"Bias is predicted minus observed.{few}")
+        yield Plot(performance, caption, f"Bias is predicted minus observed.{_drawn(outcomes)}")
     copying = " A model can score well in registries by copying their confounding."
     copying = copying if fit.options.registries else ""
     if len(compared(fit, fit.model.name)):
@@ -162,18 +165,20 @@ def validation(fit: Fit, *, finished: bool = False) -> Iterator[Block]:
             f"How much better or worse each model predicts than {named(fit)}",
             f"Paired by patient. The intervals take the fitted models as given.{copying}",
         )
-    groups = "Each mark is a group of patients with similar predictions, so that nobody shows"
+    groups = "Each mark is a group of patients with similar predictions, so that no patient shows"
     outcome, lines = (
         fit.options.outcome_type,
         " Coloured lines are the calibration lines of the tables.",
     )
     lines = lines if outcome.calibration_line else ""
     if (bins.model == fit.model.name).any():
-        note = f"{groups}; bars are ±1 standard error. The diagonal is perfect.{lines}{few}"
+        note = (
+            f"{groups}; bars are ±1 standard error. The diagonal is perfect.{lines}{_drawn(bins)}"
+        )
         yield Plot(calibration, f"Calibration of {named(fit)}", note)
     if bins.model[bins.validation == "external"].nunique() > 1:
         caption = "Calibration of every model in held-out patients"
-        yield Plot(calibration_by_model, caption, f"{groups}.{few}")
+        yield Plot(calibration_by_model, caption, f"{groups}.{_drawn(bins)}")
 
     if not finished or scores.study.nunique() > 1:
         yield from over_studies(fit)

@@ -54,10 +54,12 @@ def interval_chart(
     origin: float = 0.0,
     key: tuple[str, str] | None = None,
     sides: tuple[str, str] | None = None,
+    lead: int = 0,
 ) -> Figure:
     """A forest plot. `headers` go over the labels and the cells; `key` names grey, then blue.
 
-    No effect is at 1 for a `ratio`, and otherwise at `origin`.
+    No effect is at 1 for a `ratio`, and otherwise at `origin`. `lead` is the place of the cell
+    that the marks show, which a phone sets beside the label.
     """
     row = ROW + 7 if any(one.beside and one.limits for one in rows) else ROW
     null, axis = (1.0, f"{axis} (log scale)") if ratio else (origin, axis)
@@ -113,7 +115,7 @@ def interval_chart(
         sheet.text(parting + 8, under_axis, arrows[1], side_rooms[1], up=0, color=GREY)
     if looks:
         sheet.key(below, looks)
-    sheet.figure.stacked = stacked(axes, null, rows, headers, axis, arrows, key)
+    sheet.figure.stacked = stacked(axes, null, rows, headers, axis, arrows, key, lead)
     return sheet.figure
 
 

@@ -39,7 +39,9 @@ def pieces(figure: Figure) -> list[tuple[int, int]]:
             harm[(ys > middle) & (ys < middle + 2 * LINE)] += 1
     for axes in figure.axes:
         bottom, top = height * (1 - axes.get_position().intervaly)
-        harm[(ys > top) & (ys < bottom + 30)] += 3 if axes.yaxis.get_visible() else 1
+        harm[(ys > top) & (ys < bottom + 16)] += 3 if axes.yaxis.get_visible() else 1
+        harm[(ys > top - 20) & (ys <= top)] += 1  # Its heading.
+        harm[(ys >= bottom + 16) & (ys < bottom + 30)] += 0.1  # Its title may follow its ticks.
     cuts = [0]
     while height - cuts[-1] > PAGE:
         last = min(cuts[-1] + PAGE, height - PAGE // 4)

@@ -35,6 +35,7 @@ class Stacked:
     axis: str
     sides: Sequence[str]
     key: Sequence[str]
+    lead: int
 
 
 def stacked(
@@ -45,6 +46,7 @@ def stacked(
     axis: str,
     sides: Sequence[str],
     key: Sequence[str] | None,
+    lead: int,
 ) -> Stacked:
     low, high = axes.get_xlim()
     scaled = axes.xaxis.get_transform().transform
@@ -70,4 +72,5 @@ def stacked(
         axis,
         sides,
         key or (),
+        lead,
     )

@@ -61,7 +61,7 @@ def arm_tables(result: TransportResult) -> Iterator[Table]:
         measure = outcome.measure_on(own_scale)
         note = (
             f"An arm's limits are a {level} prediction interval: where its {measure} would lie in "
-            "a new setting. Settings differ far more in that than in the effect."
+            "a new setting. Settings often differ more in that than in the effect."
         )
         if home := home_study(result):
             note += f" The network's are for a new trial in the setting of {home}."
@@ -98,7 +98,7 @@ def every_scale(result: TransportResult) -> Iterator[Table]:
             for method, cell in zip(own.method, _effects(result, own, scale), strict=True):
                 cells[names, result.label(method)] = cell
     note = (
-        f"The answer is the {options.effect_label}. Each scale is pooled on its own, so one "
+        f"The answer is the {options.effect_label}. Each scale is estimated on its own, so one "
         "interval may reach no effect where another does not."
     )
     sizes = frame.groupby(KEYS).trials.agg(["nunique", "size"])

@@ -74,8 +74,10 @@ def balance(result: TransportResult) -> Figure:
 def effective_sizes(result: TransportResult) -> Figure:
     """Each trial's effective sample size under each kind of weights."""
     frame = by_weights(result, need(result.per_trial, "no method used weights"))
+    in_order = frame.trial.unique()
     frame = need(frame[frame.weights != BEFORE_TRANSPORT], "no method used weights")
-    labels, indexed = list(frame.trial.unique()), frame.set_index(["trial", "weights"])
+    weighted, indexed = set(frame.trial), frame.set_index(["trial", "weights"])
+    labels = [trial for trial in in_order if trial in weighted]
     enrolled = {"Patients": frame.groupby("trial").n.first()[labels]}
     panels = [
         Panel("Effective sample size", enrolled | _series(indexed.ess, labels)),

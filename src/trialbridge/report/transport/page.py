@@ -90,9 +90,11 @@ def _effects(result: TransportResult) -> Iterator[Block]:
     if METHODS[result.primary].across_studies:
         yield network.against_control(result)
     if result.pairwise:
+        pools = (pooled.trials[pooled.method == result.pairwise] > 1).any()
+        also = ", and the pooled effect" if pools else ""
         yield Plot(
             figures.forest,
-            f"Each trial's effect, and the pooled effect ({result.label(result.pairwise)})",
+            f"Each trial's effect{also} ({result.label(result.pairwise)})",
             "The numbers are those of the blue marks. An arrow marks an interval that runs off the "
             f"axis. ESS: effective sample size.{design_effect(result)}{_fewer_trials(result)}",
         )
@@ -104,7 +106,8 @@ def _effects(result: TransportResult) -> Iterator[Block]:
         note = note if any_transported(result) else ""
         if label := network.network_label(result):
             note += f" {label} counts every trial in the network."
-        yield Plot(figures.methods, "The pooled effect by each method", note.strip())
+        which = "pooled effect" if (pooled.trials > 1).any() else "effect"
+        yield Plot(figures.methods, f"The {which} by each method", note.strip())
 
     yield from arms.every_scale(result)
     yield from arms.absolute_risks(result)
@@ -138,7 +141,10 @@ def _fewer_trials(result: TransportResult) -> str:
     if set(result.network.study) <= set(result.per_trial.study):
         return ""
     whole = ", and that reach the horizon" if ENDS_EARLY in set(result.left_out.reason) else ""
-    control = result.options.control
+    arms, control = result.network, result.options.control
+    usable = arms.study[(arms.design == "rows") & (arms.treatment == control)]
+    if set(usable) == set(arms.study) and not whole:
+        return " “Who was analysed” says which trials were left out, and why."
     return f" This method can use only the trials that have rows and {control}{whole}."
 
 
@@ -245,7 +251,7 @@ def _tipping_points(result: TransportResult) -> Iterator[str]:
         if tip.shift > 0:
             text = (
                 f"For {tip.treatment}, a shift of {significant(tip.shift, 2)} in the {scale} would "
-                f"bring the interval to no effect, and one of {whole} the estimate."
+                f"bring the interval to no effect. One of {whole} would bring the estimate there."
             )
         else:
             text = (
