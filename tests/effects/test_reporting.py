@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from notes import noted
+from notes import doubted, noted
 from plans import assert_sites_equal_one_run
 from pytest import approx
 from time_cases import KEYS, followed
@@ -141,3 +141,9 @@ def test_a_known_baseline_anchors_the_networks_curve():
     assert row(result.curves, "network", arm="placebo", time=24).survival == approx(0.9)
     assert row(result.absolute_risks).risk == approx(1 - 0.9 ** row(result.pooled).estimate)
     assert result.subgroups.estimate.between(0.5, 0.95).tolist() == [True, True]
+
+
+def test_poor_overlap_stays_a_doubt_if_no_trial_of_the_network_fills_it():
+    trial, target = trials_and_target(k=1)
+    result = transport(trial, target.assign(age=target.age + 22), methods=["tmle", "network"])
+    assert result.primary == "network" and doubted(result, "poor_overlap")

@@ -170,7 +170,7 @@ def assess(both: Synthesis) -> list[Note]:
     else:
         said += about_network(network, both.inconsistency, meta)
         said += [
-            one.model_copy(update={"severity": "remark"})
+            one if _beyond_all(one, network) else one.model_copy(update={"severity": "remark"})
             for one in doubts.about_trials(meta, both.checks)
             if one.code in doubts.ABOUT_ONE_METHOD
         ]
@@ -186,6 +186,13 @@ def assess(both: Synthesis) -> list[Note]:
     unused = "nothing_to_compare", "not_in_network"
     said = [one for one in said if one.code not in unused or not set(one.studies) <= compared]
     return said + (list(_disagreements(meta, network)) if network else [])
+
+
+def _beyond_all(said: Note, network: NetworkModel) -> bool:
+    """Whether it shows that even all the trials together miss most of the target."""
+    if said.code != "poor_overlap" or set(said.studies) != set(network.data.studies):
+        return False
+    return bool(sum(1 - share for share in said.values["shares"].values()) < 0.5)
 
 
 def _disagreements(meta: MetaAnalysis, network: NetworkModel) -> Iterator[Note]:
