@@ -29,7 +29,13 @@ from trialbridge.outcomes.measures import (
     ranked,
 )
 from trialbridge.outcomes.plain import Plain, of_risks
-from trialbridge.outcomes.reading import OutcomeColumn, PrintedArms, PrintedResults, Response
+from trialbridge.outcomes.reading import (
+    OutcomeColumn,
+    PrintedArms,
+    PrintedResults,
+    Response,
+    too_precise,
+)
 from trialbridge.outcomes.risk_limits import risk_difference_limits, script_constants
 from trialbridge.pooling import risks
 from trialbridge.pooling.estimates import TrialArms, variance_of_sum
@@ -97,12 +103,8 @@ class Binary(OutcomeType):
         if scale is DIFFERENCE and (abs(estimate) > 1 or se > 2 * np.sqrt(1 / n[0] + 1 / n[1])):
             return "but a difference of risks and its se are shares: write 12 points as 0.12."
         # Risks of a half give the least variance of a log odds ratio.
-        if scale is ODDS_RATIO and se < 0.7 * (least := np.sqrt(4 / n[0] + 4 / n[1])):
-            return (
-                f"with a standard error of {significant(se, 2)}, but arms of these sizes give at "
-                f"least {significant(least, 2)} for a log odds ratio. Check n, the scale and the "
-                "se."
-            )
+        if scale is ODDS_RATIO:
+            return too_precise(se, 4, n, "log odds ratio", "n, the scale and the se")
         return ""
 
     def cells(self, y: Floats) -> dict[str, Bools]:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import xlogy
 
-from trialbridge.core import Bools, Floats, InputError, Ints, significant
+from trialbridge.core import Bools, Floats, InputError, Ints
 from trialbridge.learners.by_arm import cumulative_logit as cumulative
 from trialbridge.learners.by_arm.ridge import ridge_likelihoods
 from trialbridge.learners.glm import BINOMIAL, expit, logit, newton, solve
@@ -25,7 +25,13 @@ from trialbridge.outcomes.base import (
 from trialbridge.outcomes.binary import LOGISTIC_SD, Binary
 from trialbridge.outcomes.continuous import Continuous
 from trialbridge.outcomes.plain import POINTS, Plain
-from trialbridge.outcomes.reading import OutcomeColumn, PrintedArms, PrintedResults, Response
+from trialbridge.outcomes.reading import (
+    OutcomeColumn,
+    PrintedArms,
+    PrintedResults,
+    Response,
+    too_precise,
+)
 from trialbridge.outcomes.risk_limits import (
     LOGISTIC,
     Link,
@@ -111,13 +117,7 @@ class Ordinal(OutcomeType):
 
     def impossible(self, scale: Scale, estimate: float, se: float, n: tuple[int, int]) -> str:
         # The variance is least without ties (Whitehead, Stat Med 1993;12:2257).
-        if se < 0.7 * (least := np.sqrt(3 / n[0] + 3 / n[1])):
-            return (
-                f"with a standard error of {significant(se, 2)}, but arms of these sizes give at "
-                f"least {significant(least, 2)} for a log odds ratio. Check n, the scale and the "
-                "se."
-            )
-        return ""
+        return too_precise(se, 3, n, "log odds ratio", "n, the scale and the se")
 
     def cells(self, y: Floats) -> dict[str, Bools]:
         return {f"the level '{name}'": y == k for k, name in enumerate(self.names)}

@@ -4,7 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
+
 from trialbridge.core import Bools, Floats
+from trialbridge.core.text import significant
 from trialbridge.pooling.scales import Scale
 
 
@@ -69,3 +72,13 @@ class Response:
     """For a type with a `grid`: 1 for an event at any time, even beyond the grid's end."""
     unexposed: int = 0
     """How many outcomes are missing only for want of a time at risk."""
+
+
+def too_precise(se: float, each: float, n: tuple[int, int], of: str, check: str) -> str:
+    """Why a printed se cannot be, if an arm of n adds at least `each`/n to its variance."""
+    if se < 0.7 * (least := np.sqrt(each / n[0] + each / n[1])):
+        return (
+            f"with a standard error of {significant(se, 2)}, but arms of these sizes give at "
+            f"least {significant(least, 2)} for a {of}. Check {check}."
+        )
+    return ""

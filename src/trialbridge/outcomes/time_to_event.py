@@ -33,7 +33,7 @@ from trialbridge.outcomes.base import Linearised, OutcomeType, Pair, PoolingRule
 from trialbridge.outcomes.binary import Binary, pool_in_units, pool_rates, pool_risks
 from trialbridge.outcomes.continuous import Continuous
 from trialbridge.outcomes.plain import Plain, compared, of_risks
-from trialbridge.outcomes.reading import OutcomeColumn, Response
+from trialbridge.outcomes.reading import OutcomeColumn, Response, too_precise
 from trialbridge.outcomes.risk_limits import risk_difference_limits, script_constants
 from trialbridge.pooling.estimates import TrialArms
 from trialbridge.pooling.scales import DIFFERENCE, HAZARD_RATIO, RATIO, RMST_DIFFERENCE, Scale
@@ -118,13 +118,7 @@ class TimeToEvent(OutcomeType):
 
     def impossible(self, scale: Scale, estimate: float, se: float, n: tuple[int, int]) -> str:
         # The variance is least if everybody has the event.
-        if se < 0.7 * (least := np.sqrt(1 / n[0] + 1 / n[1])):
-            return (
-                f"with a standard error of {significant(se, 2)}, but arms of these sizes give at "
-                f"least {significant(least, 2)} for a log hazard ratio. Check n, and that the se "
-                "is the logarithm's."
-            )
-        return ""
+        return too_precise(se, 1, n, "log hazard ratio", "n, and that the se is the logarithm's")
 
     def cells(self, y: Floats) -> dict[str, Bools]:
         return {"the event": y == 1}
