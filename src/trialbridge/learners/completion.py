@@ -15,6 +15,8 @@ from trialbridge.learners.glm import Family, with_intercept
 from trialbridge.learners.smoother import Smoother, learnt_penalty, smoother
 
 MOST_COLUMNS = 200
+FEWEST_OBSERVED = 5
+"""An arm with fewer outcomes has no model of the missing ones."""
 
 
 def predict_missing(
@@ -125,11 +127,21 @@ def _visits(x: Floats, members: Bools, seen: Bools, auxiliary: Floats) -> tuple[
     return history, np.where(seen, auxiliary.shape[1] + 1, last)
 
 
+def above_each(y: Floats, levels: int) -> list[Floats]:
+    """Whether each position is above each level but the last; NaN where it is missing."""
+    return [np.where(np.isnan(y), np.nan, y > k) for k in range(levels - 1)]
+
+
+def z_scores(x: Floats) -> Floats:
+    """A constant column becomes zeros."""
+    return (x - x.mean(axis=0)) / np.maximum(x.std(axis=0), 1e-300) * (np.ptp(x, axis=0) > 0)
+
+
 def filled(column: Floats, predictors: Floats) -> Floats:
     """Its gaps take their least-squares predictions, and so add nothing to the predictors."""
     if (known := ~np.isnan(column)).all():
         return column
-    z = with_intercept((predictors - predictors.mean(0)) / np.maximum(predictors.std(0), 1e-300))
+    z = with_intercept(z_scores(predictors))
     return np.where(known, column, z @ np.linalg.lstsq(z[known], column[known], 1e-8)[0])
 
 
@@ -139,7 +151,7 @@ def unexplained(columns: Floats | None, x: Floats) -> Floats | None:
         return None
     columns = columns[:, (~np.isnan(columns)).any(axis=0)]
     whole = np.array([filled(column, x) for column in columns.T]).reshape(-1, len(x)).T
-    z = with_intercept((x - x.mean(axis=0)) / np.maximum(x.std(axis=0), 1e-300))
+    z = with_intercept(z_scores(x))
     left = whole - z @ np.linalg.lstsq(z, whole, 1e-8)[0]
     kept = (np.ptp(whole, axis=0) > 0) & (left.std(axis=0) > 1e-6 * whole.std(axis=0))
     return np.round(left[:, kept] / left[:, kept].std(axis=0), 9) if kept.any() else None

@@ -9,7 +9,7 @@ from trialbridge.core import FitError, Floats
 from trialbridge.data.canonical import standardised
 from trialbridge.effects.comparison import Comparison, Setup
 from trialbridge.effects.estimators.outcome_model import Predictions, outcome_model
-from trialbridge.learners.completion import Completion, complete
+from trialbridge.learners.completion import Completion, above_each, complete
 from trialbridge.outcomes.base import OutcomeType
 from trialbridge.pooling.sandwich import intracluster_correlation
 from trialbridge.pooling.scales import Scale
@@ -78,7 +78,7 @@ class Outcomes:
     @cached_property
     def thresholds(self) -> "list[Outcomes]":
         """For ordered levels: whether each patient is above each level but the last."""
-        above = [(self.y > level).astype(float) for level in range(len(self.outcome.levels) - 1)]
+        above = above_each(self.y, len(self.outcome.levels))
         return [replace(self, y=y, standard=y) for y in above]
 
 

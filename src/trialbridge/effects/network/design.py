@@ -11,8 +11,14 @@ import numpy as np
 from trialbridge.core import Bools, Floats, Ints
 from trialbridge.data.impute.chained_equations import cumulative_hazards
 from trialbridge.data.studies import Study
-from trialbridge.effects.network.dropout import FEWEST_OBSERVED, CompletedArm, completed_arms
-from trialbridge.learners.completion import complete, unexplained
+from trialbridge.effects.network.dropout import CompletedArm, completed_arms
+from trialbridge.learners.completion import (
+    FEWEST_OBSERVED,
+    above_each,
+    complete,
+    unexplained,
+    z_scores,
+)
 from trialbridge.learners.glm import GAUSSIAN
 from trialbridge.learners.smoother import Smoother, smoother
 from trialbridge.outcomes.base import OutcomeType
@@ -48,12 +54,7 @@ def as_randomised(
 
 def _lines(terms: Floats, members: Bools, y: Floats, cluster: Ints | None = None) -> Smoother:
     """A level for each arm, and slopes that they share."""
-    z = np.hstack(
-        [
-            members,
-            (terms - terms.mean(0)) / np.maximum(terms.std(0), 1e-300) * (np.ptp(terms, 0) > 0),
-        ]
-    )
+    z = np.hstack([members, z_scores(terms)])
     return smoother(
         z, y, GAUSSIAN, np.where(np.arange(z.shape[1]) < members.shape[1], 1e-6, 1), 1.0, cluster
     )
@@ -66,7 +67,7 @@ def _completed(
     seen, exposure = ~np.isnan(study.y), study.exposure if outcome.per_exposure else None
     y = study.y if exposure is None else study.y / exposure
     unit = outcome.fitting_unit(float(y[seen].mean()), float(y[seen].std())) or 1.0
-    parts = [np.where(seen, y > k, np.nan) for k in range(len(outcome.levels) - 1)] or [y / unit]
+    parts = above_each(y, len(outcome.levels)) or [y / unit]
     known = terms if prognostic is None else np.hstack([terms, prognostic])
     alike = seen.all() and (exposure is None or not np.ptp(exposure))
     values, held_out = np.zeros((2, len(parts), len(y)))

@@ -5,11 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from trialbridge.core import Floats, Ints
-from trialbridge.learners.completion import predict_missing
+from trialbridge.learners.completion import FEWEST_OBSERVED, predict_missing
 from trialbridge.learners.dropout import chance_observed
 from trialbridge.learners.glm import Family
-
-FEWEST_OBSERVED = 5
 
 
 @dataclass(frozen=True)

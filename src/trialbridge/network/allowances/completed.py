@@ -9,12 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from trialbridge.core import Floats, Ints
-from trialbridge.learners.completion import complete
+from trialbridge.learners.completion import FEWEST_OBSERVED, above_each, complete
 from trialbridge.learners.likelihood import Block, Blocks
 from trialbridge.network.allowances.spread import Linearised, linearised
 from trialbridge.outcomes.base import OutcomeType
-
-FEWEST_OBSERVED = 5
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,7 @@ def completed(blocks: Blocks, auxiliary: Floats | None, outcome: OutcomeType) ->
         exposure = np.concatenate([np.asarray(arm.exposure) for arm in blocks])
         typical, unit = exposure[seen].mean(), y[seen].mean() or 1.0
         y = y / exposure * typical / unit
-    parts = [np.where(seen, y > k, np.nan) for k in range(len(outcome.levels) - 1)] or [y]
+    parts = above_each(y, len(outcome.levels)) or [y]
     both = np.empty((2, len(y), len(parts)))
     for k, part in enumerate(parts):
         if np.ptp(part[seen]):
