@@ -82,7 +82,7 @@ class ArmCurves:
         return Curves(self.survival, self._positions[0], self.outcomes.followed)
 
     @cached_property
-    def _means(self) -> dict[int, ArmMeans]:
+    def _means(self) -> dict[Measure, ArmMeans]:
         return {}
 
     @cached_property
@@ -92,9 +92,9 @@ class ArmCurves:
     def on(self, scale: Scale) -> ArmMeans:
         """Scales that contrast the same measure share the work."""
         measure = self._measures[scale]
-        if id(measure) not in self._means:
-            self._means[id(measure)] = self._of(measure, scale)
-        return self._means[id(measure)]
+        if measure not in self._means:
+            self._means[measure] = self._of(measure, scale)
+        return self._means[measure]
 
     def _of(self, measure: Measure, scale: Scale) -> ArmMeans:
         outcomes, comparison = self.outcomes, self.outcomes.comparison

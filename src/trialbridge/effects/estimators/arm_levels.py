@@ -86,11 +86,9 @@ def by_threshold(
     """A level that the trial lacks has no patients in the target either, and shifts no other."""
     if not np.ptp(outcomes.y):
         raise FitError("all its patients are at one level")
-    fits = {
-        one.y.sum(): estimator(one, weights, setup)
-        for one in {one.y.sum(): one for one in outcomes.thresholds}.values()
-        if np.ptp(one.y)
-    }
+    # Thresholds with as many patients above them are the same, and share a fit.
+    distinct = {one.y.sum(): one for one in outcomes.thresholds if np.ptp(one.y)}
+    fits = {count: estimator(one, weights, setup) for count, one in distinct.items()}
 
     def levels(weights: Floats) -> ArmLevels:
         means = {count: fit.means(weights).on(DIFFERENCE) for count, fit in fits.items()}

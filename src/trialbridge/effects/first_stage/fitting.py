@@ -177,12 +177,12 @@ def _summarised(fit: MethodFit, scale: Scale, gaps: Floats, min_cell: int) -> Me
         estimate = fit.estimate(scale)
     if not fit.setup.outcome.can_pool(estimate.effect.variance):
         raise FitError("its variance is zero")
-    heaviest = float(fit.shares(weights).max())
+    by_arm = fit.shares(weights)
+    heaviest = float(by_arm.max())
     if fit.method.weighted_mean and heaviest >= GIVES_AWAY and min_cell > 1:
         raise FitError("one patient holds nearly all of an arm's weight")
     caps = CAPS if fit.method.uses_weights and fit.outcomes.has(scale) else ()
     analysed = fit.outcomes.comparison.with_dropout(weights)
-    by_arm = fit.shares(weights)
     ess, *arm_ess = fit.effective_sizes(
         np.column_stack([analysed / analysed.sum(), by_arm])
     ).tolist()

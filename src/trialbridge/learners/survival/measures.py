@@ -41,7 +41,7 @@ class Curves:
         return float(entr(np.clip(self.time_at_risk, 1e-9, 1 - 1e-9)).sum() / 2)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Measure:
     """A number for each arm, and its gradients in that arm's own curve."""
 
