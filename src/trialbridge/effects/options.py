@@ -158,6 +158,17 @@ class TransportOptions(Options):
         estimate, low, high = self.possible([pooled.estimate, *pooled.interval(self.level)])
         return {"estimate": estimate, "se": pooled.se, "ci_low": low, "ci_high": high}
 
+    def tested(self, pooled: Pooled | Posterior) -> dict[str, float]:
+        return self.shown(pooled) | {"p_value": pooled.p_value()}
+
+    def both_ways(self, pooled: Pooled | Posterior) -> list[dict[str, float]]:
+        """As `shown`, and then for the same two arms the other way round."""
+        values = np.array([pooled.estimate, *pooled.interval(self.level)])
+        return [
+            {"estimate": estimate, "se": pooled.se, "ci_low": low, "ci_high": high}
+            for estimate, low, high in map(self.possible, (values, -values[[0, 2, 1]]))
+        ]
+
     @property
     def imputes_outcomes(self) -> bool:
         """As the paper does. An outcome that needs a time at risk is modelled even then."""

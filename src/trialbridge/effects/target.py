@@ -31,7 +31,8 @@ from trialbridge.effects.network.basis import LINES, MOST_IMPUTATIONS, basis_of,
 from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.second_stage.pool import TargetError
 from trialbridge.effects.summary import check_array
-from trialbridge.network.published import correlation_of
+from trialbridge.learners.matrices import pseudo_power
+from trialbridge.network.points import correlation_of
 from trialbridge.pooling.sandwich import sandwich
 
 MOST_ROWS = 50_000
@@ -312,16 +313,11 @@ def sampling_error(target: TargetSummary, in_trials: Floats, encoding: Encoding)
         if covariate.levels is not None:
             block = np.diag(means) - np.outer(means, means)
         own.append(block)
-        maps.append(_power(block, 0.5) @ _power(in_trials[np.ix_(mine, mine)], -0.5))
+        whitening = pseudo_power(in_trials[np.ix_(mine, mine)], -0.5, rtol=1e-10)
+        maps.append(pseudo_power(block, 0.5, rtol=1e-10) @ whitening)
     borrowed = block_diag(*maps) @ in_trials @ block_diag(*maps).T
     covariance = np.where(owner[:, None] == owner, block_diag(*own), borrowed)
     return TargetError(covariance / target.effective_size, target.effective_size, target.df)
-
-
-def _power(covariance: Floats, power: float) -> Floats:
-    values, vectors = np.linalg.eigh(covariance)
-    kept = values > 1e-10 * values.max()
-    return vectors[:, kept] * values[kept] ** power @ vectors[:, kept].T
 
 
 def covariance_of_mean(values: Floats, population: Population) -> Floats:

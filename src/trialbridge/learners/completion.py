@@ -112,6 +112,33 @@ def complete(
     return Completion(*both)
 
 
+def complete_by_threshold(
+    x: Floats,
+    arm: Ints,
+    y: Floats,
+    levels: int,
+    family: Family,
+    auxiliary: Floats | None,
+    exposure: Floats | None,
+) -> Floats:
+    """(`values`, `held_out`) by thresholds by patients. Without `levels`, y is the one threshold.
+
+    Where there is nothing to model, or too little, those with an outcome stand for their arm.
+    """
+    seen, members = ~np.isnan(y), arm[:, None] == np.unique(arm)
+    observed, both = members[seen].sum(axis=0), []
+    alike = seen.all() and (exposure is None or not np.ptp(exposure))
+    for part in above_each(y, levels) or [y]:
+        if alike or not np.ptp(part[seen]) or observed.min() < FEWEST_OBSERVED:
+            means = members @ (part[seen] @ members[seen] / observed)
+            stands_for = members @ (members.sum(axis=0) / observed)
+            both.append([means + stands_for * np.nan_to_num(part - means)] * 2)
+        else:
+            one = complete(x, arm, part, family, auxiliary, exposure)
+            both.append([one.values, one.held_out])
+    return np.stack(both, axis=1)
+
+
 def _visits(x: Floats, members: Bools, seen: Bools, auxiliary: Floats) -> tuple[Floats, Ints]:
     """The covariates and then the visits in order, with gaps filled; and each patient's last.
 

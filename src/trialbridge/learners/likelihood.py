@@ -78,6 +78,10 @@ class Likelihood:
         rss = None if self.rss is None else self.rss + float(shift @ self.gram @ shift)
         return Likelihood(self.columns[kept], estimate, gram, rss, self.n)
 
+    def nested(self, width: int) -> "Nested":
+        """Itself, and without interactions. An arm has `width` columns."""
+        return self, self.restricted(~is_interaction(self.columns, width))
+
     def posterior(self) -> tuple[Normal, float]:
         """Under flat priors on θ and σ; also the mean of σ²."""
         variance = 1.0 if self.rss is None else self.rss / (self.n - len(self.estimate) - 3)
@@ -139,5 +143,4 @@ def least_squares(blocks: Blocks, gram: Floats, withheld: Bools | None = None) -
     rss = sum(float(y @ y) for _, y, *_ in blocks) - float(estimate @ moment.ravel()[kept])
     if rss < 1e-9 * n:
         raise FitError("its outcome is constant, or follows exactly from the arm and covariates")
-    full = Likelihood(kept, estimate, gram, rss, n)
-    return full, full.restricted(~is_interaction(kept, width))
+    return Likelihood(kept, estimate, gram, rss, n).nested(width)

@@ -12,7 +12,8 @@ import numpy as np
 from trialbridge.core import Bools, Floats, Ints
 from trialbridge.data.studies import Encoding
 from trialbridge.learners.likelihood import Normal
-from trialbridge.network.published import Shape, as_covariates, correlation_of, integration_points
+from trialbridge.learners.matrices import pseudo_power
+from trialbridge.network.points import Shape, as_covariates, correlation_of, integration_points
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,4 @@ def zero_or_one(means: Floats, sds: Floats) -> Bools:
 
 def _inverse(covariance: Floats) -> Floats:
     """A pseudo-inverse, since terms may be constant or collinear within the donors."""
-    values, vectors = np.linalg.eigh(covariance)
-    kept = values > 1e-8
-    return (vectors[:, kept] / values[kept]) @ vectors[:, kept].T
+    return pseudo_power(covariance, -1, atol=1e-8)

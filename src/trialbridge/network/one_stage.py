@@ -18,7 +18,7 @@ import numpy as np
 from trialbridge.core import FitError, Floats, InputError, Ints, parallel_map
 from trialbridge.data.labels import fold
 from trialbridge.learners.glm import solve
-from trialbridge.learners.likelihood import Blocks, Likelihood, Normal, design, is_interaction
+from trialbridge.learners.likelihood import Blocks, Likelihood, Normal, design
 from trialbridge.network.allowances.design import for_design
 from trialbridge.network.allowances.dropout import correction
 from trialbridge.network.allowances.spread import moderated_dispersions
@@ -174,9 +174,8 @@ def for_every_approach(network: N) -> N:
         kinds = [k for k in network.options.needed_fits() if k in stage.fits and k != "plain"]
         if kinds and "plain" in stage.pooled_fits:
             full, units = _as_likelihood(stage)
-            main = full.restricted(~is_interaction(full.columns, len(stage.block)))
             seed = network.options.seed, name
-            others, _ = study_fits([(full, main)], units, kinds, seed, brief=True)
+            others, _ = study_fits([full.nested(len(stage.block))], units, kinds, seed, brief=True)
             fits[name] = stage.pooled_fits | others
     return network.with_pooled_fits(fits) if fits else network
 

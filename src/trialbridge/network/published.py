@@ -1,118 +1,26 @@
 """Trials known only from print: the model, averaged over each arm's covariates.
 
-This is multilevel network meta-regression (Phillippo et al., J R Stat Soc A 2020;183:1189). A table
-gives means, SDs and shares, so integration points take their correlations and skew from elsewhere.
+This is multilevel network meta-regression (Phillippo et al., J R Stat Soc A 2020;183:1189).
+Each arm's patients are those of `points.py`.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 from scipy.linalg import block_diag
-from scipy.special import ndtri
 
 from trialbridge.core import Bools, Floats
-from trialbridge.data.studies import Covariate, Encoding, PublishedStudy
+from trialbridge.data.studies import PublishedStudy
 from trialbridge.learners.by_arm.cumulative_logit import chances, cut_points
 from trialbridge.learners.glm import Family, solve
 from trialbridge.learners.survival.hazards import relative_hazard
 from trialbridge.learners.survival.measures import StepHazards
+from trialbridge.network.points import correlation_of
 from trialbridge.outcomes.base import OutcomeType
 from trialbridge.pooling.estimates import StudyEstimate
 from trialbridge.pooling.scales import Scale
-
-POINTS = 256
-MOST_SKEW = 4.0
-
-
-@dataclass(frozen=True)
-class Shape:
-    """What a baseline table leaves unsaid, by covariate."""
-
-    correlation: Floats
-    """Categories count as their levels' positions."""
-    skewness: Floats
-    two_values: dict[str, tuple[float, float]]
-    """Of each number that has only those."""
-
-
-def as_covariates(encoding: Encoding) -> Floats:
-    """Terms by covariates: takes terms to each number, or to each level's position."""
-    scores = np.zeros((len(encoding.terms), len(encoding.covariates)))
-    for j, covariate in enumerate(encoding.covariates):
-        own = np.flatnonzero(encoding.owner == j)
-        scores[own, j] = np.arange(1, len(own) + 1) if covariate.levels else np.eye(len(own))[0]
-    return scores
-
-
-def correlation_of(covariance: Floats) -> Floats:
-    """A constant is independent of everything."""
-    sds = np.sqrt(np.where(np.diag(covariance) > 0, np.diag(covariance), np.inf))
-    correlation = covariance / sds / sds[:, None]
-    np.fill_diagonal(correlation, 1)
-    return correlation
-
-
-@cache
-def _normal_scores(dimensions: int) -> Floats:
-    """Sobol points, moved to the middles of their cells and made exactly uncorrelated."""
-    from scipy.stats import qmc
-
-    size = POINTS * 2 ** max(int(np.log2(dimensions)) - 3, 0)
-    scores = ndtri(qmc.Sobol(dimensions, scramble=False).random(size) + 0.5 / size)
-    return scores @ _root(scores.T @ scores / size, -0.5)
-
-
-def _root(matrix: Floats, power: float) -> Floats:
-    values, vectors = np.linalg.eigh(matrix)
-    return vectors * np.maximum(values, 1e-4) ** power @ vectors.T
-
-
-def integration_points(means: Floats, sds: Floats, encoding: Encoding, shape: Shape) -> Floats:
-    """People with these terms' means and SDs, by a Gaussian copula. A number is shifted log-normal.
-
-    Cutting a normal score into categories weakens its correlations, so they are first raised.
-    """
-    if not encoding.covariates:
-        return np.empty((1, 0))
-    scores = _normal_scores(len(encoding.covariates))[:, np.argsort(np.argsort(encoding.names))]
-    margins = [
-        partial(_margin, covariate, means[own], sds[own][0], skew, shape.two_values)
-        for j, (covariate, skew) in enumerate(zip(encoding.covariates, shape.skewness, strict=True))
-        for own in [encoding.owner == j]
-    ]
-
-    def people(scores: Floats) -> Floats:
-        return np.column_stack([margin(z) for margin, z in zip(margins, scores.T, strict=True)])
-
-    x = people(scores)
-    spread = x.std(axis=0)
-    kept = np.mean(x * scores, axis=0) / np.where(spread > 0, spread, np.inf)
-    kept = np.maximum(kept, 0.5)
-    latent = np.clip(shape.correlation / np.outer(kept, kept), -0.98, 0.98)
-    np.fill_diagonal(latent, 1)
-    return people(scores @ _root(latent, 0.5))
-
-
-def _margin(
-    covariate: Covariate,
-    means: Floats,
-    sd: float,
-    skewness: float,
-    two_values: dict[str, tuple[float, float]],
-    z: Floats,
-) -> Floats:
-    values = two_values.get(covariate.name)
-    if covariate.levels is None and values is None:
-        # The skewness of exp(σz) is (w² + 3)w, where w² = exp(σ²) − 1.
-        w = 2 * np.sinh(np.arcsinh(np.clip(skewness, -MOST_SKEW, MOST_SKEW) / 2) / 3)
-        sigma = np.sign(w) * np.sqrt(np.log1p(w * w))
-        skewed = np.expm1(sigma * z) / sigma if abs(sigma) > 1e-6 else z
-        return means[0] + sd * (skewed - skewed.mean()) / skewed.std()
-    shares = means if values is None else (means[:1] - values[0]) / (values[1] - values[0])
-    edges = np.cumsum([1 - shares.sum(), *shares[:-1]])
-    position = np.searchsorted(edges, (np.argsort(np.argsort(z)) + 0.5) / len(z))
-    return position.astype(float) if values is None else np.take(values, position)
 
 
 def as_quadratic(near: StudyEstimate) -> tuple[Floats, Floats]:
@@ -156,7 +64,7 @@ class PublishedArms:
             contrasts = np.eye(arms)[others] - ~others
             mapping = (contrasts * self.scale.slope(expected)) @ mapping
             parts = self.scale.slope(expected) ** 2 * family.variance(expected) / self.n
-            covariance = of_contrasts(others, parts, self.ses)
+            covariance = _of_contrasts(others, parts, self.ses)
             observed, expected = self.outcomes[others], contrasts @ self.scale.g(expected)
         working = observed - expected + mapping @ coefficients.ravel()
         return StudyEstimate(working, covariance, mapping)
@@ -242,17 +150,14 @@ class PublishedCurves:
             expected, mapping = (hazards * exposure)[seen], mapping[seen.ravel()]
             residuals, covariance = events[seen] / expected - 1, np.diag(1 / expected)
         else:
-            assert study.scale
-            reference, others = np.isnan(study.outcomes), ~np.isnan(study.outcomes)
-            residuals, slopes = study.outcomes[others], np.zeros((others.sum(), *hazards.shape))
-            for row, arm in enumerate(np.flatnonzero(others)):
-                pair = [reference.argmax(), arm]
-                fitted, slopes[row, pair] = contrast_of_hazards(
-                    hazards[pair], self.followed, self.outcome, study.scale
-                )
-                residuals[row] -= fitted
-            mapping = slopes.reshape(len(slopes), -1) @ mapping
-            covariance = of_contrasts(others, 1 / study.n / hazards.sum(axis=1), study.ses)
+            residuals, slopes, covariance = _printed_contrasts(
+                study,
+                lambda pair, scale: contrast_of_hazards(
+                    hazards[pair], self.followed, self.outcome, scale
+                ),
+                1 / study.n / hazards.sum(axis=1),
+            )
+            mapping = slopes @ mapping
         return StudyEstimate(residuals + mapping @ coefficients.ravel(), covariance, mapping)
 
 
@@ -265,21 +170,59 @@ def contrast_of_levels(
     return float(signs @ scale.g(measure.values)), slopes[:, None] * measure.gradients
 
 
-def printed_contrasts(
-    study: PublishedStudy, above: Floats, outcome: OutcomeType
+def _printed_contrasts(
+    study: PublishedStudy,
+    contrast: Callable[[list[int], Scale], tuple[float, Floats]],
+    parts: Floats,
 ) -> tuple[Floats, Floats, Floats]:
-    """From its arms' fitted shares above each level: the residuals of a trial's odds ratios, their
-    gradients in those shares, and their covariance."""
+    """Their residuals, their gradients in all the arms' fitted values, and their covariance.
+
+    `contrast` fits that of a pair of arms, and `parts` is as in `_of_contrasts`.
+    """
     assert study.scale
-    reference, others = np.isnan(study.outcomes), ~np.isnan(study.outcomes)
-    residuals, slopes = study.outcomes[others], np.zeros((others.sum(), *above.shape))
-    for row, arm in enumerate(np.flatnonzero(others)):
-        pair = [reference.argmax(), arm]
-        fitted, slopes[row, pair] = contrast_of_levels(
-            above[pair], study.n[pair].astype(float), outcome, study.scale
+    others, fitted, slopes = ~np.isnan(study.outcomes), [], []
+    for arm in np.flatnonzero(others).tolist():
+        pair = [int(others.argmin()), arm]
+        value, gradient = contrast(pair, study.scale)
+        fitted.append(value)
+        slopes.append((np.eye(len(others))[:, pair] @ gradient).ravel())
+    return (
+        study.outcomes[others] - fitted,
+        np.array(slopes),
+        _of_contrasts(others, parts, study.ses),
+    )
+
+
+def linearised_levels(
+    study: PublishedStudy,
+    outcome: OutcomeType,
+    seen: Floats | None,
+    arms: Sequence[tuple[Floats, Floats]],
+    coefficients: Floats,
+) -> StudyEstimate:
+    """As `PublishedArms` does, from each arm's people by their chances, and its shares' gradients.
+
+    `seen` is arms by levels, or None for a trial that prints only odds ratios. A multinomial's
+    score is that of its cells as Poisson counts.
+    """
+    fitted = np.maximum([people.mean(axis=0) for people, _ in arms], 1e-12)
+    mapping = block_diag(*(gradients for _, gradients in arms))
+    if seen is not None:
+        residuals, covariance = (
+            (seen - fitted).ravel(),
+            np.diag((fitted / study.n[:, None]).ravel()),
         )
-        residuals[row] -= fitted
-    return residuals, slopes, of_contrasts(others, 1 / study.n, study.ses)
+    else:
+        over, sizes = np.tri(fitted.shape[1], fitted.shape[1] - 1, -1), study.n.astype(float)
+        residuals, slopes, covariance = _printed_contrasts(
+            study,
+            lambda pair, scale: contrast_of_levels(
+                fitted[pair] @ over, sizes[pair], outcome, scale
+            ),
+            1 / sizes,
+        )
+        mapping = slopes @ np.kron(np.eye(len(arms)), over.T) @ mapping
+    return StudyEstimate(residuals + mapping @ coefficients.ravel(), covariance, mapping)
 
 
 @dataclass(frozen=True)
@@ -293,27 +236,19 @@ class PublishedLevels:
     """Each patient's share of the one whom a treatment gains, to keep the maximum finite."""
 
     def linearised(self, coefficients: Floats) -> StudyEstimate:
-        """As `PublishedArms` does. A multinomial's score is that of its cells as Poisson counts."""
-        study, shares, gradients = self.study, [], []
+        study, extra, arms, seen = self.study, self.extra[:, None], [], None
         for people, own in zip(self.points, coefficients, strict=True):
             cuts, slopes = cut_points(own[people.shape[1] :])
             levels, density = chances((people @ own[: people.shape[1]])[:, None] + cuts)
-            shares.append(np.maximum(levels.mean(axis=0), 1e-12))
             by_width = density.sum(axis=0)[:, None] * slopes
-            gradients.append(np.hstack([density.T @ people, by_width]) / len(people))
-        fitted, extra = np.array(shares), self.extra[:, None]
-        if study.level_counts is None:
-            above = 1 - np.cumsum(fitted, axis=1)[:, :-1]
-            residuals, slopes, covariance = printed_contrasts(study, above, self.outcome)
-            mapping = slopes.reshape(len(slopes), -1) @ block_diag(*gradients)
-        else:
-            seen = (study.level_counts / study.n[:, None] + extra / fitted.shape[1]) / (1 + extra)
-            residuals, covariance = (seen - fitted).ravel(), np.diag((fitted.T / study.n).T.ravel())
-            mapping = block_diag(*(-np.diff(g, axis=0, prepend=0, append=0) for g in gradients))
-        return StudyEstimate(residuals + mapping @ coefficients.ravel(), covariance, mapping)
+            of_above = np.hstack([density.T @ people, by_width]) / len(people)
+            arms.append((levels, -np.diff(of_above, axis=0, prepend=0, append=0)))
+        if (counts := study.level_counts) is not None:
+            seen = (counts / study.n[:, None] + extra / counts.shape[1]) / (1 + extra)
+        return linearised_levels(study, self.outcome, seen, arms, coefficients)
 
 
-def of_contrasts(others: Bools, parts: Floats, ses: Floats) -> Floats:
+def _of_contrasts(others: Bools, parts: Floats, ses: Floats) -> Floats:
     """No table prints the shared arm's part of each variance, so the model supplies `parts`."""
     contrasts = np.eye(len(others))[others] - ~others
     return correlation_of((contrasts * parts) @ contrasts.T) * np.outer(ses[others], ses[others])

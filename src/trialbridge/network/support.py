@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from trialbridge.core import Floats
+from trialbridge.core import Floats, two_valued
 from trialbridge.data.canonical import standardised
 from trialbridge.data.studies import Covariate, Encoding, PublishedStudy, Study
 from trialbridge.network.borrowing import zero_or_one
@@ -48,10 +48,10 @@ def _range(everyone: Floats, group: Floats) -> tuple[float, float]:
     if not np.ptp(everyone):
         return float(everyone[0]), float(everyone[0])
     # A covariate with two values is in effect a category, and its rarer value is no extreme.
-    two_valued = np.isin(everyone, [everyone.min(), everyone.max()]).all()
-    depth = 1 if two_valued else RANGE_DEPTH
+    is_category = two_valued(everyone)
+    depth = 1 if is_category else RANGE_DEPTH
     low, high = _ends(group, depth)
-    if not two_valued:
+    if not is_category:
         reach = UNIFORM_SDS * group.std()
         low, high = min(low, group.mean() - reach), max(high, group.mean() + reach)
     mean, step = everyone.mean(), RANGE_STEP * everyone.std(ddof=1)

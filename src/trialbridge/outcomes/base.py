@@ -1,22 +1,22 @@
 """What a type of outcome must supply. The defaults suit any generalised linear model."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from math import inf
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from trialbridge.core import Bools, Floats, InputError, Ints, exact
+from trialbridge.core import Bools, Floats, InputError, Ints
 from trialbridge.learners.glm import Family
 from trialbridge.learners.likelihood import Block, Blocks, Nested
 from trialbridge.learners.survival.follow_up import FollowUp
 from trialbridge.learners.survival.measures import Curves, Measure
 from trialbridge.learners.survival.product_limit import ProductLimit
 from trialbridge.outcomes.measures import RowMeasure
-from trialbridge.outcomes.plain import POINTS, Naming, Plain, compared
 from trialbridge.outcomes.reading import OutcomeColumn, PrintedArms, PrintedResults, Response
+from trialbridge.outcomes.wording import Wording
 from trialbridge.pooling.estimates import TrialArms
 from trialbridge.pooling.scales import DIFFERENCE, Scale
 
@@ -43,52 +43,12 @@ class LevelMeasure:
 
 
 @dataclass(frozen=True)
-class Words:
-    """What reports say. `{outcome}` and `{event}` stand for the user's own."""
-
-    measure: str
-    """An arm's expected outcome."""
-    expected: str
-    """The same in a sentence, of some `{subject}`."""
-    axis: str
-    preposition: str
-    """Between an effect and the outcome's name."""
-    regression: str
-    linear_predictor: str
-    prior_unit: str
-    """That of `link_sd`."""
-    predicted: str
-    """This and the next two are the calculator's."""
-    effect_unit: str
-    patient_interval: str
-    observed: str = ""
-    """A published arm's plain mean, if that is not its `measure`."""
-    sampled: str = ""
-    """What BART's traces are a difference in, likewise."""
-    trial_regression: str = ""
-    network_regression: str = ""
-    """These two are `transport`'s, where they are not `regression`."""
-    shifted: str = "mean outcome"
-    """What a shift of the missing outcomes' linear predictor adds to, or multiplies."""
-    added: str = "Half an event and half a non-event were"
-    """To each treatment, by `derivatives`."""
-    averaged: str = "patients by p(1 − p), as an adjusted odds ratio does"
-    """What `develop`'s average effects weight."""
-
-
-@dataclass(frozen=True)
-class OutcomeType(ABC):
-    column: str = "outcome"
-    event: str | None = None
+class OutcomeType(Wording):
     declared: tuple[float, float] = (-inf, inf)
     """The outcome's `min` and `max`."""
-    naming: Naming = field(default=Naming(), kw_only=True, compare=False, repr=False)
 
     name: ClassVar[str]
     family: ClassVar[Family]
-    words: ClassVar[Words]
-    scales: ClassVar[dict[Scale, str]]
-    """The effects that it has, with their names."""
     model_scale: ClassVar[Scale]
     """The one on which a regression's coefficients are effects."""
     effect_prior: ClassVar[float]
@@ -107,12 +67,10 @@ class OutcomeType(ABC):
     """Its measure over all arms, and within them."""
     calibration_line: ClassVar[bool] = True
     """Whether calibration is a least-squares line; if not, `row_measures` gives it."""
-    in_time: ClassVar[tuple[Scale, ...]] = ()
-    """The scales whose unit is that of time."""
+    pools_constant_arms: ClassVar[bool] = False
+    """Whether `pool` can use a trial whose outcome never varies, such as one without events."""
     by_scale: ClassVar[bool] = False
     """Whether each scale contrasts numbers of its own, and not the arms' two means."""
-    has_risks: ClassVar[bool] = False
-    """Whether its difference is one of risks."""
     per_exposure: ClassVar[bool] = False
     """Whether an arm's mean is a rate: its outcomes over its `exposure`."""
     printed: ClassVar[str] = "patients' rows"
@@ -201,7 +159,7 @@ class OutcomeType(ABC):
 
     def can_pool(self, variance: float) -> bool:
         """Whether a trial whose effect has this variance can be used."""
-        return variance > 0
+        return self.pools_constant_arms or variance > 0
 
     @abstractmethod
     def likelihoods(self, blocks: Blocks, gram: Floats, withheld: Bools, rough: bool) -> Nested:
@@ -356,64 +314,3 @@ class OutcomeType(ABC):
     ) -> dict[str, RowMeasure]:
         """Likewise for predicted effects, in two arms' rows. `key` seeds any random choice."""
         return {}
-
-    # Wording
-
-    def say(self, words: str, **more: str) -> str:
-        """One of `words`, with its blanks filled."""
-        return words.format(outcome=self.column, event=self.event, **more)
-
-    @property
-    def name_in_text(self) -> str:
-        """Its label, or else its column's name; with the event, if it has one."""
-        if self.event is not None:
-            return self.naming.event(self.column, self.event)
-        return self.naming.label or ("the outcome" if self.column == "outcome" else self.column)
-
-    @property
-    def described(self) -> str:
-        """What was recorded, as a sentence."""
-        unit = f", in {self.naming.unit}" if self.naming.unit else ""
-        return f"{self.naming.label or f'The column {self.column!r}'}{unit}."
-
-    def unit_on(self, scale: Scale) -> str | None:
-        """Of an effect, and of what it contrasts, unless `period` gives it."""
-        if scale in self.in_time:
-            return self.naming.duration_unit
-        return self.naming.unit if self.has_units else None
-
-    def which_is_better(self, better: str | None) -> str:
-        if not better:
-            return "The analysis was not told which way is better."
-        if self.has_risks:
-            return f"Treatment aims to {'bring it about' if better == 'higher' else 'prevent it'}."
-        return f"{better.capitalize()} is better."
-
-    def plainly(self, scale: Scale) -> Plain:
-        unit = self.naming.unit
-        unit = POINTS if unit == "%" else f" {unit}" if unit else ""
-        return Plain(scale, self.name_in_text, compared(scale, "the average"), unit=unit)
-
-    def measure_on(self, scale: Scale) -> str:
-        """What this scale contrasts."""
-        return self.words.measure
-
-    def period(self, scale: Scale) -> str:
-        """What follows the name of an effect or a measure, if it depends on a span of time."""
-        return ""
-
-    def reading(self, scale: Scale) -> str:
-        """What a reader must know to understand an effect, beyond its name."""
-        return ""
-
-    def pooling_scale(self, scale: Scale) -> str:
-        return f"log {self.scales[scale]}" if scale.is_ratio else self.scales[scale]
-
-    def contrast_methods(
-        self, scale: Scale, pooled: Callable[[], str] | None, per_trial: bool
-    ) -> list[str]:
-        """How effects came from arms' means; `pooled` cites the pooling of those, if any."""
-        return []
-
-    def prior_methods(self, prior: float, scale: Scale) -> str:
-        return f"{exact(prior)} within-arm standard deviations"

@@ -7,8 +7,9 @@ import numpy as np
 from trialbridge.core import Bools, Floats, InputError, Ints, listing, two_valued
 from trialbridge.learners.glm import GAUSSIAN
 from trialbridge.learners.likelihood import FEWEST_DF, Blocks, Nested, least_squares
-from trialbridge.outcomes.base import OutcomeType, Pair, Words
+from trialbridge.outcomes.base import OutcomeType, Pair
 from trialbridge.outcomes.reading import OutcomeColumn, PrintedArms, PrintedResults, Response
+from trialbridge.outcomes.wording import Words
 from trialbridge.pooling.scales import DIFFERENCE
 
 _NAME_THE_EVENT = "Name the one that counts as the event with the option event."

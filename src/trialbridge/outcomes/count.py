@@ -11,11 +11,12 @@ from trialbridge.learners.by_arm.rates import RateLikelihood
 from trialbridge.learners.by_arm.ridge import ridge_likelihoods
 from trialbridge.learners.glm import QUASI_POISSON
 from trialbridge.learners.likelihood import Block, Blocks, Nested
-from trialbridge.outcomes.base import Linearised, OutcomeType, Pair, PoolingRule, Spread, Words
-from trialbridge.outcomes.binary import contrast_source, pool_rates
+from trialbridge.outcomes.as_risks import contrast_source, pool_rates
+from trialbridge.outcomes.base import Linearised, OutcomeType, Pair, PoolingRule, Spread
 from trialbridge.outcomes.plain import Plain, compared
 from trialbridge.outcomes.reading import OutcomeColumn, PrintedArms, PrintedResults, Response
 from trialbridge.outcomes.risk_limits import risk_difference_limits, script_constants
+from trialbridge.outcomes.wording import Words
 from trialbridge.pooling.estimates import TrialArms
 from trialbridge.pooling.risks import FEW_EVENTS
 from trialbridge.pooling.scales import DIFFERENCE, RATIO, Scale
@@ -49,6 +50,7 @@ class Count(OutcomeType):
     model_scale = RATIO
     effect_prior = 0.3
     per_exposure = True
+    pools_constant_arms = True
 
     # Reading, and disclosure control
 
@@ -106,10 +108,6 @@ class Count(OutcomeType):
 
     def per_link(self, mean: float, sd: float) -> float:
         return mean or 1.0
-
-    def can_pool(self, variance: float) -> bool:
-        """Rates are pooled before they are compared, so a trial without events stays in."""
-        return True
 
     # Pooling arms' means
 

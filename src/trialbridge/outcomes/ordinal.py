@@ -14,14 +14,7 @@ from trialbridge.learners.by_arm.proportional_odds import proportional_odds
 from trialbridge.learners.by_arm.ridge import ridge_likelihoods
 from trialbridge.learners.glm import BINOMIAL, expit
 from trialbridge.learners.likelihood import Block, Blocks, Nested
-from trialbridge.outcomes.base import (
-    LevelMeasure,
-    Linearised,
-    OutcomeType,
-    Pair,
-    PoolingRule,
-    Words,
-)
+from trialbridge.outcomes.base import LevelMeasure, Linearised, OutcomeType, Pair, PoolingRule
 from trialbridge.outcomes.binary import LOGISTIC_SD, Binary
 from trialbridge.outcomes.continuous import Continuous
 from trialbridge.outcomes.plain import POINTS, Plain
@@ -38,6 +31,7 @@ from trialbridge.outcomes.risk_limits import (
     risk_difference_limits,
     script_constants,
 )
+from trialbridge.outcomes.wording import Words
 from trialbridge.pooling.estimates import TrialArms
 from trialbridge.pooling.scales import DIFFERENCE, ODDS_RATIO, WIN_PROBABILITY, Scale
 
@@ -78,6 +72,7 @@ class Ordinal(OutcomeType):
     effect_prior = 0.3 / LOGISTIC_SD
     is_number = False
     by_scale = True
+    pools_constant_arms = True
 
     # Reading, and disclosure control
 
@@ -131,10 +126,6 @@ class Ordinal(OutcomeType):
 
     def link_sd(self, sd: float) -> float:
         return LOGISTIC_SD
-
-    def can_pool(self, variance: float) -> bool:
-        """As for risks, so that a trial whose arms do not overlap stays in."""
-        return True
 
     def per_link(self, mean: float, sd: float) -> float:
         return max(sd, 0.5) / 2
@@ -283,8 +274,8 @@ class Ordinal(OutcomeType):
 
     @property
     def described(self) -> str:
-        name = self.naming.label or f"The column {self.column!r}"
-        return f"{name}, in {len(self.names)} levels from {self.names[0]} up to {self.names[-1]}."
+        span = f"from {self.names[0]} up to {self.names[-1]}"
+        return f"{self._heading}, in {len(self.names)} levels {span}."
 
     def plainly(self, scale: Scale) -> Plain:
         if scale is not WIN_PROBABILITY:

@@ -29,12 +29,14 @@ from trialbridge.learners.survival.smooth_hazards import (
     HazardLikelihood,
     hazard_likelihoods,
 )
-from trialbridge.outcomes.base import Linearised, OutcomeType, Pair, PoolingRule, Words
-from trialbridge.outcomes.binary import Binary, pool_in_units, pool_rates, pool_risks
+from trialbridge.outcomes.as_risks import pool_in_units, pool_rates, pool_risks
+from trialbridge.outcomes.base import Linearised, OutcomeType, Pair, PoolingRule
+from trialbridge.outcomes.binary import Binary
 from trialbridge.outcomes.continuous import Continuous
 from trialbridge.outcomes.plain import Plain, compared, of_risks
 from trialbridge.outcomes.reading import OutcomeColumn, Response, too_precise
 from trialbridge.outcomes.risk_limits import risk_difference_limits, script_constants
+from trialbridge.outcomes.wording import Words
 from trialbridge.pooling.estimates import TrialArms
 from trialbridge.pooling.scales import DIFFERENCE, HAZARD_RATIO, RATIO, RMST_DIFFERENCE, Scale
 
@@ -80,6 +82,7 @@ class TimeToEvent(OutcomeType):
     is_number = False
     has_risks = True
     by_scale = True
+    pools_constant_arms = True
     in_time = (RMST_DIFFERENCE,)
 
     # Reading, and disclosure control
@@ -146,9 +149,6 @@ class TimeToEvent(OutcomeType):
 
     def link_sd(self, sd: float) -> float:
         return GUMBEL_SD
-
-    def can_pool(self, variance: float) -> bool:
-        return True
 
     def likelihoods(self, blocks: Blocks, gram: Floats, withheld: Bools, rough: bool) -> Nested:
         return hazard_likelihoods(list(map(self._hazards, blocks)), gram, withheld, rough=rough)

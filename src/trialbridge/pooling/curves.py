@@ -77,4 +77,4 @@ def _between_trials(table: Floats, reach: Ints, pooled: Floats, c: Floats, scale
     binomial = c * mean * (1 - mean) / entr(mean) ** 2
     v = np.maximum(variances / entr(mean) ** 2, binomial / 100)
     spread = posterior((own - mean) / entr(mean), v, binomial, v + np.inf, 0 * v + scale)
-    return spread.tau2 if spread.informative > 1 else 0.0
+    return spread.evident_tau2

@@ -12,7 +12,8 @@ from scipy.optimize import brentq
 from scipy.special import chdtri, ndtr, ndtri, stdtrit
 
 from trialbridge.core import Bools, Floats
-from trialbridge.pooling.posterior import Posterior, integrate_over_tau
+from trialbridge.pooling.estimates import welch_df
+from trialbridge.pooling.posterior import Posterior, integrate_over_tau, restricted_log_likelihood
 
 _GRID = np.append(0, np.geomspace(1e-7, 1, 48))
 
@@ -30,14 +31,10 @@ def dersimonian_laird(theta: Floats, v: Floats) -> float:
 def reml(theta: Floats, v: Floats) -> float:
     """Restricted maximum likelihood (Viechtbauer, J Educ Behav Stat 2005;30:261).
 
-    It minimises Σ log(v + τ²) + log Σw + Σ w(θ − θ̄)², with w = 1/(v + τ²). There can be two
-    minima, so a grid finds the lower before its slope's root is refined.
+    There can be two maxima, so a grid finds the higher before its slope's root is refined.
     """
     grid = _GRID * 4 * (theta.max() - theta.min()) ** 2
-    w = 1 / (v + grid[:, None])
-    total = w.sum(axis=1)
-    spread = (w * (theta - (w @ theta / total)[:, None]) ** 2).sum(axis=1)
-    best = int(np.argmin(np.log(total) - np.log(w).sum(axis=1) + spread))
+    best = int(np.argmax(restricted_log_likelihood(theta, v, grid)))
 
     def slope(tau2: float) -> float:
         w = 1 / (v + tau2)
@@ -165,10 +162,8 @@ def light_trials(weights: Floats) -> Bools:
 
 def _common(theta: Floats, v: Floats, smoothed: Floats, df: Floats) -> Pooled:
     pooled = _combine(theta, v, smoothed, 0.0)
-    parts = pooled.weights**2 * v / pooled.within
-    return replace(
-        pooled, hartung_knapp=pooled.within, df=float(1 / np.sum(parts**2 / df)), common=True
-    )
+    total_df = welch_df(pooled.weights**2 * v, df)
+    return replace(pooled, hartung_knapp=pooled.within, df=total_df, common=True)
 
 
 def pool_common(theta: Floats, v: Floats, c: Floats, df: Floats) -> Pooled:

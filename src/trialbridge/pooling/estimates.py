@@ -23,6 +23,11 @@ def degrees_of_freedom(complete: float, missing_share: float, m: int) -> float:
     return max(1 / (1 / observed + missing_share**2 / max(m - 1, 1)), 1.0)
 
 
+def welch_df(variances: Floats, df: Floats) -> float:
+    """Of a sum of independent variances, each on its own `df` (Satterthwaite, 1946)."""
+    return float(1 / np.sum((variances / variances.sum()) ** 2 / df))
+
+
 class Estimate(Record):
     """An arm's mean in the target, or a contrast of two, from one trial."""
 

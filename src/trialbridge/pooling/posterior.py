@@ -53,9 +53,13 @@ class Posterior:
         return float(self.probabilities @ self.tau**2)
 
     @property
-    def tau_median(self) -> float:
+    def evident_tau2(self) -> float:
+        """The same, but zero where one trial leaves τ to its prior."""
+        return self.tau2 if self.informative > 1 else 0.0
+
+    def tau_quantile(self, share: float) -> float:
         below = np.cumsum(self.probabilities) - self.probabilities / 2
-        return float(np.interp(0.5, below, self.tau))
+        return float(np.interp(share, below, self.tau))
 
     def _components(self, extra: Floats | float) -> tuple[Floats, Floats]:
         """At each τ, the scale and degrees of freedom of Student's t."""
@@ -125,17 +129,20 @@ def integrate_over_tau(
     )
 
 
+def restricted_log_likelihood(theta: Floats, v: Floats, tau2: Floats) -> Floats:
+    """At each τ²: (Σ log w − log Σw − Σ w(θ − θ̄)²)/2, with w = 1/(v + τ²)."""
+    w = 1 / (v + tau2[:, None])
+    total = w.sum(axis=1)
+    spread = np.sum(w * (theta - (w @ theta / total)[:, None]) ** 2, axis=1)
+    return (np.log(w).sum(axis=1) - np.log(total) - spread) / 2
+
+
 def _tau_posterior(theta: Floats, v: Floats, scale: float) -> tuple[Floats, Floats]:
-    theta = theta - theta.mean()
-
-    def log_likelihood(tau: Floats) -> Floats:
-        w = 1 / (v + tau[:, None] ** 2)
-        total = w.sum(axis=1)
-        spread = np.sum(w * (theta - (w @ theta / total)[:, None]) ** 2, axis=1)
-        return (np.log(w).sum(axis=1) - np.log(total) - spread) / 2
-
-    knee = min(scale, float(np.sqrt(v.min())))
-    return tau_posterior(log_likelihood, scale, knee, max(scale, np.ptp(theta)))
+    theta, knee = theta - theta.mean(), min(scale, float(np.sqrt(v.min())))
+    spread = max(scale, np.ptp(theta))
+    return tau_posterior(
+        lambda tau: restricted_log_likelihood(theta, v, tau**2), scale, knee, spread
+    )
 
 
 def tau_posterior(

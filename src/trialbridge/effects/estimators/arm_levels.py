@@ -11,6 +11,7 @@ from trialbridge.effects.comparison import Setup
 from trialbridge.effects.estimators.arm_means import ArmMeans, OutcomeFit, Surface
 from trialbridge.effects.estimators.further_columns import Estimator
 from trialbridge.effects.estimators.outcomes import Outcomes
+from trialbridge.learners.matrices import matrix_power
 from trialbridge.outcomes.base import LevelMeasure
 from trialbridge.pooling.estimates import Curve
 from trialbridge.pooling.scales import DIFFERENCE, Scale
@@ -76,8 +77,7 @@ def falling(above: Floats) -> Floats:
 
 
 def _root(covariance: Floats | float) -> Floats:
-    values, vectors = np.linalg.eigh(np.zeros((2, 2)) + covariance)
-    return vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T
+    return matrix_power(np.zeros((2, 2)) + covariance, 0.5)
 
 
 def by_threshold(

@@ -18,6 +18,7 @@ from trialbridge.effects.estimators.arm_means import (
 from trialbridge.effects.estimators.outcomes import Outcomes
 from trialbridge.effects.estimators.regression import fit_by_arm
 from trialbridge.effects.estimators.tmle import targeted
+from trialbridge.pooling.estimates import welch_df
 
 
 def unweighted(outcomes: Outcomes, _: Floats, setup: Setup) -> OutcomeFit:
@@ -40,9 +41,8 @@ def unweighted(outcomes: Outcomes, _: Floats, setup: Setup) -> OutcomeFit:
         if not setup.conventions.held_out_residuals:
             inflation = comparison.units / (comparison.units - 1)
     influence = shares * (y[:, None] - means) * np.sqrt(inflation)
-    variances = np.sum(influence**2, axis=0) + 1e-300
-    welch_df = float(1 / np.sum((variances / variances.sum()) ** 2 / (n - 1)))
-    return OutcomeFit(lambda _: ArmMeans(means, influence, welch_df))
+    df = welch_df(np.sum(influence**2, axis=0) + 1e-300, n - 1)
+    return OutcomeFit(lambda _: ArmMeans(means, influence, df))
 
 
 def weighted(outcomes: Outcomes, _: Floats, setup: Setup) -> OutcomeFit:

@@ -11,7 +11,7 @@ from trialbridge.core import Bools, Floats, Ints
 from trialbridge.data.studies import Encoding
 from trialbridge.effects.features import feature_names, feature_owners, features
 from trialbridge.learners.splines import natural_spline
-from trialbridge.network.published import Shape, integration_points
+from trialbridge.network.points import Shape, integration_points
 
 LINES, SQUARES, PRODUCTS, SPLINES = range(4)
 """The tiers of columns, in the order in which a study takes as many as it has room for."""

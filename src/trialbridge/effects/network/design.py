@@ -5,6 +5,7 @@ model's, or takes from it, goes into the arms' effective sizes.
 """
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -13,9 +14,7 @@ from trialbridge.data.impute.chained_equations import cumulative_hazards
 from trialbridge.data.studies import Study
 from trialbridge.effects.network.dropout import CompletedArm, completed_arms
 from trialbridge.learners.completion import (
-    FEWEST_OBSERVED,
-    above_each,
-    complete,
+    complete_by_threshold,
     unexplained,
     z_scores,
 )
@@ -67,30 +66,25 @@ def _completed(
     seen, exposure = ~np.isnan(study.y), study.exposure if outcome.per_exposure else None
     y = study.y if exposure is None else study.y / exposure
     unit = outcome.fitting_unit(float(y[seen].mean()), float(y[seen].std())) or 1.0
-    parts = above_each(y, len(outcome.levels)) or [y / unit]
+    levels = len(outcome.levels)
     known = terms if prognostic is None else np.hstack([terms, prognostic])
-    alike = seen.all() and (exposure is None or not np.ptp(exposure))
-    values, held_out = np.zeros((2, len(parts), len(y)))
-    for k, part in enumerate(parts):
-        if alike or not np.ptp(part[seen]) or (seen @ members.astype(int)).min() < FEWEST_OBSERVED:
-            means = part[seen] @ members[seen] / members[seen].sum(axis=0)
-            spread = members @ (members.sum(axis=0) / members[seen].sum(axis=0))
-            values[k] = held_out[k] = members @ means + spread * np.nan_to_num(
-                part - members @ means
-            )
-        else:
-            completion = complete(known, study.arm, part, outcome.family, study.auxiliary, exposure)
-            values[k], held_out[k] = completion.values, completion.held_out
-        if prognostic is None:
-            continue
-        for rows in members.T:
-            z = prognostic[rows] - prognostic[rows].mean(axis=0)
+    values, held_out = complete_by_threshold(
+        known,
+        study.arm,
+        y if levels else y / unit,
+        levels,
+        outcome.family,
+        study.auxiliary,
+        exposure,
+    )
+    if prognostic is not None:
+        for k, rows in product(range(len(values)), members.T):
+            own, centre = values[k, rows], prognostic[rows].mean(axis=0)
             fit = smoother(
-                z, values[k, rows] - values[k, rows].mean(), GAUSSIAN, np.ones(z.shape[1])
+                prognostic[rows] - centre, own - own.mean(), GAUSSIAN, np.ones(len(centre))
             )
-            gap = prognostic[rows].mean(axis=0) @ fit.coefficients
-            values[k, rows] -= fit.fitted + gap
-            held_out[k, rows] -= fit.held_out + gap
+            values[k, rows] -= fit.fitted + centre @ fit.coefficients
+            held_out[k, rows] -= fit.held_out + centre @ fit.coefficients
     y, noisy = unit * values.sum(axis=0), unit * held_out.sum(axis=0)
 
     dispersion = 1.0
@@ -100,7 +94,7 @@ def _completed(
         if exposure is not None:
             dispersion = max(actual / max(y.mean(), 1e-300), 1 / exposure[seen].mean())
         elif (
-            modelled := (2 * np.arange(len(parts)) + 1) @ values.mean(1) - np.mean(fitted**2)
+            modelled := (2 * np.arange(len(values)) + 1) @ values.mean(1) - np.mean(fitted**2)
         ) > 1e-9:
             dispersion = max(actual / modelled, LEAST_DISPERSION)
     arms = [

@@ -262,7 +262,7 @@ class NetworkModel:
         )
         scales = np.full(len(v), SETTING_SD * self.link_sd)
         settings = rules.posterior(levels, v, v, np.full(len(v), np.inf), scales)
-        variance = weights @ weights * settings.tau2 if settings.informative > 1 else 0.0
+        variance = weights @ weights * settings.evident_tau2
         return float(level) + self.shift, of_level, float(variance), settings
 
     def natural(self, linked: Floats) -> Floats:

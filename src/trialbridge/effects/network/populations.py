@@ -19,7 +19,7 @@ from trialbridge.effects.target import TargetSummary
 from trialbridge.learners.glm import with_intercept
 from trialbridge.learners.likelihood import Normal, mixture
 from trialbridge.network.borrowing import Measured, complete, joint_moments, over_arms
-from trialbridge.network.published import Shape, as_covariates, correlation_of
+from trialbridge.network.points import Shape, as_covariates, correlation_of
 
 SPLINE_WEIGHT = 0.4
 """Over part of the range, a spline can pass for a square. On equal terms the two would share a

@@ -15,6 +15,7 @@ from trialbridge.effects.network.heterogeneity import ArmEffects
 from trialbridge.effects.network.model import NetworkModel
 from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.second_stage.tables import arm_scales
+from trialbridge.learners.matrices import matrix_power
 from trialbridge.network.studies import connected
 from trialbridge.pooling.posterior import Posterior
 
@@ -47,9 +48,9 @@ def network_rows(model: NetworkModel, name: str, *, heads: bool) -> dict[str, li
         for scale, other in on_scales.items():
             if other.has(t) and other.has(control):
                 own = effect if scale is model.scale else other.contrast(t, control)
-                shown = _tested(own, other.options) | _spread(own, other.options)
+                shown = other.options.tested(own) | _spread(own, other.options)
                 rows["scales"].append(counted | {"scale": scale.name} | shown)
-        rows["common_effect"].append(counted | _tested(common, options))
+        rows["common_effect"].append(counted | options.tested(common))
         low, high = effect.interval(options.level)
         if heads:
             shifts = {"shift": max(low, -high, 0.0), "shift_to_null": abs(effect.estimate)}
@@ -75,19 +76,12 @@ def network_rows(model: NetworkModel, name: str, *, heads: bool) -> dict[str, li
     return rows
 
 
-def _tested(effect: Posterior, options: TransportOptions) -> Row:
-    return options.shown(effect) | {"p_value": effect.p_value()}
-
-
 def _spread(effect: Posterior, options: TransportOptions) -> Row:
     """τ² is the posterior's, on the scale of this contrast."""
     if not effect.prior_scale:
         return {}
-    tail, below = (
-        (1 - options.level) / 2,
-        np.cumsum(effect.probabilities) - effect.probabilities / 2,
-    )
-    taus = np.interp([0.5, tail, 1 - tail], below, effect.tau) ** 2
+    tail = (1 - options.level) / 2
+    taus = [effect.tau_quantile(share) ** 2 for share in (0.5, tail, 1 - tail)]
     limits = options.possible(effect.prediction_interval(options.level))
     return dict(
         zip(["tau2", "tau2_low", "tau2_high", "pi_low", "pi_high"], [*taus, *limits], strict=True)
@@ -121,12 +115,9 @@ def _arm(model: NetworkModel, t: int) -> Row:
 def _contrasts(model: NetworkModel, name: str) -> Iterator[Row]:
     treatments, options, rows = model.data.treatments, model.options, {}
     for t, s in combinations(range(len(treatments)), 2):
-        effect = model.contrast(t, s)
-        limits = np.array([effect.estimate, *effect.interval(options.level)])
         direct = sum({treatments[t], treatments[s]} <= set(own) for own in model.data.arms)
-        for pair, values in (((t, s), limits), ((s, t), -limits[[0, 2, 1]])):
-            shown = zip(["estimate", "ci_low", "ci_high"], options.possible(values), strict=True)
-            rows[pair] = dict(shown) | {"se": effect.se, "direct_trials": direct}
+        both = options.both_ways(model.contrast(t, s))
+        rows[t, s], rows[s, t] = (shown | {"direct_trials": direct} for shown in both)
     same = {"method": name, "scale": options.scale, "anchored": True}
     for (t, s), row in sorted(rows.items()):
         yield {"treatment": treatments[t], "comparator": treatments[s]} | same | row
@@ -137,8 +128,7 @@ def _ranks(model: NetworkModel) -> list[Row]:
     if model.options.better is None:
         return []
     grid, rng = model.grid, stream(model.options.seed, "ranks")
-    roots = np.linalg.eigh(grid.covariances + model.means.shared)
-    roots = roots[1] * np.sqrt(np.maximum(roots[0], 0))[:, None] @ roots[1].transpose(0, 2, 1)
+    roots = matrix_power(grid.covariances + model.means.shared, 0.5)
     counts = np.diff(np.round(np.cumsum([0, *grid.probabilities]) * DRAWS)).astype(int)
     draws = np.vstack(
         [

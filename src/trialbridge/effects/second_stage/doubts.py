@@ -206,7 +206,9 @@ def _about_few_trials(meta: MetaAnalysis, treatment: str) -> Iterator[Note]:
         yield note("one_trial", doubt=True)
     elif meta.options.pooling == "common":
         yield note("common_effect", doubt=True)
-    elif isinstance(pooled, Posterior) and pooled.tau_median > PRIOR_TAIL * pooled.prior_scale:
+    elif (
+        isinstance(pooled, Posterior) and pooled.tau_quantile(0.5) > PRIOR_TAIL * pooled.prior_scale
+    ):
         yield note("beyond_prior", doubt=True, hartung_knapp=by("hartung_knapp"))
     elif isinstance(pooled, Pooled) and pooled.common:
         yield note("dominant_trial", doubt=True)

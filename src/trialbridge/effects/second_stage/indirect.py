@@ -19,7 +19,7 @@ from trialbridge.learners.survival.follow_up import FollowUp
 from trialbridge.learners.survival.product_limit import EventTimes, ProductLimit
 from trialbridge.network.studies import connected
 from trialbridge.pooling.effect import Pooled
-from trialbridge.pooling.estimates import ArmEstimates, Estimate, TrialArms
+from trialbridge.pooling.estimates import ArmEstimates, Estimate, TrialArms, welch_df
 from trialbridge.pooling.posterior import Posterior
 
 Row = dict[str, Any]
@@ -147,7 +147,7 @@ def _contrast(meta: MetaAnalysis, control: Estimate, treated: Estimate) -> Poole
     effect = Estimate(
         estimate=treated.estimate - control.estimate,
         variance=control.variance + treated.variance,
-        df=float(1 / np.sum((variances / variances.sum()) ** 2 / [control.df, treated.df])),
+        df=welch_df(variances, np.array([control.df, treated.df])),
         inverse_size=control.inverse_size + treated.inverse_size,
     )
     arms = ArmEstimates(effect=effect, control=control, treated=treated, outcome_sd=0.0)
@@ -163,14 +163,9 @@ def _both_orders(
     *,
     anchored: bool,
 ) -> Iterator[Row]:
-    values = np.array([contrast.estimate, *contrast.interval(meta.options.level)])
     common = {"method": method, "scale": meta.options.scale, "direct_trials": 0}
-    for first, second, own in (
-        (treatment, comparator, values),
-        (comparator, treatment, -values[[0, 2, 1]]),
-    ):
-        estimate, low, high = meta.options.possible(own.tolist())
-        shown = {"estimate": estimate, "se": contrast.se, "ci_low": low, "ci_high": high}
+    orders = (treatment, comparator), (comparator, treatment)
+    for (first, second), shown in zip(orders, meta.options.both_ways(contrast), strict=True):
         yield {"treatment": first, "comparator": second, "anchored": anchored} | common | shown
 
 

@@ -122,7 +122,7 @@ def pool_arm(trials: TrialArms, arm: int, weights: Floats, pooling: Pooling) -> 
     estimate, family = float(weights @ means), pooling.outcome.family
     centre, v, sds = pooling.outcome.arm_spread(trials, arm, weights, corrected=pooling.pool_arms)
     spread = rules.posterior(means, v, c, df, SETTING_SD * sds)
-    tau2 = spread.tau2 if spread.informative > 1 else 0.0
+    tau2 = spread.evident_tau2
     if not pooling.pool_arms:
         tau2 = rules.pool_dersimonian_laird(means, v).tau2
     shared = _shared_variance(trials, np.tile(np.eye(2)[arm], (len(c), 1)), weights, pooling.target)

@@ -52,7 +52,7 @@ def pooled_rows(meta: MetaAnalysis) -> list[dict[str, Any]]:
     for (treatment, method), effect in meta.effects.items():
         result, k = effect.pooled, len(effect.theta)
         row = {"treatment": treatment, "method": method, "scale": options.scale, "trials": k}
-        row |= meta.options.shown(result) | {"p_value": result.p_value()}
+        row |= meta.options.tested(result)
         row["pi_low"], row["pi_high"] = meta.options.possible(
             result.prediction_interval(options.level)
         )
@@ -87,7 +87,7 @@ def by_rule(meta: MetaAnalysis, rule: Rule) -> pd.DataFrame:
     for treatment, method, trials in meta.each(methods):
         result = meta.pool(trials.values(), rule)
         names = {"treatment": treatment, "method": method, "trials": len(trials)}
-        rows.append(names | meta.options.shown(result) | {"p_value": result.p_value()})
+        rows.append(names | meta.options.tested(result))
     return frame(rows, f"treatment method {EFFECT} p_value trials")
 
 

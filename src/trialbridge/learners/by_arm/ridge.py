@@ -37,9 +37,9 @@ def ridge_likelihoods(
     room = n - likelihood.FEWEST_DF + len(arms) * (width - arms[0].z.shape[1])
     kept = likelihood.estimable(gram, width, room, withheld)
     full, mean = _at_ridge(arms, kept, width, start[kept % width] * (kept < width), rough)
-    main = ~likelihood.is_interaction(kept, width)
     if rough:
-        return full, full.restricted(main)
+        return full.nested(width)
+    main = ~likelihood.is_interaction(kept, width)
     return full, _at_ridge(arms, kept[main], width, mean[main], rough)[0]
 
 

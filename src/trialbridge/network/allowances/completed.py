@@ -9,7 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from trialbridge.core import Floats, Ints
-from trialbridge.learners.completion import FEWEST_OBSERVED, above_each, complete
+from trialbridge.learners.completion import (
+    FEWEST_OBSERVED,
+    complete_by_threshold,
+)
 from trialbridge.learners.likelihood import Block, Blocks
 from trialbridge.network.allowances.spread import Linearised, linearised
 from trialbridge.outcomes.base import OutcomeType
@@ -45,15 +48,9 @@ def completed(blocks: Blocks, auxiliary: Floats | None, outcome: OutcomeType) ->
         exposure = np.concatenate([np.asarray(arm.exposure) for arm in blocks])
         typical, unit = exposure[seen].mean(), y[seen].mean() or 1.0
         y = y / exposure * typical / unit
-    parts = above_each(y, len(outcome.levels)) or [y]
-    both = np.empty((2, len(y), len(parts)))
-    for k, part in enumerate(parts):
-        if np.ptp(part[seen]):
-            one = complete(x, arm, part, outcome.family, auxiliary, exposure)
-            both[..., k] = one.values, one.held_out
-        else:
-            both[..., k] = part[seen][0]
-    outcomes = -np.diff(both, prepend=1, append=0) if outcome.levels else unit * both[..., 0]
+    levels = len(outcome.levels)
+    both = complete_by_threshold(x, arm, y, levels, outcome.family, auxiliary, exposure)
+    outcomes = -np.diff(both.swapaxes(1, 2), prepend=1, append=0) if levels else unit * both[:, 0]
 
     def by_arm(values: Floats) -> Blocks:
         return [

@@ -20,7 +20,7 @@ import numpy as np
 from trialbridge.core import Floats, Ints
 from trialbridge.learners.dropout import chance_observed, flexible_columns
 from trialbridge.learners.glm import Family, solve
-from trialbridge.learners.likelihood import Blocks, Likelihood, Nested, design, is_interaction
+from trialbridge.learners.likelihood import Blocks, Likelihood, Nested, design
 from trialbridge.learners.smoother import learnt_penalty
 
 # Penalties do not depend on the number of patients, so this many are enough to learn them from.
@@ -199,5 +199,4 @@ def _residual_variances(
 
 def corrected(pairs: Sequence[Nested], by: Correction, width: int) -> list[Nested]:
     """Each imputation's likelihoods, with and without interactions."""
-    fulls = [by.applied(full) for full, _ in pairs]
-    return [(full, full.restricted(~is_interaction(full.columns, width))) for full in fulls]
+    return [by.applied(full).nested(width) for full, _ in pairs]

@@ -11,14 +11,13 @@ its likelihood needs only each level's count and the columns' moments with the s
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import block_diag
 from scipy.special import softmax
 
 from trialbridge.core import FitError, Floats
 from trialbridge.data.studies import PublishedStudy
 from trialbridge.effects.network.likelihood import Likelihoods
 from trialbridge.effects.network.moments import NormalColumns
-from trialbridge.network.published import as_quadratic, printed_contrasts
+from trialbridge.network.published import as_quadratic, linearised_levels
 from trialbridge.pooling.estimates import StudyEstimate
 
 SHAPE_SCALE = 2.0
@@ -100,17 +99,8 @@ class LevelLikelihoods(Likelihoods):
     def _linearised(
         self, study: PublishedStudy, points: Floats, shares: Floats, coefficients: Floats
     ) -> StudyEstimate:
-        """As `PublishedArms` does. A multinomial's score is that of its cells as Poisson counts."""
         arms = [
             marginal_levels(z, self.scores, c) for z, c in zip(points, coefficients, strict=True)
         ]
-        fitted = np.maximum([chances.mean(axis=0) for chances, _ in arms], 1e-12)
-        mapping = block_diag(*(gradients for _, gradients in arms))
-        if study.scale is None:
-            residuals = (shares / shares.sum(axis=1, keepdims=True) - fitted).ravel()
-            covariance = np.diag((fitted / study.n[:, None]).ravel())
-        else:
-            above = fitted @ (over := np.tri(fitted.shape[1], fitted.shape[1] - 1, -1))
-            residuals, slopes, covariance = printed_contrasts(study, above, self.outcome)
-            mapping = (slopes @ over.T).reshape(len(slopes), -1) @ mapping
-        return StudyEstimate(residuals + mapping @ coefficients.ravel(), covariance, mapping)
+        seen = None if study.scale else shares / shares.sum(axis=1, keepdims=True)
+        return linearised_levels(study, self.outcome, seen, arms, coefficients)

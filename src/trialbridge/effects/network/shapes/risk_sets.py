@@ -6,6 +6,7 @@ import numpy as np
 
 from trialbridge.core import Floats, Ints
 from trialbridge.effects.summary import ArmHazards
+from trialbridge.learners.matrices import matrix_power
 from trialbridge.learners.survival.follow_up import FollowUp, merged_intervals
 from trialbridge.learners.survival.hazards import ENOUGH_ROWS, ProportionalHazards, relative_hazard
 from trialbridge.pooling.estimates import between_imputations
@@ -68,7 +69,8 @@ def arm_hazards(
         slopes=slopes,
         log_risk=smooth(2) @ np.log(total[:, 0] / (exposure + 1e-30)),
         trend=smooth(1) @ (total[:, 1:] / total[:, :1]),
-        covariance=_nearest_covariance(covariance),
+        # Rounding can leave a constant column with a variance just under zero.
+        covariance=matrix_power(covariance, 1),
     )
     if len(copies) == 1:
         return hazards, None
@@ -90,10 +92,3 @@ def _smoother(follow_up: FollowUp, weights: Floats, min_cell: int) -> Callable[[
         return powers @ np.linalg.pinv(powers * root[:, None], 1e-7) * root
 
     return matrix
-
-
-def _nearest_covariance(matrix: Floats) -> Floats:
-    """Rounding can leave a constant column with a variance just under zero."""
-    values, vectors = np.linalg.eigh(matrix)
-    root = vectors * np.sqrt(np.maximum(values, 0))
-    return root @ root.T
