@@ -105,3 +105,21 @@ def test_a_column_constant_in_the_trial_is_ignored():
 def test_a_constant_outcome_is_refused():
     with pytest.raises(FitError, match="same for every patient"):
         fit(case("survey"), y=np.ones(200))
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_a_chain_that_goes_on_from_other_data_forgets_them(binary):
+    rng = np.random.default_rng(4)
+    x, treated = rng.normal(size=(300, 2)), rng.random(300) < 0.5
+    y = x[:, 0] + treated * (1 + x[:, 1]) + rng.normal(size=300)
+    y, target = (y > 0.5) * 1.0 if binary else y, rng.normal(0.5, size=(200, 2))
+
+    def fit(x, rows=slice(None), **more):
+        data = x[rows], treated[rows], y[rows], target, np.ones(200), rng
+        return bart(*data, probit=binary, rows=target, **more)
+
+    fresh, carried = fit(x), fit(x, after=fit(x[:, ::-1], slice(200), draws=1).end)
+    sds = fresh.means.std(axis=0)
+    assert np.all(np.abs(carried.means.mean(axis=0) - fresh.means.mean(axis=0)) < 0.35 * sds)
+    assert carried.means.std(axis=0) == pytest.approx(sds, rel=0.2)
+    assert carried.at_rows.mean(axis=0) == pytest.approx(carried.means[::4].mean(axis=0), abs=1e-4)

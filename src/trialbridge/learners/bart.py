@@ -18,6 +18,16 @@ CUTS = 100
 K = 2  # Prior SDs of f between the outcome's midrange and its extremes, or ±3 probits
 NU, Q = 3, 0.9  # σ² is νλ/χ²(ν), and lies under the linear model's with chance q
 THINNING = 4
+SETTLING = 15
+
+
+@dataclass(frozen=True)
+class ChainEnd:
+    """Where a chain stopped, from which one on much the same data can go on."""
+
+    forest: bart_sampler.Forest
+    variance: float
+    columns: int
 
 
 @dataclass(frozen=True)
@@ -28,6 +38,7 @@ class BartFit:
     """By draw, the residual SD; empty for a probit model."""
     at_rows: Floats | None
     """For each of `rows`, the posterior mean outcome or risk under control and under treatment."""
+    end: ChainEnd
 
 
 def bart(
@@ -43,8 +54,12 @@ def bart(
     trees: int = 200,
     burn_in: int = 100,
     draws: int = 1000,
+    after: ChainEnd | None = None,
 ) -> BartFit:
-    """Fit y = f(x, arm) + N(0, σ²) or, for y in {0, 1}, P(y = 1) = Φ(f(x, arm))."""
+    """Fit y = f(x, arm) + N(0, σ²) or, for y in {0, 1}, P(y = 1) = Φ(f(x, arm)).
+
+    A chain that starts `after` another, on another imputation, needs only `SETTLING` sweeps.
+    """
     if probit:
         centre, scale, variance = 0.0, 1.0, 1.0
         prior = bart_sampler.Prior(True, (3 / K) ** 2 / trees, 0.0)
@@ -61,11 +76,17 @@ def bart(
     cells, cell = _distinct(_bins(target, x))
     shares = np.bincount(cell, target_weights) / target_weights.sum()
     row_cells, row_cell = _distinct(_bins(x[:0] if rows is None else rows, x))
+    people = points(cells, shares)
+    if after and after.columns == len(trial.bins):
+        for part in ("nodes", "leaves", "twigs"):
+            getattr(forest, part)[:] = getattr(after.forest, part)
+        bart_sampler.reseat(forest, trial, people)
+        burn_in, variance = SETTLING, after.variance
     trace, row_sums = np.zeros((burn_in + draws, 3)), np.zeros((row_cells.shape[1], 2))
     bart_sampler.sample(
         forest,
         trial,
-        points(cells, shares),
+        people,
         points(row_cells, np.zeros(len(row_sums))),
         prior,
         variance,
@@ -81,6 +102,7 @@ def bart(
         centre + scale * trace[burn_in:, :2],
         np.empty(0) if probit else scale * trace[burn_in:, 2],
         None if rows is None else centre + scale * at_rows,
+        ChainEnd(forest, float(trace[-1, 2] ** 2), len(trial.bins)),
     )
 
 

@@ -390,6 +390,35 @@ def _normal_above(bound: float, rng: np.random.Generator) -> float:
             return z
 
 
+@jit(_nrt=False)
+def reseat(forest: Forest, trial: Patients, target: Points) -> None:
+    """Send new rows down trees that have only their rules and values, and a root of everyone.
+
+    The residuals come in as the outcomes, and leave without the trees' fit.
+    """
+    for t in range(len(forest.leaves)):
+        tree, members, waiting = forest.nodes[:, t], forest.members[:, t], 1
+        while waiting:
+            k, waiting = _first(waiting), waiting & (waiting - 1)
+            node = tree[k]
+            arm = _select(tree, k, target)
+            share = _sum(target.weights, target.selected)
+            node.control_share, node.treated_share = (
+                share * (arm != TREATED),
+                share * (arm != CONTROL),
+            )
+            node.size = 0
+            for word in range(members.shape[1]):
+                node.size += _count(members[k, word])
+            if forest.leaves[t] >> k & 1:
+                _add(trial.residuals, forest.members[k, t], -node.value)
+                continue
+            waiting |= 6 << 2 * k
+            for word in range(members.shape[1]):
+                left = members[k, word] & _at_most(trial.bins[node.column], word, node.cut)
+                members[2 * k + 1, word], members[2 * k + 2, word] = left, left ^ members[k, word]
+
+
 @jit()
 def sample(*arguments: Any) -> None:
     """`_sample`, entered with reference counts: without them, numba never frees the generator."""

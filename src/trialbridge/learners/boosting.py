@@ -39,10 +39,12 @@ def boosted_odds(
     *,
     rate: float = 0.05,
     most_trees: int = 2000,
+    patience: int | None = None,
 ) -> BoostedOdds:
     """Boost e(x) = P(target | x), and keep the iteration with the least mean absolute SMD.
 
     The defaults go as far as twang's 10,000 trees at a rate of 0.01, in a fifth of the steps.
+    With `patience`, the search ends once so many trees in a row have not improved the balance.
     """
     if not target_weights.all():
         target, target_weights = target[target_weights > 0], target_weights[target_weights > 0]
@@ -69,6 +71,7 @@ def boosted_odds(
         np.ascontiguousarray(gaps.T),
         rate,
         most_trees,
+        patience or most_trees,
     )
     return BoostedOdds(odds, trees)
 
@@ -179,6 +182,7 @@ def _boost(
     gaps: Floats,
     rate: float,
     most_trees: int,
+    patience: int,
 ) -> tuple[Floats, int]:
     size = len(bins)
     odds, curvature = np.full(size, sums[1].sum() / len(cell) - 1), np.empty(size)
@@ -228,6 +232,6 @@ def _boost(
         imbalance = _mean_smd(odds, cell, gaps)
         if imbalance < least:
             least, kept, trees = imbalance, odds[cell], tree
-        if least < BALANCED:
+        if least < BALANCED or tree - trees >= patience:
             break
     return kept, trees
