@@ -1,6 +1,6 @@
 """`python -m trialbridge`."""
 
-from trialbridge.cli import main
+from trialbridge.cli import program
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    raise SystemExit(program())

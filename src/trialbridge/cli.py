@@ -1,5 +1,6 @@
 """The command line. Each command is a call of `api`, which is imported only when one runs."""
 
+import gc
 import io
 import os
 import sys
@@ -296,3 +297,12 @@ def main(arguments: list[str] | None = None) -> int:
         _say(f"Error: {error}", error=True)
         return 2
     return 0
+
+
+def program() -> int:
+    """`main` as a whole process. Libraries' objects last as long as it does, and searching them
+    for garbage, during imports and again at exit, would take a fifth of a short run."""
+    gc.set_threshold(50_000)
+    status = main()
+    gc.freeze()
+    return status
