@@ -13,7 +13,8 @@ from trialbridge.learners.logistic_likelihood import logistic_likelihoods
 from trialbridge.network.borrowing import Measured, complete, joint_moments
 from trialbridge.outcomes.measures import c_for_benefit, concordance
 from trialbridge.pooling.estimates import StudyEstimate
-from trialbridge.pooling.multivariate import Heterogeneity, pool_network
+from trialbridge.pooling.given_tau import Heterogeneity
+from trialbridge.pooling.multivariate import pool_network
 from trialbridge.pooling.quadrature import nodes
 
 

@@ -13,7 +13,8 @@ from scipy.special import expit
 import trialbridge as tb
 from trialbridge.core.errors import FitError
 from trialbridge.pooling.estimates import StudyEstimate
-from trialbridge.pooling.multivariate import Heterogeneity, pool_network
+from trialbridge.pooling.given_tau import Heterogeneity
+from trialbridge.pooling.multivariate import pool_network
 from trialbridge.simulation import prediction_stress as stress
 
 KEYS = {"control": "c", "covariates": ["x", "z"], "approaches": ["hierarchical"], "jobs": 1}
