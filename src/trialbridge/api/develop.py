@@ -31,7 +31,7 @@ from trialbridge.prediction.assemble import (
     check_size,
     overlap,
 )
-from trialbridge.prediction.development import Development, develop_models, digest
+from trialbridge.prediction.development import Development, default_model, develop_models, digest
 from trialbridge.prediction.disclosure import (
     check_scores,
     check_studies,
@@ -163,7 +163,7 @@ def _all_stages(options: DevelopOptions, loaded: Loaded) -> Fit:
         if sets := without_small_arms(sets, options.min_cell):
             scores.append(score_study(study.name, models[0].evidence, sets, options))
     shown = [study for study in protected.studies if study.name not in protected.concealed]
-    excess, remarks = optimism(shown, development.network)
+    excess, remarks = optimism(shown, development.network, default_model(development.models))
     fit = build_fit(
         summarised.summaries,
         development,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cache
 from itertools import pairwise
 from math import inf
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -101,6 +102,11 @@ class Variable(Wording):
     def limits(self) -> tuple[float, float]:
         """`min` and `max`; infinite where they are not declared."""
         return -inf if self.min is None else self.min, inf if self.max is None else self.max
+
+
+@cache
+def _undeclared() -> Variable:
+    return Variable()
 
 
 class Options(Record, Worded):
@@ -249,7 +255,7 @@ class Options(Record, Worded):
 
     def variable(self, name: str) -> Variable:
         """What is declared of a covariate or the outcome; perhaps nothing."""
-        return self.variables.get(name, Variable())
+        return self.variables.get(name) or _undeclared()
 
     def _wordings(self) -> Mapping[str, Wording]:
         return dict.fromkeys(self.measured, Wording()) | self.variables

@@ -5,7 +5,6 @@ from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import Field, WithJsonSchema, model_validator
-from scipy.linalg import block_diag
 
 from trialbridge.core import Array, Floats, Ints, Record, check_covariance, listing, suggest
 from trialbridge.data.labels import repeated
@@ -33,9 +32,9 @@ class Arm(Record):
 
     def squares(self, centre: Floats, scale: Floats) -> Floats:
         """Σ zzᵀ over the arm's patients, for z = (1, standardised terms)."""
-        mean = np.r_[1, (self.means - centre) / scale]
-        total = self.n * np.outer(mean, mean)
-        total[1:, 1:] += (self.n - 1) * self.covariance / np.outer(scale, scale)
+        mean = np.concatenate([[1], (self.means - centre) / scale])
+        total = self.n * mean[:, None] * mean
+        total[1:, 1:] += (self.n - 1) * self.covariance / (scale[:, None] * scale)
         return total
 
 
@@ -48,10 +47,18 @@ class Followed(Record):
     """Those over which its curve is known."""
 
 
+def with_shapes(matrix: Floats, shapes: int, diagonal: float = 1.0) -> Floats:
+    """With a further row and column for each shape term, which meet only on the diagonal."""
+    rows, columns = matrix.shape
+    wider = np.zeros((rows + shapes, columns + shapes))
+    wider[:rows, :columns], wider[rows:, columns:] = matrix, diagonal * np.eye(shapes)
+    return wider
+
+
 def full_gram(squares: Sequence[Floats], followed: list[Followed] | None, shapes: int) -> Floats:
     """ZᵀZ with the shape terms, from each arm's Σ zzᵀ. Levels' widths stand apart from the rest."""
     if followed is None:
-        return design_squares([block_diag(s, s[0, 0] * np.eye(shapes)) for s in squares])
+        return design_squares([with_shapes(s, shapes, s[0, 0]) for s in squares])
     return design_squares(list(map(with_time, squares, (arm.entered for arm in followed))))
 
 
@@ -186,7 +193,8 @@ class FirstStage(Record):
         """Each coefficient's place in the full design: arm by arm, the intercept and each term."""
         arms = {name: a for a, name in enumerate(self.treatments)}
         terms = {name: k for k, name in enumerate(self.block)}
-        return np.array([arms[c.treatment] * len(terms) + terms[c.term] for c in fit.coefficients])
+        width = len(terms)
+        return np.array([arms[c.treatment] * width + terms[c.term] for c in fit.coefficients])
 
     def moments(self, scale: Floats) -> tuple[Floats, Floats]:
         """The terms' means less `centre`, and their covariance, over all arms and over `scale`."""

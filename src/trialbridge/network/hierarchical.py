@@ -104,14 +104,19 @@ class _Pooled:
 
 
 def hierarchical(
-    network: Network, targets: Sequence[str | None] = (None,), *, without: Collection[str] = ()
+    network: Network,
+    targets: Sequence[str | None] = (None,),
+    *,
+    without: Collection[str] = (),
+    brief: bool = False,
 ) -> dict[str | None, SecondStage]:
     """The model for each target: a study's own baseline, or for `None` that of a new setting.
 
-    `without` names standard deviations to hold at zero.
+    `without` names standard deviations to hold at zero. `brief` is for when only means are wanted.
     """
     place = {name: j for j, name in enumerate(network.stages)}
-    fit = _pool(network, [place[target] for target in targets if target is not None], without)
+    own = [place[target] for target in targets if target is not None]
+    fit = _pool(network, own, without, brief=brief)
     baseline = [u * (name in BASELINE) for name, u in fit.typical.items()]
     models: dict[str | None, SecondStage] = {}
     for target in targets:
@@ -146,7 +151,12 @@ def own_coefficients(network: Network) -> tuple[Normal, dict[str, Floats]]:
 
 
 def _pool(
-    network: Network, own: Sequence[int], without: Collection[str], *, effects: bool = False
+    network: Network,
+    own: Sequence[int],
+    without: Collection[str],
+    *,
+    effects: bool = False,
+    brief: bool = False,
 ) -> _Pooled:
     arms, conventions = len(network.treatments), network.options.conventions
     typical = {
@@ -161,26 +171,29 @@ def _pool(
     typical = {name: loadings for name, loadings in typical.items() if name not in without}
 
     layout, moderated = _layout(network, typical.get("offsets")), moderate(network)
+    offsets = {name: _offsets(network, name) for name in network.registries}
     studies = []
     for name in network.stages:
         study = network.estimate(name, "plain")
         own_theta = layout.in_trial if name in network.trials else layout.to_theta
-        shared = _offsets(network, name) @ layout.shared if layout.shared.size else 0
+        shared = offsets[name] @ layout.shared if name in offsets and layout.shared.size else 0
         mapping = study.mapping @ (own_theta + shared)
         covariance = moderated.covariances.get(name, study.covariance)
         studies.append(StudyEstimate(study.estimate, covariance, mapping))
 
     # The prior on assumed modifiers enters as one more study, which estimates them as zero.
     names = [*network.stages, *(study.name for study in network.published)]
-    by_study = [
-        typical | ({"offsets": _offsets(network, name)} if "offsets" in typical else {})
+    alike = {name: layout.loadings(u * (name != "offsets")) for name, u in typical.items()}
+    padded = [
+        alike | {"offsets": layout.loadings(offsets[name])}
+        if name in offsets and "offsets" in typical
+        else alike
         for name in names
     ]
     if layout.assumed.any():
-        by_study.append({name: np.zeros_like(u) for name, u in typical.items()})
+        padded.append({name: np.zeros_like(u) for name, u in alike.items()})
     taus = list(typical | layout.shrunk)
     scales = [getattr(network.options.priors, name) for name in taus]
-    padded = [{name: layout.loadings(u) for name, u in parts.items()} for parts in by_study]
     heterogeneity = random.heterogeneity(padded, scales, np.array(list(layout.shrunk.values())))
     if layout.shared.size:
         sds = partial(_with_shared_sd, network.options.priors.offsets)
@@ -192,6 +205,7 @@ def _pool(
         prior=layout.padded(_slope_precision(network) + network.shapes / COMMON_SHAPE_SD**2),
         own=own,
         effects=effects or bool(network.published),
+        brief=brief,
     )
     if network.published:
         pooled = _with_published(network, layout, heterogeneity.loadings, studies, pool)
@@ -343,8 +357,8 @@ def _unseen_slopes(network: Network) -> Bools:
     return network.slopes & (np.abs(mappings).max(axis=0) < 1e-8)
 
 
-def _offsets(network: Network, study: str) -> Floats:
+def _offsets(network: Network, registry: str) -> Floats:
     shares = np.zeros(len(network.treatments))
-    for arm in network.stages[study].arms if study in network.registries else ():
-        shares[network.treatments.index(arm.treatment)] = arm.n / network.stages[study].n
-    return random.offsets(network, shares) * (study in network.registries)
+    for arm in network.stages[registry].arms:
+        shares[network.treatments.index(arm.treatment)] = arm.n / network.stages[registry].n
+    return random.offsets(network, shares)

@@ -103,7 +103,9 @@ def assumed_interactions(network: Network) -> Floats:
 
 
 def _by_treatment(treatments: Floats, terms: Floats) -> Floats:
-    return np.asarray(np.kron(treatments, terms), dtype=float)
+    """Their Kronecker product."""
+    product = treatments[:, None, :, None] * terms[None, :, None, :]
+    return product.reshape(len(treatments) * len(terms), treatments.shape[1] * terms.shape[1])
 
 
 def _contrasts(size: int, centred: bool) -> Floats:

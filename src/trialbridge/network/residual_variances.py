@@ -78,11 +78,11 @@ def _by_study(network: Network, names: list[str]) -> dict[str, float]:
 def _arm_parts(stage: FirstStage) -> Floats:
     """(ZᵀZ)⁻¹ZₐᵀZₐ for each arm a, in the study's own units. They add up to the identity."""
     columns, unit = stage.columns(stage.fits["plain"]), np.ones(len(stage.terms))
-    picks = [design(np.eye(len(unit) + 1), a, columns) for a in range(len(stage.arms))]
     grams = [
-        p.T @ arm.squares(stage.centre, unit) @ p for p, arm in zip(picks, stage.arms, strict=True)
+        design(design(arm.squares(stage.centre, unit), a, columns).T, a, columns)
+        for a, arm in enumerate(stage.arms)
     ]
-    return np.array([solve(np.sum(grams, axis=0), gram) for gram in grams])
+    return np.array(np.hsplit(solve(np.sum(grams, axis=0), np.hstack(grams)), len(grams)))
 
 
 def _shrunk(squares: Floats, df: Floats) -> Floats:

@@ -12,7 +12,6 @@ from dataclasses import replace
 from typing import Self
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from trialbridge.core import Bools, FitError, Floats, Ints
 from trialbridge.data.studies import Encoding, PublishedStudy
@@ -30,7 +29,7 @@ from trialbridge.network.borrowing import (
     over_arms,
     people_of_table,
 )
-from trialbridge.network.first_stage import FirstStage, FitKind, StudyFit, full_gram
+from trialbridge.network.first_stage import FirstStage, FitKind, StudyFit, full_gram, with_shapes
 from trialbridge.network.options import NetworkOptions
 from trialbridge.network.published import PublishedArms, PublishedCurves, PublishedLevels
 from trialbridge.pooling.estimates import StudyEstimate
@@ -305,24 +304,32 @@ class Network:
         return self._estimates[name, kind]
 
     def estimate_from(self, name: str, fit: StudyFit) -> StudyEstimate:
-        stage, scale = self.stages[name], self.scale[self._terms[name]]
-        kept, factor = stage.columns(fit), self.factors(name, fit)
+        kept = self.stages[name].columns(fit)
+        factor = self._factors(name)[kept % len(self.stages[name].block)]
         if (key := (name, kept.tobytes())) not in self._mappings:
-            # The kept columns Zₖ take up the others as (ZₖᵀZₖ)⁻¹ZₖᵀZ.
-            squares = [arm.squares(stage.centre, scale) for arm in stage.arms]
-            gram = full_gram(squares, stage.followed, self.shape_terms)
-            mapping = solve(gram[np.ix_(kept, kept)], gram[kept]) @ self._own_coefficients(name)
-            self._mappings[key] = mapping * self._fitted
+            self._mappings[key] = self._mapping(name, kept) * self._fitted
         return StudyEstimate(
             (fit.estimates - self.outcome_centre * (kept == 0)) * factor,
-            fit.covariance * np.outer(factor, factor),
+            fit.covariance * (factor[:, None] * factor),
             self._mappings[key],
         )
 
+    def _mapping(self, name: str, kept: Ints) -> Floats:
+        """The kept columns Zₖ take up the others as (ZₖᵀZₖ)⁻¹ZₖᵀZ."""
+        stage, own = self.stages[name], self._own_coefficients(name)
+        if len(kept) == len(own):
+            return own[kept]
+        squares = [arm.squares(stage.centre, self.scale[self._terms[name]]) for arm in stage.arms]
+        gram = full_gram(squares, stage.followed, self.shape_terms)[kept]
+        return solve(gram[:, kept], gram) @ own
+
     def factors(self, name: str, fit: StudyFit) -> Floats:
         """From a study's own units to the network's."""
-        scale = np.r_[1, self.scale[self._terms[name]], np.ones(self.shape_terms)]
-        return scale[self.stages[name].columns(fit) % len(scale)] / self.outcome_scale
+        return self._factors(name)[self.stages[name].columns(fit) % len(self.stages[name].block)]
+
+    def _factors(self, name: str) -> Floats:
+        scale = np.concatenate([[1], self.scale[self._terms[name]], np.ones(self.shape_terms)])
+        return scale / self.outcome_scale
 
     def _fitted_somewhere(self) -> Bools:
         """False for what every study withheld: its slight trace must not pass for data."""
@@ -346,15 +353,13 @@ class Network:
         moments, slopes = self._completed[name]
         own_centre = (stage.centre - self.centre[have]) / self.scale[have]
         terms = np.zeros((len(have) + 1, len(self.centre) + 1))
-        terms[0] = np.r_[1, moments.mean + slopes @ (own_centre - moments.mean[have])]
+        terms[0, 0], terms[0, 1:] = 1, moments.mean + slopes @ (own_centre - moments.mean[have])
         terms[1:, 1:] = slopes.T
         by_arm = [terms] * len(stage.arms)
         if name in self._unmerged:
             by_arm = [one.T @ terms for one in self._unmerged[name].standardised(self.scale[have])]
-        shapes, arms = np.eye(self.shape_terms), self.by_arm(stage.treatments)
-        rows = np.array(
-            [np.kron(arm, block_diag(own, shapes)) for arm, own in zip(arms, by_arm, strict=True)]
-        )
+        blocks = np.array([with_shapes(own, self.shape_terms) for own in by_arm])
+        rows = self.by_arm(stage.treatments)[:, None, :, None] * blocks[:, :, None, :]
         rows[1:] -= rows[0]
         return rows.reshape(-1, self.size)
 

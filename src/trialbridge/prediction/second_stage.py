@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from statistics import NormalDist
 from typing import Any
 
@@ -130,10 +131,17 @@ def fit_models(
     targets: Sequence[str | None],
     variants: Sequence[Variant] | None = None,
     lasso: FitKind = "lasso",
+    *,
+    brief: bool = False,
 ) -> dict[str | None, Fitted]:
-    """A target is a study, or `None` for a new setting. `lasso` picks the hyperprior."""
+    """A target is a study, or `None` for a new setting. `lasso` picks the hyperprior.
+
+    If `brief`, only the means can be relied on.
+    """
     by_target = {target: Fitted({}, {}) for target in targets}
     pooled: dict[object, dict[str | None, SecondStage]] = {}
+
+    baseline = cache(partial(registries_alone, network, baseline_only=True))
 
     def fit(variant: Variant, target: str | None) -> SecondStage:
         approach = variant.approach
@@ -142,7 +150,7 @@ def fit_models(
             return registries_alone(network, kind, target)
         key = (approach.pooling, kind, *variant.weights.values())
         if key not in pooled and approach.pooling == "hierarchical":
-            pooled[key] = hierarchical(network, targets)
+            pooled[key] = hierarchical(network, targets, brief=brief)
         elif key not in pooled:
             pooled[key] = dict.fromkeys(
                 targets,
@@ -152,8 +160,7 @@ def fit_models(
             )
         if not approach.registry_baseline:
             return pooled[key][target]
-        baseline = registries_alone(network, kind, target, baseline_only=True)
-        return on_baseline(network, baseline, pooled[key][target])
+        return on_baseline(network, baseline(kind, target), pooled[key][target])
 
     for variant in network.variants() if variants is None else variants:
         for target, fitted in by_target.items():
@@ -178,10 +185,6 @@ def as_models(
     options, stages = network.options, network.stages
     served = [target] if target is not None else network.registries or network.trials
     patients = network.population(served)
-    # A little of everyone's covariance keeps the filling sane where these patients do not vary.
-    own, everyone = map(network.filling_covariance, (served, list(stages)))
-    covariance = 0.99 * own + 0.01 * everyone
-    precision = np.linalg.inv(covariance + 1e-4 * np.eye(len(covariance)))
     residuals = [stages[name].fits["plain"].residual_variance or 0.0 for name in served]
     support = treatment_support(
         stages.values(), network.encoding, network.treatments, network.published
@@ -204,8 +207,7 @@ def as_models(
         "assumed_modifiers": np.compress(network.assumed, network.treatments).tolist() or None,
         "held_out": list(held_out),
         "held_out_parts": list(held_out_parts),
-        "centre": network.centre + network.scale * patients.mean,
-        "precision": (precision + precision.T) / 2 / np.outer(network.scale, network.scale),
+        **_filling(network, served),
         # Each registry counts as one setting, however large.
         "residual_variance": float(np.mean(residuals)),
         "support": support,
@@ -239,6 +241,41 @@ def as_models(
             **shared,
         )
     return models
+
+
+def with_estimates(
+    model: Model, network: DevelopNetwork, target: str, fitted: Fitted
+) -> list[Model]:
+    """Copies of a model that make the predictions of these fits. Their limits and ranges are
+    still the old model's, so they serve only to be scored."""
+    served = [target]
+    filling, (matrix, shift) = (
+        _filling(network, served),
+        network.in_units(network.population(served).mean),
+    )
+    return [
+        model.model_copy(
+            update=filling
+            | {
+                "name": name,
+                "approach": name,
+                "estimates": (matrix @ stage.theta.mean + shift).reshape(-1, network.width),
+                "timing": _timing(network, served, name),
+            }
+        )
+        for name, stage in fitted.stages.items()
+    ]
+
+
+def _filling(network: DevelopNetwork, served: Sequence[str]) -> dict[str, Floats]:
+    # A little of everyone's covariance keeps the filling sane where these patients do not vary.
+    own, everyone = map(network.filling_covariance, (served, list(network.stages)))
+    covariance = 0.99 * own + 0.01 * everyone
+    precision = np.linalg.inv(covariance + 1e-4 * np.eye(len(covariance)))
+    return {
+        "centre": network.centre + network.scale * network.population(served).mean,
+        "precision": (precision + precision.T) / 2 / np.outer(network.scale, network.scale),
+    }
 
 
 def _timing(network: DevelopNetwork, served: Sequence[str], approach: str) -> Timing | None:

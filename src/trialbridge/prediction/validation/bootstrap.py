@@ -10,8 +10,9 @@ from trialbridge.core import FitError, Ints, Note, note, parallel_map, stream
 from trialbridge.data.studies import Encoding, PublishedStudy, Study
 from trialbridge.network.first_stage import FirstStage
 from trialbridge.network.fit_studies import fit_briefly
+from trialbridge.prediction.model import Model
 from trialbridge.prediction.options import DevelopNetwork, DevelopOptions
-from trialbridge.prediction.second_stage import as_models, fit_models
+from trialbridge.prediction.second_stage import fit_models, with_estimates
 from trialbridge.prediction.validation.measures import measures
 from trialbridge.prediction.validation.performance import Optimism
 from trialbridge.prediction.validation.scores import ValidationSet, scorable, score
@@ -27,13 +28,19 @@ class _Sample:
     encoding: Encoding
     options: DevelopOptions
     published: Sequence[PublishedStudy]
+    model: Model
 
 
-def optimism(studies: Sequence[Study], network: DevelopNetwork) -> tuple[Optimism, list[Note]]:
-    """The mean of (performance on a resample - performance on the original), and notes."""
+def optimism(
+    studies: Sequence[Study], network: DevelopNetwork, model: Model
+) -> tuple[Optimism, list[Note]]:
+    """The mean of (performance on a resample - performance on the original), and notes.
+
+    `model` is any of the final ones.
+    """
     options = network.options
     samples = [
-        _Sample(study, number, network.stages, network.encoding, options, network.published)
+        _Sample(study, number, network.stages, network.encoding, options, network.published, model)
         for study in studies
         if study.name in (network.registries or network.trials)
         for number in range(options.bootstrap)
@@ -88,9 +95,8 @@ def _excess(sample: _Sample) -> dict[_Key, float]:
     except FitError:
         return {}
     network = DevelopNetwork({**sample.stages, **refitted}, encoding, options, sample.published)
-    fitted = fit_models(network, [study.name])[study.name]
-    models = list(as_models(network, study.name, fitted).values())
-
+    fitted = fit_models(network, [study.name], brief=True)[study.name]
+    models = with_estimates(sample.model, network, study.name, fitted)
     if not models:
         return {}
     sets = [
