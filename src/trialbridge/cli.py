@@ -128,11 +128,12 @@ def predict(
     """
     from trialbridge.api.commands import predict
 
-    table, notes = predict(model, patients, output, horizon, reference)
+    parts, notes = predict(model, patients, output, horizon, reference)
     if output:
         _say(f"Wrote {output}")
     else:
-        _print_file(table)
+        for part in parts:
+            _print_file(part)
     for note in notes:
         _say(note, error=True)
 

@@ -12,8 +12,10 @@ from scipy.stats import multivariate_normal
 
 import trialbridge as tb
 from trialbridge.api.commands import predict as predict_file
+from trialbridge.cli import main
 from trialbridge.prediction.equation import predict as arithmetic
 from trialbridge.prediction.equation.best import chances_of_highest
+from trialbridge.report.tables import to_csv
 
 PATIENTS = pd.DataFrame({"age": [45.0, 65.0], "score": [1.9, 1.2], "sex": ["F", "M"]})
 EFFECTS = ["effect", "effect_low", "effect_high", "effect_pi_low", "effect_pi_high"]
@@ -106,6 +108,22 @@ def test_batches_change_nothing(monkeypatch):
     whole = model_of("ordinal").predict(patients)
     monkeypatch.setattr(arithmetic, "BATCH", 1)
     pd.testing.assert_frame_equal(model_of("ordinal").predict(patients), whole)
+
+
+@pytest.mark.parametrize("last", ["plain", "=1+1", 'Zoë, "Z"'])
+def test_the_command_writes_the_same_table_in_batches(last, tmp_path, monkeypatch, capsys):
+    model = model_of("ordinal").model_copy(update={"id": "who"})
+    files = [tmp_path / name for name in ("model.json", "patients.csv", "out.csv")]
+    model.save(files[0])
+    patients = network(missing=True)[:25].assign(who=[*(f"{k:03}" for k in range(24)), last])
+    patients.to_csv(files[1], index=False)
+    monkeypatch.setattr(arithmetic, "BATCH", 1)
+    monkeypatch.setattr(arithmetic, "FEWEST", 10)
+    expected = to_csv(model.predict(files[1]))
+    predict_file(*files)
+    assert files[2].read_bytes() == expected.encode()
+    assert main(["predict", *map(str, files[:2])]) == 0
+    assert capsys.readouterr().out == expected
 
 
 def test_a_model_of_format_1_lacks_only_what_it_cannot_supply(tmp_path):

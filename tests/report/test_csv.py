@@ -51,3 +51,25 @@ def test_only_text_beyond_ascii_gets_the_mark_that_excel_needs():
 
 def test_an_empty_frame_keeps_its_header():
     assert to_csv(pd.DataFrame(columns=["study", "n"])) == "study,n\n"
+
+
+def test_a_file_is_what_pandas_would_write():
+    rng = np.random.default_rng(0)
+    edges = [0.0, -0.0, np.nan, np.inf, -np.inf, 1e-4, 9.9e-5, 1e16, 1e16 - 2, 5e-324, 3.0]
+    floats = np.r_[edges, rng.normal(size=2000) * 10 ** rng.uniform(-12, 20, 2000)]
+    others = {
+        "whole": [1, -2],
+        "gaps": pd.array([1, None]),
+        "flag": [True, False],
+        "single": np.float32([0.1, np.nan]),
+        "date": pd.to_datetime(["2020-01-31", None]),
+        "text, quoted": ['a "b", c\nd', None],
+        "mixed": np.array([1, 1.0, True, -np.inf, "x", np.nan, (1, 2)], dtype=object),
+        "level": pd.Categorical([2, None]),
+    }
+    repeated = {
+        k: pd.Series(v).iloc[np.arange(len(floats)) % len(v)].array for k, v in others.items()
+    }
+    frame = pd.DataFrame({"float": floats, **repeated})
+    for part in (frame, frame[["float"]], frame[:0]):
+        assert to_csv(part) == part.to_csv(index=False, lineterminator="\n")

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,12 +24,7 @@ from trialbridge.outcomes.reading import (
     Response,
     too_precise,
 )
-from trialbridge.outcomes.risk_limits import (
-    LOGISTIC,
-    Link,
-    risk_difference_limits,
-    script_constants,
-)
+from trialbridge.outcomes.risk_limits import over_cuts, risk_difference_limits, script_constants
 from trialbridge.outcomes.wording import Words
 from trialbridge.pooling.estimates import TrialArms
 from trialbridge.pooling.scales import DIFFERENCE, ODDS_RATIO, WIN_PROBABILITY, Scale
@@ -249,13 +243,7 @@ class Ordinal(OutcomeType):
         return y + 1, np.ones(len(y))
 
     def effect_limits(self, eta: Pair, v: Pair, covariance: Floats, z: float) -> Floats:
-        def link(cuts: Floats) -> Link:
-            def over_cuts(part: Callable[[Floats], Floats], eta: Floats) -> Floats:
-                return np.asarray(sum(part(eta + cut) for cut in cuts))
-
-            return partial(over_cuts, LOGISTIC[0]), partial(over_cuts, LOGISTIC[1])
-
-        return risk_difference_limits(eta, v, covariance, z, list(map(link, self._cuts)))
+        return risk_difference_limits(eta, v, covariance, z, list(map(over_cuts, self._cuts)))
 
     def script_constants(self, z: float) -> dict[str, float]:
         return script_constants(z) | {

@@ -1,6 +1,8 @@
 """Limits for a difference of two risks, rates or mean levels, which rise with a normal η."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from operator import iadd
 from statistics import NormalDist
 
 import numpy as np
@@ -22,6 +24,20 @@ _PLANE = np.array([np.ones(POINTS), _SPIRAL.real, _SPIRAL.imag])
 Link = tuple[Callable[[Floats], Floats], Callable[[Floats], Floats]]
 """An arm's risk from η, and that risk's slope."""
 LOGISTIC: Link = expit, lambda eta: BINOMIAL.variance(expit(eta))
+
+
+def over_cuts(cuts: Floats) -> Link:
+    """The sum of the logistic risks at η + each cut point, which share one exponential."""
+    odds = np.exp(np.clip(cuts, -700, 700))
+
+    def risks(eta: Floats) -> Iterator[Floats]:
+        against = np.exp(-np.maximum(eta, -700.0))
+        return (own / (own + against) for own in odds)
+
+    return (
+        lambda eta: reduce(iadd, risks(eta)),
+        lambda eta: reduce(iadd, map(BINOMIAL.variance, risks(eta))),
+    )
 
 
 def tail_rank(z: float) -> int:

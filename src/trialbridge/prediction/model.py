@@ -7,15 +7,13 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from trialbridge.core.errors import InputError, checked_path, suggest
+from trialbridge.core.errors import checked_path
 from trialbridge.core.folders import write_files
 from trialbridge.core.stored import read_stored
 from trialbridge.core.text import bullets, printable
-from trialbridge.data.labels import fold
-from trialbridge.data.load import load_patients
 from trialbridge.network.first_stage import INTERCEPT
-from trialbridge.prediction.equation.predict import predict
 from trialbridge.prediction.equation.record import Equation
+from trialbridge.prediction.equation.request import Request
 
 if TYPE_CHECKING:
     from trialbridge.prediction.updating.result import ModelValidation
@@ -67,18 +65,7 @@ class Model(Equation):
         For a count, `outcome` is the rate per unit of exposure. For ordered levels it is the mean
         level, with the lowest as 1, and columns such as `probability=mild` follow.
         """
-        time, against = self._in_intervals(horizon), self._place(reference)
-        loaded = load_patients(patients, self.encoding, id or self.id, self.constants, self.ranges)
-        arms = len(self.treatments)
-        predicted = predict(self, loaded.x, loaded.behind_bands, time, against)
-        columns = {name: values.ravel() for name, values in predicted.items()}
-        columns["extrapolated"] |= np.repeat(loaded.unlike, arms)
-        treatment = np.tile(np.array(self.treatments, dtype=object), len(loaded.x))
-        frame = pd.DataFrame(
-            {"patient": np.repeat(loaded.ids, arms), "treatment": treatment, **columns}
-        )
-        frame.attrs["notes"] = list(map(str, loaded.notes))
-        return frame
+        return Request.checked(self, patients, id, reference, horizon).frame()
 
     def validate(self, studies: Any, **options: Any) -> "ModelValidation":  # type: ignore[override]
         """How well it predicts new patients: a result with `performance`, which `save` reports.
@@ -116,27 +103,6 @@ class Model(Equation):
         """Write the one file that `load_model` opens. No file is overwritten."""
         file = checked_path(path)
         write_files(file.parent, {file.name: self.to_json()}, owner=None)
-
-    def _place(self, reference: str | None) -> int:
-        if reference is None:
-            return 0
-        name, known = str(reference), list(map(fold, self.treatments))
-        if fold(name) not in known:
-            raise InputError(
-                f"reference '{name}' is not among the model's treatments. "
-                + suggest(name, self.treatments)
-            )
-        return known.index(fold(name))
-
-    def _in_intervals(self, horizon: float | None) -> float | None:
-        if horizon is None:
-            return None
-        if self.timing is None:
-            raise InputError(
-                f"horizon is for a time to an event, and this model's outcome is "
-                f"{self.outcome_type}. Leave it out."
-            )
-        return self.timing.in_intervals(horizon)
 
     def __repr__(self) -> str:
         where = "a new setting" if self.target is None else self.target

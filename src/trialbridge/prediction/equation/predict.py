@@ -12,8 +12,10 @@ from trialbridge.learners.glm import with_intercept
 from trialbridge.prediction.equation.best import chances_of_highest
 from trialbridge.prediction.equation.record import Equation
 
-# Patients are taken in batches with about this many covariances, which then stay in the cache.
-BATCH = 150_000
+# Patients times treatments in a batch, whose arrays stay in the cache; and the fewest patients.
+BATCH, FEWEST = 16_000, 1000
+Batch = tuple[slice, dict[str, NDArray[Any]]]
+"""Some patients' rows, and their columns as patients by treatments."""
 _Pair = tuple[int, int]
 
 
@@ -28,14 +30,35 @@ def predict(
 
     `time` is in intervals, and by default the horizon.
     """
-    beyond = extrapolated(model, x, behind_bands or {})
-    if model.timing is not None:
-        beyond |= model.timing.beyond(time)
-    model, step = at_time(model, time), max(BATCH // len(model.treatments) ** 2, 1000)
-    parts = [_predict(model, x[k : k + step], reference) for k in range(0, len(x) or 1, step)]
-    columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    # Where earlier releases had it.
-    return dict(list(columns.items())[:6]) | {"extrapolated": beyond} | columns
+    return gathered(in_batches(model, x, behind_bands or {}, time, reference), len(x))
+
+
+def in_batches(
+    model: Equation,
+    x: Floats,
+    behind_bands: Mapping[str, Floats],
+    time: float | None,
+    reference: int,
+) -> Iterator[Batch]:
+    """`predict`, in memory that does not grow with the patients."""
+    too_late = False if model.timing is None else model.timing.beyond(time)
+    model, step = at_time(model, time), max(BATCH // len(model.treatments), FEWEST)
+    for rows in (slice(start, start + step) for start in range(0, len(x) or 1, step)):
+        numbers = {name: values[rows] for name, values in behind_bands.items()}
+        beyond = extrapolated(model, x[rows], numbers) | too_late
+        columns = _predict(model, x[rows], reference)
+        # Where earlier releases had it.
+        yield rows, dict(list(columns.items())[:6]) | {"extrapolated": beyond} | columns
+
+
+def gathered(batches: Iterable[Batch], patients: int) -> dict[str, NDArray[Any]]:
+    whole: dict[str, NDArray[Any]] = {}
+    for rows, columns in batches:
+        for name, values in columns.items():
+            if name not in whole:
+                whole[name] = np.empty((patients, values.shape[1]), values.dtype)
+            whole[name][rows] = values
+    return whole
 
 
 def _predict(model: Equation, x: Floats, reference: int) -> dict[str, Floats]:
