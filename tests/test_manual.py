@@ -15,6 +15,7 @@ from trialbridge.prediction.options import DevelopOptions
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 RUNNABLE = [
+    "choosing",
     "tutorial-transport",
     "tutorial-develop",
     "tutorial-dossier",
