@@ -202,6 +202,7 @@ def test_quartiles_of_a_normal_give_its_mean_and_sd():
     p = data.published[0]
     np.testing.assert_allclose([p.means[0, 0], p.sds[0, 0], p.medians[0, 0]], [50, 10, 50], 0.005)
     assert noted(p, "from_quartiles", columns=["age"])
+    assert not read(typed(AGE, age="50 (10)", age_median=49)).published[0].from_quartiles
     cells = [f"50 ({q1}–{q3})", f"50 [{q1}, {q3}]", f"50 ({q1} to {q3})", f"50 (IQR {q1}-{q3})"]
     assert_same(read(typed(AGE, age_median_iqr=cells)), data)
     alone = read(typed(AGE, age_median=50)).published[0]

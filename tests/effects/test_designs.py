@@ -175,6 +175,23 @@ def test_a_published_trial_gives_what_its_rows_do(keys):
         assert noted(result, "printed_counts") and not doubted(result, "printed_counts")
 
 
+@pytest.mark.parametrize(
+    ("treated", "shape", "lost"), [(0.8, 1e6, 0), (0.5, 4, 0), (0.5, 1e6, 0.3)],
+    ids=["4:1", "uneven exposures", "dropout"],
+)  # fmt: skip
+def test_printed_counts_borrow_the_true_dispersion(treated, shape, lost):
+    rng, n, k = np.random.default_rng(0), 20_000, 0.8
+    rows = pd.DataFrame({"study": "A", "arm": 1 * (rng.random(n) < treated)})
+    rows["years"] = rng.gamma(shape, 1 / shape, n)
+    counts = rng.poisson(rows.years * rng.gamma(1 / k, k, n))
+    rows["count"] = np.where(rng.random(n) < lost, np.nan, counts)
+    table = {"study": "P", "arm": ["0", "rival"], "n": 200, "events": 200, "exposure": 200}
+    studies = [rows, tb.Published(pd.DataFrame(table))]
+    result = transport(studies, None, covariates=[], methods=None, **COUNT)
+    (said,) = (one for one in result.coded_notes if one.code == "printed_counts")
+    assert said.values["k"] == approx(k * (1 + 1 / shape), rel=0.1)
+
+
 def errors(name, methods, **changes):
     scenario = next(one for one in DESIGNS if one.name == name).model_copy(update=changes)
     scores = score(scenario, 0, 0, methods)

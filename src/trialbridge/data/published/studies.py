@@ -25,7 +25,7 @@ from trialbridge.data.published.table import (
     header_of,
     key_of,
 )
-from trialbridge.data.sources import Published
+from trialbridge.data.sources import Published, as_tables
 from trialbridge.data.studies import (
     BaselineTable,
     Change,
@@ -44,7 +44,7 @@ def with_implied_event(tables: Any, options: AnyOptions) -> AnyOptions:
 
     Likewise, a count's `exposure` needs no option.
     """
-    tables = list(tables) if isinstance(tables, list | tuple) else [tables]
+    tables = as_tables(tables)
     if not tables or not all(isinstance(table, Published) for table in tables):
         return options
     try:
@@ -149,6 +149,7 @@ def _study(
         for column in covariates(~np.isnan(means + medians))
         for row in rows
         if not any(row[column, statistic] for statistic in ("mean", "mean_sd", "mean_se"))
+        and row[column, ""].form in ("empty", "quartiles")
     ]
     remarks = {
         "not_reported": covariates(np.isnan(means) & np.isnan(medians)),

@@ -1,7 +1,7 @@
 """What should make a reader doubt the answer, and the lesser notes."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,10 @@ ABOUT_ONE_METHOD = (
 
 
 def about_trials(
-    meta: MetaAnalysis, checks: Sequence[TransportCheck], in_network: Iterable[str] = ()
+    meta: MetaAnalysis,
+    checks: Sequence[TransportCheck],
+    in_network: Iterable[str] = (),
+    unanchored: Collection[str] = (),
 ) -> list[Note]:
     said: list[Note] = []
     for treatment in meta.comparisons:
@@ -52,7 +55,7 @@ def about_trials(
             *about_missing_outcomes(meta, treatment),
         ]
         said += on_treatment(meta, treatment, own)
-    said += about_unused(meta, in_network)
+    said += about_unused(meta, in_network, unanchored)
     said += about_missing_covariates(meta)
     said += about_earlier_summaries(meta)
     said += about_learners(meta)
@@ -230,17 +233,19 @@ SERIOUS_LOSS = 1 / 3
 SERIOUS_COVARIATE_SHARE = 0.2
 
 
-def about_unused(meta: MetaAnalysis, in_network: Iterable[str] = ()) -> Iterator[Note]:
+def about_unused(
+    meta: MetaAnalysis, in_network: Iterable[str] = (), unanchored: Collection[str] = ()
+) -> Iterator[Note]:
     """It heads the report if they hold many of the patients, or all who had some treatment."""
-    if not meta.unused:
+    if not (unused := [name for name in meta.unused if name not in unanchored]):
         return
     studies, control = meta.descriptions, meta.options.control
-    share = sum(studies[name].n for name in meta.unused) / sum(d.n for d in studies.values())
+    share = sum(studies[name].n for name in unused) / sum(d.n for d in studies.values())
     known = {fold(arm) for arm in (control, *meta.comparisons, *in_network)}
-    arms = dict.fromkeys(arm for name in meta.unused for arm in studies[name].arms)
+    arms = dict.fromkeys(arm for name in unused for arm in studies[name].arms)
     lost = [arm for arm in arms if fold(arm) not in known]
     serious = share > SERIOUS_SHARE or bool(lost)
-    yield note("nothing_to_compare", meta.unused, doubt=serious, control=control, lost=lost)
+    yield note("nothing_to_compare", unused, doubt=serious, control=control, lost=lost)
 
 
 def about_left_out(meta: MetaAnalysis, treatment: str) -> Iterator[Note]:

@@ -1,7 +1,7 @@
 """Both kinds of analysis, trial by trial and as a network, and which of them heads the report."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -35,6 +35,8 @@ class Synthesis:
     """The matching-adjusted and simulated comparisons, as rows of `contrasts`."""
     notes: list[Note]
     published: Sequence[PublishedStudy]
+    unanchored: Collection[str]
+    """The studies that nothing links, but that were compared all the same."""
 
     @property
     def network_heads(self) -> bool:
@@ -59,7 +61,7 @@ def synthesise(
     spelling = arm_spellings(summaries, published, options)
     meta = gather(summaries, target, encoding, options, spelling)
     published, assumed = with_overdispersion(published, meta)
-    contrasts, notes = _indirect(meta, summaries, published)
+    contrasts, notes, unanchored = _indirect(meta, summaries, published)
     notes += assumed
     network, failure = None, ""
     if options.runs_network:
@@ -88,7 +90,7 @@ def synthesise(
         if not contrasts:
             raise InputError(nothing_left(meta, failure))
         primary = options.primary_among([row["method"] for row in contrasts])
-    return Synthesis(meta, network, primary, contrasts, notes, published)
+    return Synthesis(meta, network, primary, contrasts, notes, published, unanchored)
 
 
 def arm_spellings(
@@ -140,18 +142,18 @@ def _need_for_network(meta: MetaAnalysis, network: NetworkModel) -> str:
 
 def _indirect(
     meta: MetaAnalysis, summaries: Sequence[TrialSummary], published: Sequence[PublishedStudy]
-) -> tuple[list[dict[str, Any]], list[Note]]:
-    """Where the target is a published study."""
+) -> tuple[list[dict[str, Any]], list[Note], list[str]]:
+    """Where the target is a published study. Last come the studies that were unanchored."""
     study = next((one for one in published if one.name == meta.target.from_study), None)
     if study is None or not summaries:
-        return [], []
+        return [], [], []
     arms: dict[str, Any] = {one.study: one.description.arms for one in summaries}
     names = indirect.unlinked(arms | {one.name: one.arms for one in published}, study.name)
     apart = [summary for summary in summaries if summary.study in names]
     rows, notes = indirect.indirect_contrasts(meta, study)
     if apart and meta.options.unanchored:
         more, said = indirect.unanchored_contrasts(meta, study, apart)
-        return rows + more, notes + said
+        return rows + more, notes + said, [summary.study for summary in apart]
     if len(apart) == len(summaries):
         raise InputError(
             f"No chain of shared treatments links {listing(one.study for one in apart)} to "
@@ -159,14 +161,15 @@ def _indirect(
             "another name, rename it. An unanchored comparison, which needs far stronger "
             "assumptions, runs only with unanchored = true."
         )
-    return rows, notes
+    return rows, notes, []
 
 
 def assess(both: Synthesis) -> list[Note]:
     """Only what bears on the headline is a doubt."""
     meta, network, said = both.meta, both.network, list(both.notes)
     if network is None or not both.network_heads:
-        said += doubts.about_trials(meta, both.checks, network.data.treatments if network else ())
+        in_network = network.data.treatments if network else ()
+        said += doubts.about_trials(meta, both.checks, in_network, both.unanchored)
     else:
         said += about_network(network, both.inconsistency, meta)
         said += [
@@ -178,13 +181,10 @@ def assess(both: Synthesis) -> list[Note]:
             s for s, d in meta.descriptions.items() if d.steps and d.steps[-1].step == SUPPORT_STEP
         ]:
             said.append(note("network_excludes_none", excluded))
-        if left := [name for name in meta.descriptions if name not in network.data.studies]:
+        used = {*network.data.studies, *both.unanchored}
+        if left := [name for name in meta.descriptions if name not in used]:
             serious = any(len(meta.descriptions[name].arms) > 1 for name in left)
             said.append(note("not_in_network", left, doubt=serious, fitted=True))
-    # A study in an unanchored comparison was not left out.
-    compared = {study for one in said if one.code == "unanchored" for study in one.studies}
-    unused = "nothing_to_compare", "not_in_network"
-    said = [one for one in said if one.code not in unused or not set(one.studies) <= compared]
     return said + (list(_disagreements(meta, network)) if network else [])
 
 
