@@ -66,11 +66,8 @@ def develop(studies: Any, *, control: Any, covariates: Sequence[str], **options:
     - `time`, `horizon`: the column of follow-up times, and the last time of interest. `outcome` is
       then the status, and `censored` may list the values that are not the event. The model
       gives the risk by any time up to `horizon`, as `model.predict(patients, horizon=12)`.
-    - `outcome_type="count"`, and optionally `exposure`, the column of time at risk.
-    - `outcome_levels`: an ordinal outcome's levels, lowest first.
-    - `auxiliary`: columns, such as earlier visits, that only help to fill missing values.
-    - `outcome_type="count"`, `exposure`: a count, and its column of time at risk. The model gives
-      rates per unit of that.
+    - `outcome_type="count"`, `exposure`: a count, and optionally its column of time at risk. The
+      model gives rates per unit of that.
     - `outcome_levels`: an ordinal outcome's levels, lowest first. The model gives the mean level,
       and each level's probability.
     - `auxiliary`: columns, such as earlier visits, that only help to fill missing values.

@@ -19,6 +19,13 @@ def two_valued(observed: Floats) -> bool:
     )
 
 
+def in_round_steps(values: Floats, most: float) -> Floats:
+    """Rounded to a step of 1, 2 or 5 times a power of ten: the largest within `most`."""
+    power = int(np.floor(np.log10(most)))
+    step = 10.0**power * max(m for m in (1, 2, 5) if m == 1 or m * 10.0**power <= most)
+    return np.array([round(float(v), -power) + 0.0 for v in np.round(values / step) * step])
+
+
 def check_covariance(matrix: Floats, size: int, of: str, *, strict: bool = False) -> None:
     """Judged as a correlation matrix, so that units do not matter."""
     if not size and not matrix.size:

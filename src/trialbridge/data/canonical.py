@@ -42,8 +42,5 @@ def _ranks(values: Floats | Ints) -> tuple[Ints, int]:
 
 
 def in_content_order(study: Study, encoding: Encoding) -> Study:
-    last = [study.exposure, study.y, study.arm, study.cluster]
-    last += [
-        column for more in (study.adjust, study.auxiliary) if more is not None for column in more.T
-    ]
+    last = [study.exposure, study.y, study.arm, study.cluster, *study.ancillary]
     return study.take(content_order(study.x, encoding, *(key for key in last if key is not None)))

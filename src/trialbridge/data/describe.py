@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from trialbridge.core import Floats, Record, two_valued
+from trialbridge.core.arrays import in_round_steps
 from trialbridge.data.dominance import dominant, heaviest, is_scale
 from trialbridge.data.follow_up import ByArm, Count, counted, follow_up_frames, printed_counts
 from trialbridge.data.options import MIN_CELL
@@ -214,16 +215,9 @@ def _distribution(
         if two_valued(values):
             statistics["values"] = sorted({float(values.min()), float(values.max())})
         elif n >= FEWEST_FOR_QUANTILES:
-            statistics["quantiles"] = coarse_quantiles(values, weights, sd)
+            exact = np.percentile(values, PERCENTS, weights=weights, method="inverted_cdf")
+            statistics["quantiles"] = in_round_steps(exact, sd / 4).tolist()
     return Distribution(name=covariate.name, observed=n, missing=missing, **statistics)
-
-
-def coarse_quantiles(observed: Floats, weights: Floats | None, sd: float) -> list[float]:
-    """Rounded to a step of 1, 2 or 5 times a power of ten: the largest within a quarter SD."""
-    power = int(np.floor(np.log10(sd / 4)))
-    step = 10.0**power * max(m for m in (1, 2, 5) if m == 1 or m * 10.0**power <= sd / 4)
-    exact = np.percentile(observed, PERCENTS, weights=weights, method="inverted_cdf")
-    return [round(float(value), -power) + 0.0 for value in np.round(exact / step) * step]
 
 
 def frames(

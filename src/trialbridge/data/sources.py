@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, field_validator, model_validator
 
-from trialbridge.core import InputError, Record, listing
+from trialbridge.core import InputError, Record, checked_path, listing
 from trialbridge.data.labels import Cells, Label, Labels, Name, Number, Whole, as_list, fold, label
 
 
@@ -250,11 +250,12 @@ class Target:
 
 
 def file_path(given: str | os.PathLike[str]) -> Path:
-    if "\0" in os.fspath(given):
-        raise InputError(
-            f"A file's name cannot hold the character NUL, as {os.fspath(given)!r} does."
-        )
-    return Path(os.path.expanduser(given))
+    return Path(os.path.expanduser(checked_path(given)))
+
+
+def as_tables(given: Any) -> list[Any]:
+    """One table stands for a list of one."""
+    return list(given) if isinstance(given, list | tuple) else [given]
 
 
 def name_of(table: Any, otherwise: str) -> str:

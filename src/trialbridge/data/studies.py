@@ -148,6 +148,11 @@ class Study:
         """How many patients of each arm have an outcome."""
         return np.bincount(self.arm[~np.isnan(self.y)], minlength=len(self.arms))
 
+    @property
+    def ancillary(self) -> list[Floats]:
+        """The columns of `adjust`, and then of `auxiliary`."""
+        return [c for block in (self.adjust, self.auxiliary) if block is not None for c in block.T]
+
     def take(self, rows: Ints | Bools) -> "Study":
         extra = {name: values[rows] for name, values in self.extra.items()}
         by_patient = {

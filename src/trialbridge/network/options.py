@@ -43,8 +43,11 @@ class NetworkOptions(Options):
         """Every covariate is part of the risk, so a list of `modifiers` leaves it out."""
         if self.risk_modifier is not None:
             return self.risk_modifier
-        listed = self.modifiers is not None and set(self.modifiers) != set(self.covariates)
-        return self.conventions.risk_modifier and not listed
+        return self.conventions.risk_modifier and not self.limits_modifiers
+
+    @property
+    def limits_modifiers(self) -> bool:
+        return self.modifiers is not None and set(self.modifiers) != set(self.covariates)
 
     @property
     def one_stage(self) -> bool:

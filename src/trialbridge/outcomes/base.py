@@ -16,7 +16,7 @@ from trialbridge.learners.survival.measures import Curves, Measure
 from trialbridge.learners.survival.product_limit import ProductLimit
 from trialbridge.outcomes.measures import RowMeasure
 from trialbridge.outcomes.reading import OutcomeColumn, PrintedArms, PrintedResults, Response
-from trialbridge.outcomes.wording import Wording
+from trialbridge.outcomes.wording import OutcomeWording
 from trialbridge.pooling.estimates import TrialArms
 from trialbridge.pooling.scales import DIFFERENCE, Scale
 
@@ -43,7 +43,7 @@ class LevelMeasure:
 
 
 @dataclass(frozen=True)
-class OutcomeType(Wording):
+class OutcomeType(OutcomeWording):
     declared: tuple[float, float] = (-inf, inf)
     """The outcome's `min` and `max`."""
 

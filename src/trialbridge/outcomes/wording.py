@@ -45,7 +45,7 @@ class Words:
 
 
 @dataclass(frozen=True)
-class Wording(ABC):
+class OutcomeWording(ABC):
     column: str = "outcome"
     event: str | None = None
     naming: Naming = field(default=Naming(), kw_only=True, compare=False, repr=False)

@@ -97,10 +97,8 @@ def as_summary(
     scale = np.where(sds > 0, sds, 1)
     units = Units(stage.treatments, stage.terms, stage.centre, scale, 0.0, spread)
     full = _likelihood(stage, units, residual_sd, where)
-    main = full.restricted(~is_interaction(full.columns, len(stage.terms) + 1))
-    fits, convergence = study_fits(
-        [(full, main)], units, options.needed_fits(), (options.seed, given.study)
-    )
+    nested, seed = full.nested(len(units.block)), (options.seed, given.study)
+    fits, convergence = study_fits([nested], units, options.needed_fits(), seed)
     derived = {
         "outcome_variance": given.outcome_sd**2 * (stage.n - 1) / stage.n,
         "fits": fits,

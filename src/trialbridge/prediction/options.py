@@ -126,7 +126,7 @@ class DevelopOptions(NetworkOptions):
 
     def beyond_the_paper(self, published: bool) -> dict[str, str]:
         """The approaches that cannot honour what was given, each with what it cannot take."""
-        limited = self.modifiers is not None and set(self.modifiers) != set(self.covariates)
+        limited = self.limits_modifiers
         given = {"published trials": published, "modifiers": limited, "classes": self.classes}
         named = [name for name, is_given in given.items() if is_given]
         if named and self.as_published:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trialbridge.core import FitError, Floats, Ints
+from trialbridge.core.arrays import in_round_steps
 from trialbridge.learners.glm import BINOMIAL, GAUSSIAN, POISSON, Family, solve
 from trialbridge.learners.splines import natural_spline
 
@@ -74,12 +75,9 @@ def rounded_knots(values: Floats) -> Floats | None:
     if len(values) < FEWEST_ROWS or len(np.unique(values)) < FEWEST_VALUES:
         return None
     quantiles = np.unique(np.quantile(values, QUANTILES))
-    if len(quantiles) < 3:
-        return None
-    most = 0.75 * np.diff(quantiles).min()
-    power = int(np.floor(np.log10(most)))
-    step = max(k * 10.0**power for k in (1, 2, 5) if k == 1 or k * 10.0**power <= most)
-    return np.round(np.rint(quantiles / step) * step, max(-power, 0)) + 0.0
+    return (
+        in_round_steps(quantiles, 0.75 * np.diff(quantiles).min()) if len(quantiles) > 2 else None
+    )
 
 
 def curved(

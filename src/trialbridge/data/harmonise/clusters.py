@@ -49,9 +49,7 @@ def with_clusters(study: Study, labels: Text, column: str, encoding: Encoding) -
 
 def _by_content(study: Study, cluster: Ints, arm: Ints, encoding: Encoding) -> Ints:
     """Numbered by arm and by their patients, so that no label or order of rows moves a fold."""
-    more = [block for block in (study.adjust, study.auxiliary) if block is not None]
-    last = [study.y, *([] if study.exposure is None else [study.exposure])]
-    last += [column for block in more for column in block.T]
+    last = [study.y, *([] if study.exposure is None else [study.exposure]), *study.ancillary]
     order = content_order(study.x, encoding, *last)
     differs = np.zeros(len(order) - 1, bool)
     for column in (*study.x.T, *last):

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from trialbridge.core import Floats, InputError, Note, count, listing, note, suggest
+from trialbridge.core import Floats, InputError, Note, listing, note, suggest
 from trialbridge.data import limits
 from trialbridge.data.check.plausibility import check_absurd, check_codes, check_range
 from trialbridge.data.harmonise.keys import HarmonisedTable
@@ -20,6 +20,7 @@ from trialbridge.data.read.numerals import (
     kind_of,
     means_missing,
     read_number,
+    with_rows,
 )
 from trialbridge.data.studies import Covariate
 
@@ -156,10 +157,8 @@ def encode(
     others = [value for value in text.counts if value not in places]
     if unknown := [value for value in others if value not in numbers and not means_missing(value)]:
         raise InputError(
-            f"{subject} has {listing(unknown, 6)} "
-            f"({count(sum(text.counts[value] for value in unknown), 'row')}), not among its "
-            f"levels. {suggest(unknown[0], covariate.levels)} "
-            "Recode them, or list them under missing."
+            f"{subject} has {with_rows(text, unknown, 6)}, not among its levels. "
+            f"{suggest(unknown[0], covariate.levels)} Recode them, or list them under missing."
         )
     codes = text.spread((places.get(value, np.nan) for value in text.names), np.nan, float)
     if numbers and covariate.bands is not None:

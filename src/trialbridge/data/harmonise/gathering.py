@@ -22,6 +22,7 @@ from trialbridge.data.sources import (
     StudyKeys,
     Target,
     TargetKeys,
+    as_tables,
 )
 
 
@@ -54,7 +55,7 @@ def read_sources(
         findings.notes.append(note("covariate_listed_twice"))
     categories = [name for name, v in options.variables.items() if v.levels and not v.bands]
 
-    tables = list(tables) if isinstance(tables, list | tuple) else [tables]
+    tables = as_tables(tables)
     studies, printed, curves = [], [], []
     for number, table in enumerate(tables, 1):
         if isinstance(table, Published):
@@ -95,8 +96,7 @@ def read_sources(
                 min_cell=options.min_cell,
             )
             if all(fold(options.outcome) not in map(fold, join.columns) for join in keys.join):
-                kept = part.filters[-1].kept if part.filters else slice(None)
-                record_derived(part.table, conditions(keys), kept, findings)
+                record_derived(part.table, conditions(keys), part.kept, findings)
             if keys.change_from and (caption := part.captions.get(options.outcome)):
                 part = replace(
                     part, captions={**part.captions, options.outcome: as_change(caption)}

@@ -51,10 +51,15 @@ class HarmonisedTable:
         return self.table.where
 
     @property
+    def kept(self) -> Bools | slice:
+        """Those of `table`'s rows that the filters left."""
+        return self.filters[-1].kept if self.filters else slice(None)
+
+    @property
     def unnamed_id(self) -> tuple[str, Floats] | None:
         """The table's, for the rows that were kept."""
         whole = self.table.unnamed_id
-        return (whole[0], whole[1][self.filters[-1].kept]) if whole and self.filters else whole
+        return whole and (whole[0], whole[1][self.kept])
 
     def by_study(self, values: Floats) -> dict[str, Floats]:
         """A column's observed values, under the words for their study or else for the table."""

@@ -36,13 +36,18 @@ def without(column: Column, codes: Sequence[str]) -> tuple[Column, dict[str, int
     return np.where(gone, np.nan, column), sizes
 
 
+def _identifies(name: str, column: Column, privacy: Privacy) -> bool:
+    """Many different numbers are measurements here, unless the name says otherwise."""
+    if kind_of(column) == "text":
+        return privacy.identifies(name, column)
+    return privacy.named_as_identifier(name)
+
+
 def missing_words(
     name: str, column: Column, sizes: Mapping[str, int], privacy: Privacy
 ) -> tuple[str, str | None]:
     """What `missing` did; and the codes that never occur, if any."""
-    identifier = privacy.named_as_identifier(name) or (
-        isinstance(column, Text) and kind_of(column) == "text" and privacy.identifies(name, column)
-    )
+    identifier = _identifies(name, column, privacy)
 
     def shown(codes: list[str]) -> str:
         telling = [code for code in codes if not is_usual_code(read_number(code) or 0)]
@@ -55,10 +60,7 @@ def missing_words(
 
 
 def recode_words(name: str, before: Text, after: Text, recode: Recode, privacy: Privacy) -> str:
-    identifier = privacy.named_as_identifier(name) or (
-        kind_of(before) == "text" and privacy.identifies(name, before)
-    )
-    words = []
+    identifier, words = _identifies(name, before, privacy), []
     for new, olds in recode.items():
         secret = identifier or any(privacy.few(before.count(old)) for old in olds)
         size = after.count(new)

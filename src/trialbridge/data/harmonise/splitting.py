@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from trialbridge.core import Bools, Floats, InputError, Ints, count, listing, note
+from trialbridge.core import Floats, InputError, Ints, count, listing, note
 from trialbridge.data import limits
 from trialbridge.data.check.repeats import check_repeated_rows, check_unnamed_id
 from trialbridge.data.findings import Findings
@@ -43,7 +43,7 @@ def split(
         _check_one_study(part, keys.study, options)
         study = Text(np.zeros(everyone, np.int8), [keys.study])
     arm = _one_spelling(as_text(part.table.columns[options.arm]), arm_spellings)
-    kept: Bools | slice = part.filters[-1].kept if part.filters else slice(None)
+    kept = part.kept
     _check_labelled(part, keys, options, {options.study: study[kept], options.arm: arm[kept]})
     way_out = "Check that the right column is named."
     limits.check_limit(len(study.names), limits.STUDIES, f"{part.where} has", "studies", way_out)

@@ -75,8 +75,7 @@ def impute_study(
 
 def _informants(study: Study, encoding: Encoding, outcomes: bool) -> list[Floats]:
     """Copies, whose own gaps the chain fills as it goes."""
-    blocks = [block for block in (study.adjust, study.auxiliary) if block is not None]
-    columns = [column.copy() for block in blocks for column in block.T]
+    columns = [column.copy() for column in study.ancillary]
     if study.cluster is not None:
         terms = encoding.design(study.x).T[np.argsort(encoding.terms)]
         incomplete = filter(_fillable, [*terms, *([study.y] if outcomes else [])])

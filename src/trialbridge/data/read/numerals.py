@@ -133,8 +133,8 @@ def as_numbers(column: Column, subject: str, way_out: str = "") -> Floats:
         if words := [name for name, value in read.items() if value is None]:
             declared = f" with decimal = '{mark}'" if column.notation.declared else ""
             raise InputError(
-                f"{subject} must hold numbers{declared}, but has {_rows(column, words)}. Correct "
-                f"them, recode them to numbers, or list them under missing.{way_out}"
+                f"{subject} must hold numbers{declared}, but has {with_rows(column, words)}. "
+                f"Correct them, recode them to numbers, or list them under missing.{way_out}"
             )
         values = column.spread((read.get(name, np.nan) for name in column.names), np.nan, float)
     # Squares of anything larger overflow.
@@ -156,7 +156,7 @@ def _decimal_mark(text: Text, names: list[str], subject: str) -> str:
         points, commas = ([name for name in names if marks_shown([name]) == {m}] for m in ".,")
         raise InputError(
             f"{subject} mixes decimal points, as in '{points[0]}', with decimal commas in "
-            f"{_rows(text, commas)}. Correct them to use one mark."
+            f"{with_rows(text, commas)}. Correct them to use one mark."
         )
     mark = shown.pop() if shown else usual
     marked = [name for name in names if name.count(".") + name.count(",") and is_number(name)]
@@ -164,11 +164,12 @@ def _decimal_mark(text: Text, names: list[str], subject: str) -> str:
     # `1,234` is a thousand and more only beside the likes of `1,234.5` or `1,234,567`.
     if grouped and not marks_shown(grouped):
         raise InputError(
-            f"{subject} has {_rows(text, grouped)}, where the mark could be a decimal mark or "
+            f"{subject} has {with_rows(text, grouped)}, where the mark could be a decimal mark or "
             f"could group thousands. {advice}"
         )
     return mark or "."
 
 
-def _rows(text: Text, names: list[str]) -> str:
-    return f"{listing(names, 4)} ({count(sum(text.counts[name] for name in names), 'row')})"
+def with_rows(text: Text, names: Collection[str], most: int = 4) -> str:
+    """`'a' and 'b' (3 rows)`."""
+    return f"{listing(names, most)} ({count(sum(text.counts[name] for name in names), 'row')})"

@@ -11,6 +11,7 @@ from trialbridge.core import InputError
 from trialbridge.core.parallel import on_one_thread
 from trialbridge.core.stored import read_stored
 from trialbridge.data.findings import Findings
+from trialbridge.data.sources import as_tables
 from trialbridge.prediction.equation.record import Equation
 from trialbridge.prediction.updating.result import ModelValidation, from_scores, validated
 from trialbridge.prediction.updating.rows import new_rows, options_for
@@ -18,7 +19,7 @@ from trialbridge.prediction.updating.scoring import ScoredStudy
 
 
 def validate(model: Equation, studies: Any, given: Mapping[str, Any]) -> ModelValidation:
-    tables = list(studies) if isinstance(studies, list | tuple) else [studies]
+    tables = as_tables(studies)
     files = [one for one in tables if is_json(one)]
     if not files:
         return on_one_thread(partial(validated, model), new_rows(model, tables, given, "validate"))

@@ -16,7 +16,7 @@ from trialbridge.data.findings import Findings
 from trialbridge.data.harmonise.gathering import Sources, read_sources
 from trialbridge.data.labels import fold
 from trialbridge.data.load import Loaded, load_sources
-from trialbridge.data.sources import Data, Published
+from trialbridge.data.sources import Data, Published, as_tables
 from trialbridge.data.studies import Study
 from trialbridge.outcomes.base import OutcomeType
 from trialbridge.prediction.disclosure import protect
@@ -50,7 +50,7 @@ class NewRows:
 
 def new_rows(model: Equation, tables: Any, given: Mapping[str, Any], where: str) -> NewRows:
     """`where` opens a message about the `given` options."""
-    tables = list(tables) if isinstance(tables, list | tuple) else [tables]
+    tables = as_tables(tables)
     if any(isinstance(table, Published) for table in tables):
         raise InputError(f"{where} needs patients' rows, which a published table does not have.")
     options, findings = options_for(model, given, where), Findings()
