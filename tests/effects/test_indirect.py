@@ -182,6 +182,13 @@ def test_without_a_link_it_stops_unless_asked():
     assert compare(*dossier(), unanchored=True).contrasts.anchored.all()
 
 
+def test_an_unanchored_comparison_refuses_a_target_that_would_leave_its_arm_out():
+    rows, table = dossier(own=("new",))
+    studies, options = [rows, tb.Published(table)], {"control": "placebo", "unanchored": True}
+    with pytest.raises(tb.InputError, match="needs a published study as the target"):
+        tb.transport(studies, rows[COVARIATES], covariates=COVARIATES, **options)
+
+
 @pytest.mark.parametrize("binary", [False, True])
 def test_an_unanchored_arm_is_matched_on_every_covariate_of_the_published_arm(binary):
     rows, table = dossier(own=("new",), binary=binary)

@@ -199,6 +199,11 @@ def test_without_better_nothing_is_favoured_and_an_unclear_answer_names_both_end
     assert re.search(r"lower \(better with placebo\) to .* higher \(better with drug\)", answer)
 
 
+def test_risks_without_a_target_are_of_the_trials_own_patients():
+    answer = analyse("stroke", methods=["unweighted"]).answers[0]
+    assert "Of 100 of the trials' own patients, " in answer
+
+
 def test_many_treatments_get_a_line_each_up_to_eight():
     rows = trials().assign(arm=[f"d{i // 2 % 10}" if i % 2 else "placebo" for i in range(1200)])
     result = analyse("pain", rows, methods=["unweighted"], better="lower")

@@ -98,7 +98,10 @@ def load_with_target(
     if summary := exported_target(target, options):
         return load(trials, options, lacking=lacking, partial=True, elsewhere=partial), summary
     if target is None and options.covariates:
-        raise InputError("transport needs a target: a table of people, or a baseline table.")
+        raise InputError(
+            "transport needs a target: a table of people, a baseline table or one of the studies. "
+            "To describe the trials' own patients instead, set covariates = []."
+        )
     loaded = load(trials, options, target, lacking=lacking, partial=partial)
     return loaded, loaded.target or NO_TARGET
 

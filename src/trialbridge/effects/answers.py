@@ -105,8 +105,9 @@ def _in_full(result: Estimates, row: Any) -> list[Named]:
     if one.risks and one.risks.limits:
         treated, control = one.risks.shown
         given = ", as was given" if options.baseline_risk else ""
+        whom = f"patients in {where}" if result.transported else f"of {where}"
         counted = (
-            f"Of 100 patients in {where}, {_event(result)} would occur in {treated} with "
+            f"Of 100 {whom}, {_event(result)} would occur in {treated} with "
             f"{row.treatment} and in {control} with {row.comparator}{given}: {one.risks.gap}."
         )
         absolute = [

@@ -107,7 +107,7 @@ class Model(Equation):
     def __repr__(self) -> str:
         where = "a new setting" if self.target is None else self.target
         lines = [
-            f"Model {self.name} of {self.outcome}, for {where}: "
+            f"Model '{self.name}' of '{self.outcome}', for {where}: "
             f"{', '.join(self.treatments)}; covariates {', '.join(self.encoding.names)}",
             *(one.sentence(self.typed_outcome, self.level) for one in self.recalibrations or ()),
         ]

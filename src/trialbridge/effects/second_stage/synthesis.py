@@ -145,6 +145,11 @@ def _indirect(
 ) -> tuple[list[dict[str, Any]], list[Note], list[str]]:
     """Where the target is a published study. Last come the studies that were unanchored."""
     study = next((one for one in published if one.name == meta.target.from_study), None)
+    if study is None and meta.options.unanchored:
+        raise InputError(
+            "An unanchored comparison needs a published study as the target. Name it with "
+            'Target.from_study, or with study = "NAME" under [target].'
+        )
     if study is None or not summaries:
         return [], [], []
     arms: dict[str, Any] = {one.study: one.description.arms for one in summaries}
