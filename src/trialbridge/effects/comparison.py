@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +16,10 @@ from trialbridge.learners.dropout import chance_observed, relative_exposure
 from trialbridge.learners.glm import logistic, with_intercept
 from trialbridge.outcomes.base import OutcomeType
 from trialbridge.pooling.sandwich import cluster_shares
+
+if TYPE_CHECKING:
+    from trialbridge.effects.weights.selection import Weights
+    from trialbridge.learners.bart import ChainEnd
 
 MOST_PRODUCTS = 10
 ENOUGH_ROWS = 5000
@@ -61,6 +65,19 @@ class Setup:
     min_cell: int = 1
 
 
+@dataclass
+class Shared:
+    """What one imputation of a comparison's covariates hands on, so the next need not search."""
+
+    imputations: int
+    """Of the whole analysis."""
+    first: bool
+    """Whether the analysis' first imputation is among these."""
+    chain: "ChainEnd | None" = None
+    ensemble: "Weights | None" = None
+    """The Super Learner of selection."""
+
+
 @dataclass(frozen=True)
 class Comparison:
     """Features are centred in the trial and scaled; those constant everywhere are left out.
@@ -90,6 +107,8 @@ class Comparison:
     exposure: Floats | None = None
     """For a rate: with mean 1 among those who have an outcome, and 0 for the rest."""
     cluster: Ints | None = None
+    shared: Shared | None = None
+    """None unless covariates were imputed."""
 
     def stream(self, *purpose: str | int) -> np.random.Generator:
         return stream(*self.key, *purpose)

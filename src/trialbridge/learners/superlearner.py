@@ -31,9 +31,9 @@ def stratified_folds(strata: Ints | Floats, rng: np.random.Generator) -> Ints:
 
 
 def cross_fit(
-    learner: Any, x: Floats, y: Floats, weights: Floats, folds: Ints, new: Floats, seed: int
+    learner: Any, x: Floats, y: Floats, weights: Floats, folds: Ints | None, new: Floats, seed: int
 ) -> tuple[Floats, Floats]:
-    """A user's learner: its held-out predictions for `x`, and the full fit's for `new`."""
+    """A user's learner: its held-out predictions for `x` given folds, and its fit's for `new`."""
 
     def predictions(train: Any, rows: Floats) -> Floats:
         model = copy.deepcopy(learner)
@@ -53,9 +53,9 @@ def cross_fit(
             raise FitError("a classifier cannot predict a continuous outcome")
         return np.asarray(model.predict_proba(rows))[:, 1]
 
-    held_out = np.empty(len(y))
+    held_out = np.zeros(len(y))
     try:
-        for fold in range(FOLDS):
+        for fold in range(0 if folds is None else FOLDS):
             held_out[folds == fold] = predictions(folds != fold, x[folds == fold])
         fitted = predictions(slice(None), new).astype(float)
     except FitError:

@@ -19,7 +19,7 @@ from trialbridge.effects.comparison import Setup
 from trialbridge.effects.estimators.arm_curves import ArmCurves, Predicted
 from trialbridge.effects.estimators.arm_levels import falling
 from trialbridge.effects.estimators.arm_means import OutcomeFit, projector
-from trialbridge.effects.estimators.bart import sample
+from trialbridge.effects.estimators.bart import covariance, sample, trace
 from trialbridge.effects.estimators.hazard_model import CurveOutcomes, HazardModel
 from trialbridge.effects.estimators.outcome_model import along_the_gap, spline_design
 from trialbridge.effects.estimators.regression import with_squares
@@ -153,10 +153,9 @@ def bart_curves(outcomes: CurveOutcomes, _: Floats, setup: Setup) -> OutcomeFit:
         survival=survival,
         find_influence=influence,
         predicted=Predicted(people, weights, projector(comparison.target[::every], weights)),
-        sampled=(directions, np.cov(fit.means.T)),
+        sampled=(directions, covariance(fit, comparison)),
     )
-    trace = np.vstack([fit.means[:, 1] - fit.means[:, 0], fit.sigma])
-    return OutcomeFit(lambda _: result, trace=trace)
+    return OutcomeFit(lambda _: result, trace=trace(fit))
 
 
 def _power(survival: Floats, mean: float) -> float:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from trialbridge.core import FitError, Floats, Ints
 from trialbridge.data.impute.chained_equations import impute_study
 from trialbridge.data.labels import fold
 from trialbridge.data.studies import Encoding, Study
-from trialbridge.effects.comparison import TargetView, compare
+from trialbridge.effects.comparison import Shared, TargetView, compare
 from trialbridge.effects.estimators.arm_curves import ArmCurves
 from trialbridge.effects.estimators.arm_levels import ArmLevels
 from trialbridge.effects.estimators.regression import enough_for_regression, fit_by_arm
@@ -58,9 +58,10 @@ class Task:
     categories: list[Categories]
     methods: dict[str, list[str]]
     """By treatment."""
-    imputations: range
-    target: TargetView
-    """If there are several imputations, only outcomes are missing."""
+    targets: dict[int, TargetView]
+    """By imputation."""
+    incomplete: bool
+    """Whether imputations differ in the trial's or the target's covariates, or only in outcomes."""
 
 
 @dataclass
@@ -98,7 +99,9 @@ def run_task(task: Task) -> TaskFits:
     steps = feature_steps(encoding, task.categories)
     results = TaskFits({treatment: ComparisonFits() for treatment in task.methods}, [])
     prepared = {}
-    for imputation in task.imputations:
+    several = task.incomplete and options.imputations > 1
+    shared = {t: Shared(options.imputations, 0 in task.targets) for t in task.methods if several}
+    for imputation, target in task.targets.items():
         outcomes_too = not options.conventions.model_dropout
         study = impute_study(
             task.study,
@@ -113,16 +116,17 @@ def run_task(task: Task) -> TaskFits:
             rows = rows_of(study, treatment)
             rows = rows[inside(study.x[rows], task.categories)]
             x, y = features(study.x[rows], encoding), study.y[rows]
-            if treatment not in prepared:
+            if fresh := task.incomplete or treatment not in prepared:
                 key = (options.seed, study.name, fold(treatment), imputation)
                 treated, seen = study.arm[rows] > 0, ~np.isnan(y)
-                comparison = compare(x, treated, task.target, owner, steps, key, seen)
+                comparison = compare(x, treated, target, owner, steps, key, seen)
+                comparison = replace(comparison, shared=shared.get(treatment))
                 comparison = with_design(comparison, study.take(rows), setup.outcome)
                 prepared[treatment] = comparison, weights_of(comparison, setup)
             comparison, weights = prepared[treatment]
             means, covariance = moments(x, np.ones(len(x)))
-            sds = np.where(task.target.sds > 0, task.target.sds, np.sqrt(np.diag(covariance)))
-            gaps = (x - task.target.means) / np.where(sds > 0, sds, np.inf)
+            sds = np.where(target.sds > 0, target.sds, np.sqrt(np.diag(covariance)))
+            gaps = (x - target.means) / np.where(sds > 0, sds, np.inf)
             outcomes = None
             for name in [name for name in task.methods[treatment] if name not in fits.failures]:
                 try:
@@ -134,10 +138,10 @@ def run_task(task: Task) -> TaskFits:
                     continue
                 fits.methods.setdefault(name, []).append(summary)
                 by_method.setdefault(name, {})[treatment] = rows, fit
-                if imputation == task.imputations[0]:
-                    fits.weights[name] = [np.full(len(study.y), np.nan)]
+                if fresh:
+                    fits.weights.setdefault(name, []).append(np.full(len(study.y), np.nan))
                     analysed = comparison.with_dropout(fit.weights.values)
-                    fits.weights[name][0][rows[comparison.observed]] = analysed / analysed.mean()
+                    fits.weights[name][-1][rows[comparison.observed]] = analysed / analysed.mean()
                 if not fit.method.transports:
                     fits.moments.append((means, covariance))
                     fits.lines += _lines(fit, scale)

@@ -1,4 +1,4 @@
-"""From each trial's tasks, one for each imputation or method, to that trial's summary."""
+"""From each trial's tasks, one for some imputations or methods, to that trial's summary."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,6 +28,9 @@ from trialbridge.effects.summary import (
 from trialbridge.effects.target import PreparedTarget
 from trialbridge.pooling.estimates import ArmEstimates, Curve, between_imputations, by_rubins_rules
 
+SHARING = 10
+"""So many imputations make a task, and share its searches."""
+
 
 @dataclass(frozen=True)
 class PatientWeights:
@@ -46,8 +49,10 @@ def _tasks(
 ) -> list[Task]:
     """With complete covariates, weights are fitted once, so work is split by method instead."""
     study = trial.analysed
-    if target.imputed or np.isnan(study.x).any():
-        splits = [(range(m, m + 1), methods) for m in range(options.imputations)]
+    incomplete = target.imputed or bool(np.isnan(study.x).any())
+    if incomplete:
+        every = range(options.imputations)
+        splits = [(every[m : m + SHARING], methods) for m in every[::SHARING]]
     else:
         imputed = not options.conventions.model_dropout and np.isnan(study.y).any()
         imputations = range(options.imputations if imputed else 1)
@@ -58,8 +63,8 @@ def _tasks(
     for imputations, group in splits:
         todo = {c.treatment: [m for m in group if m not in c.failures] for c in trial.comparisons}
         if todo := {treatment: names for treatment, names in todo.items() if names}:
-            view = target.view(imputations[0], options.modifiers)
-            tasks.append(Task(study, encoding, options, trial.categories, todo, imputations, view))
+            views = {m: target.view(m, options.modifiers) for m in imputations}
+            tasks.append(Task(study, encoding, options, trial.categories, todo, views, incomplete))
     return tasks
 
 

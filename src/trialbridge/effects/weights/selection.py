@@ -4,6 +4,7 @@ These are inverse odds of sampling (Westreich et al., Am J Epidemiol 2017;186:10
 """
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from trialbridge.learners.glm import BINOMIAL, logistic
 from trialbridge.learners.smoother import learnt_penalty
 
 LEAST_OVERLAP = 0.05
+BRIEF_SEARCH: dict[str, Any] = {"rate": 0.15, "most_trees": 667, "patience": 120}
+"""For each imputation, whose own trees must be grown: reusing another's would understate the
+variance between imputations. It reaches as far as the whole search, in longer steps."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,9 @@ def by_boosting(comparison: Comparison, setup: Setup) -> Weights:
 
     by_logistic(comparison, setup)
     comparison = comparison.thinned
-    return Weights(boosted_odds(comparison.x, comparison.target, comparison.target_weights).odds)
+    search = BRIEF_SEARCH if comparison.shared else {}
+    fit = boosted_odds(comparison.x, comparison.target, comparison.target_weights, **search)
+    return Weights(fit.odds)
 
 
 def capped(weights: Floats, percentile: int) -> Floats:

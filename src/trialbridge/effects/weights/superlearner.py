@@ -1,5 +1,7 @@
 """Odds of belonging to the target, from a Super Learner."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.optimize import brentq
 
@@ -14,16 +16,21 @@ ADDITIVE_KNOTS = (0.01, 0.15, 0.38, 0.62, 0.85, 0.99)
 
 
 def by_superlearner(comparison: Comparison, setup: Setup) -> Weights:
-    """Logistic, logistic with two-way interactions, an additive model and the user's learners."""
+    """Logistic, logistic with two-way interactions, an additive model and the user's learners.
+
+    Imputations that share their searches keep the first one's shares, and so need no folds.
+    """
     by_logistic(comparison, setup)
     comparison = comparison.thinned
     n = len(comparison.x)
     member, weights = comparison.membership
     rng = comparison.stream("superlearner")
-    folds = stratified_folds(member, rng)
+    names = ["logistic", "interactions", "additive", *setup.selection_learners]
+    known = comparison.shared.ensemble if comparison.shared else None
+    folds = None if known else stratified_folds(member, rng)
     main = comparison.main_terms
     fits, failures = {}, {}
-    for name in ["logistic", "interactions", "additive", *setup.selection_learners]:
+    for name in [name for name in names if not known or known.ensemble.get(name)]:
         try:
             if name in setup.selection_learners:
                 learner, x = setup.selection_learners[name], main[:, 1:]
@@ -33,12 +40,19 @@ def by_superlearner(comparison: Comparison, setup: Setup) -> Weights:
                 fits[name] = _cross_fit_logistic(comparison, *_design(comparison, name), folds)
         except FitError as error:
             failures[name] = str(error)
+    if comparison.shared and known and failures:
+        comparison.shared.ensemble = None
+        return by_superlearner(comparison, setup)
     if not fits:
         raise FitError("every learner failed")
     held_out, fitted = (np.column_stack(parts) for parts in zip(*fits.values(), strict=True))
-    shares = stack(np.clip(held_out, 0, 1), member, weights)
-    e = np.clip(np.clip(fitted, 0, 1) @ shares, 1e-12, 1 - 1e-12)
-    return Weights(e / (1 - e), dict(zip(fits, shares.tolist(), strict=True)), failures)
+    if not known:
+        shares = stack(np.clip(held_out, 0, 1), member, weights).tolist()
+        known = Weights(np.empty(0), dict(zip(fits, shares, strict=True)), failures)
+    if comparison.shared:
+        comparison.shared.ensemble = known
+    e = np.clip(np.clip(fitted, 0, 1) @ [known.ensemble[name] for name in fits], 1e-12, 1 - 1e-12)
+    return replace(known, values=e / (1 - e))
 
 
 def _design(comparison: Comparison, name: str) -> tuple[Floats, Floats | float]:
@@ -69,14 +83,17 @@ def _one_df(curves: Floats, weights: Floats) -> float:
 
 
 def _cross_fit_logistic(
-    comparison: Comparison, z: Floats, penalty: Floats | float, folds: Ints
+    comparison: Comparison, z: Floats, penalty: Floats | float, folds: Ints | None
 ) -> tuple[Floats, Floats]:
     member, weights = comparison.membership
     start = comparison.selection_model
     start = np.pad(start, (0, z.shape[1] - len(start)))
-    full = logistic(z, member, weights, penalty=penalty, start=start, tolerance=1e-6).coefficients
+    tolerance = 1e-2 if folds is None else 1e-6
+    full = logistic(
+        z, member, weights, penalty=penalty, start=start, tolerance=tolerance
+    ).coefficients
     held_out = np.empty(len(z))
-    for fold in range(FOLDS):
+    for fold in range(0 if folds is None else FOLDS):
         inside = folds == fold
         # The held-out predictions only choose the shares, so two digits are plenty.
         fit = logistic(z, member, weights * ~inside, penalty=penalty, start=full, tolerance=1e-2)
