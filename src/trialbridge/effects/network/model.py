@@ -311,7 +311,9 @@ class NetworkModel:
     def contrast(self, treatment: int, comparator: int, grid: OverTau | None = None) -> Posterior:
         grid = grid or self.grid
         estimate, gradient = self.gradient(treatment, comparator, grid)
-        within = grid.covariances @ gradient @ gradient
+        used = np.flatnonzero(gradient)
+        within = grid.covariances[:, used[:, None], used] @ gradient[used] @ gradient[used]
+        shared = self.means.shared[used[:, None], used] @ gradient[used] @ gradient[used]
         df = np.inf
         if self.outcome.family.dispersions:
             sizes = np.bincount(self.arms.treatment, self.likelihoods.n)[[treatment, comparator]]
@@ -327,9 +329,9 @@ class NetworkModel:
             informative=len(self.data.studies),
             tau=grid.tau * per_effect,
             probabilities=grid.probabilities,
-            offsets=(grid.means - grid.mixed.mean) @ gradient,
+            offsets=(grid.means[:, used] - grid.mixed.mean[used]) @ gradient[used],
             within=within,
             within_error=np.full(len(within), within[0] ** 2 / df),
-            shared=max(float(gradient @ self.means.shared @ gradient), 0.0),
+            shared=max(float(shared), 0.0),
             shared_df=self.error.df,
         )
