@@ -1,6 +1,5 @@
 """`transport`: its stages in one run, and with files between them."""
 
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +16,7 @@ from trialbridge.data.labels import repeated
 from trialbridge.data.load import Loaded, load
 from trialbridge.data.merging import changes, preview, with_merged_categories
 from trialbridge.data.published.studies import as_read, with_implied_event
-from trialbridge.data.sources import Published, Target
+from trialbridge.data.sources import Published, Target, is_json
 from trialbridge.data.studies import BaselineTable, Encoding, Population, Study
 from trialbridge.effects.analysis import analyse, check_overlap, second_stage
 from trialbridge.effects.features import feature_names
@@ -109,7 +108,7 @@ def load_with_target(
 def exported_target(target: Any, options: TransportOptions) -> TargetSummary | None:
     """The summary that `target` names, if it is a JSON file."""
     table = target.table if isinstance(target, Target) else target
-    if not isinstance(table, str | os.PathLike) or Path(table).suffix.lower() != ".json":
+    if not is_json(table):
         return None
     name = Path(table).name
     if isinstance(target, Target) and (keys := target.keys.model_dump(exclude_defaults=True)):

@@ -258,6 +258,10 @@ def as_tables(given: Any) -> list[Any]:
     return list(given) if isinstance(given, list | tuple) else [given]
 
 
+def is_json(given: Any) -> bool:
+    return isinstance(given, str | os.PathLike) and Path(given).suffix.lower() == ".json"
+
+
 def name_of(table: Any, otherwise: str) -> str:
     """A file's name, without its folders."""
     return Path(table).name if isinstance(table, str | os.PathLike) else otherwise

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from trialbridge.core import Floats
+from trialbridge.data.studies import Covariate, Encoding
 
 
 @dataclass(frozen=True)
@@ -47,3 +48,7 @@ def effect_scores(
 
 def failure_scores(lost: int) -> list[float]:
     return effect_scores(0, np.nan, np.nan, np.nan, np.nan, np.nan, lost)
+
+
+def numbered_covariates(count: int) -> Encoding:
+    return Encoding(covariates=[Covariate(name=f"x{k + 1}") for k in range(count)])

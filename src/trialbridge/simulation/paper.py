@@ -15,7 +15,7 @@ from scipy.optimize import brentq
 
 from trialbridge.core import Bools, FitError, Floats, stream
 from trialbridge.data.options import PUBLISHED
-from trialbridge.data.studies import Covariate, Encoding, Population, Study
+from trialbridge.data.studies import Population, Study
 from trialbridge.effects.analysis import first_stage
 from trialbridge.effects.comparison import Setup, TargetView, compare
 from trialbridge.effects.estimators.outcomes import Outcomes, outcomes_of
@@ -35,6 +35,7 @@ from trialbridge.simulation.experiment import (
     Experiment,
     effect_scores,
     failure_scores,
+    numbered_covariates,
 )
 
 # The paper's Table 1: (φ₁, φ₂) of each outcome model, which are also (γ₁, γ₂) of each selection
@@ -123,7 +124,7 @@ def score(seed: int, replicate: int, methods: Sequence[str]) -> dict[str, Floats
 
 def _together(target: Floats, trials: dict[tuple[int, int], Trial], method: str) -> Floats:
     """The paper has no such method, so there are no scores under its inference."""
-    encoding = Encoding(covariates=[Covariate(name="x1"), Covariate(name="x2")])
+    encoding = numbered_covariates(2)
     given = {"control": "0", "covariates": encoding.names, "methods": [method], "jobs": 1}
     options = TransportOptions.parse(given, "paper")
     population, scores = Population(target, np.ones(TARGET)), {}

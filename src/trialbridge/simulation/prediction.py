@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from trialbridge.core import FitError, Floats, InputError, Ints, stream
-from trialbridge.data.studies import Covariate, Encoding, Study
+from trialbridge.data.studies import Encoding, Study
 from trialbridge.network.fit_studies import fit_studies
 from trialbridge.network.imputed import impute_studies
 from trialbridge.network.one_stage import for_every_approach, settle
@@ -20,7 +20,7 @@ from trialbridge.prediction.equation.predict import predict
 from trialbridge.prediction.model import Model
 from trialbridge.prediction.options import DevelopNetwork, DevelopOptions
 from trialbridge.prediction.second_stage import as_models, fit_models
-from trialbridge.simulation.experiment import Experiment
+from trialbridge.simulation.experiment import Experiment, numbered_covariates
 
 TREATMENTS = ("control", "first", "second")
 SIZES = {
@@ -35,7 +35,7 @@ EFFECTS = np.array([0.0, -1.1, -1.7])
 MODIFIERS = np.array([[0] * 9, [1, -1] + [0] * 7, [0, 0, 1, -1] + [0] * 5])
 RESIDUAL_SD = 1.2
 NEW_PATIENTS = (400, 300, 300)
-ENCODING = Encoding(covariates=[Covariate(name=f"x{k + 1}") for k in range(len(SLOPES))])
+ENCODING = numbered_covariates(len(SLOPES))
 
 
 MEASUREMENT, EVENT = Continuous(), Binary(event="1")

@@ -12,22 +12,19 @@ import numpy as np
 from scipy.special import ndtri
 
 from trialbridge.core import Bools, FitError, Floats, InputError, stream
-from trialbridge.data.studies import Covariate, Encoding, Study
+from trialbridge.data.studies import Study
 from trialbridge.learners.glm import expit, logit
-from trialbridge.prediction.equation.predict import predict
 from trialbridge.prediction.model_tables import average_effects
-from trialbridge.prediction.options import HIERARCHICAL, DevelopOptions
+from trialbridge.prediction.options import HIERARCHICAL
 from trialbridge.prediction.second_stage import as_models, fit_models
 from trialbridge.simulation import experiment
 from trialbridge.simulation.outcomes.designs import Clusters, Counts, Levels, Visits
-from trialbridge.simulation.prediction import pooled_network
-from trialbridge.simulation.prediction_stress import ARMS
+from trialbridge.simulation.prediction_stress import ARMS, network_of, predicted_effect
 
 # IIa has no τ, whose prior would hide an interval that is too short.
 METHODS = [HIERARCHICAL, "IIa"]
 SCORED = ("average effect", "predicted effect")
 EFFECT, SLOPES = -0.5, np.array([0.5, 0.3])
-ENCODING = Encoding(covariates=[Covariate(name="x1"), Covariate(name="x2")])
 
 
 @dataclass(frozen=True)
@@ -121,22 +118,19 @@ def truths(design: Design) -> tuple[float, float]:
 def score(design: Design, seed: int, replicate: int, methods: Sequence[str]) -> dict[str, Floats]:
     rng = stream(seed, "develop", design.name.replace(" ignored", ""), replicate)
     studies = [draw(design, f"trial {k}", rng) for k in range(design.trials)]
-    given = {"control": ARMS[0], "covariates": ENCODING.names, "approaches": METHODS, "jobs": 1}
-    options = DevelopOptions.parse(given | design.options, design.name)
     scores = dict.fromkeys(methods, np.array([experiment.failure_scores(len(studies))] * 2))
     try:
-        network = pooled_network(studies, ENCODING, options)
+        network = network_of(studies, design.name, approaches=METHODS, **design.options)
     except (FitError, InputError):
         return scores
     fitted, lost = fit_models(network, [None])[None], len(studies) - len(network.stages)
     for name, model in as_models(network, None, fitted).items():
         ((_, average, se),) = average_effects(network, fitted.stages[name], network)
-        z, predicted = model.critical_value, predict(model, np.zeros((1, len(SLOPES))))
-        effect, low, high = (predicted[f"effect{end}"][0, 1] for end in ("", "_low", "_high"))
-        both = (
-            (average, average - z * se, average + z * se, se),
-            (effect, low, high, (high - low) / 2 / z),
+        reach, predicted = (
+            model.critical_value * se,
+            predicted_effect(model, np.zeros((1, len(SLOPES)))),
         )
+        both = (average, average - reach, average + reach, se), predicted
         pairs = zip(truths(design), both, strict=True)
         scores[name] = np.array(
             [experiment.effect_scores(t, *own, np.nan, lost) for t, own in pairs]

@@ -12,21 +12,22 @@ from typing import Any
 import numpy as np
 
 from trialbridge.core import Bools, FitError, Floats, InputError, stream
-from trialbridge.data.studies import Covariate, Encoding, Study
+from trialbridge.data.studies import Study
 from trialbridge.learners.glm import expit
 from trialbridge.learners.survival.follow_up import INTERVALS
 from trialbridge.network.hierarchical import hierarchical
 from trialbridge.prediction.equation.predict import predict
+from trialbridge.prediction.model import Model
 from trialbridge.prediction.model_tables import average_effects
-from trialbridge.prediction.options import DevelopOptions
+from trialbridge.prediction.options import DevelopNetwork, DevelopOptions
 from trialbridge.prediction.second_stage import as_models, fit_models
 from trialbridge.simulation import experiment
+from trialbridge.simulation.experiment import numbered_covariates
 from trialbridge.simulation.prediction import pooled_network
+from trialbridge.simulation.scenario import ByPatient
 
 ARMS, METHOD, REPLICATES = ("control", "treated"), "hierarchical", 1000
 IMPUTATIONS = 3
-ByPatient = Callable[[Floats, Bools], Floats | float]
-"""Of the covariates, and of who is treated."""
 Draw = Callable[[np.random.Generator, Floats, Bools], Floats]
 """Outcomes, from their means and from who is treated."""
 
@@ -173,15 +174,27 @@ def draw(strain: Strain, rng: np.random.Generator) -> tuple[list[Study], float]:
     return studies, float(np.mean(effects))
 
 
+def network_of(studies: Sequence[Study], name: str, **options: Any) -> DevelopNetwork:
+    encoding = numbered_covariates(studies[0].x.shape[1])
+    given = {"control": ARMS[0], "covariates": encoding.names, "approaches": [METHOD], "jobs": 1}
+    return pooled_network(studies, encoding, DevelopOptions.parse(given | options, name))
+
+
+def predicted_effect(
+    model: Model, x: Floats, time: float | None = None
+) -> tuple[float, float, float, float]:
+    """For one patient: the estimate, its limits, and the standard error that they imply."""
+    predicted = predict(model, x, time=time)
+    effect, low, high = (predicted[f"effect{end}"][0, 1] for end in ("", "_low", "_high"))
+    return effect, low, high, (high - low) / 2 / model.critical_value
+
+
 def score(strain: Strain, seed: int, replicate: int, methods: Sequence[str]) -> dict[str, Floats]:
     rng = stream(seed, "develop", strain.name, replicate)
     studies, truth = draw(strain, rng)
-    encoding = Encoding(covariates=[Covariate(name=f"x{k + 1}") for k in range(strain.covariates)])
-    given = {"control": ARMS[0], "covariates": encoding.names, "approaches": [METHOD], "jobs": 1}
-    given |= {"event": "1" if strain.draw is _event else None, "seed": int(rng.integers(2**31))}
-    options = DevelopOptions.parse(given | {"imputations": IMPUTATIONS}, strain.name)
+    event, seed = "1" if strain.draw is _event else None, int(rng.integers(2**31))
     try:
-        network = pooled_network(studies, encoding, options)
+        network = network_of(studies, strain.name, event=event, seed=seed, imputations=IMPUTATIONS)
         ((_, estimate, se),) = average_effects(network, hierarchical(network)[None], network)
     except (FitError, InputError):
         return {METHOD: np.array([experiment.failure_scores(len(studies))])}
@@ -305,22 +318,18 @@ def score_survival(
     scenario: Survival, seed: int, replicate: int, methods: Sequence[str]
 ) -> dict[str, Floats]:
     studies = draw_survival(scenario, stream(seed, "develop", scenario.name, replicate))
-    encoding = Encoding(covariates=[Covariate(name="x1"), Covariate(name="x2")])
-    given = {"control": ARMS[0], "covariates": encoding.names, "approaches": [METHOD], "jobs": 1}
-    given |= {"time": "time", "event": "1", "horizon": 1}
-    given |= {"registries": ["registry"] if scenario.registry else []}
+    given = {"time": "time", "event": "1", "horizon": 1}
+    given["registries"] = ["registry"] if scenario.registry else []
     try:
-        network = pooled_network(studies, encoding, DevelopOptions.parse(given, scenario.name))
+        network = network_of(studies, scenario.name, **given)
         model = as_models(network, None, fit_models(network, [None])[None])[METHOD]
     except (FitError, InputError):
         return {METHOD: np.array([experiment.failure_scores(len(studies))] * len(SCORED_AT))}
     scores, lost = [], len(studies) - len(network.stages)
     for time in SCORED_AT.values():
         risks = -np.expm1(-_cumulative(scenario, scenario.shape)[:, round(time * STEPS)])
-        predicted = predict(model, TYPICAL, time=time * INTERVALS)
-        effect, low, high = (predicted[f"effect{end}"][0, 1] for end in ("", "_low", "_high"))
-        se, truth = (high - low) / 2 / model.critical_value, risks[1] - risks[0]
-        scores.append(experiment.effect_scores(truth, effect, low, high, se, np.nan, lost))
+        effect = predicted_effect(model, TYPICAL, time * INTERVALS)
+        scores.append(experiment.effect_scores(risks[1] - risks[0], *effect, np.nan, lost))
     return {METHOD: np.array(scores)}
 
 

@@ -14,7 +14,6 @@ from trialbridge.data.labels import Number, Whole
 from trialbridge.data.published.studies import as_target
 from trialbridge.data.studies import (
     BaselineTable,
-    Covariate,
     Encoding,
     Population,
     PublishedStudy,
@@ -28,6 +27,7 @@ from trialbridge.outcomes.continuous import Continuous
 from trialbridge.outcomes.count import Count
 from trialbridge.outcomes.time_to_event import TimeToEvent
 from trialbridge.pooling.scales import SCALES
+from trialbridge.simulation.experiment import numbered_covariates
 from trialbridge.simulation.outcomes.designs import Clusters, Counts, Levels, Visits
 from trialbridge.simulation.outcomes.survival import Survival
 from trialbridge.simulation.paper import enrolment
@@ -166,7 +166,7 @@ def draw(scenario: Scenario, rng: np.random.Generator) -> DataSet:
         x = _as_recorded(scenario, x, treated, rng)
         study = Study(f"trial {number}", ARMS, treated.astype(int), x, y, np.arange(n))
         studies.append(replace(study, exposure=times, cluster=cluster, **further))
-    encoding = Encoding(covariates=[Covariate(name=f"x{j + 1}") for j in range(measured)])
+    encoding = numbered_covariates(measured)
     target = (
         as_target(_published(scenario, people, baseline, rival, rng), encoding)
         if printed

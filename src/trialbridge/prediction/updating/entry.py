@@ -1,17 +1,15 @@
 """What `Model.validate` takes: rows, or the scores that sites made of theirs."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from trialbridge.core import InputError
 from trialbridge.core.parallel import on_one_thread
 from trialbridge.core.stored import read_stored
 from trialbridge.data.findings import Findings
-from trialbridge.data.sources import as_tables
+from trialbridge.data.sources import as_tables, is_json
 from trialbridge.prediction.equation.record import Equation
 from trialbridge.prediction.updating.result import ModelValidation, from_scores, validated
 from trialbridge.prediction.updating.rows import new_rows, options_for
@@ -32,7 +30,3 @@ def validate(model: Equation, studies: Any, given: Mapping[str, Any]) -> ModelVa
         findings.record_input(file)
     result = from_scores(model, scored, options_for(model, given, "validate"))
     return replace(result, inputs=findings.inputs())
-
-
-def is_json(given: Any) -> bool:
-    return isinstance(given, str | os.PathLike) and Path(given).suffix.lower() == ".json"
