@@ -156,6 +156,7 @@ def test_a_model_of_format_1_is_recalibrated(name):
     observed = rows.outcome if name == "model" else rows.outcome == "yes"
     assert received(new, rows).mean() == pytest.approx(observed.mean(), abs=1e-6)
     assert ", recalibrated' of 'outcome', for away" in repr(new)
+    assert ". Brackets hold 95% limits." in repr(new)
 
 
 def test_limits_cover_a_setting_that_differs_as_the_model_allows_and_is_shifted():

@@ -41,6 +41,7 @@ class Recalibration(Record):
         return (
             f"Recalibrated to {count(self.patients, 'patient')} of {series(self.studies, 6)}: the "
             f"predicted {outcome.words.linear_predictor} moved by "
-            f"{limits(self.shift, self.shift_se)}, and {slope}, with {level_label(level)} limits. "
+            f"{limits(self.shift, self.shift_se)}, and {slope}. Brackets hold "
+            f"{level_label(level)} limits. "
             "The treatments' effects on that scale are as before."
         )
