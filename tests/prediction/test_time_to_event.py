@@ -295,6 +295,37 @@ def test_events_seen_at_visits_give_the_risk_by_each_visit(every, window):
     assert not doubted(fit, "baseline_misses")
 
 
+@pytest.mark.parametrize(
+    ("window", "deaths", "unit", "later"),
+    [(0, 0.3, 0, 1), (0.4, 0.3, 0, 1), (0.4, 0, 0, 1), (0, 0.3, 1, 1), (0.3, 0.3, 0, 4 / 3)],
+)
+def test_progression_at_visits_and_deaths_between_give_the_true_risk(window, deaths, unit, later):
+    """The other arm's visits may come `later`, and times may be rounded up to a `unit`."""
+    table, rng = timed(TRIALS, times=4), np.random.default_rng(0)
+    latent, every = table.copy(), np.where(table.arm == "usual", 6, 6 * later)
+    visit = np.ceil(table.months / every) * every + rng.uniform(-window, window, len(table))
+    progressed = (table.outcome == "died") & (rng.random(len(table)) > deaths)
+    months = table.months.mask(progressed, visit)
+    table["months"] = np.ceil(months / unit) * unit if unit else months
+    model = fitted(table, registries=[], **OURS | {"horizon": 24 + window}).model
+    assert np.abs(gaps_from_kaplan_meier(model, latent, [3, 6, 12, 18, 24])).max() < 0.025
+
+
+@pytest.mark.parametrize("n", [60, 400, 5000])
+def test_times_without_visits_are_left_as_they_are(n):
+    rng = np.random.default_rng(n)
+    for _ in range(10):
+        falling, rising, peaked = (
+            9 * rng.weibull(0.4, n),
+            9 * rng.weibull(4, n),
+            rng.gamma(9, 0.3, n),
+        )
+        for event in (falling, rising, peaked, np.minimum(20 * falling, rising)):
+            time = np.minimum(event, rng.exponential(30, n).clip(max=12))
+            given = FollowUp(time, 1.0 * (time == event))
+            assert (spread_visits(given, np.arange(n) % 2, 5).time == time).all()
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_spreading_keeps_kaplan_and_meier_s_estimate_at_each_visit(seed):
     rng = np.random.default_rng(seed)

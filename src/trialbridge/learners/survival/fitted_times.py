@@ -6,36 +6,68 @@ import numpy as np
 
 from trialbridge.core import Floats, Ints
 from trialbridge.learners.survival.follow_up import FollowUp
+from trialbridge.learners.survival.visit_windows import (
+    STEPS,
+    Tally,
+    since_last_visit,
+    visit_windows,
+)
 
 # A time at which this many of a study leave is taken for a visit, or a rounded time.
 FEWEST_TIED = 5
-# An interval is quiet with this share of the events that a constant hazard would give it.
-QUIET = 0.2
-# In intervals; and the events that a constant hazard would have given between the bursts.
-LONGEST_BURST, FEWEST_MISSED = 2, 15
+# In intervals.
+SAME_TIME = 1e-3
 GOLDEN = (np.sqrt(5) - 1) / 2
 ROUNDED_TO = 1 / 16
 
 
 def spread_visits(follow_up: FollowUp, arm: Ints, fewest: int) -> FollowUp:
-    """Of one study, in content order. A burst of events counts as tied at its interval's end."""
-    follow_up = _spread_ties(follow_up, arm, fewest)
-    if not _in_bursts(follow_up):
+    """Of one study, in content order."""
+    fewest = max(fewest, FEWEST_TIED)
+    return _spread_ties(_spread_windows(follow_up, arm, fewest), arm, fewest)
+
+
+def _evenly(n: int) -> Floats:
+    """Shares that are even in any run of rows, so that new times say nothing of the covariates."""
+    return (0.5 + GOLDEN * np.arange(n)) % 1
+
+
+def _spread_windows(follow_up: FollowUp, arm: Ints, fewest: int) -> FollowUp:
+    """As `_spread_ties`, for visits that have windows, or other events such as deaths between.
+
+    Those others keep their times. The censored keep their place among the window's events.
+    """
+    seen = _unrounded(follow_up)
+    windows = visit_windows(Tally(seen), fewest)
+    if not windows:
         return follow_up
-    time = np.where(follow_up.event > 0, np.ceil(follow_up.time), follow_up.time)
-    return _spread_ties(replace(follow_up, time=time), arm, fewest)
+    given, event, step = follow_up.time, follow_up.event > 0, seen.time * STEPS
+    time = given.copy()
+    for rows in (arm == each for each in np.unique(arm)):
+        for last, (opens, closes) in since_last_visit(Tally(seen.take(rows)), windows):
+            since = rows & (last < step) & (step <= closes)
+            if len(np.unique(given[since & event])) < 2:  # A plain tie, which has an exact time.
+                continue
+            heap, censored = event & (opens < step) & (step <= closes), since & ~event
+            # An event came before its patient's own visit, so the gap ends at the average one.
+            end = np.round(np.round(given[heap].mean() * STEPS, 6))
+            start = max(end - (closes - last), 0)
+            own = np.sort(given[heap & rows])
+            passed = np.searchsorted(own, given[censored], "right") / max(len(own), 1)
+            for who, shares in ((heap & rows, _evenly(len(own))), (censored, passed)):
+                time[who] = (start + (end - start) * shares) / STEPS
+    return replace(follow_up, time=time)
 
 
-def _in_bursts(follow_up: FollowUp) -> bool:
-    """Whether events come in several short runs of intervals, with far too few between them."""
-    events, exposure = follow_up.events, follow_up.time_at_risk
-    expected = events.sum() * exposure / max(exposure.sum(), 1e-9)
-    busy = events > QUIET * expected
-    starts, ends = np.flatnonzero(np.diff(np.r_[0, busy, 0])).reshape(-1, 2).T
-    if len(starts) < 2 or (ends - starts).max() > LONGEST_BURST:
-        return False
-    between = slice(starts[0], ends[-1])
-    return bool(expected[between] @ ~busy[between] >= FEWEST_MISSED)
+def _unrounded(follow_up: FollowUp) -> FollowUp:
+    """Events spread over the unit in which most are recorded, so that rounding makes no windows."""
+    rows = np.flatnonzero(follow_up.event)
+    rows, time = rows[np.argsort(follow_up.time[rows], kind="stable")], follow_up.time.copy()
+    gaps = np.diff(time[rows], prepend=0)
+    if len(gaps := gaps[gaps > SAME_TIME]):
+        unit = np.quantile(gaps, 0.25, method="lower")
+        time[rows] = np.maximum(time[rows] - unit * _evenly(len(rows)), 0)
+    return replace(follow_up, time=time)
 
 
 def _spread_ties(follow_up: FollowUp, arm: Ints, fewest: int) -> FollowUp:
@@ -47,7 +79,7 @@ def _spread_ties(follow_up: FollowUp, arm: Ints, fewest: int) -> FollowUp:
     """
     time, event = follow_up.time.copy(), follow_up.event > 0
     values, place = np.unique(time, return_inverse=True)
-    tied = np.bincount(place, follow_up.leaves) >= max(fewest, FEWEST_TIED)
+    tied = np.bincount(place, follow_up.leaves) >= fewest
     if not tied.any():
         return follow_up
     for rows in (np.flatnonzero(arm == own) for own in np.unique(arm)):
@@ -65,9 +97,7 @@ def _spread_ties(follow_up: FollowUp, arm: Ints, fewest: int) -> FollowUp:
         time[rows[censored]] = start[censored]
         moved = np.flatnonzero(spreads[mark] & had)
         moved = moved[np.argsort(own[moved], kind="stable")]
-        # Even in any run of rows, so that the new times say nothing of the covariates.
-        shares = (0.5 + GOLDEN * np.arange(len(moved))) % 1
-        time[rows[moved]] = (end - start)[moved] * shares + start[moved]
+        time[rows[moved]] = (end - start)[moved] * _evenly(len(moved)) + start[moved]
     return replace(follow_up, time=time)
 
 

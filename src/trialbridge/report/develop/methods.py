@@ -140,7 +140,7 @@ def _hazards(fit: Fit) -> Iterator[str]:
     )
     yield (
         f"The fit takes a time that {max(fit.options.min_cell, FEWEST_TIED)} or more of a study's "
-        "patients share, or a burst of events between quiet intervals, for a visit, and spreads "
+        "patients share, or each of several sharp peaks in its hazard, for a visit, and spreads "
         "its events back to the arm's previous visit or event."
     )
     if fit.options.min_cell > 1:
