@@ -225,6 +225,17 @@ def test_two_single_arms_need_no_control_and_may_have_gaps():
     assert not noted(result, "nothing_to_compare")
 
 
+def test_an_unanchored_arm_beside_an_anchored_trial_is_not_called_left_out():
+    rows, table = dossier()
+    single = dossier(1, own=("new",))[0].assign(study="Single", arm="newer")
+    lone = dossier(2, own=("new",))[0].assign(study="Lone")
+    rows = pd.concat([rows, single, lone], ignore_index=True)
+    result = compare(rows, table, unanchored=True, **PAIRWISE)
+    assert doubted(result, "unanchored", "Single")
+    assert noted(result, "nothing_to_compare", "Lone")
+    assert not noted(result, "nothing_to_compare", "Single")
+
+
 def test_an_arm_that_cannot_be_matched_stops_with_the_cause():
     rows, table = dossier(own=("new",))
     with pytest.raises(tb.InputError, match="no weights can reach"):

@@ -137,12 +137,6 @@ class Report:
     attachments: dict[str, str] = field(default_factory=dict)
     """Further pages, by file name."""
 
-    @classmethod
-    def opening_with(
-        cls, screen: FirstScreen, title: str, options: Options, parts: dict[str, list[Block]]
-    ) -> "Report":
-        return cls(title, options, screen, parts)
-
     @property
     def heading(self) -> str:
         return self.options.title or self.title

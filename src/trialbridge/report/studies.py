@@ -33,6 +33,11 @@ def crossed(
     return Table(caption, [*stubs, *columns], body, note, len(stubs), grouped=grouped)
 
 
+def arm_sizes(arms: pd.DataFrame) -> Table:
+    cells = {((row.study, row.design), row.treatment): number(row.n) for row in arms.itertuples()}
+    return crossed("Patients with an outcome, in each arm", ["Study", "Design"], cells)
+
+
 def people(result: Result) -> Iterator[Block]:
     """The count at each step; what was harmonised; and any clusters, rates or levels."""
     steps: dict[tuple[str, str], list[str]] = {}

@@ -302,7 +302,7 @@ def about_missing_outcomes(meta: MetaAnalysis, treatment: str) -> Iterator[Note]
 
 def missing_outcomes_note(meta: MetaAnalysis, shares: dict[str, Any], serious: bool) -> Note:
     options = meta.options
-    fits = meta.each([meta.primary] if meta.has_answer else [])
+    fits = meta.each_primary()
     return note(
         "missing_outcomes",
         shares,

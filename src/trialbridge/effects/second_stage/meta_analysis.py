@@ -79,6 +79,9 @@ class MetaAnalysis:
                 if trials := self.estimates(treatment, method):
                     yield treatment, method, trials
 
+    def each_primary(self) -> Iterator[tuple[str, str, dict[str, MethodSummary]]]:
+        return self.each([self.primary] if self.has_answer else [])
+
     @cached_property
     def effects(self) -> dict[tuple[str, str], PooledEffect]:
         """By treatment and method."""

@@ -39,7 +39,7 @@ def missing_outcomes(meta: MetaAnalysis, headline: NetworkModel | None) -> pd.Da
 
     A network that heads the report, on just the same trials, is moved as far as that method is.
     """
-    every = list(meta.each([meta.primary] if meta.has_answer else []))
+    every = list(meta.each_primary())
     if headline and any(trials.keys() != set(headline.data.studies) for *_, trials in every):
         headline = None
     rows = []

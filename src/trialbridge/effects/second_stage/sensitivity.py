@@ -67,7 +67,7 @@ def _carried(own: TrialArms, coefficients: Floats, covariances: Floats, gaps: Fl
 
 def leave_one_out(meta: MetaAnalysis) -> pd.DataFrame:
     rows = []
-    for treatment, method, trials in meta.each([meta.primary] if meta.has_answer else []):
+    for treatment, method, trials in meta.each_primary():
         estimates = TrialArms.of(trials.values())
         for position, study in enumerate(trials if len(trials) > 1 else ()):
             others = estimates.take(np.arange(len(trials)) != position)

@@ -9,7 +9,7 @@ from trialbridge.prediction.updating.result import ModelValidation
 from trialbridge.report import studies
 from trialbridge.report.develop.figures import METRICS
 from trialbridge.report.develop.validation import validation
-from trialbridge.report.numbers import intervals, number
+from trialbridge.report.numbers import intervals
 from trialbridge.report.page import ALL_DOUBTS, Block, Items, Report, other_notes, sections
 
 
@@ -23,7 +23,7 @@ def validation_report(result: ModelValidation) -> Report:
         "Methods": _methods(result),
     }
     title = "How well the model predicts these patients"
-    return Report.opening_with(result.first_screen, title, result.options, sections(parts))
+    return Report(title, result.options, result.first_screen, sections(parts))
 
 
 def _measures(result: ModelValidation) -> Iterator[Block]:
@@ -54,9 +54,7 @@ def _measures(result: ModelValidation) -> Iterator[Block]:
 
 
 def _patients(result: ModelValidation) -> Iterator[Block]:
-    arms = result.tables["network"]
-    cells = {((row.study, row.design), row.treatment): number(row.n) for row in arms.itertuples()}
-    yield studies.crossed("Patients with an outcome, in each arm", ["Study", "Design"], cells)
+    yield studies.arm_sizes(result.tables["network"])
     if not result.descriptions:
         yield "The sites sent only scores, so their patients are not described here."
         return

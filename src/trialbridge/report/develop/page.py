@@ -78,8 +78,7 @@ def develop_report(fit: Fit) -> Report:
             fit.model, fit.options.title, fit.options.about, fit.coded_notes
         )
     }
-    report = Report.opening_with(fit.first_screen, title, fit.options, sections(parts))
-    return replace(report, attachments=page)
+    return Report(title, fit.options, fit.first_screen, sections(parts), page)
 
 
 def _average_patient(fit: Fit) -> str:
@@ -139,8 +138,7 @@ def _studies(fit: Fit) -> Iterator[Block]:
         "Each number counts the studies that have both treatments.",
     )
     arms = fit.tables["network"]
-    cells = {((row.study, row.design), row.treatment): number(row.n) for row in arms.itertuples()}
-    yield crossed("Patients with an outcome, in each arm", ["Study", "Design"], cells)
+    yield studies.arm_sizes(arms)
     if "published" in fit.tables:
         yield studies.published(fit)
         yield "The rest of this section describes the studies with rows."

@@ -79,7 +79,7 @@ def transport_report(result: TransportResult) -> Report:
         title = "An unanchored comparison of treatments"
     elif not result.contrasts.anchored.all():
         title += ", with an unanchored comparison"
-    return Report.opening_with(result.first_screen, title, result.options, sections(parts))
+    return Report(title, result.options, result.first_screen, sections(parts))
 
 
 def _effects(result: TransportResult) -> Iterator[Block]:
