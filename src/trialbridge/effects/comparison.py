@@ -18,7 +18,6 @@ from trialbridge.outcomes.base import OutcomeType
 from trialbridge.pooling.sandwich import cluster_shares
 
 if TYPE_CHECKING:
-    from trialbridge.effects.weights.selection import Weights
     from trialbridge.learners.bart import ChainEnd
 
 MOST_PRODUCTS = 10
@@ -74,7 +73,7 @@ class Shared:
     first: bool
     """Whether the analysis' first imputation is among these."""
     chain: "ChainEnd | None" = None
-    ensemble: "Weights | None" = None
+    ensemble: tuple[dict[str, float], dict[str, str]] | None = None
     """The Super Learner of selection."""
 
 

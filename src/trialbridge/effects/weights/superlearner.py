@@ -1,7 +1,5 @@
 """Odds of belonging to the target, from a Super Learner."""
 
-from dataclasses import replace
-
 import numpy as np
 from scipy.optimize import brentq
 
@@ -30,7 +28,7 @@ def by_superlearner(comparison: Comparison, setup: Setup) -> Weights:
     folds = None if known else stratified_folds(member, rng)
     main = comparison.main_terms
     fits, failures = {}, {}
-    for name in [name for name in names if not known or known.ensemble.get(name)]:
+    for name in [name for name in names if not known or known[0].get(name)]:
         try:
             if name in setup.selection_learners:
                 learner, x = setup.selection_learners[name], main[:, 1:]
@@ -47,12 +45,13 @@ def by_superlearner(comparison: Comparison, setup: Setup) -> Weights:
         raise FitError("every learner failed")
     held_out, fitted = (np.column_stack(parts) for parts in zip(*fits.values(), strict=True))
     if not known:
-        shares = stack(np.clip(held_out, 0, 1), member, weights).tolist()
-        known = Weights(np.empty(0), dict(zip(fits, shares, strict=True)), failures)
+        stacked = stack(np.clip(held_out, 0, 1), member, weights).tolist()
+        known = dict(zip(fits, stacked, strict=True)), failures
     if comparison.shared:
         comparison.shared.ensemble = known
-    e = np.clip(np.clip(fitted, 0, 1) @ [known.ensemble[name] for name in fits], 1e-12, 1 - 1e-12)
-    return replace(known, values=e / (1 - e))
+    shares, failures = known
+    e = np.clip(np.clip(fitted, 0, 1) @ [shares[name] for name in fits], 1e-12, 1 - 1e-12)
+    return Weights(e / (1 - e), shares, failures)
 
 
 def _design(comparison: Comparison, name: str) -> tuple[Floats, Floats | float]:
