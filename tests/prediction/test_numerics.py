@@ -7,9 +7,12 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from trialbridge.core.errors import FitError
+from trialbridge.learners.glm import BINOMIAL, GAUSSIAN
 from trialbridge.learners.lasso import bayesian_lasso
 from trialbridge.learners.likelihood import Normal, design_squares
 from trialbridge.learners.logistic_likelihood import logistic_likelihoods
+from trialbridge.learners.smoother import learnt_penalty
+from trialbridge.network.allowances.own_splines import Design, Inverse, learnt_penalties
 from trialbridge.network.borrowing import Measured, complete, joint_moments
 from trialbridge.outcomes.measures import c_for_benefit, concordance
 from trialbridge.pooling.estimates import StudyEstimate
@@ -147,3 +150,21 @@ def test_borrowing_recovers_the_moments_that_a_study_lacks():
         found = complete(one, joint)[0]
         assert_allclose(found.mean, shift * covariance[0], atol=1e-12)
         assert_allclose(found.covariance, covariance, atol=1e-12)
+
+
+@pytest.mark.parametrize("family", [GAUSSIAN, BINOMIAL])
+@pytest.mark.parametrize("splines", [0, 3])
+def test_arms_taken_out_one_at_a_time_match_the_whole_regression(family, splines):
+    rng, shared = np.random.default_rng(4), 5 + splines
+    places = [np.delete(np.arange(shared), lacks) for lacks in ([1, 2], [2], [1])]
+    rows = [rng.normal(size=(n, len(p))) for n, p in zip((50, 9, 70), places, strict=True)]
+    design = Design(rows, places, shared, splines)
+    whole = np.vstack(design.times(np.eye(shared + 3 * splines)))
+    y = 1.0 * (whole @ rng.normal(size=whole.shape[1]) + rng.logistic(size=len(whole)) > 0)
+    group = np.r_[0, 0, 0, 3, 3, [2] * splines, [1] * 3 * splines].astype(int)
+    least = np.full(len(group), 0.1)
+    penalty = learnt_penalties(design, np.split(y, [50, 59]), family, least, group)
+    np.testing.assert_allclose(penalty, learnt_penalty(whole, y, family, least, group), rtol=1e-8)
+    inverse = Inverse(design, design.squares([np.ones(len(x)) for x in rows]), penalty)
+    hat = whole @ np.linalg.solve(whole.T @ whole + np.diag(penalty), whole.T)
+    np.testing.assert_allclose(inverse.leverages(1), np.diag(hat)[50:59])

@@ -153,9 +153,9 @@ def _all_stages(options: DevelopOptions, loaded: Loaded) -> Fit:
         development = develop_models(summarised.summaries, network, step, protected.concealed)
     except InputError as error:  # A study that was left out may be the cause.
         raise InputError("\n".join(map(str, [*said, error]))) from None
-    models = list(development.validation_models.values())
-    scores = []
+    awaiting, scores = _by_study(development), []
     for study in protected.studies:
+        models = awaiting.get(study.name, [])
         sets = validation_sets(study, loaded.encoding, models, options)
         if sets := without_small_arms(sets, options.min_cell):
             scores.append(score_study(study.name, models[0].evidence, sets, options))
@@ -176,6 +176,15 @@ def _all_stages(options: DevelopOptions, loaded: Loaded) -> Fit:
         revealing=revealing(protected.studies, loaded.encoding, options),
         models={k: model.model_copy(update=shared) for k, model in fit.models.items()},
     )
+
+
+def _by_study(development: Development) -> dict[str, list[Model]]:
+    """The models that each study is to score."""
+    models: dict[str, list[Model]] = {}
+    for model in development.validation_models.values():
+        for name in model.held_out or [model.target or ""]:
+            models.setdefault(name, []).append(model)
+    return models
 
 
 def _for_export(loaded: Loaded, options: DevelopOptions) -> tuple[Loaded, list[str]]:
@@ -305,10 +314,8 @@ def _encoding(
 def _limits_of_summaries(
     development: Development, scores: Sequence[StudyScores], options: DevelopOptions
 ) -> Iterator[Note]:
-    models = development.validation_models.values()
-    awaited = {name for model in models for name in model.held_out or [model.target or ""]}
     sent = {fold(one.study) for one in scores}
-    if waiting := sorted(name for name in awaited if fold(name) not in sent):
+    if waiting := sorted(name for name in _by_study(development) if fold(name) not in sent):
         yield note("scores_awaited", waiting)
     if older := [one.study for one in scores if one.format_1 and options.conventions != PUBLISHED]:
         yield note("earlier_scores", older)

@@ -49,9 +49,11 @@ def save(result: "Result | Model", folder: str | os.PathLike[str]) -> Path:
         opening = "Nothing was saved, because the results would give patients' values away."
         raise InputError("\n".join([opening, *result.revealing, LIFT_MIN_CELL]))
     files = render(result, report_of(result)) | {"run.json": _record(result)}
-    files |= {name: record.to_json() for name, record in result.stored().items()}
+    models = {name: record.to_json for name, record in result.stored().items()}
     # A validation must not clear away the models of a fit that was saved there.
-    write_files(folder, files, owner=result.job if result.job in REPORTS else "results")
+    write_files(
+        folder, {**files, **models}, owner=result.job if result.job in REPORTS else "results"
+    )
     return Path(folder, "report.html")
 
 

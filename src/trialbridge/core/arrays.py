@@ -32,6 +32,8 @@ def check_covariance(matrix: Floats, size: int, of: str, *, strict: bool = False
         return
     if matrix.shape != (size, size):
         raise ValueError(f"the covariance of {of} needs {size} rows of {size} values")
+    if not strict and not matrix.any():
+        return
     sds = np.sqrt(np.abs(np.diag(matrix)))
     sds[sds == 0] = 1
     correlation = matrix / np.outer(sds, sds)

@@ -5,7 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -28,8 +28,12 @@ recover(sys.argv[1])
 """
 
 
+Content = str | bytes | Callable[[], str]
+"""A function is called only as its file is written, so that large ones are never all in memory."""
+
+
 def write_files(
-    folder: str | os.PathLike[str], files: Mapping[str, str | bytes], *, owner: str | None
+    folder: str | os.PathLike[str], files: Mapping[str, Content], *, owner: str | None
 ) -> list[Path]:
     """Write all of `files` or none, and remove those that `owner` wrote before but not now.
 
@@ -37,7 +41,7 @@ def write_files(
     `owner` become the user's. Writers to one folder take turns.
     """
     folder = checked_path(folder)
-    contents = {name: c.encode() if isinstance(c, str) else c for name, c in files.items()}
+    contents = dict(files)
     with _alone_in(folder):
         ledger = _read_ledger(folder)
         earlier = set() if owner is None else set(ledger.pop(owner, ()))
@@ -48,7 +52,7 @@ def write_files(
             or (
                 name not in earlier
                 and (folder / name).exists()
-                and (folder / name).read_bytes() != content
+                and (folder / name).read_bytes() != _encoded(content)
             )
         ]:
             raise InputError(
@@ -65,6 +69,11 @@ def write_files(
                 _undo(folder)
         _remove_emptied(folder, stale)
     return [folder / name for name in files]
+
+
+def _encoded(content: Content) -> bytes:
+    made = content() if callable(content) else content
+    return made.encode() if isinstance(made, str) else made
 
 
 def recover(folder: str | os.PathLike[str]) -> None:
@@ -115,12 +124,12 @@ def _watched(folder: Path) -> Iterator[None]:
             watcher.communicate()
 
 
-def _swap(folder: Path, contents: Mapping[str, bytes], stale: list[str]) -> None:
+def _swap(folder: Path, contents: Mapping[str, Content], stale: list[str]) -> None:
     """Every old file leaves before a new one comes, so the two are never seen together."""
     old, new = folder / STAGING / "old", folder / STAGING / "new"
     for name, content in contents.items():
         (new / name).parent.mkdir(parents=True, exist_ok=True)
-        (new / name).write_bytes(content)
+        (new / name).write_bytes(_encoded(content))
     (folder / STAGING / JOURNAL).write_text(json.dumps(list(contents)))
     # The first file, such as the report, is there only when all the others are.
     for name in [*contents, *stale]:

@@ -28,8 +28,10 @@ _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
 def _finite_array(value: Any) -> Floats:
+    # One that cannot be changed need not be copied.
+    fixed = isinstance(value, np.ndarray) and not value.flags.writeable
     try:
-        array = np.array(value, dtype=float)
+        array = np.array(value, dtype=float, copy=None if fixed else True)
     except (TypeError, ValueError, OverflowError):
         raise ValueError("expected numbers, in rows of equal length") from None
     if not np.isfinite(array).all():
@@ -180,7 +182,7 @@ def check_format(version: object, newest: int, name: str) -> None:
 def readable_json(value: Any, indent: str = "") -> str:
     """JSON that a data custodian can read: whatever holds no further nesting takes one line."""
     parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    if not any(isinstance(part, dict | list) for part in parts):
+    if not any(issubclass(kind, dict | list) for kind in set(map(type, parts))):
         return json.dumps(value, ensure_ascii=False, allow_nan=False)
     inner = indent + "  "
     lines = [readable_json(part, inner) for part in parts]

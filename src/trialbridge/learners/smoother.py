@@ -79,8 +79,7 @@ def learnt_penalty(
     rounds keeps the result a smooth function of the data. A logistic likelihood is replaced by its
     quadratic at the latest fit, which is renewed once.
     """
-    shrunk = group > 0
-    penalty = np.where(shrunk, 10.0, least)
+    penalty = np.where(group > 0, 10.0, least)
     beta = start
     for rounds in family.penalty_rounds:
         fit = family.fit(z, y, weights, penalty=penalty, start=beta, tolerance=1e-3)
@@ -90,10 +89,14 @@ def learnt_penalty(
             beta = root.T @ (root @ score)
             freedom = np.maximum(1 - penalty * np.sum(root**2, axis=0), 0)
             dispersion = family.dispersion(z, y, beta, weights, max(len(y) - freedom.sum(), 1))
-            sizes = np.bincount(group, beta**2) + 1e-12
-            learnt = dispersion * np.bincount(group, freedom) / sizes
-            penalty = np.where(shrunk, np.clip(learnt[group], least, 1e3 * len(y)), least)
+            penalty = updated_penalty(beta, dispersion * freedom, least, group, len(y))
     return penalty
+
+
+def updated_penalty(beta: Floats, freedom: Floats, least: Floats, group: Ints, n: int) -> Floats:
+    """One of MacKay's updates. `freedom` is each coefficient's degrees of freedom, times σ²."""
+    learnt = np.bincount(group, freedom) / (np.bincount(group, beta**2) + 1e-12)
+    return np.where(group > 0, np.clip(learnt[group], least, 1e3 * n), least)
 
 
 def backward_selection(fit: Smoother, y: Floats, family: Family, group: Ints, df: Ints) -> Ints:

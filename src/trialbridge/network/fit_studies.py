@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import groupby, islice
+from operator import itemgetter
 
 import numpy as np
 
@@ -20,6 +21,8 @@ from trialbridge.network.support import study_support
 
 # In SDs. Rounded so, the difference between two sets of means describes nobody.
 SHIFT_STEP = 0.05
+# Studies are fitted in groups whose imputations' likelihoods hold about this many numbers.
+AT_ONCE = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -36,11 +39,16 @@ def fit_studies(
 
     `brief` runs one chain, and gives no diagnostics or ranges, for a resample or a simulation.
     """
-    copies = [(study.rows, fill) for study in studies for fill in study.fills]
     shared = partial(parallel_map, jobs=options.jobs, scheduler=options.scheduler, compiled=True)
-    completed = iter(list(shared(_complete, copies, label="Fitting studies")))
-    grouped = [(study, list(islice(completed, len(study.fills))), brief) for study in studies]
-    return list(shared(_combine, grouped, label="Sampling"))
+    sizes = [len(s.fills) * len(s.rows.withheld) ** 2 for s in studies]
+    fitted: list[FirstStage | FitError] = []
+    for _, pairs in groupby(zip(np.cumsum(sizes) // AT_ONCE, studies, strict=True), itemgetter(0)):
+        some = [study for _, study in pairs]
+        copies = [(study.rows, fill) for study in some for fill in study.fills]
+        completed = iter(list(shared(_complete, copies, label="Fitting studies")))
+        grouped = [(study, list(islice(completed, len(study.fills))), brief) for study in some]
+        fitted += shared(_combine, grouped, label="Sampling")
+    return fitted
 
 
 def fit_briefly(study: Study, encoding: Encoding, options: NetworkOptions) -> FirstStage:

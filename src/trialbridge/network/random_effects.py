@@ -146,7 +146,8 @@ def second_stage(
     variances = dict(zip(names, pooled.weights @ pooled.tau**2, strict=True))
     parts = {name: variances[name] * u @ u.T for name, u in varying.items()}
     confounding = parts.pop("offsets", 0)
-    setting = sum(parts.values(), np.zeros_like(theta.covariance))
+    setting = sum(parts.values(), np.broadcast_to(0.0, theta.covariance.shape))
     taus = {name: (tau, pooled.weights) for name, tau in zip(names, pooled.tau.T, strict=True)}
     unconfounded = setting if "effects" in varying else None
-    return SecondStage(theta, setting + confounding, pooled.unidentified, taus, None, unconfounded)
+    setting = setting + confounding if "offsets" in varying else setting
+    return SecondStage(theta, setting, pooled.unidentified, taus, None, unconfounded)

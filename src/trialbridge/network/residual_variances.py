@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from trialbridge.core import Floats
-from trialbridge.learners.glm import solve
-from trialbridge.learners.likelihood import design
+from trialbridge.learners.glm import inverse, solve
+from trialbridge.learners.likelihood import design_squares
 from trialbridge.network.first_stage import FirstStage
 from trialbridge.network.studies import Network
 
@@ -36,10 +36,10 @@ def moderate(network: Network) -> Moderated:
     if not (known and network.options.conventions.moderated_variances):
         return Moderated({}, np.ones(len(network.treatments)))
     ratios = _by_study(network, network.trials) | _by_study(network, network.registries)
-    parts = {name: _arm_parts(stage) for name, stage in network.stages.items()}
+    grams = {name: _Grams(stage) for name, stage in network.stages.items()}
     # An arm's degrees of freedom are its patients less their leverages.
     dfs = {
-        name: np.maximum([arm.n for arm in stage.arms] - np.trace(parts[name], 0, 1, 2), 0)
+        name: np.maximum([arm.n for arm in stage.arms] - grams[name].leverages(), 0)
         for name, stage in network.stages.items()
     }
     places = {
@@ -55,7 +55,7 @@ def moderate(network: Network) -> Moderated:
     for name, ratio in ratios.items():
         own = by_treatment[places[name]]
         own = ratio * own / np.average(own, weights=dfs[name])
-        scaling = np.tensordot(np.sqrt(own), parts[name], 1)
+        scaling = solve(grams[name].weighted(), grams[name].weighted(np.sqrt(own)))
         factors = network.factors(name, network.fit(name, "plain"))
         scaling = scaling * np.outer(factors, 1 / factors)
         covariances[name] = scaling @ network.estimate(name, "plain").covariance @ scaling.T
@@ -75,14 +75,28 @@ def _by_study(network: Network, names: list[str]) -> dict[str, float]:
     return dict(zip(names, moderated / own, strict=True))
 
 
-def _arm_parts(stage: FirstStage) -> Floats:
-    """(ZᵀZ)⁻¹ZₐᵀZₐ for each arm a, in the study's own units. They add up to the identity."""
-    columns, unit = stage.columns(stage.fits["plain"]), np.ones(len(stage.terms))
-    grams = [
-        design(design(arm.squares(stage.centre, unit), a, columns).T, a, columns)
-        for a, arm in enumerate(stage.arms)
-    ]
-    return np.array(np.hsplit(solve(np.sum(grams, axis=0), np.hstack(grams)), len(grams)))
+class _Grams:
+    """Each arm's Σ zzᵀ, in the study's own units."""
+
+    def __init__(self, stage: FirstStage) -> None:
+        unit = np.ones(len(stage.terms))
+        self.squares = np.array([arm.squares(stage.centre, unit) for arm in stage.arms])
+        self.columns = stage.columns(stage.fits["plain"])
+
+    def weighted(self, by_arm: Floats | float = 1.0) -> Floats:
+        """ZᵀWZ."""
+        return design_squares(list((self.squares.T * by_arm).T))[self.columns][:, self.columns]
+
+    def leverages(self) -> Floats:
+        """Their total in each arm: tr((ZᵀZ)⁻¹ZₐᵀZₐ)."""
+        arms, width = self.squares.shape[:2]
+        covariance = np.zeros((arms * width, arms * width))
+        covariance[np.ix_(self.columns, self.columns)] = inverse(self.weighted())
+        blocks = covariance.reshape(arms, width, arms, width)
+        of_arms = [
+            blocks[0, :, 0] + bool(a) * (2 * blocks[0, :, a] + blocks[a, :, a]) for a in range(arms)
+        ]
+        return np.asarray(np.sum(self.squares * of_arms, axis=(1, 2)))
 
 
 def _shrunk(squares: Floats, df: Floats) -> Floats:

@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from trialbridge.core import InputError, listing, series, suggest
+from trialbridge.core import Floats, InputError, listing, series, suggest
 from trialbridge.data.labels import Label, Name, Number, Whole, as_list, fold, repeated
-from trialbridge.network.first_stage import FitKind
+from trialbridge.network.first_stage import FitKind, Support
 from trialbridge.network.options import NetworkOptions
 from trialbridge.network.studies import Network
+from trialbridge.network.support import treatment_support
 
 ApproachPooling = Literal["registry", "naive", "weighted", "hierarchical"]
 
@@ -203,6 +205,16 @@ class DevelopNetwork(Network):
     """A network under these options."""
 
     options: DevelopOptions
+
+    @cached_property
+    def support(self) -> list[dict[str, Support]]:
+        return treatment_support(
+            self.stages.values(), self.encoding, self.treatments, self.published
+        )
+
+    @cached_property
+    def overall_covariance(self) -> Floats:
+        return self.filling_covariance(list(self.stages))
 
     def variants(self) -> list[Variant]:
         return self.options.narrowed(bool(self.published)).variants()

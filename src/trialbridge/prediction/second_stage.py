@@ -17,7 +17,7 @@ from trialbridge.network import random_effects as random
 from trialbridge.network.first_stage import FitKind
 from trialbridge.network.hierarchical import hierarchical
 from trialbridge.network.random_effects import SecondStage
-from trialbridge.network.support import treatment_support, two_values
+from trialbridge.network.support import two_values
 from trialbridge.pooling.estimates import StudyEstimate
 from trialbridge.pooling.multivariate import pool_network
 from trialbridge.prediction.model import Model
@@ -76,6 +76,8 @@ def on_baseline(
     first = np.arange(network.size) < network.width
 
     def joined(left: Floats, right: Floats) -> Floats:
+        if not (left.any() or right.any()):
+            return left
         return left * np.outer(first, first) + right * np.outer(~first, ~first)
 
     theta = Normal(
@@ -186,9 +188,7 @@ def as_models(
     served = [target] if target is not None else network.registries or network.trials
     patients = network.population(served)
     residuals = [stages[name].fits["plain"].residual_variance or 0.0 for name in served]
-    support = treatment_support(
-        stages.values(), network.encoding, network.treatments, network.published
-    )
+    support = network.support
     shared: dict[str, Any] = {
         "outcome": options.outcome,
         "outcome_type": options.outcome_type.name,
@@ -225,6 +225,15 @@ def as_models(
     sizes = np.zeros(len(network.treatments))
     for arm in (arm for name in served for arm in stages[name].arms):
         sizes[network.treatments.index(arm.treatment)] += arm.n
+
+    def in_units(covariance: Floats) -> Floats:
+        """Most approaches' settings do not vary, and their zeros then take no memory."""
+        return (
+            matrix @ covariance @ matrix.T
+            if covariance.any()
+            else np.broadcast_to(0.0, matrix.shape)
+        )
+
     models = {}
     for name, stage in fitted.stages.items():
         theta = stage.theta.mapped(matrix)
@@ -234,8 +243,8 @@ def as_models(
             approach=name,
             estimates=(theta.mean + shift).reshape(-1, network.width),
             covariance=theta.covariance,
-            setting_covariance=matrix @ stage.setting @ matrix.T,
-            unconfounded_covariance=None if true is None else matrix @ true @ matrix.T,
+            setting_covariance=in_units(stage.setting),
+            unconfounded_covariance=None if true is None else in_units(true),
             residual_ratios=_relative(stage.residual_ratios, sizes),
             timing=_timing(network, served, name),
             **shared,
@@ -269,13 +278,12 @@ def with_estimates(
 
 def _filling(network: DevelopNetwork, served: Sequence[str]) -> dict[str, Floats]:
     # A little of everyone's covariance keeps the filling sane where these patients do not vary.
-    own, everyone = map(network.filling_covariance, (served, list(network.stages)))
-    covariance = 0.99 * own + 0.01 * everyone
+    covariance = 0.99 * network.filling_covariance(served) + 0.01 * network.overall_covariance
     precision = np.linalg.inv(covariance + 1e-4 * np.eye(len(covariance)))
-    return {
-        "centre": network.centre + network.scale * network.population(served).mean,
-        "precision": (precision + precision.T) / 2 / np.outer(network.scale, network.scale),
-    }
+    precision = (precision + precision.T) / 2 / np.outer(network.scale, network.scale)
+    precision.flags.writeable = False  # So that the models share it.
+    centre = network.centre + network.scale * network.population(served).mean
+    return {"centre": centre, "precision": precision}
 
 
 def _timing(network: DevelopNetwork, served: Sequence[str], approach: str) -> Timing | None:

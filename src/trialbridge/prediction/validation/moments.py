@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trialbridge.core import Floats
+from trialbridge.core import Floats, Ints
 from trialbridge.learners.glm import independent_columns, solve
 from trialbridge.prediction.options import DevelopOptions
 from trialbridge.prediction.validation.records import ArmScore, ModelScore
@@ -161,9 +161,9 @@ class Moments:
         treatments, within_arms = list(sizes)[1:], options.conventions.within_arms
         if within_arms and any(self.totals[t] for t in treatments):
             yield self._explained(None, "r2_within_arms", treatments)
-        lines = [self._outcome_line()] if options.outcome_type.calibration_line else []
-        for designs in [*lines, self._benefit_line(within_arms)]:
-            for key, value, form in self._regression(designs):
+        lines = [(self._outcome_line(), None)] if options.outcome_type.calibration_line else []
+        for designs, strata in [*lines, self._benefit_line(within_arms)]:
+            for key, value, form in self._regression(designs, strata):
                 yield MomentMeasure(*key, value, sizes[key[0]], form)
         for treatment, (n, shares) in self._against_control(options.control).items():
             yield self._bias(treatment, "effect_bias", n, shares)
@@ -188,48 +188,68 @@ class Moments:
             for arm in self.arms
         ]
 
-    def _benefit_line(self, within_arms: bool) -> list[Line]:
+    def _benefit_line(self, within_arms: bool) -> tuple[list[Line], Ints]:
         """Equation 14: y on an intercept, ŷ₀ and (ŷₜ - ŷ₀)·1(arm = t).
 
         Over several studies each has its own intercept, so that arms are compared within studies.
         With `within_arms` so has each arm, or else the right average effect alone gives slope 1.
+        Those intercepts are not reported, and are given as each arm's stratum, from 1.
         """
-        designs = []
-        for j, study in enumerate(self.scores):
+        designs, strata, count = [], [], 0
+        for study in self.scores:
             for a, arm in enumerate(study.arms):
-                intercept = "benefit_intercept" if len(self.scores) == 1 else f"_{j}"
-                if a and within_arms:
-                    intercept = f"_{j} {a}"
-                design: Line = {(None, intercept): ONE, (None, "baseline_slope"): BASE}
+                design: Line = {(None, "baseline_slope"): BASE}
+                count += not a or within_arms
+                reported = len(self.scores) == 1 and count == 1
+                if reported:
+                    design[None, "benefit_intercept"] = ONE
                 if a:
                     design[arm.treatment, "benefit_slope"] = PREDICTED - BASE
                 designs.append(design if len(study.arms) > 1 else {})
-        return designs
+                strata.append(0 if reported else count)
+        return designs, np.array(strata)
+
+    @cached_property
+    def _squares(self) -> Floats:
+        """Each arm's Σ vvᵀ, for v = (1, its three columns)."""
+        squares = self._means[:, :, None] * self._means[:, None, :]
+        squares[:, 1:, 1:] += self._covariances
+        return self.n[:, None, None] * squares
 
     def _regression(
-        self, designs: Sequence[Line]
+        self, designs: Sequence[Line], strata: Ints | None
     ) -> Iterator[tuple[Key, float, Callable[[], Floats]]]:
         """Least squares. A regressor that the earlier ones determine has no estimate."""
         keys = sorted(dict.fromkeys(k for d in designs for k in d), key=lambda k: "slope" in k[1])
         position = {key: k for k, key in enumerate(keys)}
-        regressors = np.zeros((len(keys), len(designs), 4))
+        columns = np.zeros((len(keys) + 1, len(designs), 4))
+        columns[-1] = OUTCOME
         for a, design in enumerate(designs):
             for key, combination in design.items():
-                regressors[position[key], a] = combination
-        squares = self._means[:, :, None] * self._means[:, None, :]
-        squares[:, 1:, 1:] += self._covariances
-        crossed = np.einsum("kai,aij->kaj", regressors, self.n[:, None, None] * squares)
-        flat = regressors.reshape(len(keys), 4 * len(designs))
-        gram = crossed.reshape(flat.shape) @ flat.T
-        if not len(kept := independent_columns(gram)):
+                columns[position[key], a] = combination
+        taken = np.zeros(len(columns))
+        if strata is not None:  # Their intercepts are taken out by centring.
+            sums = np.zeros((strata[-1] + 1, len(columns)))
+            np.add.at(sums, strata, np.einsum("kai,ai->ak", columns, self._squares[:, 0]))
+            sums[0] = 0
+            centres = sums / np.maximum(np.bincount(strata, self.n), 1)[:, None]
+            columns[:, :, 0] -= centres[strata].T
+            taken = np.sqrt((sums * centres).sum(axis=0))
+        flat = columns.reshape(len(columns), -1)
+        gram = np.einsum("kai,aij->kaj", columns, self._squares).reshape(flat.shape) @ flat.T
+        # One column stands for those intercepts, so that each is judged by its uncentred size.
+        ahead = np.concatenate([[1], taken[:-1]])
+        judged = ahead[:, None] * ahead
+        judged[1:, 1:] += gram[:-1, :-1]
+        if not len(kept := independent_columns(judged)[1:] - 1):
             return
-        gram, flat = gram[kept][:, kept], flat[kept]
-        estimates = solve(gram, crossed[kept, :, 1].sum(axis=1))
+        gram, moment = gram[kept][:, kept], gram[kept, -1]
+        estimates = solve(gram, moment)
 
         def form(k: int) -> Floats:
-            lever = solve(gram, 1.0 * (kept == kept[k])) @ flat
-            return self._form(lever.reshape(-1, 4), OUTCOME - (estimates @ flat).reshape(-1, 4))
+            lever = solve(gram, 1.0 * (kept == kept[k])) @ flat[kept]
+            residual = flat[-1] - estimates @ flat[kept]
+            return self._form(lever.reshape(-1, 4), residual.reshape(-1, 4))
 
         for k, (place, estimate) in enumerate(zip(kept.tolist(), estimates.tolist(), strict=True)):
-            if keys[place][1][0] != "_":
-                yield keys[place], estimate, partial(form, k)
+            yield keys[place], estimate, partial(form, k)
