@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
@@ -49,6 +50,11 @@ Array = Annotated[
 """A finite array of any shape, stored as nested lists."""
 
 
+@cache
+def _known_keys(kind: type[BaseModel]) -> list[str]:
+    return [field.alias or name for name, field in kind.model_fields.items()]
+
+
 class Record(BaseModel):
     """Strictly typed and frozen. An unknown key is an error that offers the nearest known one."""
 
@@ -65,7 +71,7 @@ class Record(BaseModel):
     @classmethod
     def _name_unknown_keys(cls, given: Any, validate: Any) -> Any:
         if isinstance(given, dict):
-            known = [field.alias or name for name, field in cls.model_fields.items()]
+            known = _known_keys(cls)
             for key in given:
                 if key not in known:
                     raise ValueError(f"'{key}' is not a known key. {suggest(str(key), known)}")

@@ -11,9 +11,10 @@ from trialbridge.core import Bools, Floats, Ints, stream
 from trialbridge.data.canonical import standardised
 from trialbridge.data.options import OURS, Conventions
 from trialbridge.effects.estimators.arm_means import Surface, projector
-from trialbridge.effects.features import ArmDesign, arm_design, moments, spline_columns
+from trialbridge.effects.features import ArmDesign, arm_design, moments
 from trialbridge.learners.dropout import chance_observed, relative_exposure
 from trialbridge.learners.glm import logistic, with_intercept
+from trialbridge.learners.splines import KNOT_QUANTILES, curvature_columns
 from trialbridge.outcomes.base import OutcomeType
 from trialbridge.pooling.sandwich import cluster_shares
 
@@ -24,6 +25,11 @@ MOST_PRODUCTS = 10
 ENOUGH_ROWS = 5000
 # Too small to move an estimate, but enough to keep a category that the trial lacks finite.
 SELECTION_RIDGE = 1e-7
+
+
+def enough_rows(patients: int) -> int:
+    """Ten target rows a patient are all that a flexible model can use."""
+    return max(ENOUGH_ROWS, 10 * patients)
 
 
 @dataclass(frozen=True)
@@ -75,6 +81,8 @@ class Shared:
     chain: "ChainEnd | None" = None
     ensemble: tuple[dict[str, float], dict[str, str]] | None = None
     """The Super Learner of selection."""
+    splines: dict[tuple[Any, ...], tuple[Floats, Floats]] = field(default_factory=dict)
+    """Columns and their curvature, which hold for as long as a column has no gaps."""
 
 
 @dataclass(frozen=True)
@@ -120,7 +128,7 @@ class Comparison:
     @cached_property
     def arms(self) -> Floats:
         """Rows by (control, treated) indicators."""
-        return np.column_stack([~self.treated, self.treated]).astype(float)
+        return np.array([~self.treated, self.treated], float).T
 
     def arm_shares(self, weights: Floats) -> Floats:
         """Rows by arms: each patient's share of the arm's weight."""
@@ -184,16 +192,16 @@ class Comparison:
 
     @property
     def thinned(self) -> "Comparison":
-        """Ten target rows a patient are all that a flexible model of selection can use.
+        """With `enough_rows` of the target, for a flexible model of selection.
 
         Each trial and imputation draws its own. The error that this adds is a tenth of what the
         weighted variance already overstates by taking the weights as given.
         """
-        return self if len(self.target) <= max(ENOUGH_ROWS, 10 * len(self.x)) else self._thinned
+        return self if len(self.target) <= enough_rows(len(self.x)) else self._thinned
 
     @cached_property
     def _thinned(self) -> "Comparison":
-        most = max(ENOUGH_ROWS, 10 * len(self.x))
+        most = enough_rows(len(self.x))
         rows = self.stream("thinning").choice(len(self.target), most, replace=False)
         weights = self.target_weights[rows] / self.target_weights[rows].mean()
         return replace(self, target=self.target[rows], target_weights=weights)
@@ -260,7 +268,17 @@ class Comparison:
     @cached_property
     def curves(self) -> list[Floats]:
         """Stacked, with knots from the trial: each of `lines`' curvature."""
-        return spline_columns(self.main_terms[:, 1:][:, self.lines], slice(len(self.x)))
+        return self.splines(len(self.x), KNOT_QUANTILES)
+
+    def splines(self, knot_rows: int, quantiles: tuple[float, ...]) -> list[Floats]:
+        """Stacked: what a spline adds to each of `lines` that has enough distinct values."""
+        known, blocks = self.shared.splines if self.shared else {}, []
+        for j in np.flatnonzero(self.lines):
+            line, key = self.main_terms[:, j + 1], (j, len(self.target), knot_rows, quantiles)
+            if key not in known or not np.array_equal(known[key][0], line):
+                known[key] = line.copy(), curvature_columns(line, line[:knot_rows], quantiles)
+            blocks.append(known[key][1])
+        return [block for block in blocks if block.size]
 
     def flexible(self, pairs: Ints) -> tuple[Floats, Ints]:
         """Stacked: the intercept, lines, curves and products; and each column's group.

@@ -4,7 +4,6 @@ Features are the encoding's terms, plus the reference level of a covariate with 
 With every level present, no balance table, tree or penalty depends on how levels are named.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +11,6 @@ import numpy as np
 from trialbridge.core import Bools, FitError, Floats, Ints
 from trialbridge.data.studies import Covariate, Encoding
 from trialbridge.learners.glm import Family
-from trialbridge.learners.splines import KNOT_QUANTILES, curvature_columns
 
 GOOD_BALANCE = 0.1
 """The largest standardised mean difference that passes without remark."""
@@ -117,11 +115,3 @@ def two_way(z: Floats, owner: Ints, most: float) -> Floats:
     for product, i, j in zip(columns[z.shape[1] :], first + 1, second + 1, strict=True):
         np.multiply(z[:, i], z[:, j], out=product)
     return columns.T
-
-
-def spline_columns(
-    x: Floats, knots_from: slice, quantiles: Sequence[float] = KNOT_QUANTILES
-) -> list[Floats]:
-    """What a spline adds to each column that has enough distinct values."""
-    blocks = [curvature_columns(line, line[knots_from], quantiles) for line in x.T]
-    return [block for block in blocks if block.size]

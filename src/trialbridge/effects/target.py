@@ -175,14 +175,15 @@ def prepare_target(
     }
     sample = _sample(target, encoding, options.seed)
     imputations = range(options.imputations if np.isnan(sample.x).any() else 1)
-    completed = list(
+    copies = list(
         parallel_map(
-            partial(_completed, sample, encoding, options.seed),
+            partial(impute_target, sample, encoding, options.seed),
             imputations,
             jobs=options.jobs,
             label="Imputing the target",
         )
     )
+    completed = [features(x, encoding) for x in copies]
     means, covariances = zip(*(moments(rows, sample.weights) for rows in completed), strict=True)
     variances = np.diag(np.mean(covariances, axis=0))
     v = np.mean([covariance_of_mean(rows, sample) for rows in completed], axis=0)
@@ -202,15 +203,17 @@ def prepare_target(
         from_study=target.from_study,
     )
     if options.runs_network:
-        complete = complete.model_copy(update=_for_the_network(complete, sample, options.seed))
+        complete = complete.model_copy(
+            update=_for_the_network(complete, sample, copies[:MOST_IMPUTATIONS])
+        )
     return PreparedTarget(complete, sample, completed)
 
 
-def _for_the_network(summary: TargetSummary, sample: Population, seed: int) -> dict[str, Any]:
+def _for_the_network(
+    summary: TargetSummary, sample: Population, copies: list[Floats]
+) -> dict[str, Any]:
     encoding, names = summary.encoding, summary.encoding.names
     basis = basis_of(encoding, summary.means, summary.sds, summary.categories)
-    imputations = range(min(len(summary.means), MOST_IMPUTATIONS))
-    copies = [impute_target(sample, encoding, seed, m) for m in imputations]
     means = np.mean([np.average(basis.columns(x), 0, sample.weights) for x in copies], axis=0)
     correlation = correlation_of(np.mean([moments(x, sample.weights)[1] for x in copies], axis=0))
     return {
@@ -229,10 +232,6 @@ def _degrees_of_freedom(target: Population) -> int:
         return max(len(target.x) - 1, 1)
     strata = target.design.stratum[np.unique(target.design.cluster)]
     return max(len(strata) - len(np.unique(strata)), 1)
-
-
-def _completed(target: Population, encoding: Encoding, seed: int, imputation: int) -> Floats:
-    return features(impute_target(target, encoding, seed, imputation), encoding)
 
 
 def _sample(target: Population, encoding: Encoding, seed: int) -> Population:

@@ -134,14 +134,17 @@ def by_rubins_rules(imputed: Sequence[Estimate], *, keep_each: bool) -> Estimate
     estimates = np.array([one.estimate for one in imputed])
     between = float(between_imputations(estimates))
     variance = mean("variance") + between
-    slopes = [one.slopes for one in imputed if one.slopes is not None]
+    sloped = [(one.slopes, one.unexplained) for one in imputed if one.slopes is not None]
+    slopes, left = (
+        (np.mean(part, axis=0) for part in zip(*sloped, strict=True)) if sloped else (None, 0)
+    )
     return Estimate(
         estimate=mean("estimate"),
         variance=variance,
         df=degrees_of_freedom(mean("df"), between / variance if between else 0.0, len(imputed)),
         inverse_size=mean("inverse_size"),
-        slopes=np.mean(slopes, axis=0) if slopes else None,
-        unexplained=mean("unexplained"),
+        slopes=slopes,
+        unexplained=float(left),
         by_imputation=estimates if keep_each else None,
     )
 

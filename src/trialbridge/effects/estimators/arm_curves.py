@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -25,6 +25,10 @@ class Predicted:
     """Arms by people by intervals."""
     weights: Floats
     surface: Callable[[Floats], Surface]
+
+    def along(self, gradient: Floats) -> Surface:
+        """The surface of a measure that has this gradient in the curves."""
+        return self.surface((self.survival @ gradient)[..., 0].T)
 
     @property
     def sds(self) -> Floats:
@@ -112,9 +116,8 @@ class ArmCurves:
         df = NORMAL_DF
         if not self.plain:
             df = satterthwaite(self.shares, parts @ [-1, 1] / self.shares.sum(axis=1))
-        surface, other = None, np.zeros((2, 2))
-        if self.predicted:
-            surface = self.predicted.surface((self.predicted.survival @ gradient)[..., 0].T)
+        surface = partial(self.predicted.along, gradient) if self.predicted else None
+        other = np.zeros((2, 2))
         if self.sampled:
             along = np.sum(self.sampled[0] * measure.by_survival, axis=1)
             other = np.outer(along, along) * self.sampled[1]

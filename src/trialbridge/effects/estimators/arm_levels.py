@@ -39,17 +39,19 @@ class ArmLevels:
             gradient * one.influence for gradient, one in parts if one.influence is not None
         )
         other = sum(np.abs(g)[:, None] * _root(one.other_covariance) for g, one in parts)
-        surface = None
-        if surfaces := [(gradient, one.surface) for gradient, one in parts if one.surface]:
+
+        def surface() -> Surface:
+            surfaces = [(gradient, one.surface) for gradient, one in parts if one.surface]
             # What the slopes leave is taken to move together over the thresholds.
             left = np.sum([g[:, None] * _root(one.unexplained) for g, one in surfaces], axis=0)
-            surface = Surface(np.sum([g * one.slopes for g, one in surfaces], 0), left @ left.T)
+            return Surface(np.sum([g * one.slopes for g, one in surfaces], 0), left @ left.T)
+
         df = max(one.df for one in self.thresholds)
         return ArmMeans(
             measure.values,
             np.asarray(influence),
             df,
-            surface,
+            surface if any(one.find_surface for one in self.thresholds) else None,
             np.dot(other, np.transpose(other)),
             measure.sd,
         )
@@ -77,6 +79,8 @@ def falling(above: Floats) -> Floats:
 
 
 def _root(covariance: Floats | float) -> Floats:
+    if not np.any(covariance):
+        return np.zeros((2, 2))
     return matrix_power(np.zeros((2, 2)) + covariance, 0.5)
 
 

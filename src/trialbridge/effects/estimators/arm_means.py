@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache, cached_property
 from typing import Protocol
 
 import numpy as np
 
 from trialbridge.core import Bools, Floats, Ints
 from trialbridge.effects.features import moments
+from trialbridge.learners.matrices import pseudo_power
 from trialbridge.pooling.sandwich import cluster_shares, sandwich
 from trialbridge.pooling.scales import Scale
 
@@ -30,12 +32,16 @@ class ArmMeans:
     influence: Floats | None
     """Patients by arms: each one's part in the means' errors. None for a sampler."""
     df: float
-    surface: Surface | None = None
+    find_surface: Callable[[], Surface] | None = None
     """None where the target's sampling error is not counted apart."""
     other_covariance: Floats | float = 0.0
     """What no patient's influence accounts for, such as a posterior's."""
     sd: float | None = None
     """What stands for the outcome's SD, if these are not its means."""
+
+    @cached_property
+    def surface(self) -> Surface | None:
+        return self.find_surface() if self.find_surface else None
 
     def on(self, scale: Scale) -> "ArmMeans":
         """Every scale contrasts the same two means."""
@@ -62,7 +68,11 @@ class OutcomeFit:
 
 
 def linear_estimate(
-    means: Floats, pull: Floats, residuals: Floats, observed: Bools, surface: Surface | None
+    means: Floats,
+    pull: Floats,
+    residuals: Floats,
+    observed: Bools,
+    surface: Callable[[], Surface] | None,
 ) -> ArmMeans:
     """For an estimate Σ lⱼyⱼ over the `observed` patients, where `pull` holds l = ∂estimate/∂y.
 
@@ -97,11 +107,14 @@ def held_out(residuals: Floats, shares: Floats, cluster: Ints | None = None) -> 
 def projector(x: Floats, weights: Floats) -> Callable[[Floats], Surface]:
     """The `Surface` of predictions (rows by arms) at the weighted rows `x`."""
     shares = weights / weights.sum()
-    means, covariance = moments(x, weights)
-    centred = x - means
-    inverse = np.linalg.pinv(covariance, rcond=1e-9, hermitian=True)
+
+    @cache
+    def design() -> tuple[Floats, Floats]:
+        means, covariance = moments(x, weights)
+        return x - means, pseudo_power(covariance, -1, rtol=1e-9)
 
     def surface(predictions: Floats) -> Surface:
+        centred, inverse = design()
         deviations = predictions - shares @ predictions
         slopes = inverse @ (centred.T @ (deviations.T * shares).T)
         left = deviations - centred @ slopes

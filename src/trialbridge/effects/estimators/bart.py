@@ -1,5 +1,6 @@
 """The `bart` method: each posterior draw's mean over the target, under each arm."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -20,7 +21,9 @@ def bart(outcomes: Outcomes, _: Floats, setup: Setup) -> OutcomeFit:
     comparison, y = outcomes.comparison, outcomes.standard
     fit, every = sample(comparison, y, setup)
     assert fit.at_rows is not None
-    surface = projector(comparison.target[::every], comparison.target_weights[::every])(fit.at_rows)
+    surface = partial(
+        projector(comparison.target[::every], comparison.target_weights[::every]), fit.at_rows
+    )
     result = ArmMeans(
         fit.means.mean(axis=0), None, len(y) - 2, surface, covariance(fit, comparison)
     )

@@ -10,6 +10,7 @@ from trialbridge.effects.comparison import Setup
 from trialbridge.effects.estimators.arm_means import (
     ArmMeans,
     OutcomeFit,
+    Surface,
     held_out,
     linear_estimate,
     projector,
@@ -29,7 +30,7 @@ def unweighted(outcomes: Outcomes, _: Floats, setup: Setup) -> OutcomeFit:
     """
     comparison, y = outcomes.comparison, outcomes.standard
     if not comparison.observed.all():
-        return OutcomeFit(lambda weights: replace(_augmented(outcomes, weights), surface=None))
+        return OutcomeFit(lambda weights: replace(_augmented(outcomes, weights), find_surface=None))
     shares, n = (
         comparison.arm_shares(comparison.precision * np.ones(len(y))),
         comparison.arms.sum(0),
@@ -57,18 +58,20 @@ def weighted(outcomes: Outcomes, _: Floats, setup: Setup) -> OutcomeFit:
     if may_augment and not comparison.followed_alike:
         return OutcomeFit(partial(_augmented, outcomes))
 
+    def surface(weights: Floats) -> Surface:
+        predictions = fit_by_arm(comparison, y, setup.outcome.family, weights)[1]
+        return projector(comparison.x, weights)(predictions)
+
     def means(weights: Floats) -> ArmMeans:
-        shares, surface = comparison.arm_shares(weights * comparison.precision), None
+        shares = comparison.arm_shares(weights * comparison.precision)
         means = y @ shares
         residuals = y - means[comparison.treated.astype(int)]
         if setup.conventions.held_out_residuals:
             residuals = held_out(residuals, shares, comparison.cluster)
         else:
             residuals = residuals * np.sqrt(comparison.units / (comparison.units - 1))
-        if setup.conventions.target_error:
-            predictions = fit_by_arm(comparison, y, setup.outcome.family, weights)[1]
-            surface = projector(comparison.x, weights)(predictions)
-        return linear_estimate(means, shares, residuals, comparison.observed, surface)
+        find = partial(surface, weights) if setup.conventions.target_error else None
+        return linear_estimate(means, shares, residuals, comparison.observed, find)
 
     return OutcomeFit(means)
 
@@ -86,5 +89,5 @@ def _augmented(outcomes: Outcomes, weights: Floats) -> ArmMeans:
     means = np.sum(shares * predictions, axis=0)
     influence = shares * (predictions - means)
     influence[comparison.observed] += pull * residuals[:, None]
-    surface = projector(comparison.x, weights)(predictions)
+    surface = partial(projector(comparison.x, weights), predictions)
     return ArmMeans(means, influence, satterthwaite(pull, residuals), surface)

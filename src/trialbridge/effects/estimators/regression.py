@@ -1,5 +1,7 @@
 """Regressions of the outcome on covariates and arm, and the `regression` method."""
 
+from functools import partial
+
 import numpy as np
 
 from trialbridge.core import FitError, Floats, Ints
@@ -84,13 +86,14 @@ def regression(outcomes: Outcomes, shares: Floats, setup: Setup) -> OutcomeFit:
         penalty = learnt_penalty(
             design.z, y, family, np.where(group > 0, 0.01, penalty), group, completers.precision
         )
+    over_trial = projector(comparison.x, shares)
 
     def means(weights: Floats) -> ArmMeans:
         fit, predictions = _weighted_fit(
             design, y, family, penalty, comparison.with_dropout(weights), completers.cluster
         )
         pull = fit.pull(design.gradient(family.variance(predictions) * shares[:, None]))
-        surface = projector(comparison.x, shares)(predictions)
+        surface = partial(over_trial, predictions)
         return linear_estimate(
             shares @ predictions, pull, y - fit.held_out, comparison.observed, surface
         )

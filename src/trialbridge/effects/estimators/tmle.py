@@ -62,7 +62,7 @@ def _weighted_step(outcomes: Outcomes, q: Predictions, weights: Floats) -> ArmMe
     comparison = outcomes.comparison
     u = comparison.target_weights / comparison.target_weights.sum()
     target, pull, residuals = targeted(outcomes, q, weights, u[:, None])
-    surface = comparison.surface_over_target(target)
+    surface = partial(comparison.surface_over_target, target)
     return linear_estimate(u @ target, pull, residuals, comparison.observed, surface)
 
 

@@ -39,6 +39,10 @@ class MethodFit:
         comparison = self.outcomes.comparison
         return comparison.completers.arm_shares(comparison.with_dropout(weights))
 
+    @cached_property
+    def own_shares(self) -> Floats:
+        return self.shares(self.weights.values)
+
     def effective_sizes(self, shares: Floats) -> Floats:
         """Kish's, of each column of the completers' shares, less for any design effect."""
         if (cluster := self.outcomes.comparison.completers.cluster) is None:
@@ -57,11 +61,14 @@ class MethodFit:
             arms.on(scale), self.outcomes, self.weights.values if weights is None else weights
         )
 
-    def estimate(self, scale: Scale, weights: Floats | None = None) -> ArmEstimates:
+    def estimate(
+        self, scale: Scale, weights: Floats | None = None, *, slopes: bool = True
+    ) -> ArmEstimates:
         """`scale` is that of the trial's own contrast, unless arms are pooled first."""
         outcomes, comparison = self.outcomes, self.outcomes.comparison
         arms = self.on(scale, weights)
-        shares = self.shares(self.weights.values if weights is None else weights)
+        surface = arms.surface if slopes and self.setup.conventions.target_error else None
+        shares = self.own_shares if weights is None else self.shares(weights)
         sizes, df = comparison.completers.arms.sum(axis=0), arms.df
         least = (1 + comparison.squared_distance if self.method.extrapolates else 1) / sizes
         inverse_sizes = np.maximum(np.sum(shares**2, axis=0), least) / outcomes.exposure
@@ -83,9 +90,9 @@ class MethodFit:
             if not np.isfinite(value + variance):
                 raise FitError("its estimate is not finite")
             slopes, left, in_units = None, 0.0, gradient * outcomes.unit
-            if arms.surface and self.setup.conventions.target_error:
-                slopes = arms.surface.slopes @ in_units @ comparison.unit
-                left = abs(float(in_units @ arms.surface.unexplained @ in_units))
+            if surface:
+                slopes = surface.slopes @ in_units @ comparison.unit
+                left = abs(float(in_units @ surface.unexplained @ in_units))
             return Estimate(
                 estimate=float(value),
                 variance=max(variance, 0.0),

@@ -16,7 +16,8 @@ from trialbridge.effects.first_stage.eligibility import (
     inside,
     unsupported,
 )
-from trialbridge.effects.first_stage.fitting import GIVES_AWAY, feature_steps
+from trialbridge.effects.first_stage.fitting import feature_steps
+from trialbridge.effects.first_stage.method_summary import GIVES_AWAY
 from trialbridge.effects.methods import METHODS, WEIGHTS, Method
 from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.summary import SingleArm

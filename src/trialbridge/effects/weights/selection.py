@@ -72,4 +72,6 @@ def by_boosting(comparison: Comparison, setup: Setup) -> Weights:
 
 
 def capped(weights: Floats, percentile: int) -> Floats:
-    return np.minimum(weights, np.percentile(weights, percentile))
+    """At `np.percentile`, which takes five times as long."""
+    rank = (len(weights) - 1) * percentile / 100
+    return np.minimum(weights, np.interp(rank, np.arange(len(weights)), np.sort(weights)))

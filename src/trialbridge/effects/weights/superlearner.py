@@ -5,7 +5,7 @@ from scipy.optimize import brentq
 
 from trialbridge.core import FitError, Floats, Ints
 from trialbridge.effects.comparison import SELECTION_RIDGE, Comparison, Setup
-from trialbridge.effects.features import spline_columns, two_way
+from trialbridge.effects.features import two_way
 from trialbridge.effects.weights.selection import Weights, by_logistic
 from trialbridge.learners.glm import expit, logistic
 from trialbridge.learners.superlearner import FOLDS, cross_fit, stack, stratified_folds
@@ -65,7 +65,7 @@ def _design(comparison: Comparison, name: str) -> tuple[Floats, Floats | float]:
         return z, np.where(np.arange(z.shape[1]) < main.shape[1], SELECTION_RIDGE, 0.01)
     e = expit(main @ comparison.selection_model)
     information = comparison.membership[1] * e * (1 - e)
-    blocks = spline_columns(main[:, 1:][:, comparison.lines], slice(None), ADDITIVE_KNOTS)
+    blocks = comparison.splines(len(main), ADDITIVE_KNOTS)
     penalties = [np.full(block.shape[1], _one_df(block, information)) for block in blocks]
     return np.hstack([main, *blocks]), np.concatenate(
         [np.full(main.shape[1], SELECTION_RIDGE), *penalties]

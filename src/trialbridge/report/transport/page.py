@@ -294,6 +294,7 @@ def _learners(result: TransportResult) -> Iterator[Block]:
             "Effective draws": [number(value) for value in chains.effective_draws],
         }
         note = f"For the {'traced difference' if result.has_curves else 'effect'}"
-        note += f"{', as medians over imputations' if len(gaps) else ''}. "
-        note += f"R-hat should be under {HIGH_RHAT}."
+        if len(gaps) and (gaps.variable == "outcome").all():
+            which = ", as medians over imputations"
+        note += f"{which}. R-hat should be under {HIGH_RHAT}."
         yield listed(result, "BART's convergence", chains, "study", columns, note)
