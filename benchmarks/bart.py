@@ -6,7 +6,7 @@ import numpy as np
 from learner_inputs import Inputs, inputs
 from peers import print_rows, seconds
 
-from trialbridge.learners.bart import bart
+from trialbridge.learners.bart.fit import bart
 
 
 def ours(data: Inputs, binary: bool) -> float:

@@ -4,7 +4,7 @@ from learner_cases import case, reference
 from scipy import stats
 
 from trialbridge.core.errors import FitError
-from trialbridge.learners.bart import bart
+from trialbridge.learners.bart.fit import bart
 
 DBARTS = reference("dbarts")
 

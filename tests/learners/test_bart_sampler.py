@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from trialbridge.learners.bart import points, stumps
-from trialbridge.learners.bart_sampler import DEPTH, Prior, sample
+from trialbridge.learners.bart.sampler import Prior, sample
+from trialbridge.learners.bart.trees import DEPTH, points, stumps
 
 CERTAIN = 1e14  # Degrees of freedom that hold σ fixed
 
@@ -18,10 +18,9 @@ def run(forest, trial, bins, leaf_variance, variance, sweeps, rng, binary=False)
     size = bins.shape[1]
     target, rows = (points(bins[:-1], np.full(size, 1 / size)) for _ in range(2))
     prior = Prior(binary, leaf_variance, CERTAIN * variance)
-    trace, sums = np.zeros((sweeps, 3)), np.zeros((size, 2))
-    chi_squares = np.full(sweeps, CERTAIN)
-    sample(forest, trial, target, rows, prior, variance, chi_squares, 0, 1, rng, trace, sums)
-    return trace, sums / sweeps
+    trace, chi_squares = np.zeros((sweeps, 3)), np.full(sweeps, CERTAIN)
+    sample(forest, trial, target, rows, prior, variance, chi_squares, 0, 1, rng, trace)
+    return trace, rows.sums / sweeps
 
 
 def enumerate_trees(bins, cuts, y, leaf_variance, variance):

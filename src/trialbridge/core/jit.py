@@ -9,8 +9,10 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import caching, event, serialize
+from numba.extending import register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 class _Notice(event.Listener):  # type: ignore[misc]
@@ -67,10 +69,19 @@ def jit(**options: Any) -> Callable[[F], F]:
     """
 
     def compiled(function: F) -> F:
-        options.setdefault("error_model", "numpy")
-        dispatcher: Any = numba.njit(nogil=True, **options)(function)
+        dispatcher: Any = numba.njit(nogil=True, **_OPTIONS | options)(function)
         with suppress(RuntimeError):  # No folder is writable, as in some enclaves.
             dispatcher._cache = _Cache(function)  # What cache=True does, with our class.
         return cast(F, dispatcher)
 
     return compiled
+
+
+def helper(function: F) -> F:
+    """For a function that only compiled ones call: it needs no way in from Python, and no cache."""
+    return cast(F, register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
+def inlined(function: F) -> F:
+    """For a long function that is called in one place, which `helper` would optimise twice."""
+    return cast(F, numba.njit(inline="always")(function))

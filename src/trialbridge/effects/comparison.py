@@ -19,7 +19,7 @@ from trialbridge.outcomes.base import OutcomeType
 from trialbridge.pooling.sandwich import cluster_shares
 
 if TYPE_CHECKING:
-    from trialbridge.learners.bart import ChainEnd
+    from trialbridge.learners.bart.fit import ChainEnd
 
 MOST_PRODUCTS = 10
 ENOUGH_ROWS = 5000

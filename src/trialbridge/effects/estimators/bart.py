@@ -11,7 +11,7 @@ from trialbridge.effects.estimators.arm_means import ArmMeans, OutcomeFit, proje
 from trialbridge.effects.estimators.outcomes import Outcomes
 
 if TYPE_CHECKING:
-    from trialbridge.learners.bart import BartFit
+    from trialbridge.learners.bart.fit import BartFit
 
 DRAWS, FEWEST_DRAWS = 1000, 50
 
@@ -49,7 +49,7 @@ def sample(comparison: Comparison, y: Floats, setup: Setup) -> tuple["BartFit", 
 
     The first imputation has a whole chain. The others go on from its trees and share as many draws.
     """
-    from trialbridge.learners import bart as sampler
+    from trialbridge.learners.bart import fit as sampler
 
     target, shared, draws = comparison.target, comparison.shared, DRAWS
     if shared and (shared.chain or not shared.first):

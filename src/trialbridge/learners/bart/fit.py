@@ -4,17 +4,16 @@ The priors are those of Chipman, George and McCulloch (2010), with the defaults 
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 from scipy.special import chdtri
 
 from trialbridge.core import Bools, FitError, Floats
-from trialbridge.learners import bart_sampler
+from trialbridge.learners.bart.sampler import Prior, reseat, sample
+from trialbridge.learners.bart.trees import CUTS, Bins, Forest, points, stumps
 from trialbridge.learners.glm import independent_columns, solve
 
-CUTS = 100
 K = 2  # Prior SDs of f between the outcome's midrange and its extremes, or ±3 probits
 NU, Q = 3, 0.9  # σ² is νλ/χ²(ν), and lies under the linear model's with chance q
 THINNING = 4
@@ -25,7 +24,7 @@ SETTLING = 15
 class ChainEnd:
     """Where a chain stopped, from which one on much the same data can go on."""
 
-    forest: bart_sampler.Forest
+    forest: Forest
     variance: float
     columns: int
 
@@ -62,7 +61,7 @@ def bart(
     """
     if probit:
         centre, scale, variance = 0.0, 1.0, 1.0
-        prior = bart_sampler.Prior(True, (3 / K) ** 2 / trees, 0.0)
+        prior = Prior(True, (3 / K) ** 2 / trees, 0.0)
     else:
         centre, scale = (y.max() + y.min()) / 2, float(np.ptp(y))
         if scale == 0:
@@ -70,24 +69,24 @@ def bart(
         # Rounded, so that a change of units cannot change a draw.
         y = np.round((y - centre) / scale, 9)
         variance = _linear_sigma(x, treated, y) ** 2
-        prior = bart_sampler.Prior(False, (0.5 / K) ** 2 / trees, variance * float(chdtri(NU, Q)))
+        prior = Prior(False, (0.5 / K) ** 2 / trees, variance * float(chdtri(NU, Q)))
 
     forest, trial = stumps(np.vstack([_bins(x, x), CUTS * treated.astype(np.uint8)]), y, trees)
     cells, cell = _distinct(_bins(target, x))
     shares = np.bincount(cell, target_weights) / target_weights.sum()
     row_cells, row_cell = _distinct(_bins(x[:0] if rows is None else rows, x))
     people = points(cells, shares)
-    if after and after.columns == len(trial.bins):
+    if after and after.columns == len(trial.sets):
         for part in ("nodes", "leaves", "twigs"):
             getattr(forest, part)[:] = getattr(after.forest, part)
-        bart_sampler.reseat(forest, trial, people)
+        reseat(forest, trial, people)
         burn_in, variance = SETTLING, after.variance
-    trace, row_sums = np.zeros((burn_in + draws, 3)), np.zeros((row_cells.shape[1], 2))
-    bart_sampler.sample(
+    trace, chosen = np.zeros((burn_in + draws, 3)), points(row_cells, np.zeros(row_cells.shape[1]))
+    sample(
         forest,
         trial,
         people,
-        points(row_cells, np.zeros(len(row_sums))),
+        chosen,
         prior,
         variance,
         rng.chisquare(NU + len(y), len(trace)),
@@ -95,55 +94,17 @@ def bart(
         THINNING,
         rng,
         trace,
-        row_sums,
     )
-    at_rows = row_sums[row_cell] / len(range(0, draws, THINNING))
+    at_rows = chosen.sums[row_cell] / len(range(0, draws, THINNING))
     return BartFit(
         centre + scale * trace[burn_in:, :2],
         np.empty(0) if probit else scale * trace[burn_in:, 2],
         None if rows is None else centre + scale * at_rows,
-        ChainEnd(forest, float(trace[-1, 2] ** 2), len(trial.bins)),
+        ChainEnd(forest, float(trace[-1, 2] ** 2), len(trial.sets)),
     )
 
 
-def stumps(
-    bins: bart_sampler.Bins, y: Floats, trees: int, cuts: int = CUTS
-) -> tuple[bart_sampler.Forest, bart_sampler.Patients]:
-    """The sampler's start: every tree is one leaf, of value zero."""
-    everyone = np.packbits(_padded(np.ones(len(y)), bool), bitorder="little").view("<i8")
-    nodes = np.zeros((bart_sampler.NODES, trees), bart_sampler.NODE)
-    nodes["size"][0] = len(y)
-    nodes["control_share"][0] = nodes["treated_share"][0] = 1
-    members = np.zeros((bart_sampler.NODES, trees, len(everyone)), np.int64)
-    members[0] = everyone
-    forest = bart_sampler.Forest(
-        nodes, members, np.ones(trees, np.int64), np.zeros(trees, np.int64)
-    )
-    latent, residuals = y.astype(np.float32), _padded(y, np.float32)
-    return forest, bart_sampler.Patients(
-        _padded(bins, np.uint8), cuts, y.astype(float), latent, residuals, everyone
-    )
-
-
-def points(bins: bart_sampler.Bins, weights: Floats) -> bart_sampler.Points:
-    bins = _padded(bins, np.uint8)
-    selected = np.zeros(bins.shape[1] // bart_sampler.WORD, np.int64)
-    fits = _padded(np.zeros((3, len(weights))), np.float32)
-    return bart_sampler.Points(bins, _padded(weights, np.float32), selected, fits)
-
-
-def _padded(values: NDArray[Any], kind: DTypeLike) -> NDArray[Any]:
-    """A copy whose lines are whole words, starting on a cache line so that no vector spans two."""
-    *lines, length = values.shape
-    shape = (*lines, -(-length // bart_sampler.WORD) * bart_sampler.WORD)
-    size = int(np.prod(shape)) * np.dtype(kind).itemsize
-    memory = np.zeros(size + 64, np.uint8)
-    padded = memory[-memory.ctypes.data % 64 :][:size].view(kind).reshape(shape)
-    padded[..., :length] = values
-    return padded
-
-
-def _bins(values: Floats, x: Floats) -> bart_sampler.Bins:
+def _bins(values: Floats, x: Floats) -> Bins:
     """For each column that varies in the trial, how many of its cuts lie below each value.
 
     The cuts are evenly spaced inside the trial's range.
@@ -157,7 +118,7 @@ def _bins(values: Floats, x: Floats) -> bart_sampler.Bins:
     return bins
 
 
-def _distinct(bins: bart_sampler.Bins) -> tuple[bart_sampler.Bins, NDArray[np.intp]]:
+def _distinct(bins: Bins) -> tuple[Bins, NDArray[np.intp]]:
     """The rows that trees can tell apart, and which of them each row is."""
     keys = np.zeros((bins.shape[1], len(bins) + 1), np.uint8)  # Never empty, even with no column
     keys[:, 1:] = bins.T
