@@ -67,23 +67,25 @@ def test_tree_sizes_follow_the_prior_when_the_likelihood_is_flat():
     assert fit_of_sizes(forest.leaves, enumerate_trees(bins, 3, y, 1e-14, 1.0)[0]) > 0.001
 
 
-def test_one_tree_samples_its_exact_posterior():
+@pytest.mark.parametrize(("variance", "deep", "precision"), [(0.25, 0.2, 0.03), (0.5, 0.05, 0.002)])
+def test_one_tree_samples_its_exact_posterior(variance, deep, precision):
+    """With less noise the tree is deeper, but its root lasts for thousands of sweeps."""
     rng = np.random.default_rng(1)
     # Unequal cells, and a bin with no row, so that some cuts leave a leaf empty.
     bins = np.array([[0, 0, 1, 1, 1, 3, 3, 4, 4, 4], [0, 4, 0, 4, 4, 0, 4, 0, 0, 4]], np.uint8)
     y = np.array([-1.5, 0.2, 0.3, 1.9, 1.2, -0.8, -1.1, 1.4, 0.7, -0.4])
-    chances, fits = enumerate_trees(bins, 4, y, 1.0, 0.25)
-    assert chances[5:].sum() > 0.2  # Deep enough to try every term of the ratios
+    chances, fits = enumerate_trees(bins, 4, y, 1.0, variance)
+    assert chances[5:].sum() > deep  # Deep enough to try every term of the ratios
 
     forest, trial = stumps(bins, y, trees=1, cuts=4)
     leaves, found = [], []
-    for _ in range(6000):
-        at_rows = run(forest, trial, bins, 1.0, 0.25, 2000, rng)[1]
+    for _ in range(3000):
+        at_rows = run(forest, trial, bins, 1.0, variance, 2000, rng)[1]
         leaves.append(forest.leaves[0])
         found.append(at_rows[np.arange(10), bins[1] // 4])
     assert fit_of_sizes(np.array(leaves), chances) > 0.001
-    error = np.std(found, axis=0) / np.sqrt(len(found))
-    assert error.max() < 0.006
+    error = stats.sem(np.reshape(found, (50, -1, 10)).mean(axis=1))
+    assert error.max() < precision
     assert (np.abs(np.mean(found, axis=0) - fits) < 4 * error).all()
 
 

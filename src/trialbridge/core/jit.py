@@ -69,7 +69,7 @@ def jit(**options: Any) -> Callable[[F], F]:
     """
 
     def compiled(function: F) -> F:
-        dispatcher: Any = numba.njit(nogil=True, **_OPTIONS | options)(function)
+        dispatcher: Any = numba.njit(nogil=True, **(_OPTIONS | options))(function)
         with suppress(RuntimeError):  # No folder is writable, as in some enclaves.
             dispatcher._cache = _Cache(function)  # What cache=True does, with our class.
         return cast(F, dispatcher)

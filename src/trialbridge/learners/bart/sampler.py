@@ -205,7 +205,7 @@ def _sweep(
     ridge = variance / prior.leaf_variance
     control = treated = offset = 0.0
     for t in range(len(all_leaves)):
-        kind, uniform = _pick(np.intp(rng.random() * ONE), 10)
+        kind, uniform = _pick(math.floor(rng.random() * ONE), 10)
         leaves, twigs = all_leaves[t], all_twigs[t]
         rest = leaves & (leaves - 1)
         while rest:
