@@ -10,4 +10,4 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 def small_pictures(request, monkeypatch):
     """Hundreds of tests save a report, and only Word's own look at its pixels."""
     if request.path.name != "test_word.py":
-        monkeypatch.setattr("trialbridge.report.figures.pictures.DPI", 72)
+        monkeypatch.setattr("trialbridge.report.figures.formats.pictures.DPI", 72)

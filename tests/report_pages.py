@@ -44,6 +44,11 @@ class Page(HTMLParser):
         return rows
 
 
+def squares(axes):
+    """Where a forest plot has its estimates."""
+    return [x for line in axes.lines if line.get_marker() == "s" for x in line.get_xdata()]
+
+
 def svg_texts(svg):
     return [node.text for node in ElementTree.fromstring(svg).iterfind(".//{*}text")]
 

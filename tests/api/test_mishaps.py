@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from inspect import signature
 from pathlib import Path
 
 import matplotlib as mpl
@@ -141,7 +142,7 @@ def test_a_figure_of_the_other_job_is_refused(result):
     fit = fitted(network({"north": SIZES["north"]}), registries=[], approaches=["IIa"])
     for name in {*tb.plot.__all__} - {"covariates", "network"}:
         draw = getattr(tb.plot, name)
-        other = result if "develop" in draw.__module__ else fit
+        other = result if "fit" in signature(draw).parameters else fit
         with pytest.raises(tb.InputError, match=f"'{name}' takes a result of"):
             draw(other)
 

@@ -14,7 +14,7 @@ from time_cases import followed
 
 import trialbridge as tb
 from trialbridge.api.save import report_of
-from trialbridge.report.figures.pictures import Picture
+from trialbridge.report.figures.formats.pictures import Picture
 from trialbridge.report.page import Drawing, Table, to_html
 from trialbridge.report.word import to_word
 

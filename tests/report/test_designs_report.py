@@ -15,7 +15,7 @@ from trialbridge.api.save import report_of
 from trialbridge.effects.summary import MissingOutcomes
 from trialbridge.report import files
 from trialbridge.report.cover_page import MEANING
-from trialbridge.report.figures.style import to_svg
+from trialbridge.report.figures.formats.editable import figure_svg
 
 EFFECT = ["estimate", "ci_low", "ci_high"]
 LEVELS = ["none", HOSTILE[0], HOSTILE[1], "severe"]
@@ -86,9 +86,9 @@ def test_the_bars_and_the_table_are_the_distribution():
     result = graded()
     frame, figure = result.distribution, tb.plot.distribution(result)
     for axes, method in zip(figure.axes, ["unweighted", "entropy"], strict=True):
-        widths = [bar.get_width() for bar in axes.patches]
+        widths = [np.ptp(bar.get_xy()[:, 0]) for bar in axes.patches]
         assert np.allclose(widths, frame.probability[frame.method == method])
-    assert set(LEVELS) <= set(svg_texts(to_svg(figure)))
+    assert set(LEVELS) <= set(svg_texts(figure_svg(figure)))
     level, share, above = page_of(result).table("The levels in the target")[-2]
     own = row(frame, "entropy", arm="drug", level=level)
     assert_shows(f"{share} {above}", *100 * own[["probability", "at_least", "ci_low", "ci_high"]])

@@ -13,13 +13,15 @@ from report_pages import (
     assert_self_contained,
     assert_shows,
     render,
+    squares,
     svg_texts,
 )
 from transport_data import COVARIATES, trials_and_target, with_gaps
 
 import trialbridge as tb
+from trialbridge.report.develop.calibration import calibration_by_model
 from trialbridge.report.develop.methods import methods
-from trialbridge.report.figures.pictures import pieces
+from trialbridge.report.figures.formats.pictures import pieces
 
 SCORES = ["performance", "differences", "calibration", "benefit"]
 SCORES += ["pooled_performance", "benefit_by_quarter", "decision_curves"]
@@ -131,15 +133,15 @@ def test_differences_are_each_model_minus_the_chosen_one(model):
     figure = tb.plot.differences(fit, model)
     labels = [text.get_text() for text in figure.texts if text.get_text() in fit.models]
     assert {*labels} == {*fit.models} - {model}
-    drawn = figure.axes[0].collections[0].get_offsets()[:, 0]
-    assert list(drawn) == pytest.approx(list(loss[labels] - loss[model]))
+    drawn = squares(figure.axes[0])
+    assert drawn == pytest.approx(list(loss[labels] - loss[model]))
 
 
 def test_calibration_draws_the_bins():
     fit = full()[1]
     bins = fit.tables["calibration"].query("model == 'IIb'")
     axes = tb.plot.calibration(fit, "IIb").axes
-    marks = [line.get_xydata() for a in axes for line in a.lines if line.get_marker() != "None"]
+    marks = [line.get_xydata() for a in axes for line in a.lines if line.get_marker()]
     assert len(axes) == 6
     assert np.vstack(marks).tolist() == bins[["predicted", "observed"]].to_numpy().tolist()
 
@@ -266,9 +268,8 @@ def test_doubts_give_odds_ratios_and_dropout_by_arm():
 
 
 def test_a_page_ends_between_the_studies_of_a_calibration_figure():
-    figure = tb.plot.calibration_by_model(full()[1])
-    height, cuts = 72 * figure.get_figheight(), [top for top, _ in pieces(figure)[1:]]
-    texts = {height * (1 - text.get_position()[1]): text.get_text() for text in figure.texts}
+    sheet = calibration_by_model(full()[1])
+    cuts, texts = [top for top, _ in pieces(sheet)[1:]], {text.y: text.text for text in sheet.texts}
     assert cuts
     for cut in cuts:
         assert texts[min(y for y in texts if y > cut)].startswith("Held out: ")

@@ -255,8 +255,8 @@ def test_the_weights_and_the_modifiers_are_shown_as_in_their_frames():
     assert_shows(
         page.table("How each covariate")[2][1], *np.exp(result.modifier_effects[EFFECT].iloc[1])
     )
-    bars = tb.plot.weight_bins(result).axes[0].containers[0]
-    areas = np.array([bar.get_width() * bar.get_height() for bar in bars]) / result.weight_bins.n
+    bars = tb.plot.weight_bins(result).axes[0].patches
+    areas = np.array([np.ptp(bar.get_xy(), axis=0).prod() for bar in bars]) / result.weight_bins.n
     assert all(np.allclose(own, own.iloc[0]) for _, own in areas.groupby(result.weight_bins.study))
     texts = [text.get_text() for text in tb.plot.subgroups(result).texts]
     assert {"Sex: F", "Sex: M", "Everyone"} <= {*texts}

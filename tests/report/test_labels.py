@@ -12,8 +12,8 @@ from transport_data import transport, trials_and_target
 import trialbridge as tb
 from trialbridge.api.save import report_of
 from trialbridge.core import text
+from trialbridge.report.figures.formats.editable import house_style, to_figure
 from trialbridge.report.figures.labels import text_width, wrap
-from trialbridge.report.figures.style import house_style
 
 STUDY = "Étude européenne randomisée multicentrique {} sur la polyarthrite rhumatoïde sévère"
 ARM = "Méthotrexate sous-cutané hebdomadaire {} avec acide folique et suivi rapproché"
@@ -48,7 +48,7 @@ def test_names_that_differ_in_the_middle_are_whole_and_clear_of_each_other(job):
     forms = [form.replace(" ", "").split("{}") for form in (STUDY, ARM, COVARIATE)]
     seen = set()
     for plot in report_of(result).plots:
-        figure = plot.draw(result)
+        figure = to_figure(plot.draw(result))
         words = "".join(line.get_text() for line in figure.texts).replace(" ", "")
         for start, end in forms:
             whole = re.findall(f"{start}(\\w+?){end}", words)
@@ -56,7 +56,7 @@ def test_names_that_differ_in_the_middle_are_whole_and_clear_of_each_other(job):
             seen |= {*whole}
         with house_style():
             renderer = FigureCanvasAgg(figure).get_renderer()
-            boxes = {t: t.get_window_extent(renderer) for t in (*figure.texts, *figure.legends)}
+            boxes = {t: t.get_window_extent(renderer) for t in figure.texts}
         for line, box in boxes.items():
             assert all(figure.bbox.padded(2).contains(*c) for c in box.corners()), line
         for (one, box), (other, beside) in combinations(boxes.items(), 2):
@@ -88,7 +88,7 @@ def test_the_rule_for_numbers(value, form, written):
 def test_nothing_else_formats_a_number_for_a_reader():
     source = Path(tb.__file__).parent
     # Beside the rule itself and axes' ticks, these make data, keys or models' names.
-    allowed = ("core/", "simulation/", "data/read/", "report/figures/style.py")
+    allowed = ("core/", "simulation/", "data/read/", "report/figures/axes.py")
     allowed += ("data/check/agreement.py", "outcomes/continuous.py", "prediction/options.py")
     found = [
         f"{name}: {form}"

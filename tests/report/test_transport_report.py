@@ -16,6 +16,7 @@ from report_pages import (
     assert_self_contained,
     assert_shows,
     render,
+    squares,
     svg_texts,
 )
 from transport_data import transport, trials_and_target, with_gaps
@@ -118,7 +119,7 @@ def test_the_forest_draws_and_prints_the_frames_numbers():
     *_, result, files = full()
     trials = result.per_trial[result.per_trial.method == "tmle"]
     (axes,) = tb.plot.forest(result).axes
-    assert list(axes.collections[0].get_offsets()[:, 0]) == list(trials.estimate)
+    assert squares(axes) == list(trials.estimate)
     pooled = result.pooled.set_index("method").loc["tmle"]
     assert {*axes.patches[0].get_xy()[:, 0]} == {pooled.estimate, pooled.ci_low, pooled.ci_high}
     texts = svg_texts(files["figures/forest.svg"])

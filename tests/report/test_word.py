@@ -15,7 +15,9 @@ import trialbridge as tb
 from trialbridge.api.save import report_of
 from trialbridge.report import files
 from trialbridge.report.figures.charts import Row, interval_chart
+from trialbridge.report.figures.style import WIDTH
 from trialbridge.report.page import Heading, Items, Plot, Table
+from trialbridge.report.transport.figures import forest, methods
 
 FIELDS = ['{ INCLUDETEXT "x" }', "=1+1", '</w:t></w:r><w:fldSimple w:instr="DATE"/>', "]]>"]
 ILLEGAL = {
@@ -68,9 +70,9 @@ def test_a_saved_report_has_headings_tables_captions_and_sharp_figures(tmp_path)
 
 
 def test_the_bytes_do_not_depend_on_the_time(monkeypatch):
-    first = rendered(Plot(tb.plot.forest, "Forest"))[0]["report.docx"]
+    first = rendered(Plot(forest, "Forest"))[0]["report.docx"]
     monkeypatch.setattr(time, "time", lambda: 2e9)
-    assert rendered(Plot(tb.plot.forest, "Forest"))[0]["report.docx"] == first
+    assert rendered(Plot(forest, "Forest"))[0]["report.docx"] == first
     members = zipfile.ZipFile(io.BytesIO(first)).infolist()
     assert {member.date_time for member in members} == {(1980, 1, 1, 0, 0, 0)}
 
@@ -83,7 +85,7 @@ def test_users_text_stays_text_wherever_it_is_put():
         blocks += [text, Heading(text), Items([text, (text, text)]), table]
     everything = " ".join(shown)
     options = result().options.model_copy(update={"title": everything * 3, "about": everything})
-    made, document = rendered(*blocks, Plot(tb.plot.methods, everything), options=options)
+    made, document = rendered(*blocks, Plot(methods, everything), options=options)
     page, words = Page(made["report.html"].encode().decode()), word_text(document.element.body)
     for text in shown.values():
         assert words.count(text) == 16
@@ -119,5 +121,5 @@ def test_a_tall_figure_continues_on_another_page():
     first, second = document.inline_shapes
     assert first.width == second.width and first.height.cm < 23
     whole = tall(None)
-    aspect = whole.get_figheight() / whole.get_figwidth()
+    aspect = whole.height / WIDTH
     assert (first.height + second.height) / first.width == pytest.approx(aspect, rel=1e-3)

@@ -23,7 +23,7 @@ class Job:
     """The plan's `Published` tables follow the opened files."""
     pooled_files: Sequence[type[Stored]]
     report: str
-    """The name of a function from the result to its `Report`. Matplotlib is slow to import."""
+    """The name of a function from the result to its `Report`. Only saving imports it."""
     takes_target: bool = False
     validate: Callable[[Any, Any, Any], tuple[Sequence[Stored], list[str]]] | None = None
     """It takes models in the target's place."""

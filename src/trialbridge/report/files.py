@@ -3,8 +3,8 @@
 import pandas as pd
 
 from trialbridge.core.result import Result
-from trialbridge.report.figures.pictures import pieces, to_pictures
-from trialbridge.report.figures.style import to_svg
+from trialbridge.report.figures.formats.pictures import pieces, to_pictures
+from trialbridge.report.figures.formats.svg import to_svg
 from trialbridge.report.page import Drawing, Report, Table, to_html
 from trialbridge.report.tables import to_csv
 from trialbridge.report.word import to_word
@@ -20,12 +20,11 @@ def render(result: Result, report: Report, *, word: bool = True) -> dict[str, st
             files[file] = to_csv(pd.DataFrame(block.rows, columns=block.header))
     drawings, pictures = {}, {}
     for name, draw in {plot.draw.__name__: plot.draw for plot in report.plots}.items():
-        figure = draw(result)
-        stacked = getattr(figure, "stacked", None)
-        drawings[name] = Drawing(to_svg(figure, name), pieces(figure), stacked)
+        sheet = draw(result)
+        drawings[name] = Drawing(to_svg(sheet, name), pieces(sheet), sheet.stacked)
         files[f"figures/{name}.svg"] = drawings[name].svg
         if word and not drawings[name].too_long:
-            pictures[name] = to_pictures(figure)
+            pictures[name] = to_pictures(sheet)
     if word:
         files["report.docx"] = to_word(report, pictures)
     return {"report.html": to_html(report, drawings), **files, **report.attachments}

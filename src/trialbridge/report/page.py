@@ -16,7 +16,7 @@ from trialbridge.core.first_screen import FirstScreen, Named
 from trialbridge.data.options import Options
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from trialbridge.report.figures.sheet import Sheet
 
 ALL_DOUBTS = "The doubts in full"
 PAGE_WIDTH = 110
@@ -96,8 +96,8 @@ class TableSection(NamedTuple):
 
 @dataclass(frozen=True)
 class Plot:
-    draw: "Callable[[Any], Figure]"
-    """A function of `tb.plot`, whose name is also the file's."""
+    draw: "Callable[[Any], Sheet]"
+    """Its name is also the file's, and that of a function of `tb.plot`."""
     caption: str
     note: str = ""
 

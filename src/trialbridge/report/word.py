@@ -11,8 +11,8 @@ import docx
 from docx.opc.constants import RELATIONSHIP_TYPE
 from docx.oxml import parse_xml
 
+from trialbridge.report.figures.formats.pictures import Picture
 from trialbridge.report.figures.labels import text_width
-from trialbridge.report.figures.pictures import Picture
 from trialbridge.report.page import Items, Report, TableSection, legible, report_templates
 
 WIDTH = 9638

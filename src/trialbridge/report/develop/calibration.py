@@ -5,19 +5,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from trialbridge.prediction.fit import Fit
 from trialbridge.report.develop.figures import VALIDATIONS, axis_name, chosen, largest
 from trialbridge.report.figures import style
+from trialbridge.report.figures.axes import Axes, broken
 from trialbridge.report.figures.charts import grid, need
 from trialbridge.report.figures.labels import overflow
-from trialbridge.report.figures.style import GREY, WIDTH, Sheet, styled
+from trialbridge.report.figures.sheet import Sheet, key_height
+from trialbridge.report.figures.style import GREY, WIDTH
 
 
-@styled
-def calibration(fit: Fit, model: str | None = None) -> Figure:
+def calibration(fit: Fit, model: str | None = None) -> Sheet:
     """One model's predictions against what was observed, in groups of patients, in each study."""
     frame = fit.tables["calibration"]
     frame = largest(need(frame[frame.model == chosen(fit, model)], "no study was scored in groups"))
@@ -26,8 +25,7 @@ def calibration(fit: Fit, model: str | None = None) -> Figure:
     return _calibration_sheet(fit, [("", panels)], {1: 1, 2: 2, 4: 2}.get(len(panels), 3))
 
 
-@styled
-def calibration_by_model(fit: Fit) -> Figure:
+def calibration_by_model(fit: Fit) -> Sheet:
     """Every model's calibration in the largest held-out studies."""
     frame = fit.tables["calibration"]
     frame = largest(need(frame[frame.validation == "external"], "no study was held out and scored"))
@@ -43,7 +41,7 @@ def _calibration_sheet(
     bands: list[tuple[str, list[tuple[str, pd.DataFrame]]]],
     across: int,
     shared: bool = False,
-) -> Figure:
+) -> Sheet:
     """Square panels on the same axes within a band. If `shared`, only the outer ones have ticks."""
     looks = {name: style.series(t) for t, name in enumerate(fit.model.treatments)}
     across_name, up_name = (f"{side} {axis_name(fit)}" for side in ("Predicted", "Observed"))
@@ -58,16 +56,15 @@ def _calibration_sheet(
     headed = overflow((heading for heading, _ in bands), WIDTH - left, bold=True)
     step = titled + side + below
     heights = [math.ceil(len(panels) / across) * step + 38 * shared + headed for _, panels in bands]
-    top = style.key_height(looks) + 4
+    top = key_height(looks) + 4
     sheet = Sheet(top + sum(heights) + 18 + overflow([across_name], 260))
     sheet.key(0, looks)
     scores = fit.tables["performance"].fillna({"treatment": ""})
     lines = scores.set_index(
         ["validation", "model", "study", "treatment", "metric"]
     ).value.to_dict()
-    upright: dict[str, Any] = {"rotation": 90, "ha": "center", "va": "center"}
     for (heading, panels), height in zip(bands, heights, strict=True):
-        sheet.text(9, top + height / 2, up_name, max(height - 20, 170), up=0, **upright)
+        sheet.side_text(9, top + height / 2, up_name, max(height - 20, 170), up=0)
         sheet.text(left, top + 7, heading, WIDTH - left, up=0, weight="bold")
         bins = pd.concat([rows for _, rows in panels])
         ends = pd.concat([bins.predicted, bins.observed - bins.se, bins.observed + bins.se])
@@ -78,11 +75,11 @@ def _calibration_sheet(
             y = top + 16 * (1 + shared) + headed + titled + k // across * step
             sheet.text(x, y - 7, title, room, up=1, weight="normal" if shared else "bold")
             axes = sheet.axes(x, y, side, side)
-            axes.set(xlim=limits, ylim=limits)
-            axes.yaxis.set_major_locator(style.round_ticks(side / 48))
-            axes.plot(limits, limits, color=GREY, linewidth=0.6)
-            axes.yaxis.set_visible(not shared or k % across == 0)
-            axes.xaxis.set_visible(not shared or k + across >= len(panels))
+            axes.x.ends, axes.y.ends = limits, limits
+            axes.y.intervals = axes.x.intervals
+            axes.line(limits, limits, color=GREY, linewidth=0.6)
+            axes.y.ticked = not shared or k % across == 0
+            axes.x.ticked = not shared or k + across >= len(panels)
             for name, own in rows.groupby("treatment", sort=False):
                 key = own.validation.iloc[0], own.model.iloc[0], own.study.iloc[0]
                 line = [lines.get((*key, "", "calibration_intercept"), np.nan)]
@@ -97,7 +94,7 @@ def _calibration_sheet(
         top += height
     middle = left + (across * (side + gap) - gap) / 2
     sheet.text(middle, sheet.height - 9, across_name, 260, up=1, ha="center")
-    return sheet.figure
+    return sheet
 
 
 def _bins(
@@ -105,8 +102,7 @@ def _bins(
 ) -> None:
     x, y, se = bins[["predicted", "observed", "se"]].to_numpy(dtype=float).T
     if line:
-        axes.plot(x[[0, -1]], line[0] + line[1] * x[[0, -1]], color=look["color"], linewidth=0.8)
+        axes.line(x[[0, -1]], line[0] + line[1] * x[[0, -1]], color=look["color"], linewidth=0.8)
     if not small:
-        ys = np.column_stack([y - se, y + se, np.nan * y]).ravel()
-        axes.plot(np.repeat(x, 3), ys, color=look["color"], linewidth=0.7)
-    axes.plot(x, y, linestyle="", markersize=2.2 if small else 3.8, **look)
+        axes.line(*broken(x, x, y - se, y + se), color=look["color"], linewidth=0.7)
+    axes.dots(x, y, markersize=2.2 if small else 3.8, **look)

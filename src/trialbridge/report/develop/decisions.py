@@ -3,18 +3,17 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from trialbridge.core import capital, interval_decimals, level_label
 from trialbridge.prediction.fit import Fit
 from trialbridge.report.develop.figures import axis_name, chosen, named, one_total
 from trialbridge.report.figures import style
+from trialbridge.report.figures.axes import Axes
 from trialbridge.report.figures.charts import Row, grid, interval_chart, need
 from trialbridge.report.figures.labels import overflow
-from trialbridge.report.figures.style import BLUE, GREY, ORANGE, WIDTH, Sheet, styled
+from trialbridge.report.figures.sheet import Sheet, key_height
+from trialbridge.report.figures.style import BLUE, GREY, ORANGE, WIDTH
 from trialbridge.report.numbers import interval, number
 from trialbridge.report.page import Block, Heading, Plot
 
@@ -38,8 +37,7 @@ def _where(row: Any) -> str:
     )
 
 
-@styled
-def benefit_by_quarter(fit: Fit) -> Figure:
+def benefit_by_quarter(fit: Fit) -> Sheet:
     """The default model's predicted effect, and the one observed in trials, by quarter."""
     frame = need(_shown(fit, "benefit_by_quarter"), "no trial was large enough to divide")
     limits = ["observed", "ci_low", "ci_high"]
@@ -67,8 +65,7 @@ def benefit_by_quarter(fit: Fit) -> Figure:
     )
 
 
-@styled
-def decision_curves(fit: Fit, model: str | None = None) -> Figure:
+def decision_curves(fit: Fit, model: str | None = None) -> Sheet:
     """The net benefit of following a model, beside treating everyone or nobody, by threshold."""
     frame = need(_shown(fit, "decision_curves", model), "no study was scored in groups")
     keys = ["by", "treatment", "design", "study", "validation", "better"]
@@ -85,7 +82,7 @@ def decision_curves(fit: Fit, model: str | None = None) -> Figure:
         "risk": "Least risk worth acting on",
         "benefit": f"Least benefit worth treating for, as a difference in {axis_name(fit)}",
     }
-    top, above = style.key_height(looks) + 4, 22 + overflow(titles, step - 64, bold=True)
+    top, above = key_height(looks) + 4, 22 + overflow(titles, step - 64, bold=True)
     below = 44 + overflow(axis.values(), step - 64)
     sheet = Sheet(top + down * (above + height + below))
     sheet.key(0, looks)
@@ -96,9 +93,8 @@ def decision_curves(fit: Fit, model: str | None = None) -> Figure:
         sheet.text(
             x + step / 2 - 34, y + height + 24, axis[own.by.iloc[0]], step - 64, up=0, ha="center"
         )
-        upright: dict[str, Any] = {"rotation": 90, "ha": "center", "va": "center"}
-        sheet.text(x - 47, y + height / 2, "Net benefit", **upright)
-    return sheet.figure
+        sheet.side_text(x - 47, y + height / 2, "Net benefit")
+    return sheet
 
 
 def _title(fit: Fit, row: pd.Series) -> str:
@@ -110,12 +106,12 @@ def _title(fit: Fit, row: pd.Series) -> str:
 
 def _curves(axes: Axes, rows: pd.DataFrame, looks: Sequence[dict[str, Any]]) -> None:
     x = rows.threshold.to_numpy()
-    axes.fill_between(x, rows.ci_low, rows.ci_high, color=BLUE, alpha=0.15, linewidth=0)
+    axes.band(x, rows.ci_low, rows.ci_high, color=BLUE, alpha=0.15)
     for y, look in zip((rows.net_benefit, rows.treat_all, 0 * x), looks, strict=True):
-        axes.plot(x, np.asarray(y), **look)
+        axes.line(x, y, **look)
     high = max(rows.ci_high.max(), rows.treat_all.max(), 0) or abs(rows.treat_all.iloc[0]) or 1
     low = min(rows.net_benefit.min(), rows.treat_all.iloc[0], -0.25 * high)
-    axes.set(xlim=(0, x[-1]), ylim=(1.05 * low, 1.05 * high))
+    axes.x.ends, axes.y.ends = (0, x[-1]), (1.05 * low, 1.05 * high)
 
 
 def _counted(fit: Fit) -> str:
@@ -128,8 +124,7 @@ def _sizes(fit: Fit) -> pd.DataFrame:
     return frame.assign(name=frame.study.fillna(capital(named(fit))))
 
 
-@styled
-def events_per_parameter(fit: Fit) -> Figure:
+def events_per_parameter(fit: Fit) -> Sheet:
     """Events, or else patients, for each parameter of the default model and each study's fit."""
     frame, counted = _sizes(fit).dropna(subset="per_parameter"), _counted(fit)
     rows = [

@@ -2,15 +2,15 @@
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from trialbridge.core import InputError, capital, interval_decimals, level_label, suggest
 from trialbridge.prediction.fit import Fit
 from trialbridge.prediction.options import HIERARCHICAL
 from trialbridge.report.figures import style
 from trialbridge.report.figures.charts import Row, boxes, interval_chart, need
-from trialbridge.report.figures.labels import overflow
-from trialbridge.report.figures.style import GREY, ROW, SKY, WIDTH, Sheet, styled
+from trialbridge.report.figures.labels import overflow, widest
+from trialbridge.report.figures.sheet import Sheet
+from trialbridge.report.figures.style import GREY, ROW, SKY, WIDTH
 from trialbridge.report.numbers import EFFECT, interval, number, percent
 
 SOURCES = {
@@ -93,8 +93,7 @@ def effect_decimals(fit: Fit) -> int:
     return interval_decimals(frame.loc[frame.source == fit.model.name, list(EFFECT)].to_numpy())
 
 
-@styled
-def effects(fit: Fit) -> Figure:
+def effects(fit: Fit) -> Sheet:
     """Each treatment's effect from trials alone, from registries alone and by each model."""
     frame, places, model = shown_effects(fit), effect_decimals(fit), fit.model
     order = ["trials", "registries", model.name, *SOURCES, *fit.models]
@@ -122,13 +121,12 @@ def effects(fit: Fit) -> Figure:
     )
 
 
-@styled
-def benefit(fit: Fit, model: str | None = None) -> Figure:
+def benefit(fit: Fit, model: str | None = None) -> Sheet:
     """How one model's predicted effects vary over the patients of each study."""
     frame = fit.tables["benefit"]
     frame = need(frame[frame.model == chosen(fit, model)], "no study was scored")
     groups = list(frame.groupby("treatment", sort=False))
-    top, left, right = ROW + 4, style.widest(frame.study, 150) + 14, 120
+    top, left, right = ROW + 4, widest(frame.study, 150) + 14, 120
     headings = {name: f"{name} against {fit.model.treatments[0]}" for name, _ in groups}
     step = ROW + overflow(frame.study.unique(), left - 12)
     above = (ROW + overflow(headings.values(), WIDTH - 4, bold=True)) / step
@@ -139,17 +137,16 @@ def benefit(fit: Fit, model: str | None = None) -> Figure:
     sheet.text(WIDTH - 2, ROW / 2, "Below zero", ha="right", color=GREY)
     sheet.line([2, WIDTH - 2], [top - 2] * 2, color=style.RULE, linewidth=0.6)
     axes = sheet.rows(left, top, WIDTH - left - right, lines, step)
-    axes.patch.set_visible(False)
     at = 0.0
     for treatment, rows in groups:
         sheet.text(2, top + step * (at + above / 2), headings[treatment], WIDTH - 4, weight="bold")
         ys = at + above + np.arange(len(rows))
         boxes(axes, rows, ys, SKY, ROW)
-        axes.plot([0, 0], [ys[0] - 0.5, ys[-1] + 0.5], color=GREY, linewidth=0.6)
+        axes.line([0, 0], [ys[0] - 0.5, ys[-1] + 0.5], color=GREY, linewidth=0.6)
         for y, row in zip(top + step * (ys + 0.5), rows.itertuples(), strict=True):
             sheet.text(2, y, row.study, left - 12)
             sheet.text(WIDTH - 70, y, number(row.n), ha="right")
             sheet.text(WIDTH - 2, y, percent(row.share_negative), ha="right")
         at += len(rows) + above
     sheet.text((WIDTH + left - right) / 2, sheet.height - 10, axis, 380, up=1, ha="center")
-    return sheet.figure
+    return sheet

@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
-from matplotlib.figure import Figure
 
 from trialbridge.core import InputError, decimals, interval_decimals, level_label, suggest
 from trialbridge.prediction.fit import Fit
 from trialbridge.prediction.validation.measures import EXPLAINED, LOSSES, SHARES
 from trialbridge.report.develop.figures import METRICS, chosen, named
 from trialbridge.report.figures.charts import Row, interval_chart, need
-from trialbridge.report.figures.style import styled
+from trialbridge.report.figures.sheet import Sheet
 from trialbridge.report.numbers import interval, number, span
 from trialbridge.report.page import Block, Heading, Plot, Table
 
@@ -19,7 +18,7 @@ DESIGNS = {"registry": "Registries", "trial": "Trials", "other": "Further studie
 LIMITS = ["value", "ci_low", "ci_high"]
 
 
-def _forest(fit: Fit, model: str | None, metric: str) -> Figure:
+def _forest(fit: Fit, model: str | None, metric: str) -> Sheet:
     """Of all arms together or, for a measure that only arms have, of each."""
     model, scores = chosen(fit, model), fit.tables["performance"]
     scores = scores[(scores.model == model) & (scores.validation == "external")]
@@ -68,20 +67,17 @@ def _discrimination(fit: Fit) -> str:
     return fit.options.outcome_type.discrimination[int(fit.options.conventions.within_arms)]
 
 
-@styled
-def held_out(fit: Fit, model: str | None = None, metric: str | None = None) -> Figure:
+def held_out(fit: Fit, model: str | None = None, metric: str | None = None) -> Sheet:
     """One measure in every held-out study, and pooled; by default that of discrimination."""
     return _forest(fit, model, metric or _discrimination(fit))
 
 
-@styled
-def held_out_bias(fit: Fit, model: str | None = None) -> Figure:
+def held_out_bias(fit: Fit, model: str | None = None) -> Sheet:
     """The mean prediction less the mean outcome, in every held-out study, and pooled."""
     return _forest(fit, model, "bias")
 
 
-@styled
-def held_out_benefit(fit: Fit, model: str | None = None) -> Figure:
+def held_out_benefit(fit: Fit, model: str | None = None) -> Sheet:
     """Each treatment's benefit slope in every held-out study, and pooled."""
     return _forest(fit, model, "benefit_slope")
 

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from trialbridge.core import InputError, level_label, series
 from trialbridge.prediction.fit import Fit
 from trialbridge.report.develop.figures import named
+from trialbridge.report.figures.axes import Axes
 from trialbridge.report.figures.charts import need
 from trialbridge.report.figures.curves import NO_EVENT, banded, line_looks, one_panel
-from trialbridge.report.figures.style import GREY, Sheet, styled
+from trialbridge.report.figures.sheet import Sheet
+from trialbridge.report.figures.style import GREY
 from trialbridge.report.numbers import grid_time, interval, number
 from trialbridge.report.page import Block, Plot, Table
 from trialbridge.report.prose import in_unit
@@ -34,29 +34,27 @@ def _sheet(fit: Fit, frame: pd.DataFrame, label: str) -> tuple[Sheet, Axes, dict
     return *one_panel(fit.options, looks, label), looks
 
 
-@styled
-def predicted_curves(fit: Fit) -> Figure:
+def predicted_curves(fit: Fit) -> Sheet:
     """The default model's survival curve under each treatment, for an average patient."""
     frame = _table(fit, "curves")
     sheet, axes, looks = _sheet(fit, frame, NO_EVENT)
     for name, own in frame.groupby("treatment", sort=False):
         banded(axes, own.time, own.survival, own.ci_low, own.ci_high, looks[name])
-    axes.set_ylim(top=1)
-    return sheet.figure
+    axes.y.ends = None, 1
+    return sheet
 
 
-@styled
-def hazard_ratios(fit: Fit) -> Figure:
+def hazard_ratios(fit: Fit) -> Sheet:
     """Each treatment's hazard ratio over time, by the default model."""
     frame = _table(fit, "hazard_ratios")
     sheet, axes, looks = _sheet(fit, frame, "Hazard ratio")
-    axes.axhline(1, color=GREY, linewidth=0.6)
+    axes.level(1, color=GREY, linewidth=0.6)
     for name, own in frame.groupby("treatment", sort=False):
         times = own[["start", "end"]].to_numpy().ravel()
         ratio, low, high = np.exp(own[["estimate", "ci_low", "ci_high"]].to_numpy().repeat(2, 0).T)
         banded(axes, times, ratio, low, high, looks[name])
-    axes.set_ylim(bottom=0, top=min(axes.get_ylim()[1], 2 * np.exp(max(frame.estimate.max(), 0))))
-    return sheet.figure
+    axes.y.ends = 0, min(axes.y.limits[1], 2 * np.exp(max(frame.estimate.max(), 0)))
+    return sheet
 
 
 def _constancy(fit: Fit) -> Iterator[str]:

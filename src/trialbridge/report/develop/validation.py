@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import pandas as pd
-from matplotlib.figure import Figure
 
 from trialbridge.core import capital, decimals, interval_decimals, level_label
 from trialbridge.prediction.fit import Fit
@@ -25,7 +24,8 @@ from trialbridge.report.develop.figures import (
 from trialbridge.report.develop.held_out import over_studies
 from trialbridge.report.figures import style
 from trialbridge.report.figures.charts import Panel, Row, dot_chart, interval_chart, need
-from trialbridge.report.figures.style import HOLLOW, styled
+from trialbridge.report.figures.sheet import Sheet
+from trialbridge.report.figures.style import HOLLOW
 from trialbridge.report.numbers import interval, number
 from trialbridge.report.page import Block, Heading, Plot, Table
 from trialbridge.report.studies import crossed
@@ -36,8 +36,7 @@ def _aside(fit: Fit, frame: pd.DataFrame) -> pd.Series:
     return (frame.design == "trial") & bool(fit.options.registries)
 
 
-@styled
-def performance(fit: Fit) -> Figure:
+def performance(fit: Fit) -> Sheet:
     """Each model's error and bias in each study, by each kind of validation."""
     frame, loss = fit.tables["performance"], fit.options.outcome_type.loss
     frame = frame[frame.treatment.isna() & frame.metric.isin([loss, "bias"]) & ~_aside(fit, frame)]
@@ -79,8 +78,7 @@ def compared(fit: Fit, model: str) -> pd.DataFrame:
     return both[both.versus == model]
 
 
-@styled
-def differences(fit: Fit, model: str | None = None) -> Figure:
+def differences(fit: Fit, model: str | None = None) -> Sheet:
     """Each other model's error minus that of the default model, or of another."""
     model = chosen(fit, model)
     frame = need(compared(fit, model), "no two models were scored")

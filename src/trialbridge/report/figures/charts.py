@@ -7,24 +7,14 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from trialbridge.core import Floats, InputError
 from trialbridge.report.figures import style
+from trialbridge.report.figures.axes import Axes, broken
 from trialbridge.report.figures.labels import overflow, widest
+from trialbridge.report.figures.sheet import Sheet, key_height
 from trialbridge.report.figures.stacked import stacked
-from trialbridge.report.figures.style import (
-    BLUE,
-    GREY,
-    HOLLOW,
-    INK,
-    ROW,
-    RULE,
-    WASH,
-    WIDTH,
-    Sheet,
-)
+from trialbridge.report.figures.style import BLUE, GREY, HOLLOW, INK, ROW, RULE, WASH, WIDTH
 
 Limits = tuple[float, float, float]
 """An estimate, and its lower and upper limits."""
@@ -55,7 +45,7 @@ def interval_chart(
     key: tuple[str, str] | None = None,
     sides: tuple[str, str] | None = None,
     lead: int = 0,
-) -> Figure:
+) -> Sheet:
     """A forest plot. `headers` go over the labels and the cells; `key` names grey, then blue.
 
     No effect is at 1 for a `ratio`, and otherwise at `origin`. `lead` is the place of the cell
@@ -90,7 +80,7 @@ def interval_chart(
     below += max(
         (ROW + overflow([a], r) for a, r in zip(arrows, side_rooms, strict=False)), default=0
     )
-    sheet = Sheet(below + style.key_height(looks) + 2)
+    sheet = Sheet(below + key_height(looks) + 2)
 
     def write(y: float, label: str, cells: Sequence[str], room: float, **look: Any) -> None:
         sheet.text(2, y, label, room, **look)
@@ -103,11 +93,10 @@ def interval_chart(
         write(top + y, one.label, one.cells, room, weight="bold" if bold else "normal")
 
     axes = sheet.rows(left, top, width, heights.sum() / row, row)
-    axes.patch.set_visible(False)
     if ratio:
-        style.ratio_axis(axes, low, high)
+        axes.x.of_ratios(low, high)
     else:
-        axes.set_xlim(low, high)
+        axes.x.ends = low, high
     _draw_intervals(axes, rows, middles / row - 0.5, heights / row, null)
     sheet.text(middle, bottom + 24, axis, axis_room, up=0, ha="center")
     if sides:
@@ -115,8 +104,8 @@ def interval_chart(
         sheet.text(parting + 8, under_axis, arrows[1], side_rooms[1], up=0, color=GREY)
     if looks:
         sheet.key(below, looks)
-    sheet.figure.stacked = stacked(axes, null, rows, headers, axis, arrows, key, lead)
-    return sheet.figure
+    sheet.stacked = stacked(axes, null, rows, headers, axis, arrows, key, lead)
+    return sheet
 
 
 def _window(sets: Sequence[Floats], null: float) -> tuple[float, float]:
@@ -147,12 +136,12 @@ def _limits(rows: Sequence[Row], ratio: bool, null: float) -> tuple[float, float
 def _draw_intervals(
     axes: Axes, rows: Sequence[Row], middles: Floats, heights: Floats, null: float
 ) -> None:
-    low, high = axes.get_xlim()
+    low, high = axes.x.limits
     at = list(zip(middles, rows, strict=True))
     # In pieces, so that it does not strike through the headings.
     ys = middles[:, None] + np.outer(heights, [-0.5, 0.5])
     ys[[r.kind == "heading" for r in rows]] = np.nan
-    axes.plot(np.full(2 * len(rows), null), np.ravel(ys), color=GREY, linewidth=0.6)
+    axes.line(np.full(2 * len(rows), null), np.ravel(ys), color=GREY, linewidth=0.6)
 
     def bars(marks: list[tuple[float, Limits]], colour: str, thickness: float) -> None:
         y = np.array([y for y, _ in marks])
@@ -161,49 +150,52 @@ def _draw_intervals(
         for cut, edge, marker in ((start < low, low, "<"), (end > high, high, ">")):
             if cut.any():
                 x = np.full(cut.sum(), edge)
-                axes.plot(x, y[cut], marker, color=colour, markersize=4, clip_on=False)
+                axes.dots(x, y[cut], marker=marker, color=colour, markersize=4, clip_on=False)
 
     shift = 0.17
     grey = [(i - 1.3 * shift * bool(r.limits), r.beside) for i, r in at if r.beside]
     bars(grey, GREY, 0.8)
-    axes.plot([x[0] for _, x in grey], [y for y, _ in grey], ls="", markersize=3.8, **HOLLOW)
+    axes.dots([x[0] for _, x in grey], [y for y, _ in grey], markersize=3.8, **HOLLOW)
     placed = [(i + shift * bool(r.beside), r.limits, r) for i, r in at if r.limits]
-    points = [(y, x) for y, x, r in placed if r.kind == "point"]
-    bars(points, BLUE, 1.2)
-    sizes = [r.size**2 for _, _, r in placed if r.kind == "point"]
-    axes.scatter([x[0] for _, x in points], [y for y, _ in points], sizes, lw=0, zorder=3, **SOLID)
+    points = [(y, x, r.size) for y, x, r in placed if r.kind == "point"]
+    bars([(y, x) for y, x, _ in points], BLUE, 1.2)
+    for y, x, size in points:
+        axes.dots(x[0], y, markersize=size, markeredgewidth=0, zorder=3, **SOLID)
     bars([(y, x) for y, x, r in placed if r.kind == "range"], style.SKY, 2.5)
     pooled = [(y, x) for y, x, r in placed if r.kind == "pooled"]
     bars(pooled, BLUE, 0.6)
     tip = 0.19 if any(r.beside and r.limits for r in rows) else 0.28
     for y, limits in pooled:
         middle, start, end = np.clip(limits, low, high)
-        axes.fill([start, middle, end, middle], [y, y - tip, y, y + tip], color=BLUE, linewidth=0)
+        axes.area([start, middle, end, middle], [y, y - tip, y, y + tip], color=BLUE)
 
 
 def segments(axes: Axes, start: Any, end: Any, y: Any, colour: str, thickness: float) -> None:
-    """Level lines, as one broken path: an artist for each would be slow."""
+    """Level lines."""
     if len(y):
-        gaps = np.full(len(y), np.nan)
-        xs, ys = np.column_stack([start, end, gaps]), np.column_stack([y, y, gaps])
-        axes.plot(xs.ravel(), ys.ravel(), color=colour, linewidth=thickness)
+        axes.line(*broken(start, end, y, y), color=colour, linewidth=thickness)
+
+
+def tile(axes: Axes, left: float, right: float, top: float, bottom: float, colour: str) -> None:
+    """A bar that a white edge parts from its neighbours."""
+    x, y = np.array([left, right, right, left]), np.array([top, top, bottom, bottom])
+    axes.area(x, y, color=colour)
+    axes.line(*broken(x[:2], x[:2], y[:2], y[2:]), color=style.WHITE, linewidth=0.5)
 
 
 def boxes(axes: Axes, rows: pd.DataFrame, y: Any, colour: str, row: float) -> None:
     """A box plot of each row's percentiles, with its mean."""
     segments(axes, rows.q05, rows.q95, y, colour, 1.2)
     segments(axes, rows.q25, rows.q75, y, colour, 0.62 * row)
-    axes.plot(rows.q50.to_numpy(), y, "|", color=INK, markersize=0.62 * row)
+    axes.dots(rows.q50, y, marker="|", color=INK, markersize=0.62 * row)
     look: dict[str, Any] = HOLLOW | {"color": INK, "markersize": 3.4, "markeredgewidth": 0.7}
-    axes.plot(rows["mean"].to_numpy(), y, linestyle="", **look)
+    axes.dots(rows["mean"], y, **look)
 
 
 def stripes(axes: Axes, count: int, row: float) -> None:
     """Every other row is shaded, to lead the eye from its label."""
-    y = np.arange(0, count, 2)
-    xs, ys = np.tile([0, 1, np.nan], len(y)), np.repeat(y, 3)
-    across = axes.get_yaxis_transform()
-    axes.plot(xs, ys, color=WASH, linewidth=row, transform=across, zorder=0, scalex=False)
+    for y in range(0, count, 2):
+        axes.level(y, color=WASH, linewidth=row, zorder=0)
 
 
 @dataclass(frozen=True)
@@ -218,13 +210,11 @@ class Panel:
     """A square-root axis, so that one large value does not hide the small ones."""
 
 
-def dot_chart(
-    blocks: Sequence[tuple[Sequence[str], Sequence[Panel]]], looks: style.Looks
-) -> Figure:
+def dot_chart(blocks: Sequence[tuple[Sequence[str], Sequence[Panel]]], looks: style.Looks) -> Sheet:
     """Each block is rows' labels and the panels beside them. `looks` has each series' marker."""
     row = ROW if len(looks) < 4 else ROW + 3
     named = any(looks)
-    top = style.key_height(looks) + 4 if named else 0
+    top = key_height(looks) + 4 if named else 0
     left = widest((label for labels, _ in blocks for label in labels), 220) + GAP
     rows = [max(row, ROW + overflow(labels, left - GAP)) for labels, _ in blocks]
     steps = [(WIDTH - left + 8) / len(panels) for _, panels in blocks]
@@ -247,16 +237,16 @@ def dot_chart(
             axes = sheet.rows(left + j * step, top, step - 22, len(labels), row)
             for name, values in panel.values.items():
                 y = np.arange(len(labels)) + dodge[name]
-                axes.plot(np.asarray(values, float), y, ls="", clip_on=False, **looks[name])
+                axes.dots(values, y, clip_on=False, **looks[name])
             if panel.mark is not None:
-                axes.axvline(panel.mark, color=GREY, linewidth=0.7, linestyle="--", zorder=1)
+                axes.upright(panel.mark, color=GREY, linewidth=0.7, linestyle="--", zorder=1)
             stripes(axes, len(labels), row)
             if panel.from_zero:
-                axes.set_xlim(0, None)
+                axes.x.ends = 0, None
             if panel.root:
-                style.root_axis(axes)
+                axes.x.of_roots()
         top += row * len(labels) + 24
-    return sheet.figure
+    return sheet
 
 
 def need(frame: pd.DataFrame, reason: str) -> pd.DataFrame:

@@ -3,12 +3,12 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from matplotlib.axes import Axes
-
 from trialbridge.data.options import Options
 from trialbridge.report.figures import style
+from trialbridge.report.figures.axes import Axes
 from trialbridge.report.figures.labels import overflow
-from trialbridge.report.figures.style import WIDTH, Sheet
+from trialbridge.report.figures.sheet import Sheet, key_height
+from trialbridge.report.figures.style import WIDTH
 
 HEIGHT = 190
 LEFT, FULL_WIDTH = 50, WIDTH - 66
@@ -42,19 +42,19 @@ def time_axes(
     """`box` is (left, top, width, height). The time's name takes `time_height` below it."""
     left, top, width, height = box
     axes = sheet.axes(*box)
-    axes.set_xlim(0, options.horizon)
+    axes.x.ends = 0, options.horizon
     sheet.text(left + width / 2, top + height + 27, _time_name(options), width, up=0, ha="center")
-    sheet.text(left - 41, top + height / 2, label, height, rotation=90, ha="center", va="center")
+    sheet.side_text(left - 41, top + height / 2, label, height)
     return axes
 
 
 def one_panel(options: Options, looks: style.Looks, label: str) -> tuple[Sheet, Axes]:
-    top = style.key_height(looks) + 8
+    top = key_height(looks) + 8
     sheet = Sheet(top + HEIGHT + time_height(options, FULL_WIDTH))
     sheet.key(0, looks)
     return sheet, time_axes(sheet, (LEFT, top, FULL_WIDTH, HEIGHT), options, label)
 
 
 def banded(axes: Axes, times: Any, line: Any, low: Any, high: Any, look: dict[str, Any]) -> None:
-    axes.fill_between(times, low, high, color=look["color"], alpha=0.1, linewidth=0)
-    axes.plot(times, line, **look)
+    axes.band(times, low, high, color=look["color"], alpha=0.1)
+    axes.line(times, line, **look)

@@ -2,23 +2,21 @@
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from trialbridge.core.result import Result
 from trialbridge.data.describe import TARGET
 from trialbridge.report.figures import style
+from trialbridge.report.figures.axes import Axes
 from trialbridge.report.figures.charts import boxes, grid, need, segments
-from trialbridge.report.figures.labels import LINE, overflow, widest
+from trialbridge.report.figures.labels import overflow, widest
+from trialbridge.report.figures.sheet import Sheet
 from trialbridge.report.page import Plot
 
 # Light and dark alternate, so that neighbours differ in grey print too.
 SHADES = (style.RULE, style.BLUE, style.AMBER, style.GREEN, style.SKY, style.INK, style.PINK)
 
 
-@style.styled
-def covariates(result: Result) -> Figure:
+def covariates(result: Result) -> Sheet:
     """Each covariate's distribution in each study and, for `transport`, in the target."""
     frame = need(result.tables["baseline"], "no study describes its patients")
     frame = frame.assign(covariate=frame.covariate.map(result.options.label_with_unit))
@@ -35,12 +33,12 @@ def covariates(result: Result) -> Figure:
     step = (style.WIDTH - left + 6) / across
 
     def key_height(levels: list[str]) -> float:
-        return sum(LINE + overflow([level], step - 24) for level in levels)
+        return sum(style.LINE + overflow([level], step - 24) for level in levels)
 
     titles = [overflow((r.covariate.iloc[0] for r in band), step - 14, True) for band in bands]
     keys = [max(key_height(_key(rows)) for rows in band) for band in bands]
     heights = row * len(studies) + 42 + np.add(titles, keys)
-    sheet = style.Sheet(heights.sum())
+    sheet = Sheet(heights.sum())
     for band, top in zip(bands, np.cumsum(heights) - heights + 18 + titles, strict=True):
         for i, study in enumerate(studies):
             weight = "bold" if target and i == 0 else "normal"
@@ -59,7 +57,7 @@ def covariates(result: Result) -> Figure:
                 y = top + row * len(studies) + 24 + key_height(levels[:k])
                 sheet.line([x, x + 7], [y, y], color=shade, linewidth=7)
                 sheet.text(x + 11, y, level, step - 24, up=0, size=8)
-    return sheet.figure
+    return sheet
 
 
 def _numbers(axes: Axes, rows: pd.DataFrame, row: float, target: bool) -> None:
@@ -73,9 +71,9 @@ def _numbers(axes: Axes, rows: pd.DataFrame, row: float, target: bool) -> None:
         ends = ends[np.isfinite(ends)]
         if not ((mean < 0) | (mean > 1)).any():
             ends = ends.clip(0, 1)
-        axes.update_datalim(np.column_stack([ends, 0 * ends]))
+        axes.x.data.append(ends)
     if target and np.isfinite(mean[0]):
-        axes.axvline(mean[0], color=style.ORANGE, linewidth=0.7, linestyle="--", zorder=1)
+        axes.upright(mean[0], color=style.ORANGE, linewidth=0.7, linestyle="--", zorder=1)
 
 
 def _key(rows: pd.DataFrame) -> list[str]:
@@ -98,9 +96,8 @@ def _shares(axes: Axes, rows: pd.DataFrame, studies: list[str], row: float) -> N
     for end, shade in zip(ends.T, SHADES, strict=False):
         segments(axes, start, end, y, shade, 0.72 * min(row, 14))
         start = end
-    axes.set_xlim(0, 1)
-    axes.set_xticks([0, 0.5, 1])
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.x.ends = 0, 1
+    axes.x.chosen, axes.x.names = [0, 0.5, 1], ["0%", "50%", "100%"]
 
 
 def covariates_plot(*, target: bool) -> Plot:

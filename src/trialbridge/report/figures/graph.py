@@ -5,36 +5,25 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from trialbridge.core import Floats, count
 from trialbridge.core.result import Result
 from trialbridge.report.figures.charts import need
-from trialbridge.report.figures.labels import overflow
-from trialbridge.report.figures.style import (
-    BLUE,
-    GREEN,
-    GREY,
-    INK,
-    ORANGE,
-    ROW,
-    WIDTH,
-    Sheet,
-    styled,
-)
+from trialbridge.report.figures.labels import overflow, text_width
+from trialbridge.report.figures.sheet import Sheet
+from trialbridge.report.figures.style import BLUE, GREEN, GREY, INK, ORANGE, ROW, WHITE, WIDTH
 
-DESIGNS: dict[str, dict[str, Any]] = {
-    "trial": {"label": "Trials", "color": BLUE, "linestyle": "-"},
-    "rows": {"label": "Trials with rows", "color": BLUE, "linestyle": "-"},
-    "registry": {"label": "Registries", "color": ORANGE, "linestyle": (0, (3, 1.5))},
-    "published": {"label": "Published trials", "color": GREEN, "linestyle": (0, (1.2, 1))},
+DESIGNS: dict[str, tuple[str, dict[str, Any]]] = {
+    "trial": ("Trials", {"color": BLUE, "linestyle": "-"}),
+    "rows": ("Trials with rows", {"color": BLUE, "linestyle": "-"}),
+    "registry": ("Registries", {"color": ORANGE, "linestyle": (0, (3, 1.5))}),
+    "published": ("Published trials", {"color": GREEN, "linestyle": (0, (1.2, 1))}),
 }
 ALONG = np.linspace(0, 1, 21)[:, None]
 LABEL_PLACES = np.array([10, 9, 11, 8, 12, 7, 13, 6, 14, 5, 15])
 
 
-@styled
-def network(result: Result) -> Figure:
+def network(result: Result) -> Sheet:
     """Which treatments are compared within studies, and how many of each design do so."""
     arms = need(result.tables["network"], "no network was fitted")
     names = sorted(set(arms.treatment), key=lambda name: (name != result.options.control, name))
@@ -61,22 +50,23 @@ def network(result: Result) -> Figure:
         normal = np.array([-along[1], along[0]]) / np.hypot(*along)
         curves[a, b, design] = spots[a] + ALONG * (along + side * 44 * (1 - ALONG) * normal)
     for edge, studies in edges.items():
-        look = DESIGNS[edge[2]]
-        sheet.line(*curves[edge].T, linewidth=min(1.3 * studies**0.5, 5), **look)
+        sheet.line(*curves[edge].T, linewidth=min(1.3 * studies**0.5, 5), **DESIGNS[edge[2]][1])
+    for edge, studies in edges.items():
         x, y = _clearest(curves[edge], [curve for other, curve in curves.items() if other != edge])
-        box = {"boxstyle": "round,pad=0.2", "facecolor": "white", "linewidth": 0}
-        sheet.text(x, y, studies, ha="center", weight="bold", color=look["color"], bbox=box)
+        half = text_width(str(studies)) / 2 + 2
+        sheet.line([x - half, x + half], [y, y], color=WHITE, linewidth=11)
+        sheet.text(x, y, studies, ha="center", weight="bold", color=DESIGNS[edge[2]][1]["color"])
     patients = arms.groupby("treatment").n.sum()
     for name, (x, y), (dx, dy), room, extra in zip(names, spots, outward, rooms, more, strict=True):
         size = 8 + 16 * np.sqrt(patients[name] / patients.max())
-        sheet.line([x], [y], marker="o", markersize=size, color=INK, markeredgecolor="white")
+        sheet.line([x], [y], marker="o", markersize=size, color=INK, markeredgecolor=WHITE)
         align = "center" if dx == 0 else "left" if dx > 0 else "right"
         x, y = x + 17 * np.sign(dx), y + ((28 + extra / 2) * dy if dx == 0 else 8 * dy)
         sheet.text(x, y - 5.5, name, room, ha=align, weight="bold")
         sheet.text(x, y + 5.5 + extra / 2, count(patients[name], "patient"), ha=align, color=GREY)
     drawn = [look for design, look in DESIGNS.items() if any(design == e[2] for e in edges)]
-    sheet.key(sheet.height - ROW - 2, {look["label"]: look for look in drawn})
-    return sheet.figure
+    sheet.key(sheet.height - ROW - 2, dict(drawn))
+    return sheet
 
 
 def _clearest(curve: Floats, others: list[Floats]) -> Floats:

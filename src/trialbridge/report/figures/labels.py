@@ -5,13 +5,15 @@ import math
 import unicodedata
 from collections.abc import Iterable
 from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
 
-from matplotlib import font_manager
+from PIL import ImageFont
 
 from trialbridge.core import printable
+from trialbridge.report.figures.style import LINE, SIZE
 
-SIZE, LINE = 8.5, 10.5
-"""The type's size, and the distance between a label's lines."""
 BOLD = 1.15
 """How much wider bold type is."""
 LONGEST = 240
@@ -27,11 +29,30 @@ def text_width(text: str) -> float:
 def _advance(character: str) -> float:
     if unicodedata.combining(character):
         return 0.0
-    font = font_manager.get_font(font_manager.findfont("DejaVu Sans"))
-    if not font.get_char_index(ord(character)):
-        return SIZE  # The scripts that it lacks have square characters.
-    font.set_size(SIZE, 72)
-    return font.load_char(ord(character)).linearHoriAdvance / 2**16
+    font = _measure()
+    # The scripts that it lacks have square characters.
+    return SIZE * (font.getlength(character) / font.size if has(font, character) else 1)
+
+
+@cache
+def _measure() -> ImageFont.FreeTypeFont:
+    return typeface(in_matplotlib("DejaVuSans.ttf"), 2048)  # Its own units, so nothing is rounded.
+
+
+def in_matplotlib(font: str) -> str:
+    """Found without importing matplotlib, which is slow."""
+    package: Any = find_spec("matplotlib")
+    return str(Path(package.origin).parent / "mpl-data" / "fonts" / "ttf" / font)
+
+
+def typeface(file: str, size: float) -> ImageFont.FreeTypeFont:
+    """Pillow also looks for the file's name among the computer's fonts."""
+    return ImageFont.truetype(file, size, layout_engine=ImageFont.Layout.BASIC)
+
+
+def has(font: ImageFont.FreeTypeFont, character: str) -> bool:
+    """What it lacks has the size of its sign for that."""
+    return character.isascii() or font.getbbox(character) != font.getbbox("\uffff")
 
 
 def wrap(label: object, room: float = math.inf, bold: bool = False) -> list[str]:

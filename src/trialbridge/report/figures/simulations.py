@@ -5,8 +5,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from trialbridge.report.figures.formats.editable import figure_svg, house_style
 from trialbridge.report.figures.labels import wrap
-from trialbridge.report.figures.style import GREY, INK, WASH, series, styled, to_svg
+from trialbridge.report.figures.style import GREY, INK, WASH, series
 from trialbridge.report.tables import to_csv
 
 _MEASURES = {
@@ -23,7 +24,7 @@ _MEASURES = {
 _INFERENCES = {"published": "as published", "default": "trialbridge's inference"}
 
 
-@styled
+@house_style()
 def paper_grid(summary: pd.DataFrame, measure: str, inference: str) -> Figure:
     """Like Figure 2 of Hong et al.: outcome models down, selection models across."""
     label, reference = _MEASURES[measure]
@@ -74,7 +75,7 @@ def paper_grid(summary: pd.DataFrame, measure: str, inference: str) -> Figure:
     return figure
 
 
-@styled
+@house_style()
 def by_scenario(summary: pd.DataFrame, measures: list[str], title: str) -> Figure:
     """A row for each scenario and a panel for each measure, with 95% Monte Carlo limits."""
     position = {name: i for i, name in enumerate(dict.fromkeys(summary.scenario))}
@@ -120,5 +121,5 @@ def figures(study: str, summary: pd.DataFrame) -> dict[str, Figure]:
 
 def render(study: str, summary: pd.DataFrame) -> dict[str, str]:
     drawn = figures(study, summary)
-    svgs = {f"figures/{name}.svg": to_svg(figure, name) for name, figure in drawn.items()}
+    svgs = {f"figures/{name}.svg": figure_svg(figure, name) for name, figure in drawn.items()}
     return {"tables/summary.csv": to_csv(summary), **svgs}

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
+
+from trialbridge.report.figures.axes import Axes
 
 MARGIN = 4.0
 """On each side, as a percentage of the width, for arrows and the ticks' labels."""
@@ -48,13 +49,10 @@ def stacked(
     key: Sequence[str] | None,
     lead: int,
 ) -> Stacked:
-    low, high = axes.get_xlim()
-    scaled = axes.xaxis.get_transform().transform
-    first, last = scaled([low, high])
+    (low, high), shares = axes.x.limits, axes.x.shares()
 
     def places(values: Any) -> list[float]:
-        shares = (scaled(np.clip(values, low, high)) - first) / (last - first)
-        return (MARGIN + (100 - 2 * MARGIN) * shares).round(2).tolist()
+        return (MARGIN + (100 - 2 * MARGIN) * shares(np.clip(values, low, high))).round(2).tolist()
 
     def bar(limits: Any) -> Bar | None:
         if not limits or np.isnan(limits[0]):
@@ -62,8 +60,7 @@ def stacked(
         middle, start, end = places(np.nan_to_num(limits, nan=limits[0]))
         return Bar(middle, start, end, (limits[1] < low, limits[2] > high))
 
-    ticks = [tick for tick in axes.xaxis.get_majorticklocs() if low <= tick <= high]
-    labels = axes.xaxis.get_major_formatter().format_ticks(ticks)
+    ticks, labels = axes.x.ticks()
     return Stacked(
         [(row, bar(row.limits), bar(row.beside)) for row in rows],
         places([null])[0],

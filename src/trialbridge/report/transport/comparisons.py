@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 import pandas as pd
-from matplotlib.figure import Figure
 
 from trialbridge.core import capital, level_label
 from trialbridge.effects.methods import METHODS
@@ -11,7 +10,7 @@ from trialbridge.effects.result import TransportResult
 from trialbridge.pooling.scales import SCALES
 from trialbridge.report.figures import style
 from trialbridge.report.figures.charts import Panel, Row, dot_chart, interval_chart, need
-from trialbridge.report.figures.style import styled
+from trialbridge.report.figures.sheet import Sheet
 from trialbridge.report.numbers import EFFECT, intervals, number, p_value
 from trialbridge.report.transport.figures import (
     by_trial,
@@ -29,8 +28,7 @@ def with_published(result: TransportResult, *, anchored: bool) -> pd.DataFrame:
     return frame[frame.anchored == anchored][::2]
 
 
-@styled
-def treatments(result: TransportResult) -> Figure:
+def treatments(result: TransportResult) -> Sheet:
     """The network's estimate of every treatment against the control."""
     frame = need(of_network(result.contrasts), "no network was fitted")
     frame = frame[frame.comparator == result.options.control]
@@ -42,8 +40,7 @@ def treatments(result: TransportResult) -> Figure:
     return effect_chart(result, rows, [f"Against {result.options.control}", "Direct trials"])
 
 
-@styled
-def ranks(result: TransportResult) -> Figure:
+def ranks(result: TransportResult) -> Sheet:
     """Each treatment's mean rank in the network, and its probability of being the best."""
     frame = need(result.ranks, "ranks need the network and the option better")
     frame = frame.sort_values("mean_rank", kind="stable")
@@ -54,8 +51,7 @@ def ranks(result: TransportResult) -> Figure:
     return dot_chart([(list(frame.treatment), panels)], {"": style.series(0)})
 
 
-@styled
-def inconsistency(result: TransportResult) -> Figure:
+def inconsistency(result: TransportResult) -> Sheet:
     """Each comparison from the trials that make it, beside the same from all the others."""
     frame = need(result.inconsistency, "no comparison has both direct and indirect evidence")
     sides = [[side, f"{side}_low", f"{side}_high"] for side in ("direct", "indirect")]
@@ -74,22 +70,20 @@ def inconsistency(result: TransportResult) -> Figure:
     return _pairs_chart(result, rows, "Evidence", "p")
 
 
-@styled
-def indirect(result: TransportResult) -> Figure:
+def indirect(result: TransportResult) -> Sheet:
     """The anchored comparisons with the published target study, beside the network's."""
     frame = need(with_published(result, anchored=True), "there is no anchored indirect comparison")
     pairs = frame[["treatment", "comparator"]].drop_duplicates()
     return _by_pair(result, pd.concat([frame, of_network(result.contrasts).merge(pairs)]))
 
 
-@styled
-def unanchored(result: TransportResult) -> Figure:
+def unanchored(result: TransportResult) -> Sheet:
     """The comparisons of single arms with those of the published target study."""
     frame = need(with_published(result, anchored=False), "there is no unanchored comparison")
     return _by_pair(result, frame)
 
 
-def _by_pair(result: TransportResult, frame: pd.DataFrame) -> Figure:
+def _by_pair(result: TransportResult, frame: pd.DataFrame) -> Sheet:
     rows = []
     for (treatment, comparator), own in frame.groupby(["treatment", "comparator"], sort=False):
         rows.append(Row(f"{treatment} against {comparator}", kind="heading"))
@@ -99,7 +93,7 @@ def _by_pair(result: TransportResult, frame: pd.DataFrame) -> Figure:
     return _pairs_chart(result, rows, "Method")
 
 
-def _pairs_chart(result: TransportResult, rows: list[Row], stub: str, *more: str) -> Figure:
+def _pairs_chart(result: TransportResult, rows: list[Row], stub: str, *more: str) -> Sheet:
     favours = "favours the first", "favours the second"
     return interval_chart(
         rows,

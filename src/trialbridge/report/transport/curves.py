@@ -1,13 +1,12 @@
 """The figures of survival curves in a transport report."""
 
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from trialbridge.core import InputError, suggest
 from trialbridge.effects.methods import BEFORE_TRANSPORT
 from trialbridge.effects.result import TransportResult
 from trialbridge.report.figures import style
+from trialbridge.report.figures.axes import Axes
 from trialbridge.report.figures.charts import need
 from trialbridge.report.figures.curves import (
     FULL_WIDTH,
@@ -19,7 +18,8 @@ from trialbridge.report.figures.curves import (
     time_axes,
     time_height,
 )
-from trialbridge.report.figures.style import GREY, RULE, Sheet, styled
+from trialbridge.report.figures.sheet import Sheet, key_height
+from trialbridge.report.figures.style import GREY, RULE
 from trialbridge.report.transport.figures import of_network
 from trialbridge.report.transport.layout import treatments_of
 
@@ -49,14 +49,13 @@ def _looks(result: TransportResult, frame: pd.DataFrame) -> style.Looks:
 
 
 def _draw(axes: Axes, frame: pd.DataFrame, looks: style.Looks) -> None:
-    axes.set_ylim(0, 1)
-    axes.axhline(0.5, color=RULE, linewidth=0.6, linestyle="--", zorder=0)
+    axes.y.ends = 0, 1
+    axes.level(0.5, color=RULE, linewidth=0.6, linestyle="--", zorder=0)
     for arm, own in frame.groupby("arm", sort=False):
         banded(axes, own.time, own.survival, own.ci_low, own.ci_high, looks[arm])
 
 
-@styled
-def survival_curves(result: TransportResult, method: str | None = None) -> Figure:
+def survival_curves(result: TransportResult, method: str | None = None) -> Sheet:
     """Each comparison's curves in the trials' own patients, and in the target by one method."""
     options, method = result.options, method or result.primary
     frame = paired(need(result.curves, "the result has no survival curves"), options.control)
@@ -67,7 +66,7 @@ def survival_curves(result: TransportResult, method: str | None = None) -> Figur
     titles.setdefault(method, f"In the target, by {result.label(method)}")
     looks, treatments = _looks(result, before), before.treatment.unique()
     width = (FULL_WIDTH + BETWEEN) / len(titles) - BETWEEN
-    start, step = style.key_height(looks) + 4, PANEL_HEIGHT + 24 + time_height(options, width)
+    start, step = key_height(looks) + 4, PANEL_HEIGHT + 24 + time_height(options, width)
     sheet = Sheet(start + step * len(treatments))
     sheet.key(0, looks)
     for i, treatment in enumerate(treatments):
@@ -80,14 +79,13 @@ def survival_curves(result: TransportResult, method: str | None = None) -> Figur
             if own.empty:
                 missing = f"No estimate for {treatment}"
                 sheet.text(left + 12, top + 12, missing, width - 12, up=0, color=GREY)
-    return sheet.figure
+    return sheet
 
 
-@styled
-def network_curves(result: TransportResult) -> Figure:
+def network_curves(result: TransportResult) -> Sheet:
     """Every treatment's survival curve, by the network."""
     frame = need(of_network(result.curves), "no network was fitted to survival curves")
     looks = _looks(result, frame)
     sheet, axes = one_panel(result.options, looks, NO_EVENT)
     _draw(axes, frame, looks)
-    return sheet.figure
+    return sheet

@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from trialbridge.effects.features import GOOD_BALANCE
 from trialbridge.effects.methods import BEFORE_TRANSPORT, METHODS, WEIGHTS
 from trialbridge.effects.result import TransportResult
 from trialbridge.report.figures import style
 from trialbridge.report.figures.charts import Panel, dot_chart, need
-from trialbridge.report.figures.labels import overflow
-from trialbridge.report.figures.style import BLUE, GREY, HOLLOW, INK, ORANGE, WIDTH, Sheet, styled
+from trialbridge.report.figures.labels import overflow, text_width, widest
+from trialbridge.report.figures.sheet import Sheet
+from trialbridge.report.figures.style import BLUE, GREY, HOLLOW, INK, ORANGE, WIDTH
 from trialbridge.report.numbers import number
 from trialbridge.report.transport.figures import pooling_scale
 
@@ -50,8 +50,7 @@ def needs_root(result: TransportResult) -> bool:
     return bool(result.balance.smd.abs().max() > 1)
 
 
-@styled
-def balance(result: TransportResult) -> Figure:
+def balance(result: TransportResult) -> Sheet:
     """Absolute standardised mean differences from the target, by covariate and by trial."""
     frame = by_weights(result, need(result.balance, "no trial was set beside a target"), "term")
     frame = frame.assign(smd=frame.smd.abs(), term=frame.term.map(result.options.term_label))
@@ -70,8 +69,7 @@ def balance(result: TransportResult) -> Figure:
     return dot_chart(blocks, _looks(frame))
 
 
-@styled
-def effective_sizes(result: TransportResult) -> Figure:
+def effective_sizes(result: TransportResult) -> Sheet:
     """Each trial's effective sample size under each kind of weights."""
     frame = by_weights(result, need(result.per_trial, "no method used weights"))
     in_order = frame.trial.unique()
@@ -86,8 +84,7 @@ def effective_sizes(result: TransportResult) -> Figure:
     return dot_chart([(labels, panels)], {"Patients": HOLLOW} | _looks(frame))
 
 
-@styled
-def traces(result: TransportResult) -> Figure:
+def traces(result: TransportResult) -> Sheet:
     """BART's draws of the effect and of the residual SD, in the trials with the highest R-hat."""
     chains = need(result.convergence, "BART was not run")
     chains = chains.sort_values("rhat", ascending=False, kind="stable")[:MOST_TRACES].sort_index()
@@ -96,7 +93,7 @@ def traces(result: TransportResult) -> Figure:
     titles = {"difference": f"Difference in {words.sampled or words.measure + 's'}"}
     titles |= {"sigma": "Residual SD"} if result.traces.sigma.notna().any() else {}
     labels = trial_labels(result, chains)
-    left = max(style.widest(labels, 170), 52) + 44
+    left = max(widest(labels, 170), 52) + 44
     height = max(50, 40 + overflow(labels, left - 44))
     step = (WIDTH - left + 36) / len(titles)
     sheet = Sheet(20 + height * len(chains) + 24)
@@ -112,14 +109,13 @@ def traces(result: TransportResult) -> Figure:
         )
         for j, column in enumerate(titles):
             axes = sheet.axes(left + j * step, top, step - 46, height - 10)
-            axes.plot(own.draw.to_numpy(), own[column].to_numpy(), color=BLUE, linewidth=0.6)
-            axes.set_xlim(0, len(own))
-            axes.xaxis.set_visible(i == len(chains) - 1)
-    return sheet.figure
+            axes.line(own.draw, own[column], color=BLUE, linewidth=0.6)
+            axes.x.ends = 0, len(own)
+            axes.x.ticked = i == len(chains) - 1
+    return sheet
 
 
-@styled
-def hidden_modifier(result: TransportResult) -> Figure:
+def hidden_modifier(result: TransportResult) -> Sheet:
     """How strong and how unbalanced an unmeasured effect modifier must be to undo the result."""
     tipping = result.tipping_point[result.tipping_point.method == result.primary]
     tipping = need(tipping, "the primary method gave no estimate")
@@ -143,33 +139,36 @@ def hidden_modifier(result: TransportResult) -> Figure:
         y_most = max(1.15 * y.max(initial=0), 2 * tip.shift_to_null / x_most) or 1.0
         sheet.text(2, top - 13, titles[i], WIDTH - 4, up=1, weight="bold")
         axes = sheet.axes(left, top, width, tall)
-        axes.set(xlim=(0, x_most), ylim=(0, y_most))
+        axes.x.ends, axes.y.ends = (0, x_most), (0, y_most)
         imbalance = np.geomspace(x_most / 1000, x_most, 80)
         curves = {"The estimate reaches no effect": (tip.shift_to_null, INK, "--")}
         if tip.shift > 0:
             curves = {"The interval reaches no effect": (tip.shift, ORANGE, "-")} | curves
             edge = np.minimum(tip.shift / imbalance, y_most)
-            axes.fill_between(imbalance, edge, y_most, color=ORANGE, alpha=0.1, linewidth=0)
+            axes.band(imbalance, edge, y_most, color=ORANGE, alpha=0.1)
+        looks: dict[str, dict[str, Any]] = {}
         for label, (shift, colour, dashes) in curves.items():
-            axes.plot(imbalance, shift / imbalance, color=colour, linestyle=dashes, label=label)
+            looks[label] = {"color": colour, "linestyle": dashes}
+            axes.line(imbalance, shift / imbalance, **looks[label])
         if len(measured):
-            axes.plot(x, y, "o", color=BLUE, clip_on=False, zorder=3, label="Measured covariates")
-        axes.legend(loc="upper left", bbox_to_anchor=(1 + 14 / width, 1))
+            looks["Measured covariates"] = style.series(0)
+            axes.dots(x, y, clip_on=False, zorder=3, **style.series(0))
+        sheet.key(top, looks, left=key - 4, columns=1)
         taken: list[Any] = []
         for k, term in enumerate(measured.term[:MOST_NAMED]):
             spot = np.array([x[k] / x_most * width, y[k] / y_most * tall])
             offset = _free_side(
                 spot, np.column_stack([x / x_most * width, y / y_most * tall]), taken
             )
-            look: Any = {"textcoords": "offset points", "ha": "center", "va": "center", "size": 7.5}
-            axes.annotate(str(k + 1), (x[k], y[k]), tuple(offset), **look)
+            across, up = spot + offset
+            sheet.text(left + across, top + tall - up, k + 1, ha="center", size=7.5)
             sheet.text(key + 19, top + 58 + line * k, f"{k + 1} {term}", room, up=0, color=GREY)
         below = "Imbalance between the target and the trials, in SDs"
         sheet.text(left + width / 2, top + tall + 24, below, ha="center")
         side = f"Change in the {scale} per SD"
-        side = side if style.text_width(side) < height else "Change in the effect per SD"
-        sheet.text(10, top + tall / 2, side, rotation=90, ha="center", va="center")
-    return sheet.figure
+        side = side if text_width(side) < height else "Change in the effect per SD"
+        sheet.side_text(10, top + tall / 2, side)
+    return sheet
 
 
 def _free_side(spot: Any, points: Any, taken: list[Any]) -> Any:

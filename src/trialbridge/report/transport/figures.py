@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from trialbridge.core import InputError, capital, interval_decimals, level_label, suggest
 from trialbridge.effects.methods import BEFORE_TRANSPORT, METHODS
 from trialbridge.effects.result import TransportResult
 from trialbridge.pooling.scales import SCALES, Scale
 from trialbridge.report.figures.charts import Limits, Row, interval_chart, need
-from trialbridge.report.figures.style import styled
+from trialbridge.report.figures.sheet import Sheet
 from trialbridge.report.numbers import EFFECT, interval, number, p_value, percent, span
 from trialbridge.report.prose import in_unit
 
@@ -83,7 +82,7 @@ def effect_chart(
     headers: Sequence[str],
     key: tuple[str, str] | None = None,
     column: str = "Estimate",
-) -> Figure:
+) -> Sheet:
     """Puts each row's interval, in words, before its other cells."""
     options, treatments = result.options, result.pooled.treatment.unique()
     places = effect_decimals(result)
@@ -108,8 +107,7 @@ def effect_chart(
     )
 
 
-@styled
-def forest(result: TransportResult, method: str | None = None) -> Figure:
+def forest(result: TransportResult, method: str | None = None) -> Sheet:
     """Each trial's effect in the target and the pooled one, by a method that has both."""
     run = list(need(by_trial(result.pooled), "no method worked trial by trial").method.unique())
     method = method or result.pairwise or run[0]
@@ -151,8 +149,7 @@ def forest(result: TransportResult, method: str | None = None) -> Figure:
     return effect_chart(result, rows, ["Trial", "Weight", "n", "ESS"], key if compare else None)
 
 
-@styled
-def methods(result: TransportResult) -> Figure:
+def methods(result: TransportResult) -> Sheet:
     """The pooled effect by every method that was run, and without transport."""
     rows = []
     for heading, own in by_treatment(result, need(result.heterogeneity, "nothing was pooled")):
@@ -166,8 +163,7 @@ def methods(result: TransportResult) -> Figure:
     return effect_chart(result, rows, ["Method", "p", "Trials"])
 
 
-@styled
-def leave_one_out(result: TransportResult) -> Figure:
+def leave_one_out(result: TransportResult) -> Sheet:
     """The primary method's pooled effect without each trial in turn."""
     frame = result.leave_one_out[result.leave_one_out.method == result.primary]
     frame = need(frame, "no treatment has two trials")
@@ -180,8 +176,7 @@ def leave_one_out(result: TransportResult) -> Figure:
     return effect_chart(result, rows, ["Trial left out"])
 
 
-@styled
-def transport_check(result: TransportResult) -> Figure:
+def transport_check(result: TransportResult) -> Sheet:
     """What each trial found, beside what the other trials predict for patients like its own."""
     frame = need(result.transport_check, "no trial can be predicted from another")
     rows, places = [], effect_decimals(result)

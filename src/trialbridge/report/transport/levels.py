@@ -5,16 +5,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps
-from matplotlib.figure import Figure
 
 from trialbridge.core import InputError, level_label, suggest
 from trialbridge.effects.methods import BEFORE_TRANSPORT, METHODS
 from trialbridge.effects.result import TransportResult
 from trialbridge.report.figures import style
-from trialbridge.report.figures.charts import need
-from trialbridge.report.figures.labels import overflow
-from trialbridge.report.figures.style import GREY, INK, WIDTH, Sheet, styled
+from trialbridge.report.figures.charts import need, tile
+from trialbridge.report.figures.labels import overflow, text_width, widest
+from trialbridge.report.figures.sheet import Sheet, key_height
+from trialbridge.report.figures.style import GREY, INK, WHITE, WIDTH
 from trialbridge.report.numbers import intervals, number
 from trialbridge.report.page import Block, Plot, Table
 from trialbridge.report.transport import arms
@@ -60,8 +59,7 @@ def _shares(result: TransportResult, frame: pd.DataFrame) -> Table:
     return Table(caption, header, rows, note, 2, grouped=True)
 
 
-@styled
-def distribution(result: TransportResult, method: str | None = None) -> Figure:
+def distribution(result: TransportResult, method: str | None = None) -> Sheet:
     """Each comparison's shares at each level, in the trials' own patients and by one method."""
     options, method = result.options, method or result.primary
     frame = paired(need(result.distribution, "the result has no levels"), options.control)
@@ -72,12 +70,12 @@ def distribution(result: TransportResult, method: str | None = None) -> Figure:
         titles = dict.fromkeys({BEFORE_TRANSPORT} & {*run}, titles[method])
         titles[method] = f"In the target, by {result.label(method)}"
     frame, levels = frame[frame.method.isin(titles)], options.outcome_type.levels
-    colours = colormaps["Blues"](np.linspace(0.15, 0.95, len(levels)))
+    colours = _blues(len(levels))
     looks = {
         name: {"color": colour, "marker": "s", "markersize": 8}
         for name, colour in zip(levels, colours, strict=True)
     }
-    left, start = style.widest(frame.arm.unique(), 150) + 10, style.key_height(looks) + 24
+    left, start = widest(frame.arm.unique(), 150) + 10, key_height(looks) + 24
     bar = max(BAR, style.ROW + overflow(frame.arm.unique(), left - 10))
     width, step = (WIDTH - left - 4 + BETWEEN) / len(titles) - BETWEEN, 2 * bar + 12
     sheet = Sheet(start + step * frame.treatment.nunique() - 8)
@@ -91,22 +89,30 @@ def distribution(result: TransportResult, method: str | None = None) -> Figure:
         for j, name in enumerate(titles):
             shares = both.probability[both.method == name].to_numpy().reshape(-1, len(levels))
             _bars(sheet, (left + j * (width + BETWEEN), top, width, bar), shares, colours)
-    return sheet.figure
+    return sheet
 
 
-def _bars(sheet: Sheet, box: tuple[float, ...], shares: Any, colours: Any) -> None:
+def _blues(count: int) -> list[str]:
+    """From pale to deep."""
+    channels = (217, 91, 8), (232, 163, 60), (245, 208, 125)
+    shades = [np.interp(np.linspace(0, 2, count), range(3), own).round() for own in channels]
+    return ["#" + bytes(map(int, shade)).hex() for shade in zip(*shades, strict=True)]
+
+
+def _bars(sheet: Sheet, box: tuple[float, ...], shares: Any, colours: list[str]) -> None:
     """`box` is (left, top, width, a bar's height), and `shares` is arms by levels."""
     left, top, width, bar = box
     if not len(shares):
         sheet.text(left, top + bar, "No estimate", color=GREY)
         return
     axes = sheet.rows(left, top, width, len(shares), bar)
-    axes.set_xlim(0, 1)
-    axes.set_axis_off()
+    axes.x.ends = 0, 1
+    axes.x.ruled = axes.x.ticked = False
     for a, own in enumerate(shares):
         starts = np.cumsum(own) - own
-        axes.barh(a, own, 0.84, starts, color=colours, edgecolor="white", linewidth=0.6)
         for share, begins, colour in zip(own, starts, colours, strict=True):
-            if share * width > style.text_width(text := number(100 * share)) + 2:
-                x, ink = left + width * (begins + share / 2), INK if colour[1] > 0.55 else "white"
+            tile(axes, begins, begins + share, a - 0.42, a + 0.42, colour)
+            if share * width > text_width(text := number(100 * share)) + 2:
+                x = left + width * (begins + share / 2)
+                ink = INK if int(colour[3:5], 16) > 140 else WHITE  # By its green.
                 sheet.text(x, top + bar * (a + 0.5), text, ha="center", color=ink)

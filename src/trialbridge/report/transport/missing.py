@@ -5,19 +5,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from trialbridge.core import capital, level_label, series
 from trialbridge.effects.methods import METHODS
 from trialbridge.effects.result import TransportResult
 from trialbridge.effects.second_stage.missing import FURTHER, STEPS
 from trialbridge.pooling.scales import SCALES, Scale
-from trialbridge.report.figures import style
+from trialbridge.report.figures.axes import Axes
 from trialbridge.report.figures.charts import grid, need
 from trialbridge.report.figures.curves import banded
 from trialbridge.report.figures.labels import overflow
-from trialbridge.report.figures.style import BLUE, GREY, ORANGE, WIDTH, Sheet, styled
+from trialbridge.report.figures.sheet import Sheet, key_height
+from trialbridge.report.figures.style import BLUE, GREY, ORANGE, WIDTH
 from trialbridge.report.numbers import EFFECT, intervals, significant
 from trialbridge.report.page import Block, Plot, Table
 from trialbridge.report.transport.figures import effect_decimals, effect_heading
@@ -127,8 +126,7 @@ def _assumptions(result: TransportResult, frame: pd.DataFrame) -> Table:
     return Table(caption, header, rows, " ".join(notes), 1 + several, grouped=several)
 
 
-@styled
-def missing_outcomes(result: TransportResult) -> Figure:
+def missing_outcomes(result: TransportResult) -> Sheet:
     """The effect and its interval against a shift in the treated arm's missing outcomes."""
     options = result.options
     frame = need(result.missing_outcomes, "there is no sensitivity analysis of missing outcomes")
@@ -136,7 +134,7 @@ def missing_outcomes(result: TransportResult) -> Figure:
     looks = {capital(name): look for name, look in MARKS.items() if name in {*frame.assumption}}
     down, across = grid(len(treatments), 2)
     titles = {name: f"{name} against {options.control}" for name, _ in treatments}
-    start, room = style.key_height(looks) + 4, WIDTH / across
+    start, room = key_height(looks) + 4, WIDTH / across
     above = 22 + overflow(titles.values(), room - 8, bold=True)
     step = above + PANEL_HEIGHT + 38
     sheet = Sheet(start + step * down)
@@ -148,9 +146,8 @@ def missing_outcomes(result: TransportResult) -> Figure:
         sheet.text(edge + 2, top - 13, titles[treatment], room - 8, up=1, weight="bold")
         _draw(sheet.axes(edge + LEFT, top, width, PANEL_HEIGHT), rows, SCALES[options.scale])
         sheet.text(edge + LEFT + width / 2, top + PANEL_HEIGHT + 24, below, ha="center")
-        side: dict[str, Any] = {"rotation": 90, "ha": "center", "va": "center"}
-        sheet.text(edge + 10, top + PANEL_HEIGHT / 2, capital(options.effect_label), **side)
-    return sheet.figure
+        sheet.side_text(edge + 10, top + PANEL_HEIGHT / 2, capital(options.effect_label))
+    return sheet
 
 
 def _draw(axes: Axes, rows: pd.DataFrame, scale: Scale) -> None:
@@ -158,12 +155,12 @@ def _draw(axes: Axes, rows: pd.DataFrame, scale: Scale) -> None:
     limits = rows[list(EFFECT)].to_numpy()
     if scale.is_ratio:
         limits = limits.clip(1e-6, 1e6)
-        style.ratio_axis(axes, min(limits.min(), 1) / 1.1, max(limits.max(), 1) * 1.1, "y")
+        axes.y.of_ratios(min(limits.min(), 1) / 1.1, max(limits.max(), 1) * 1.1)
     estimate, low, high = limits.T
     banded(axes, rows["shift"].to_numpy(), estimate, low, high, LINE)
-    axes.axhline(null, color=GREY, linewidth=0.7, linestyle="--")
-    axes.margins(x=0)
-    axes.plot(0, estimate[rows.assumption == AT_RANDOM], **MARKS[AT_RANDOM])
+    axes.level(null, color=GREY, linewidth=0.7, linestyle="--")
+    axes.x.margin = 0
+    axes.dots(0, estimate[rows.assumption == AT_RANDOM], **MARKS[AT_RANDOM])
     for shift in rows["shift"][rows.assumption == TIPPING]:
-        axes.axvline(shift, color=ORANGE, linewidth=0.7)
-        axes.plot(shift, null, clip_on=False, zorder=3, **MARKS[TIPPING])
+        axes.upright(shift, color=ORANGE, linewidth=0.7)
+        axes.dots(shift, null, clip_on=False, zorder=3, **MARKS[TIPPING])

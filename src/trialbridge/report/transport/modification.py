@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from trialbridge.core import level_label, series
 from trialbridge.effects.methods import BEFORE_TRANSPORT
 from trialbridge.effects.result import TransportResult
 from trialbridge.pooling.scales import SCALES
 from trialbridge.report.figures.charts import Row, need
-from trialbridge.report.figures.style import styled
+from trialbridge.report.figures.sheet import Sheet
 from trialbridge.report.numbers import EFFECT, intervals, number, percent
 from trialbridge.report.page import Block, Plot, Table
 from trialbridge.report.studies import crossed
@@ -32,8 +31,7 @@ def modification_section(result: TransportResult) -> Iterator[Block]:
         yield _modifiers(result)
 
 
-@styled
-def subgroups(result: TransportResult) -> Figure:
+def subgroups(result: TransportResult) -> Sheet:
     """The effect in each level of the covariates that `subgroups` names, and in everyone."""
     frame = need(result.subgroups, "the option subgroups gave no estimate")
     pooled, rows = result.pooled[result.pooled.method == result.primary], []

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from trialbridge.core import InputError, decimals, suggest
 from trialbridge.effects.features import GOOD_BALANCE
 from trialbridge.effects.methods import METHODS, PREFERENCE
 from trialbridge.effects.result import TransportResult
 from trialbridge.report.figures import style
-from trialbridge.report.figures.charts import need, stripes
+from trialbridge.report.figures.charts import need, stripes, tile
 from trialbridge.report.figures.labels import overflow, widest
-from trialbridge.report.figures.style import BLUE, WIDTH, Sheet, styled
+from trialbridge.report.figures.sheet import Sheet
+from trialbridge.report.figures.style import BLUE, WIDTH
 from trialbridge.report.numbers import exact, number, percent
 from trialbridge.report.page import Block, Plot, Table
 from trialbridge.report.transport import diagnostics, network
@@ -132,8 +132,7 @@ def _means(result: TransportResult) -> Table:
     )
 
 
-@styled
-def weight_bins(result: TransportResult, method: str | None = None) -> Figure:
+def weight_bins(result: TransportResult, method: str | None = None) -> Sheet:
     """A histogram of each trial's weights, by a method that has them."""
     frame = need(result.weight_bins, "no method used weights")
     method, run = method or _featured(result, frame), list(frame.method.unique())
@@ -150,14 +149,17 @@ def weight_bins(result: TransportResult, method: str | None = None) -> Figure:
     density = frame.n / (ends - starts)
     heights = 0.6 * density / density.groupby(frame.trial).transform("max")
     floors = frame.trial.map(labels.index) + 0.45
-    axes.bar(starts, -heights, ends - starts, floors, align="edge", color=BLUE, ec="white", lw=0.4)
-    for x, y, n in zip((starts + ends) / 2, floors - heights, frame.n, strict=True):
-        sheet.text(left + width * x / (len(edges) - 1), row * (y + 0.5) - 2, number(n), ha="center")
+    for start, end, y, floor, n in zip(
+        starts, ends, floors - heights, floors, frame.n, strict=True
+    ):
+        tile(axes, start, end, y, floor, BLUE)
+        x = left + width * (start + end) / 2 / (len(edges) - 1)
+        sheet.text(x, row * (y + 0.5) - 2, number(n), ha="center")
     for i, label in enumerate(labels):
         sheet.text(2, 4 + row * (i + 0.5), label, left - 12)
     stripes(axes, len(labels), row)
-    axes.set_xlim(0, len(edges) - 1)
-    axes.set_xticks(range(len(edges)), [*map(exact, edges[:-1]), "more"])
+    axes.x.ends = 0, len(edges) - 1
+    axes.x.chosen, axes.x.names = range(len(edges)), [*map(exact, edges[:-1]), "more"]
     below = "Weight, relative to the trial's mean weight"
     sheet.text(left + width / 2, sheet.height - 10, below, ha="center")
-    return sheet.figure
+    return sheet

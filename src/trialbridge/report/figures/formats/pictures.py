@@ -1,0 +1,73 @@
+"""A sheet on paper: in pieces that each fit a page, and as PNG files for Word."""
+
+import io
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from trialbridge.report.figures.formats.pixels import painted
+from trialbridge.report.figures.sheet import Sheet
+from trialbridge.report.figures.style import LINE, SIZE
+
+DPI = 270
+"""Over the 300 that journals ask for, once a figure is shrunk to the width of Word's page."""
+PAGE, SHRUNK_TO_FIT = 590, 880
+"""In a figure's points: the most on one page, and the most that is better shrunk than split."""
+
+
+class Picture(NamedTuple):
+    png: bytes
+    aspect: float
+    """Height over width."""
+
+
+def pieces(sheet: Sheet) -> list[tuple[int, int]]:
+    """The top and bottom of each page's piece, in points. A cut avoids text, and then panels."""
+    height = round(sheet.height)
+    if height <= SHRUNK_TO_FIT:
+        return [(0, height)]
+    ys, harm = np.arange(height), np.zeros(height)
+    for text in sheet.texts:
+        middle = text.y - 0.35 * SIZE
+        harm[abs(ys - middle) < 0.6 * LINE] += 10
+        if text.weight == "bold":  # It may head what follows.
+            harm[(ys > middle) & (ys < middle + 2 * LINE)] += 1
+    for axes in sheet.plots:
+        top, bottom = axes.box[1], axes.box[1] + axes.box[3]
+        harm[(ys > top) & (ys < bottom + 16)] += 3 if axes.y.ticked else 1
+        harm[(ys > top - 20) & (ys <= top)] += 1  # Its heading.
+        harm[(ys >= bottom + 16) & (ys < bottom + 30)] += 0.1  # Its title may follow its ticks.
+    cuts = [0]
+    while height - cuts[-1] > PAGE:
+        last = min(cuts[-1] + PAGE, height - PAGE // 4)
+        cuts.append(last - int(harm[last : last - PAGE // 2 : -1].argmin()))
+    return list(pairwise([*cuts, height]))
+
+
+def to_pictures(sheet: Sheet) -> list[Picture]:
+    image = _in_few_colours(painted(sheet, DPI))
+    cuts = [top * DPI // 72 for top, _ in pieces(sheet)] + [image.height]
+    parts = (image.crop((0, top, image.width, bottom)) for top, bottom in pairwise(cuts))
+    return [Picture(_png(part), part.height / part.width) for part in parts]
+
+
+def _in_few_colours(image: Image.Image) -> Image.Image:
+    """The commonest 256, which compress several times as fast as all, into a quarter of the room.
+    Pillow's own choice takes as long as it saves, and greys the white."""
+    sample = image.resize((image.width // 2, image.height // 5), Image.Resampling.NEAREST)
+    found: list[Any] = sample.getcolors(sample.width * sample.height) or []
+    unlike: dict[Any, tuple[int, int, int]] = {}
+    for _, (red, green, blue) in sorted(found, reverse=True):
+        if min(red, green, blue) < 245:
+            unlike.setdefault((red // 8, green // 8, blue // 8), (red, green, blue))
+    palette = Image.new("P", (1, 1))
+    palette.putpalette([255, 255, 255, *chain(*unlike.values())][: 3 * 256])
+    return image.quantize(palette=palette, dither=Image.Dither.NONE)
+
+
+def _png(image: Image.Image) -> bytes:
+    out = io.BytesIO()
+    image.save(out, "png", compress_level=2, dpi=(DPI, DPI))
+    return out.getvalue()
