@@ -1,5 +1,7 @@
 """Any reference, each treatment's chance of being best, and the effect in a new setting."""
 
+import subprocess
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -124,6 +126,16 @@ def test_the_command_writes_the_same_table_in_batches(last, tmp_path, monkeypatc
     assert files[2].read_bytes() == expected.encode()
     assert main(["predict", *map(str, files[:2])]) == 0
     assert capsys.readouterr().out == expected
+
+
+def test_the_command_imports_nothing_that_only_fits_or_reports():
+    folder = Path(__file__).parents[1] / "fixtures" / "develop"
+    code = "import sys; from trialbridge.cli import main; main(sys.argv[1:]); print(*sys.modules)"
+    files = folder / "model.json", folder / "patients.csv"
+    printed = subprocess.check_output([sys.executable, "-c", code, "predict", *files], text=True)
+    assert "effect_low" in printed
+    heavy = {"numba", "matplotlib", "jinja2", "scipy.linalg", "scipy.optimize", "scipy.sparse"}
+    assert not heavy & set(printed.split())
 
 
 def test_a_model_of_format_1_lacks_only_what_it_cannot_supply(tmp_path):

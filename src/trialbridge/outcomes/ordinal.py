@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 
 from trialbridge.core import Bools, Floats, InputError, Ints
 from trialbridge.learners.by_arm import cumulative_logit as cumulative
@@ -134,7 +134,9 @@ class Ordinal(OutcomeType):
         # As two risks with this odds ratio, which stay finite where the arms do not overlap.
         mean = float(np.clip(sizes @ above.mean(axis=1), 1e-12, 1 - 1e-12))
         apart = np.array([0, log_ratio])
-        risks = expit(brentq(lambda x: sizes @ expit(x + apart) - mean, -99, 99) + apart)
+        risks = expit(
+            scipy.optimize.brentq(lambda x: sizes @ expit(x + apart) - mean, -99, 99) + apart
+        )
         ridits = np.cumsum(shares, axis=1) - shares / 2
         lead, means = shares[1] @ ridits[0] - 0.5, shares @ positions
         return {

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from trialbridge.core import Floats, Ints
 from trialbridge.learners.glm import GlmFit, newton
@@ -64,7 +64,7 @@ class ProportionalHazards:
         n, cells = len(self.cell), self.events.size
         shares = np.column_stack([np.ones(n), self.follow_up.fraction]).ravel()
         places = np.column_stack([self.cell, self.cell + cells]).ravel()
-        return sparse.csc_array((shares, places, 2 * np.arange(n + 1)), (2 * cells, n))
+        return scipy.sparse.csc_array((shares, places, 2 * np.arange(n + 1)), (2 * cells, n))
 
     def over_time_at_risk(self, values: Floats) -> Floats:
         """Σ e·value in each cell, for a value or a row of them for each patient."""

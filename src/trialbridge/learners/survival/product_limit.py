@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 
 from trialbridge.core import Floats, Ints
 from trialbridge.learners.survival.follow_up import FollowUp
@@ -166,4 +166,4 @@ def log_hazard_ratio(events: Floats, in_treated: float, control: Floats, treated
     bound = LARGEST_LOG_HAZARD_RATIO
     if score(-bound) <= 0 or score(bound) >= 0:
         return -bound * (score(-bound) <= 0) + bound * (score(bound) >= 0)
-    return brentq(score, -bound, bound, xtol=1e-12)
+    return scipy.optimize.brentq(score, -bound, bound, xtol=1e-12)
