@@ -23,6 +23,8 @@ MOST_BINS = 4096
 BIN_BITS = 2**24 - 1
 BALANCED = 1e-4
 """A mean SMD that further trees need not improve."""
+WORSENED = 1.35
+"""From so many times its least, the mean SMD seldom comes back."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ def boosted_odds(
     """Boost e(x) = P(target | x), and keep the iteration with the least mean absolute SMD.
 
     The defaults go as far as twang's 10,000 trees at a rate of 0.01, in a fifth of the steps.
-    With `patience`, the search ends once so many trees in a row have not improved the balance.
+    With `patience`, the search ends that many trees after the best, once balance has `WORSENED`.
     """
     if not target_weights.all():
         target, target_weights = target[target_weights > 0], target_weights[target_weights > 0]
@@ -232,6 +234,6 @@ def _boost(
         imbalance = _mean_smd(odds, cell, gaps)
         if imbalance < least:
             least, kept, trees = imbalance, odds[cell], tree
-        if least < BALANCED or tree - trees >= patience:
+        if least < BALANCED or (tree - trees >= patience and imbalance > WORSENED * least):
             break
     return kept, trees

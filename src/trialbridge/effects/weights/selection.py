@@ -14,7 +14,7 @@ from trialbridge.learners.glm import BINOMIAL, logistic
 from trialbridge.learners.smoother import learnt_penalty
 
 LEAST_OVERLAP = 0.05
-BRIEF_SEARCH: dict[str, Any] = {"rate": 0.15, "most_trees": 667, "patience": 120}
+BRIEF_SEARCH: dict[str, Any] = {"rate": 0.15, "most_trees": 667, "patience": 70}
 """For each imputation, whose own trees must be grown: reusing another's would understate the
 variance between imputations. It reaches as far as the whole search, in longer steps."""
 
