@@ -23,7 +23,8 @@ from trialbridge.network.allowances.design import for_design
 from trialbridge.network.allowances.dropout import correction
 from trialbridge.network.allowances.spread import moderated_dispersions
 from trialbridge.network.first_stage import Expansion, FirstStage, StudyFit
-from trialbridge.network.hierarchical import LONGEST_STEP, MOST_STEPS, own_coefficients
+from trialbridge.network.hierarchical.model import own_coefficients
+from trialbridge.network.hierarchical.with_published import LONGEST_STEP, MOST_STEPS
 from trialbridge.network.imputed import Imputed
 from trialbridge.network.posteriors import Units, in_units, study_fits
 from trialbridge.network.studies import Network

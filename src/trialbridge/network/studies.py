@@ -5,7 +5,6 @@ difference from it. Terms and the outcome are standardised over the studies at h
 an event or ordered levels, each block ends with shape terms: the baseline's, then a change in them.
 """
 
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
@@ -18,10 +17,9 @@ from trialbridge.data.studies import Encoding, PublishedStudy
 from trialbridge.learners.glm import solve, with_intercept
 from trialbridge.learners.likelihood import Normal, mixture
 from trialbridge.learners.survival.follow_up import INTERVALS
-from trialbridge.learners.survival.smooth_hazards import TIME_BASIS, vouched_for
+from trialbridge.learners.survival.smooth_hazards import vouched_for
 from trialbridge.network.allowances.levels import unused_levels, widths_near
 from trialbridge.network.allowances.merges import unmerged
-from trialbridge.network.allowances.spread import printed_dispersion
 from trialbridge.network.borrowing import (
     Measured,
     complete,
@@ -31,7 +29,7 @@ from trialbridge.network.borrowing import (
 )
 from trialbridge.network.first_stage import FirstStage, FitKind, StudyFit, full_gram, with_shapes
 from trialbridge.network.options import NetworkOptions
-from trialbridge.network.published import PublishedArms, PublishedCurves, PublishedLevels
+from trialbridge.network.printed import printed_trials
 from trialbridge.pooling.estimates import StudyEstimate
 
 # Prior SDs of a slope and of an interaction, in the directions of which the studies say nothing.
@@ -110,7 +108,8 @@ class Network:
         self.with_rows = {t for stage in self.stages.values() for t in stage.treatments}
         self.dispersions = {k: s.dispersion for k, s in self.stages.items() if s.dispersion}
         self.unused_levels = unused_levels(self.stages, options)
-        self.printed = [self._printed(study, joint) for study in self.published]
+        people = [self._people(study, joint) for study in self.published]
+        self.printed = list(printed_trials(self.published, people, self.stages, options))
 
     @property
     def classes(self) -> Ints:
@@ -145,43 +144,13 @@ class Network:
         widths = widths_near(self.unused_levels.get(name, np.empty(0, int)), stage)
         return np.where(np.isin(stage.columns(self.fit(name, kind)), widths), FREE_SD**2, 0.0)
 
-    def _printed(
-        self, study: PublishedStudy, joint: Normal
-    ) -> PublishedArms | PublishedCurves | PublishedLevels:
-        people = [
-            with_intercept(people_of_table(*arm, joint, self.centre, self.scale, self.encoding))
-            for arm in zip(over_arms(study.means), over_arms(study.sds), strict=True)
-        ]
-        points, outcome, extra = np.array(people), self.options.outcome_type, self._extra(study)
-        if outcome.levels:
-            return PublishedLevels(study, points, outcome, extra)
-        if outcome.grid is not None:
-            added = extra * study.n / 2
-            return PublishedCurves(study, points, TIME_BASIS, outcome, self._followed(), added)
-        n, outcomes = study.n * (1 + extra), (study.outcomes + extra / 2) / (1 + extra)
-        if study.exposure is not None:
-            events = study.outcomes * study.exposure
-            k = printed_dispersion(list(self.dispersions.values()))
-            n = study.exposure / (1 + k * events / study.n)
-            outcomes = (events + extra * study.n / 2) / study.exposure
-        return PublishedArms(points, n, outcomes, study.ses, study.scale, outcome.family)
-
-    def _extra(self, study: PublishedStudy) -> Floats:
-        """By arm: each patient's share of `one_stage`'s half events, if no rows bear them."""
-        if not self.options.one_stage or study.scale is not None:
-            return np.zeros(len(study.arms))
-        patients = Counter[str]()
-        for other in (other for other in self.published if other.scale is None):
-            patients.update(dict(zip(other.arms, other.n.tolist(), strict=True)))
-        return np.array([0 if t in self.with_rows else 1 / patients[t] for t in study.arms])
-
-    def _followed(self) -> Floats:
-        """By interval: the share of the trials' patients whose arm was still being followed."""
-        total = np.zeros(INTERVALS)
-        for stage in (self.stages[name] for name in self.trials or self.registries):
-            for arm, followed in zip(stage.arms, stage.followed or (), strict=True):
-                total[: followed.entered] += arm.n
-        return total / total[0]
+    def _people(self, study: PublishedStudy, joint: Normal) -> Floats:
+        return np.array(
+            [
+                with_intercept(people_of_table(*arm, joint, self.centre, self.scale, self.encoding))
+                for arm in zip(over_arms(study.means), over_arms(study.sds), strict=True)
+            ]
+        )
 
     def by_arm(self, treatments: Sequence[str]) -> Floats:
         """From θ's blocks to those of the outcome under each of these treatments."""

@@ -11,7 +11,7 @@ from trialbridge.core import FitError, Floats, InputError, Note, note, parallel_
 from trialbridge.data.labels import fold
 from trialbridge.data.studies import Encoding, PublishedStudy
 from trialbridge.network.first_stage import FirstStage
-from trialbridge.network.hierarchical import hierarchical
+from trialbridge.network.hierarchical.model import hierarchical
 from trialbridge.network.one_stage import NewtonStep, for_every_approach
 from trialbridge.network.studies import arms_by_study, connected
 from trialbridge.prediction.assemble import respelt

@@ -10,7 +10,7 @@ import pandas as pd
 
 from trialbridge.core import FitError, Floats
 from trialbridge.data.describe import published_frames
-from trialbridge.network.hierarchical import hierarchical
+from trialbridge.network.hierarchical.model import hierarchical
 from trialbridge.network.posteriors import HYPERPRIORS
 from trialbridge.network.random_effects import SecondStage
 from trialbridge.prediction.development import Development, default_model

@@ -15,7 +15,7 @@ from trialbridge.learners.likelihood import Normal
 from trialbridge.learners.survival.smooth_hazards import TIME_BASIS
 from trialbridge.network import random_effects as random
 from trialbridge.network.first_stage import FitKind
-from trialbridge.network.hierarchical import hierarchical
+from trialbridge.network.hierarchical.model import hierarchical
 from trialbridge.network.random_effects import SecondStage
 from trialbridge.network.support import two_values
 from trialbridge.pooling.estimates import StudyEstimate

@@ -15,7 +15,7 @@ from trialbridge.core import Bools, FitError, Floats, InputError, stream
 from trialbridge.data.studies import Study
 from trialbridge.learners.glm import expit
 from trialbridge.learners.survival.follow_up import INTERVALS
-from trialbridge.network.hierarchical import hierarchical
+from trialbridge.network.hierarchical.model import hierarchical
 from trialbridge.prediction.equation.predict import predict
 from trialbridge.prediction.model import Model
 from trialbridge.prediction.model_tables import average_effects
