@@ -9,9 +9,10 @@ from develop_data import SIZES, coefficient, fitted, network, options
 from notes import noted
 from numpy.testing import assert_allclose
 
+import trialbridge as tb
 from trialbridge.api.develop import check_develop
 from trialbridge.core.errors import InputError
-from trialbridge.prediction import assemble
+from trialbridge.data import limits
 
 TWO = ["IIa", "hierarchical"]
 
@@ -208,9 +209,33 @@ def test_labels_stay_text():
 
 
 def test_too_large_a_model_is_refused_at_once(monkeypatch):
-    monkeypatch.setattr(assemble, "COEFFICIENTS", 11)
+    monkeypatch.setattr(limits, "COEFFICIENTS", 11)
     with pytest.raises(InputError, match="12 coefficients, over the limit of 11"):
         fitted(network())
+
+
+def wide(studies, terms, rows=12):
+    rng, n = np.random.default_rng(0), studies * rows
+    table = pd.DataFrame(rng.normal(size=(n, terms))).add_prefix("x")
+    given = {"control": "a", "covariates": list(table)}
+    design = {"study": np.arange(n) // rows, "arm": np.resize(["a", "b", "c"], n)}
+    return pd.concat([table, pd.DataFrame(design | {"outcome": rng.normal(size=n)})], axis=1), given
+
+
+def test_many_studies_with_many_terms_are_refused_before_any_fit():
+    table, given = wide(30, 200)
+    with pytest.raises(InputError, match="30 studies and 603 coefficients would take about"):
+        tb.develop(table, **given)
+
+
+def test_a_studys_values_and_an_outcomes_cuts_have_limits(monkeypatch):
+    table, given = wide(2, 80, 150)
+    table["outcome"] = np.r_[np.nan, np.arange(299) % 30]
+    with pytest.raises(InputError, match="At 29 cuts with 80 terms"):
+        tb.develop(table, **given, outcome_levels=list(range(30)))
+    monkeypatch.setattr(limits, "STUDY_VALUES", 11_999)
+    with pytest.raises(InputError, match="12,000 values, over the limit"):
+        tb.develop(table, **given)
 
 
 def test_check_shows_overlap_and_no_effect():

@@ -28,7 +28,6 @@ from trialbridge.prediction.assemble import (
     check_connected,
     check_published,
     check_registries,
-    check_size,
     overlap,
 )
 from trialbridge.prediction.development import Development, default_model, develop_models, digest
@@ -44,6 +43,7 @@ from trialbridge.prediction.external import ExternalCoefficients, as_summary
 from trialbridge.prediction.fit import Fit, build_fit
 from trialbridge.prediction.model import Model
 from trialbridge.prediction.options import DevelopNetwork, DevelopOptions
+from trialbridge.prediction.size import check_rows, check_size
 from trialbridge.prediction.summary import StudySummary, parts_of, summarise
 from trialbridge.prediction.validation.bootstrap import optimism
 from trialbridge.prediction.validation.records import Quadratic, StudyScores
@@ -125,13 +125,14 @@ def load_studies(studies: Any, options: DevelopOptions, *, partial: bool = False
     """Checked, and in content order. `partial` means that other studies are elsewhere."""
     extra = [] if options.split is None else [options.split]
     loaded = load(studies, options, extra=extra, lacking="allow", partial=partial)
-    arms = {s.name: s.arms for s in loaded.studies} | {s.name: s.arms for s in loaded.published}
-    check_size(len({arm for own in arms.values() for arm in own}), loaded.encoding)
+    arms = {study.name: study.arms for study in loaded.studies}
+    check_size(arms, [study.arms for study in loaded.published], loaded.encoding, options)
+    check_rows(loaded.studies, loaded.encoding, options)
     options.beyond_the_paper(bool(loaded.published))  # It refuses what cannot be honoured.
     if not partial:
         check_published([study.name for study in loaded.studies], loaded.published, options)
         check_registries([study.name for study in loaded.studies], options)
-        check_connected(arms, options.control)
+        check_connected(arms | {s.name: s.arms for s in loaded.published}, options.control)
     for study in loaded.studies:
         parts_of(study, options)
     ordered = tuple(in_content_order(study, loaded.encoding) for study in loaded.studies)

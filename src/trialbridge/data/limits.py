@@ -15,6 +15,11 @@ STUDIES = 1_000
 ARMS = 50
 LEVELS = 100
 TERMS = 300
+COEFFICIENTS = 1_000
+MATRIX_BYTES = 2_000_000_000
+STUDY_VALUES = 100_000_000
+CUT_TERMS = 2_000
+"""These four are `develop`'s: see `prediction/size.py`."""
 LABEL = 120
 UNIT = 30
 """The most characters in a column's label, and in its unit."""

@@ -52,11 +52,11 @@ class GivenTau:
             group = np.flatnonzero(self.component == c)
             block = slice(None), group[:, None], group
             values[:, group], rotation[block] = np.linalg.eigh(self.inner[block])
-        self._widest = int(np.bincount(self.component).argmax())
-        wide = self.component == self._widest
-        self._values = np.maximum(values[:, wide], 0)
         # A study has no information on most effects of the treatments that it lacks.
-        others = ~wide & (values > ROUNDING * values.max(axis=1, keepdims=True))
+        informed = values > ROUNDING * values.max(axis=1, keepdims=True)
+        self._widest = int(np.bincount(self.component, informed.sum(axis=0)).argmax())
+        wide = self.component == self._widest
+        self._values, others = np.maximum(values[:, wide], 0), informed & ~wide
         self._starts = np.r_[0, np.cumsum(others.sum(axis=1))]
         self._owners, self._rest = np.nonzero(others)[0], self.component[np.nonzero(others)[1]]
         # For each effect, its row of `cross` and then its information with its study's others.
@@ -147,14 +147,14 @@ class GivenTau:
         return sds * np.concatenate(solved)[..., 0]
 
     def own_covariance(
-        self, study: int, tau: Floats, covariances: Floats, weights: Floats
+        self, study: int, wanted: Bools, tau: Floats, covariances: Floats, weights: Floats
     ) -> Floats:
-        """Of a study's effects with (θ, those effects), summed over these nodes."""
+        """Of a study's `wanted` effects with (θ, those effects), summed over these nodes."""
         sds = tau[:, self.component]
         given_theta = sds[:, :, None] * np.linalg.inv(self._precisions(study, sds)) * sds[:, None]
-        slope = -given_theta @ self.cross[study, :, :-1]
+        slope = -given_theta[:, wanted] @ self.cross[study, :, :-1]
         shared = slope @ covariances
-        alone = given_theta + shared @ slope.swapaxes(1, 2)
+        alone = given_theta[:, wanted][..., wanted] + shared @ slope.swapaxes(1, 2)
         return np.hstack([np.tensordot(weights, part, 1) for part in (shared, alone)])
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy.linalg.lapack import dpotrf
 
-from trialbridge.core import FitError, Floats
+from trialbridge.core import Bools, FitError, Floats
 from trialbridge.learners.glm import solve
 from trialbridge.learners.likelihood import Normal, mixed
 from trialbridge.pooling.estimates import StudyEstimate
@@ -34,7 +34,7 @@ class PooledNetwork:
     weights: Floats = field(default_factory=lambda: np.ones(1))
     """The posterior probability of each row of `tau`."""
     with_own: dict[int, Normal] = field(default_factory=dict)
-    """The joint posterior of θ and uⱼ, for the studies that were asked for."""
+    """The joint posterior of θ and some of uⱼ, for the studies that were asked for."""
     effects: Floats = field(default_factory=lambda: np.zeros((0, 0)))
     """The posterior mean of every study's uⱼ, if it was asked for."""
 
@@ -46,6 +46,7 @@ def pool_network(
     fallback: Floats | None = None,
     prior: Floats | float = 0.0,
     own: Sequence[int] = (),
+    own_effects: Bools | None = None,
     effects: bool = False,
     brief: bool = False,
 ) -> PooledNetwork:
@@ -53,8 +54,9 @@ def pool_network(
 
     `fallback` is each coefficient's prior precision, used only in the directions that no study
     informs, so it changes no estimable combination. If it is zero there too, the fit fails.
-    `prior` is a precision around zero that always counts. If only means are wanted, `brief` saves
-    the covariances given τ, which then count as zero.
+    `prior` is a precision around zero that always counts. `own_effects` picks the random effects
+    of the `own` studies that `with_own` holds. If only means are wanted, `brief` saves the
+    covariances given τ, which then count as zero.
     """
     size = studies[0].mapping.shape[1]
     total, cross = np.zeros((size + 1, size + 1)), []
@@ -80,7 +82,8 @@ def pool_network(
     try:
         with np.errstate(divide="raise", over="raise", invalid="raise"):
             given = GivenTau(np.array(cross), total, heterogeneity)
-            pooled = _over_tau(given, heterogeneity.scales, own, effects, brief)
+            wanted = np.full(len(given.component), True) if own_effects is None else own_effects
+            pooled = _over_tau(given, heterogeneity.scales, own, wanted, effects, brief)
     except (np.linalg.LinAlgError, FloatingPointError):
         raise FitError(UNLIKE) from None
     if not np.isfinite(pooled.theta.covariance).all():  # Compiled code raises nothing.
@@ -89,11 +92,11 @@ def pool_network(
 
 
 def _over_tau(
-    given: GivenTau, scales: Floats, own: Sequence[int], effects: bool, brief: bool
+    given: GivenTau, scales: Floats, own: Sequence[int], wanted: Bools, effects: bool, brief: bool
 ) -> PooledNetwork:
     """Covariances are summed as the nodes come, with weights relative to the largest so far."""
     tau, log_weights = nodes(given.log_likelihood, scales)
-    size, count = len(given.total) - 1, len(given.component)
+    size, count = len(given.total) - 1, int(wanted.sum())
     means, top = np.empty((len(tau), size)), -np.inf
     within, beside = np.zeros((size, size)), np.zeros((len(own), count, size + count))
     for rows, log_likelihood, factors in given.batches(tau):
@@ -107,14 +110,14 @@ def _over_tau(
         weights, covariances = np.exp(log_weights[rows] - top), given.covariances(factors)
         within += np.tensordot(weights, covariances, 1)
         for total, j in zip(beside, own, strict=True):
-            total += given.own_covariance(j, tau[rows], covariances, weights)
+            total += given.own_covariance(j, wanted, tau[rows], covariances, weights)
     weights = np.exp(log_weights - log_weights.max())
     within /= weights.sum()
     beside /= weights.sum()
     weights /= weights.sum()
     with_own = {
         j: mixed(
-            np.hstack([means, given.effects(j, tau, means)]),
+            np.hstack([means, given.effects(j, tau, means)[:, wanted]]),
             np.block([[within, rows[:, :size].T], [rows]]),
             weights,
         )

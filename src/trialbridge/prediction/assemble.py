@@ -9,20 +9,12 @@ import pandas as pd
 
 from trialbridge.core import FitError, Floats, InputError, Note, exact, listing, note, suggest
 from trialbridge.data.labels import fold, repeated, spellings
-from trialbridge.data.limits import check_limit
 from trialbridge.data.studies import Encoding, PublishedStudy, Study
 from trialbridge.network.first_stage import FirstStage, FitKind
 from trialbridge.network.studies import arms_by_study, connected
 from trialbridge.prediction.options import DevelopNetwork, DevelopOptions
+from trialbridge.prediction.size import check_size
 from trialbridge.prediction.summary import StudySummary
-
-COEFFICIENTS = 1000
-
-
-def check_size(treatments: int, encoding: Encoding) -> None:
-    size = treatments * (len(encoding.terms) + 1)
-    way_out = "Merge arms or categories, or drop covariates."
-    check_limit(size, COEFFICIENTS, "The model would have", "coefficients", way_out)
 
 
 def check_registries(studies: Sequence[str], options: DevelopOptions) -> None:
@@ -95,7 +87,7 @@ def assemble(
     if narrowed is not options:
         stages = {name: _only(stage, narrowed.needed_fits()) for name, stage in stages.items()}
     published = [replace(s, arms=tuple(spelt[fold(arm)] for arm in s.arms)) for s in published]
-    check_size(len(set(map(fold, sizes))), encoding)
+    check_size(arms_by_study(stages, ()), [s.arms for s in published], encoding, options)
     check_connected(arms_by_study(stages, published), options.control)
     measured = {term for stage in stages.values() for term in stage.terms}
     if nowhere := [c.name for c in encoding.covariates if not measured & set(c.terms)]:

@@ -84,10 +84,9 @@ def develop_models(
     models = as_models(network, target, fitted[target], evidence=evidence)
     others: dict[str, Model] = {}
     for name in scored:
-        others |= as_models(network, name, fitted[name], evidence=evidence, suffix=f" for {name}")
-        notes += [
-            note("not_validated_within", [name], **why) for why in _unscored(fitted[name], models)
-        ]
+        own = fitted[name] if name == target else fitted.pop(name)  # Its memory is needed.
+        others |= as_models(network, name, own, evidence=evidence, suffix=f" for {name}")
+        notes += [note("not_validated_within", [name], **why) for why in _unscored(own, models)]
     plan, remarks = _folds(summaries, network, evidence, concealed)
     results = parallel_map(
         _fit_fold, plan, jobs=options.jobs, scheduler=options.scheduler, label="Holding out"

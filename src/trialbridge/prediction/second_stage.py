@@ -228,23 +228,25 @@ def as_models(
 
     def in_units(covariance: Floats) -> Floats:
         """Most approaches' settings do not vary, and their zeros then take no memory."""
-        return (
-            matrix @ covariance @ matrix.T
-            if covariance.any()
-            else np.broadcast_to(0.0, matrix.shape)
-        )
+        if not covariance.any():
+            return np.broadcast_to(0.0, matrix.shape)
+        mapped = matrix @ covariance @ matrix.T
+        mapped.flags.writeable = False  # So that it is not copied.
+        return mapped
 
     models = {}
     for name, stage in fitted.stages.items():
         theta = stage.theta.mapped(matrix)
-        true = stage.unconfounded
+        setting, true = in_units(stage.setting), stage.unconfounded
+        if true is not None:
+            true = setting if true is stage.setting else in_units(true)
         models[name + suffix] = Model(
             name=name + suffix,
             approach=name,
             estimates=(theta.mean + shift).reshape(-1, network.width),
             covariance=theta.covariance,
-            setting_covariance=in_units(stage.setting),
-            unconfounded_covariance=None if true is None else in_units(true),
+            setting_covariance=setting,
+            unconfounded_covariance=true,
             residual_ratios=_relative(stage.residual_ratios, sizes),
             timing=_timing(network, served, name),
             **shared,

@@ -22,7 +22,7 @@ widths of the levels, and λ = 0 is proportional odds.
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -75,24 +75,28 @@ def hierarchical(
     place = {name: j for j, name in enumerate(network.stages)}
     own = [place[target] for target in targets if target is not None]
     fit = _pool(network, own, without, brief=brief)
-    baseline = [u * (name in BASELINE) for name, u in fit.typical.items()]
-    models: dict[str | None, SecondStage] = {}
-    for target in targets:
-        if target is None:
-            theta, varying = fit.pooled.theta.mapped(fit.to_theta), fit.typical
-        else:
-            shared = fit.in_trial if target in network.trials else fit.to_theta
-            theta = fit.pooled.with_own[place[target]].mapped(np.hstack([shared, *baseline]))
-            varying = {name: u for name, u in fit.typical.items() if name not in BASELINE}
-        stage = random.second_stage(theta, fit.pooled, fit.taus, varying)
+    baseline = [u for name, u in fit.typical.items() if name in BASELINE]
+
+    @cache  # All studies' models share one, which may be large.
+    def around(new_setting: bool) -> SecondStage:
+        varying = {k: u for k, u in fit.typical.items() if new_setting or k not in BASELINE}
+        stage = random.second_stage(
+            fit.pooled.theta.mapped(fit.to_theta), fit.pooled, fit.taus, varying
+        )
         if "offsets" in varying:
             stage = replace(stage, setting=stage.setting + np.outer(*[fit.confounding] * 2))
-        if not network.has_modifiers:  # That τ then governs nothing.
-            stage = replace(
-                stage, taus={k: v for k, v in stage.taus.items() if k != "interactions"}
-            )
-        models[target] = replace(stage, residual_ratios=fit.residual_ratios)
-    return models
+        # Without modifiers, that τ governs nothing.
+        taus = {k: v for k, v in stage.taus.items() if k != "interactions" or network.has_modifiers}
+        return replace(stage, taus=taus, residual_ratios=fit.residual_ratios)
+
+    def model(target: str | None) -> SecondStage:
+        if target is None:
+            return around(True)
+        shared = fit.in_trial if target in network.trials else fit.to_theta
+        theta = fit.pooled.with_own[place[target]].mapped(np.hstack([shared, *baseline]))
+        return replace(around(False), theta=theta)
+
+    return {target: model(target) for target in targets}
 
 
 def own_coefficients(network: Network) -> tuple[Normal, dict[str, Floats]]:
@@ -162,6 +166,7 @@ def _pool(
         fallback=layout.padded(network.fallback),
         prior=layout.padded(_slope_precision(network) + network.shapes / COMMON_SHAPE_SD**2),
         own=own,
+        own_effects=np.isin(taus, BASELINE)[heterogeneity.component],
         effects=effects or bool(network.published),
         brief=brief,
     )
