@@ -62,6 +62,7 @@ def complete(
     family: Family,
     auxiliary: Floats | None = None,
     exposure: Floats | None = None,
+    attendance: tuple[Floats, Ints, Floats] | None = None,
 ) -> Completion:
     """Augmented outcomes under monotone dropout (Bang and Robins, Biometrics 2005;61:962).
 
@@ -73,16 +74,8 @@ def complete(
     It is right if either all π or all m are. `y` is NaN where missing; with `exposure`, a rate.
     """
     seen, members = ~np.isnan(y), arm[:, None] == np.unique(arm)
-    history, last = _visits(
-        x, members, seen, np.empty((len(y), 0)) if auxiliary is None else auxiliary
-    )
-    visits = history.shape[1] - x.shape[1]
-    inverse = np.ones((visits + 2, len(y)))
-    for k in range(visits + 1):
-        known, staying = history[:, : x.shape[1] + k], np.ones(len(y))
-        for rows in members.T & (last >= k):
-            staying[rows] = chance_observed(known[rows], last[rows] > k)
-        inverse[k + 1] = (last > k) * np.minimum(inverse[k] / staying, 1 / LEAST_CHANCE)
+    history, last, inverse = attendance or _attendance(x, members, seen, auxiliary)
+    visits, inverse = history.shape[1] - x.shape[1], inverse.copy()
     expected = np.nan_to_num(y)
     if exposure is not None:
         relative = np.zeros(len(y))
@@ -128,15 +121,34 @@ def complete_by_threshold(
     seen, members = ~np.isnan(y), arm[:, None] == np.unique(arm)
     observed, both = members[seen].sum(axis=0), []
     alike = seen.all() and (exposure is None or not np.ptp(exposure))
+    attendance = None
     for part in above_each(y, levels) or [y]:
         if alike or not np.ptp(part[seen]) or observed.min() < FEWEST_OBSERVED:
             means = members @ (part[seen] @ members[seen] / observed)
             stands_for = members @ (members.sum(axis=0) / observed)
             both.append([means + stands_for * np.nan_to_num(part - means)] * 2)
         else:
-            one = complete(x, arm, part, family, auxiliary, exposure)
+            attendance = attendance or _attendance(x, members, seen, auxiliary)
+            one = complete(x, arm, part, family, auxiliary, exposure, attendance)
             both.append([one.values, one.held_out])
     return np.stack(both, axis=1)
+
+
+def _attendance(
+    x: Floats, members: Bools, seen: Bools, auxiliary: Floats | None
+) -> tuple[Floats, Ints, Floats]:
+    """What `_visits` gives, and each visit's W. All of an outcome's thresholds share them."""
+    history, last = _visits(
+        x, members, seen, np.empty((len(x), 0)) if auxiliary is None else auxiliary
+    )
+    visits = history.shape[1] - x.shape[1]
+    inverse = np.ones((visits + 2, len(x)))
+    for k in range(visits + 1):
+        known, staying = history[:, : x.shape[1] + k], np.ones(len(x))
+        for rows in members.T & (last >= k):
+            staying[rows] = chance_observed(known[rows], last[rows] > k)
+        inverse[k + 1] = (last > k) * np.minimum(inverse[k] / staying, 1 / LEAST_CHANCE)
+    return history, last, inverse
 
 
 def _visits(x: Floats, members: Bools, seen: Bools, auxiliary: Floats) -> tuple[Floats, Ints]:
