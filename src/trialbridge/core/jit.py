@@ -9,7 +9,6 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import caching, event, serialize
-from numba.extending import register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
@@ -79,7 +78,7 @@ def jit(**options: Any) -> Callable[[F], F]:
 
 def helper(function: F) -> F:
     """For a function that only compiled ones call: it needs no way in from Python, and no cache."""
-    return cast(F, register_jitable(forceinline=True, **_OPTIONS)(function))
+    return cast(F, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
 def inlined(function: F) -> F:

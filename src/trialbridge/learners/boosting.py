@@ -7,12 +7,13 @@ that bin coarsely and split on the second-order gain move the effect by up to a 
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from trialbridge.core import Floats
-from trialbridge.core.jit import jit
+from trialbridge.core import Floats, Ints
+from trialbridge.core.jit import inlined, jit
 
 Bins = NDArray[np.uint16]
 Indices = NDArray[np.uint32]
@@ -25,6 +26,10 @@ BALANCED = 1e-4
 """A mean SMD that further trees need not improve."""
 WORSENED = 1.35
 """From so many times its least, the mean SMD seldom comes back."""
+GRADIENT, WEIGHT, ROWS, PATIENTS, CURVATURE, ODDS, KEPT = range(7)
+"""What is held for each cell. KEPT is its odds at the best balance so far."""
+LEAF = np.dtype([("begin", "u8"), ("end", "u8"), ("cut", "i8"), ("gain", "f8")], align=True)
+"""Where its cells lie in their order, and its best split."""
 
 
 @dataclass(frozen=True)
@@ -63,19 +68,27 @@ def boosted_odds(
     starts = np.concatenate([[0], np.cumsum(bins.max(axis=0) + 1)]).astype(np.uint32)
     patients = np.bincount(cell[:size], minlength=len(first)).astype(float)
     weight = patients + np.bincount(cell[size:], weights, len(first))
-    sums = np.stack([np.zeros(len(first)), weight, np.bincount(cell)])
-    odds, trees = _boost(
-        bins[first] + starts[:-1],
+    odds = np.full(len(first), np.cumsum(weight)[-1] / size - 1)
+    sums = np.stack([np.zeros(len(first)), weight, np.bincount(cell), patients, odds, odds, odds])
+    numbered, gains = bins[first] + starts[:-1], np.empty(starts[-1])
+    root = [np.bincount(numbered.ravel(), line.repeat(bins.shape[1])) for line in sums[:3]]
+    trees = _boost(
+        numbered,
         starts,
         sums,
-        patients,
+        np.array(root),
         cell[:size].astype(np.uint32),
         np.ascontiguousarray(gaps.T),
         rate,
         most_trees,
         patience or most_trees,
+        np.empty((2, len(first)), np.uint32),
+        np.empty((SPLITS, 3, starts[-1])),
+        gains,
+        gains.view(np.int64),
+        np.empty(SPLITS + 1, LEAF),
     )
-    return BoostedOdds(odds, trees)
+    return BoostedOdds(sums[KEPT, cell[:size]], trees)
 
 
 def _bins(trial: Floats, target: Floats) -> Bins:
@@ -97,75 +110,84 @@ def _bins(trial: Floats, target: Floats) -> Bins:
     return np.column_stack(sorted(columns.values(), key=contents))
 
 
-# Below, bins are numbered through all columns, and `starts` holds each column's first. `sums` has
-# three lines: each cell's gradient, weight and rows. A node's `running` has the same three by bin,
-# summed over its cells in that bin and the column's lower ones.
+# Below, bins are numbered through all columns, and `starts` holds each column's first. A leaf's
+# `running` has its cells' gradient, weight and rows by bin, summed over that bin and the column's
+# lower ones. Room comes from the caller, since allocating and slicing compile slowly.
 
 
-@jit()
+@inlined
 def _accumulate(
-    running: Floats, sums: Floats, cells: Indices, bins: Indices, starts: Indices
+    running: Floats,
+    sums: Floats,
+    order: Indices,
+    leaf: Any,
+    bins: Indices,
+    starts: Indices,
+    root: Floats,
 ) -> None:
+    """Every tree's root has the same weight and rows in each bin, which `root` holds."""
+    part = leaf.end - leaf.begin < len(order)
     for line in range(3):
         for b in range(running.shape[1]):
-            running[line, b] = 0
-    for i in cells:
-        g, w, n = sums[0, i], sums[1, i], sums[2, i]
+            running[line, b] = 0.0 if part else root[line, b]
+    for place in range(leaf.begin, leaf.end):
+        i = order[place]
+        g, w, n = sums[GRADIENT, i], sums[WEIGHT, i], sums[ROWS, i]
         for j in range(bins.shape[1]):
             b = bins[i, j]
-            running[0, b] += g
-            running[1, b] += w
-            running[2, b] += n
+            running[GRADIENT, b] += g
+            if part:
+                running[WEIGHT, b] += w
+                running[ROWS, b] += n
     for j in range(bins.shape[1]):
         g = w = n = 0.0
         for b in range(starts[j], starts[j + 1]):
-            g, w, n = g + running[0, b], w + running[1, b], n + running[2, b]
-            running[0, b], running[1, b], running[2, b] = g, w, n
+            g, w, n = g + running[GRADIENT, b], w + running[WEIGHT, b], n + running[ROWS, b]
+            running[GRADIENT, b], running[WEIGHT, b], running[ROWS, b] = g, w, n
 
 
-@jit()
-def _best_split(running: Floats, starts: Indices, gains: Floats) -> tuple[float, int]:
+@inlined
+def _best_split(running: Floats, last: int, gains: Floats, bits: Ints, leaf: Any) -> None:
     """The greatest fall in the gradient's sum of squares, and the last bin left of that split."""
-    last = starts[1] - 1
-    gradient, weight, rows = running[0, last], running[1, last], running[2, last]
+    gradient, weight, rows = running[GRADIENT, last], running[WEIGHT, last], running[ROWS, last]
     for b in range(len(gains)):
-        g, w, n = running[0, b], running[1, b], running[2, b]
-        spread = w * (weight - w) * weight
+        g, w, n = running[GRADIENT, b], running[WEIGHT, b], running[ROWS, b]
+        spread, gap = w * (weight - w) * weight, g * weight - gradient * w
         allowed = (n >= LEAST_ROWS) & (rows - n >= LEAST_ROWS) & (spread > 0)
-        gains[b] = (g * weight - gradient * w) ** 2 / spread if allowed else 0.0
+        gains[b] = gap * gap / spread if allowed else 0.0
     # Positive floats sort as their bits do, and integers' maximum vectorises. The lowest bits,
     # which hold only rounding error, give way to the bin's number.
-    bits, best = gains.view(np.int64), 0
+    best = 0
     for b in range(len(bits)):
         best = max(best, (bits[b] | BIN_BITS) - b)
-    b = BIN_BITS - (best & BIN_BITS)
-    return gains[b], b
+    leaf.cut = BIN_BITS - (best & BIN_BITS)
+    leaf.gain = gains[leaf.cut]
 
 
-@jit()
-def _partition(cells: Indices, column: Indices, cut: int, spare: Indices) -> int:
-    """Move the cells that go left to the front, and count them."""
-    left = right = 0
-    for i in cells:
-        cells[left] = spare[right] = i
-        left += column[i] <= cut
-        right += column[i] > cut
-    for place in range(right):
-        cells[left + place] = spare[place]
-    return left
+@inlined
+def _split(leaf: Any, new: Any, orders: Indices, bins: Indices, starts: Indices) -> None:
+    """Move the cells that go left to the front, and give the smaller side to `new`."""
+    j, cut, begin, end = 0, leaf.cut, leaf.begin, leaf.end
+    while starts[j + 1] <= cut:
+        j += 1
+    left = right = begin
+    for place in range(begin, end):
+        orders[0, left] = orders[1, right] = i = orders[0, place]
+        left += np.uint64(bins[i, j] <= cut)
+        right += np.uint64(bins[i, j] > cut)
+    for place in range(begin, right):
+        orders[0, left + place - begin] = orders[1, place]
+    if left > right:  # Both count from `begin`.
+        leaf.end, new.begin, new.end = left, left, end
+    else:
+        leaf.begin, new.begin, new.end = left, begin, left
 
 
-@jit()
-def _subtract(whole: Floats, part: Floats) -> None:
-    for b in range(len(whole)):
-        whole[b] -= part[b]
-
-
-@jit()
+@inlined
 def _mean_smd(odds: Floats, cell: Indices, gaps: Floats) -> float:
     total = imbalance = 0.0
-    for i in cell:
-        total += odds[i]
+    for row in range(len(cell)):
+        total += odds[cell[row]]
     for j in range(len(gaps)):
         gap = 0.0
         for row in range(len(cell)):
@@ -179,61 +201,61 @@ def _boost(
     bins: Indices,
     starts: Indices,
     sums: Floats,
-    patients: Floats,
+    root: Floats,
     cell: Indices,
     gaps: Floats,
     rate: float,
     most_trees: int,
     patience: int,
-) -> tuple[Floats, int]:
-    size = len(bins)
-    odds, curvature = np.full(size, sums[1].sum() / len(cell) - 1), np.empty(size)
-    order, spare = np.empty(size, np.uint32), np.empty(size, np.uint32)
-    running, scratch = np.empty((SPLITS, 3, starts[-1])), np.empty(starts[-1])
-    gains, cuts = np.empty(SPLITS), np.empty(SPLITS, np.int64)
-    least, kept, trees = np.inf, odds[cell], 0
+    orders: Indices,
+    running: Floats,
+    gains: Floats,
+    bits: Ints,
+    leaves: Any,
+) -> int:
+    """Fill `sums[KEPT]`, and return how many trees that took. `bits` is a view of `gains`."""
+    size, odds, order = len(bins), sums[ODDS], orders[0]
+    least, trees = np.inf, 0
     for tree in range(1, most_trees + 1):
         for i in range(size):
             in_trial = 1 / (1 + odds[i])
-            sums[0, i] = sums[1, i] * in_trial - patients[i]
-            curvature[i] = sums[1, i] * in_trial**2 * odds[i]
+            sums[GRADIENT, i] = sums[WEIGHT, i] * in_trial - sums[PATIENTS, i]
+            sums[CURVATURE, i] = sums[WEIGHT, i] * (in_trial * in_trial) * odds[i]
             order[i] = i
 
-        leaves = [order[:]]
-        _accumulate(running[0], sums, order, bins, starts)
-        gains[0], cuts[0] = _best_split(running[0], starts, scratch)
-        for new in range(1, SPLITS + 1):
-            k = gains[:new].argmax()
-            if gains[k] == 0:
+        leaves[0].begin, leaves[0].end = 0, size
+        k = new = 0  # The leaf that was last split, and the one that it gave off
+        while new < SPLITS:
+            _accumulate(running[new], sums, order, leaves[new], bins, starts, root)
+            for line in range(3 if new else 0):
+                for b in range(len(gains)):
+                    running[k, line, b] -= running[new, line, b]
+            best = 0
+            for one in range(new + 1):
+                if (one == k) | (one == new):
+                    _best_split(running[one], starts[1] - 1, gains, bits, leaves[one])
+                best = one if leaves[one].gain > leaves[best].gain else best
+            if leaves[best].gain == 0:
                 break
-            cells, j = leaves[k], 0
-            while starts[j + 1] <= cuts[k]:
-                j += 1
-            left = _partition(cells, bins[:, j], cuts[k], spare)
-            small, large = cells[:left], cells[left:]
-            if len(small) > len(large):
-                small, large = large, small
-            leaves[k] = large
-            leaves.append(small)
-            if new < SPLITS:
-                _accumulate(running[new], sums, small, bins, starts)
-                _subtract(running[k].ravel(), running[new].ravel())
-                gains[k], cuts[k] = _best_split(running[k], starts, scratch)
-                gains[new], cuts[new] = _best_split(running[new], starts, scratch)
+            k, new = best, new + 1
+            _split(leaves[k], leaves[new], orders, bins, starts)
 
-        for cells in leaves:
-            slope = bend = 0.0
-            for i in cells:
-                slope += sums[0, i]
-                bend += curvature[i]
+        for one in range(new + 1):
+            begin, end, slope, bend = leaves[one].begin, leaves[one].end, 0.0, 0.0
+            for place in range(begin, end):
+                slope += sums[GRADIENT, order[place]]
+                bend += sums[CURVATURE, order[place]]
             # Newton's step overshoots without limit where one side is a tiny share of the rows.
-            factor = math.exp(min(max(rate * slope / bend, -1.0), 1.0))
-            for i in cells:
-                odds[i] *= factor
+            step = max(rate * slope / bend, -1.0)
+            factor = math.exp(1.0 if step > 1 else step)
+            for place in range(begin, end):
+                odds[order[place]] *= factor
 
         imbalance = _mean_smd(odds, cell, gaps)
         if imbalance < least:
-            least, kept, trees = imbalance, odds[cell], tree
+            least, trees = imbalance, tree
+            for i in range(size):
+                sums[KEPT, i] = odds[i]
         if least < BALANCED or (tree - trees >= patience and imbalance > WORSENED * least):
             break
-    return kept, trees
+    return trees

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trialbridge.core import Floats
-from trialbridge.core.jit import jit
+from trialbridge.core.jit import helper, inlined, jit
 
 BURN_IN = 50
 # The conditional covariance costs more than the rest of an iteration, and changes slowly.
@@ -67,7 +67,9 @@ def bayesian_lasso(
     for chain in range(chains):
         start = 0.1 / 4.0 ** ((chain + 1) // 2 * (-1) ** chain)  # Spread out, for R-hat.
         hyperprior = (prior.shape, prior.rate, prior.bound, min(start, prior.bound / 2))
-        variance += _chain(*data, *hyperprior, rng, trace[chain], means[chain], within[chain])
+        filled = trace[chain], means[chain], within[chain]
+        room = np.empty((3, size)), np.zeros((2, size, size))
+        variance += _chain(*data, *hyperprior, rng, *filled, *room)
     mean = means.mean(axis=(0, 1))
     deviations = (means - mean).reshape(-1, size)
     covariance = within.mean(axis=0) + deviations.T @ deviations / len(deviations)
@@ -88,11 +90,12 @@ def _chain(
     trace: Floats,
     means: Floats,
     within: Floats,
+    lines: Floats,
+    squares: Floats,
 ) -> float:
     """Fill `trace`, the conditional `means` and the mean conditional covariance; return E(σ²)."""
     size, draws = len(estimate), len(trace)
-    moment, gamma, mean = np.empty(size), np.empty(size), np.empty(size)
-    factor, inverse = np.zeros((size, size)), np.zeros((size, size))
+    moment, gamma, mean, factor, inverse = lines[0], lines[1], lines[2], squares[0], squares[1]
     at_zero = 0.0
     for i in range(size):
         moment[i] = _dot(gram[i], estimate, size)
@@ -105,9 +108,8 @@ def _chain(
         # γ | ω, σ has precision LLᵀ = G/σ² + diag(1/ω).
         for i in range(size):
             for j in range(i):
-                factor[i, j] = (gram[i, j] / variance - _dot(factor[i], factor[j], j)) * factor[
-                    j, j
-                ]
+                entry = gram[i, j] / variance - _dot(factor[i], factor[j], j)
+                factor[i, j] = entry * factor[j, j]
             pivot = gram[i, i] / variance + 1 / _mixing_variance(gamma[i], b, rng)
             factor[i, i] = 1 / np.sqrt(pivot - _dot(factor[i], factor[i], i))  # Kept inverted.
             mean[i] = (moment[i] / variance - _dot(factor[i], mean, i)) * factor[i, i]
@@ -126,8 +128,8 @@ def _chain(
             quadratic += gamma[i] * _dot(gram[i], gamma, size)
             absolute += abs(gamma[i])
         if rss >= 0:
-            squares = rss + at_zero - 2 * linear + quadratic
-            variance = squares / (2 * rng.standard_gamma((df - 1) / 2))
+            residual = rss + at_zero - 2 * linear + quadratic
+            variance = residual / (2 * rng.standard_gamma((df - 1) / 2))
         b = _laplace_scale(b, size + shape, absolute + rate, bound, rng)
 
         # Near zero, b and γ hold each other still. Stretching both at once frees them (Yu and
@@ -149,7 +151,7 @@ def _chain(
     return total / draws
 
 
-@jit(inline="always")
+@helper
 def _dot(left: Floats, right: Floats, length: int) -> float:
     total = 0.0
     for k in range(length):
@@ -157,7 +159,7 @@ def _dot(left: Floats, right: Floats, length: int) -> float:
     return total
 
 
-@jit(inline="always")
+@inlined
 def _mixing_variance(gamma: float, b: float, rng: np.random.Generator) -> float:
     """ω | γ, b: the reciprocal of an inverse Gaussian, in a form that is stable as γ nears 0."""
     centre, spread = abs(gamma) * b, (rng.standard_normal() * b) ** 2 / 2
@@ -165,7 +167,7 @@ def _mixing_variance(gamma: float, b: float, rng: np.random.Generator) -> float:
     return root if rng.random() * (root + centre) < root else centre * centre / root
 
 
-@jit(inline="always")
+@inlined
 def _laplace_scale(
     b: float, shape: float, rate: float, bound: float, rng: np.random.Generator
 ) -> float:
@@ -178,7 +180,7 @@ def _laplace_scale(
     return lowest * (bound / lowest) ** rng.random()
 
 
-@jit(fastmath={"reassoc", "contract"})
+@helper
 def _add_inverse(factor: Floats, inverse: Floats, share: float, total: Floats) -> None:
     """Add `share` of (LLᵀ)⁻¹ to `total`. `inverse` is room for the transpose of L⁻¹."""
     size = len(factor)

@@ -1,16 +1,21 @@
-"""The compiled loops of chained equations with predictive mean matching."""
+"""The compiled loops of chained equations with predictive mean matching.
+
+They work in room that `chain` provides, and on counts instead of slices, which compile slowly.
+"""
+
+import math
 
 import numpy as np
 
 from trialbridge.core import Bools, Floats, Ints
-from trialbridge.core.jit import jit
+from trialbridge.core.jit import helper, inlined, jit
 
 DONORS = 5
 # Before the last round, a very large study offers only a sample of its rows as donors.
 AMPLE_DONORS = 5000
+ROW_BITS = 2**30 - 1
 
 
-@jit()
 def chain(
     z: Floats,
     owner: Ints,
@@ -30,94 +35,116 @@ def chain(
     column on the rows that `interacts` marks, and 0 elsewhere. A number j is column `response[j]`.
     Categories have `response[j]` = -1 and their levels in `category[j]`, commonest first.
     """
-    variables, n = missing.shape
-    donor = np.empty((variables, n), np.int32)
-    gaps = np.zeros(0)
-    absent = [np.flatnonzero(missing[j]) for j in range(variables)]
-    present = [np.flatnonzero(~missing[j]) for j in range(variables)]
-    for j in range(variables):
-        for i in range(n):
-            donor[j, i] = present[j][int(rng.random() * len(present[j]))] if missing[j, i] else i
-        _copy(z, absent[j], donor[j], np.flatnonzero(owner == j), source, interacts)
-    gram = np.zeros((z.shape[1], z.shape[1]))
-    _add_rows(gram, z, np.arange(n), 1.0)
-    for left in range(rounds - 1, -1, -1):
-        for j in range(variables):
-            _add_rows(gram, z, absent[j], -1.0)
-            used = np.flatnonzero(owner != j)
-            if response[j] >= 0:
-                c = response[j]
-                fits = _regress(gram, gram[c], gram[c, c], used, penalty[j], len(present[j]), rng)
-                gaps = _match(z, fits, present[j], absent[j], donor[j], left == 0, rng)
-            else:
-                _by_level(
-                    z, gram.copy(), used, penalty[j], category[j],
-                    present[j], absent[j], donor[j], left == 0, rng,
-                )  # fmt: skip
-            _copy(z, absent[j], donor[j], np.flatnonzero(owner == j), source, interacts)
-            _add_rows(gram, z, absent[j], 1.0)
-    return donor, gaps
+    n, width = z.shape
+    donor, size = np.tile(np.arange(n), (len(missing), 1)), max(n + 1, width, 257)
+    room = np.zeros((4, width + 1, width)), np.empty((5, size)), np.empty((7, size), np.int64)
+    _chain(
+        z, owner, source, interacts, missing, category, response, penalty, rounds, rng, donor, *room
+    )
+    return donor, room[1][0, : missing[-1].sum()]
 
 
 @jit()
-def _by_level(
+def _chain(
     z: Floats,
-    gram: Floats,
-    used: Ints,
+    owner: Ints,
+    source: Ints,
+    interacts: Bools,
+    missing: Bools,
+    category: Ints,
+    response: Ints,
     penalty: Floats,
-    level: Ints,
-    givers: Ints,
-    takers: Ints,
-    donor: Ints,
-    last: bool,
+    rounds: int,
     rng: np.random.Generator,
+    donor: Ints,
+    squares: Floats,
+    reals: Floats,
+    integers: Ints,
 ) -> None:
-    """Match on "this level or a later one?", level by level, so that no order is assumed."""
-    current = 0
-    while len(takers):
-        rows, later = _split(givers, level, current)
-        if len(later) == 0:
-            break  # Whoever is left already has a donor of the last level.
-        own = np.zeros_like(gram)
-        _add_rows(own, z, rows, 1.0)
-        # Column 0 is the intercept, so own[0] is Zᵀy for the level's indicator.
-        fits = _regress(gram, own[0], own[0, 0], used, penalty, len(givers), rng)
-        _match(z, fits, givers, takers, donor, last, rng)
-        waiting = np.empty_like(takers)
-        count = 0
-        for i in takers:
-            waiting[count] = i
-            count += level[donor[i]] != current
-        for a in range(len(gram)):
-            for b in range(len(gram)):
-                gram[a, b] -= own[a, b]
-        givers, takers, current = later, waiting[:count], current + 1
+    """A category is matched on "this level or a later one?", level by level, so that no order is
+    assumed. Before the first round, every taker has a donor at random."""
+    n, width = z.shape
+    gram, rest, own, factor = squares[0], squares[1], squares[2], squares[3]
+    givers, takers, used, rows = integers[0], integers[1], integers[2], integers[3]
+    for turn in range(rounds + 1):
+        if turn == 1:
+            for i in range(n):
+                _add_row(gram, z, i, 1.0)
+        for j in range(len(missing)):
+            giving = taking = terms = level = 0
+            for i in range(n):
+                givers[giving] = takers[taking] = i
+                giving, taking = giving + 1 - missing[j, i], taking + missing[j, i]
+            absent = taking
+            for t in range(absent):
+                rows[t] = takers[t]
+                if turn:
+                    _add_row(gram, z, rows[t], -1.0)
+                else:
+                    donor[j, rows[t]] = givers[math.floor(rng.random() * giving)]
+            for a in range(width):
+                used[terms], terms = a, terms + (owner[a] != j)
+                for b in range(width):
+                    rest[a, b] = gram[a, b]
+
+            while turn > 0 and taking > 0:
+                zy, c = gram, response[j]
+                if c < 0:
+                    # Column 0 is the intercept, so own[0] is Zᵀy for the level's indicator.
+                    zy, c, later = own, 0, giving
+                    for a in range(width):
+                        for b in range(width):
+                            own[a, b] = 0.0
+                    for g in range(giving):
+                        if category[j, givers[g]] == level:
+                            _add_row(own, z, givers[g], 1.0)
+                            later -= 1
+                    if later == 0:
+                        break  # Whoever is left already has a donor of the last level.
+                _regress(rest, zy[c], zy[c, c], used, terms, penalty[j], giving, factor, reals, rng)
+                ample = taking if taking > AMPLE_DONORS else AMPLE_DONORS
+                stride = giving // ample if turn < rounds and giving > ample else 1
+                _match(z, giving, stride, taking, donor[j], reals, integers, rng)
+                if response[j] >= 0:
+                    break
+                later = waiting = 0
+                for g in range(giving):
+                    givers[later], later = givers[g], later + (category[j, givers[g]] != level)
+                for t in range(taking):
+                    takers[waiting] = takers[t]
+                    waiting += category[j, donor[j, takers[t]]] != level
+                for a in range(width):
+                    for b in range(width):
+                        rest[a, b] -= own[a, b]
+                giving, taking, level = later, waiting, level + 1
+
+            for t in range(absent):
+                i = rows[t]
+                for c in range(width):
+                    if owner[c] == j:
+                        copied = (source[c] == c) | interacts[i]
+                        z[i, c] = z[donor[j, i], source[c]] if copied else 0.0
+                if turn:
+                    _add_row(gram, z, i, 1.0)
 
 
-@jit()
-def _split(rows: Ints, level: Ints, current: int) -> tuple[Ints, Ints]:
-    these, others = np.empty_like(rows), np.empty_like(rows)
-    a = b = 0
-    for i in rows:
-        these[a] = others[b] = i
-        a += level[i] == current
-        b += level[i] != current
-    return these[:a], others[:b]
-
-
-@jit()
+@inlined
 def _regress(
     gram: Floats,
     zy: Floats,
     yy: float,
     used: Ints,
+    p: int,
     penalty: Floats,
     n: int,
+    factor: Floats,
+    reals: Floats,
     rng: np.random.Generator,
-) -> Floats:
-    """Two rows of coefficients: the ridge estimate, and a draw from its posterior."""
-    p = len(used)
-    factor = np.zeros((p + 1, p))  # Cholesky's L, then L⁻¹Zᵀy as a last row.
+) -> None:
+    """Put the ridge estimate into `reals[3]`, and a draw from its posterior into `reals[4]`.
+
+    `factor` takes Cholesky's L, then L⁻¹Zᵀy as row `p`.
+    """
     fitted = 0.0
     for b in range(p):
         for a in range(b, p + 1):
@@ -126,47 +153,50 @@ def _regress(
                 value -= factor[a, k] * factor[b, k]
             if a == b:
                 value = max(value, 0.0)
-                factor[b, b] = np.sqrt(value + penalty[used[b]])
+                factor[b, b] = math.sqrt(value + penalty[used[b]])
                 fitted += value / (value + penalty[used[b]])
             else:
                 factor[a, b] = value / factor[b, b]
-        yy -= factor[p, b] ** 2
-    sigma = np.sqrt(max(yy, 0.0) / (2 * rng.standard_gamma(max(n - fitted, 1.0) / 2)))
-    fits = np.zeros((2, len(gram)))
-    for row in range(2):
+        yy -= factor[p, b] * factor[p, b]
+    sigma = math.sqrt(max(yy, 0.0) / (2 * rng.standard_gamma(max(n - fitted, 1.0) / 2)))
+    for row in range(3, 5):
+        for c in range(len(zy)):
+            reals[row, c] = 0.0
         for b in range(p - 1, -1, -1):
-            value = factor[p, b] + (sigma * rng.standard_normal() if row else 0.0)
+            value = factor[p, b] + (sigma * rng.standard_normal() if row == 4 else 0.0)
             for a in range(b + 1, p):
-                value -= factor[a, b] * fits[row, used[a]]
-            fits[row, used[b]] = value / factor[b, b]
-    return fits
+                value -= factor[a, b] * reals[row, used[a]]
+            reals[row, used[b]] = value / factor[b, b]
 
 
-@jit()
+@inlined
 def _match(
     z: Floats,
-    fits: Floats,
-    givers: Ints,
-    takers: Ints,
+    giving: int,
+    stride: int,
+    taking: int,
     donor: Ints,
-    last: bool,
+    reals: Floats,
+    integers: Ints,
     rng: np.random.Generator,
-) -> Floats:
+) -> None:
     """Give each taker one of the givers whose fitted means are nearest to its drawn mean.
 
-    Returns the distances between those two means.
+    The distances between those two means go into `reals[0]`.
     """
-    stride = 1 if last else max(len(givers) // max(len(takers), AMPLE_DONORS), 1)
-    pool = givers[int(rng.random() * stride) :: stride].copy()
-    means, pool = _sorted(_predict(z, pool, fits[0]), pool)
-    wanted = _predict(z, takers, fits[1])
-    n = len(pool)
-    mass = np.zeros(0)
-    for t in range(len(takers)):
-        above = chosen = _count_below(means, wanted[t])
+    gaps, means, mass, estimate, drawn = reals[0], reals[1], reals[2], reals[3], reals[4]
+    givers, takers, pool = integers[0], integers[1], integers[4]
+    n, weighed = 0, False
+    for g in range(math.floor(rng.random() * stride), giving, stride):
+        pool[n], means[n] = givers[g], _predict(z, givers[g], estimate)
+        n += 1
+    _sort(means, n, pool, integers[5], integers[6])
+    for t in range(taking):
+        wanted = _predict(z, takers[t], drawn)
+        above = chosen = _count_below(means, 0, n, wanted)
         below = above - 1
-        for _ in range(1 + int(rng.random() * min(DONORS, n))):
-            if above == n or (below >= 0 and wanted[t] - means[below] <= means[above] - wanted[t]):
+        for _ in range(1 + math.floor(rng.random() * (DONORS if n > DONORS else n))):
+            if above == n or (below >= 0 and wanted - means[below] <= means[above] - wanted):
                 chosen, below = below, below - 1
             else:
                 chosen, above = above, above + 1
@@ -175,79 +205,67 @@ def _match(
             chosen + 1 < n and means[chosen + 1] == mean
         ):
             # Tied givers are equally near. Bayesian bootstrap weights keep the draw proper.
-            if len(mass) == 0:
-                mass = np.zeros(n + 1)
+            if not weighed:
+                mass[0], weighed = 0.0, True
                 for i in range(n):
-                    mass[i + 1] = mass[i] - np.log(1 - rng.random())
-            first, end = _count_below(means, mean), _count_below(means, np.nextafter(mean, np.inf))
+                    mass[i + 1] = mass[i] - math.log(1 - rng.random())
+            first = _count_below(means, 0, n, mean)
+            end = _count_below(means, first, n, np.nextafter(mean, np.inf))
             point = mass[first] + rng.random() * (mass[end] - mass[first])
-            chosen = first + _count_below(mass[first + 1 : end], point)
-        donor[takers[t]] = pool[chosen]
-        wanted[t] -= mean
-    return wanted
+            chosen = _count_below(mass, first + 1, end, point) - 1
+        donor[takers[t]], gaps[t] = pool[chosen] & ROW_BITS, wanted - mean
 
 
-@jit()
-def _count_below(rising: Floats, value: float) -> int:
-    low, size = 0, len(rising)
+@helper
+def _count_below(rising: Floats, low: int, end: int, value: float) -> int:
+    """The first place, from `low` to `end`, at which `value` is reached."""
+    size = end - low
     while size > 0:
-        half = size // 2
+        half = size >> 1
         low += (size - half) * (rising[low + half] < value)
         size = half
     return low
 
 
-@jit()
-def _sorted(means: Floats, rows: Ints) -> tuple[Floats, Ints]:
-    """A radix sort, in linear time. Means within 2⁻³² of their range of each other become ties."""
-    n = len(means)
+@inlined
+def _sort(means: Floats, n: int, packed: Ints, spare: Ints, start: Ints) -> None:
+    """A radix sort, in linear time. Means within 2⁻³² of their range of each other become ties.
+
+    `packed` comes as their rows, and keeps those in its ROW_BITS.
+    """
     low = high = means[0]
-    for mean in means:
-        low, high = min(low, mean), max(high, mean)
-    unit = max(high - low, 1e-9) / (2**32 - 1)
-    packed, spare = np.empty(n, np.int64), np.empty(n, np.int64)
     for i in range(n):
-        packed[i] = int((means[i] - low) / unit + 0.5) << 30 | rows[i]
+        low, high = (means[i] if means[i] < low else low), max(high, means[i])
+    unit = max(high - low, 1e-9) / (2**32 - 1)
+    for i in range(n):
+        packed[i] |= math.floor((means[i] - low) / unit + 0.5) << 30
     for shift in range(30, 62, 8):
-        start = np.zeros(257, np.int64)
-        for item in packed:
-            start[(item >> shift & 255) + 1] += 1
+        for digit in range(257):
+            start[digit] = 0
+        for i in range(n):
+            start[(packed[i] >> shift & 255) + 1] += 1
         for digit in range(256):
             start[digit + 1] += start[digit]
-        for item in packed:
-            spare[start[item >> shift & 255]] = item
-            start[item >> shift & 255] += 1
+        for i in range(n):
+            digit = packed[i] >> shift & 255
+            spare[start[digit]] = packed[i]
+            start[digit] += 1
         packed, spare = spare, packed
     for i in range(n):
         means[i] = low + (packed[i] >> 30) * unit
-        packed[i] &= 2**30 - 1
-    return means, packed
 
 
-@jit(fastmath=True)
-def _predict(z: Floats, rows: Ints, beta: Floats) -> Floats:
-    means = np.empty(len(rows))
-    for t in range(len(rows)):
-        row, total = z[rows[t]], 0.0
-        for c in range(len(beta)):
-            total += row[c] * beta[c]
-        means[t] = total
-    return means
+@jit(fastmath=True, no_cpython_wrapper=True)
+def _predict(z: Floats, i: int, beta: Floats) -> float:
+    total = 0.0
+    for c in range(z.shape[1]):
+        total += z[i, c] * beta[c]
+    return total
 
 
-@jit()
-def _add_rows(gram: Floats, z: Floats, rows: Ints, sign: float) -> None:
-    for i in rows:
-        for a in range(len(gram)):
-            value = sign * z[i, a]
-            for b in range(len(gram)):
-                gram[a, b] += value * z[i, b]
-
-
-@jit()
-def _copy(
-    z: Floats, rows: Ints, donor: Ints, columns: Ints, source: Ints, interacts: Bools
-) -> None:
-    for i in rows:
-        for c in columns:
-            z[i, c] = z[donor[i], source[c]] if source[c] == c or interacts[i] else 0.0
+@helper
+def _add_row(gram: Floats, z: Floats, i: int, sign: float) -> None:
+    for a in range(z.shape[1]):
+        value = sign * z[i, a]
+        for b in range(z.shape[1]):
+            gram[a, b] += value * z[i, b]

@@ -16,11 +16,21 @@ from scipy.special import ndtr
 
 from trialbridge.core import Floats
 from trialbridge.core.jit import helper, inlined, jit
-from trialbridge.learners.bart.trees import DEPTH, NODES, WORD, Forest, Patients, Points, Words
+from trialbridge.learners.bart.trees import (
+    DEPTH,
+    NODES,
+    WORD,
+    Forest,
+    Patients,
+    Points,
+    Singles,
+    Words,
+)
 
 CONTROL, TREATED, BOTH = 0, 1, 2
 DIGITS = 48
 ONE = 1 << DIGITS
+BITS = 1 << np.arange(32, dtype=np.uint32)
 
 _depth = np.log2(np.arange(NODES // 2) + 1).astype(int)
 _splits = np.append(0.95 / (1 + np.arange(DEPTH)) ** 2, 0)
@@ -39,59 +49,42 @@ class Prior(NamedTuple):
     """νλ, the sum of squares that the prior adds to the residuals'."""
 
 
-# Two operations on a set of rows. They are written as vectors because compilers do not turn bit
-# sets into masks, and because a fixed order of additions gives the same draws on every processor.
-
-_SINGLES = ir.VectorType(ir.FloatType(), WORD)
-
-
-def _words(context: Any, builder: Any, kinds: Any, args: Any) -> Any:
-    """Inside a loop over the words: where a word's values lie, and its rows as a mask."""
-    values, rows = (context.make_array(kinds.args[i])(context, builder, args[i]) for i in (0, 1))
-    # A step that LLVM cannot foresee keeps it from unrolling, which slows so short a loop.
-    step = builder.lshr(rows.itemsize, rows.itemsize.type(3))
-    with cgutils.for_range_slice(builder, step.type(0), rows.nitems, step) as (index, _):
-        word = builder.load(builder.gep(rows.data, [index]))
-        place = builder.gep(builder.bitcast(values.data, _SINGLES.as_pointer()), [index])
-        yield place, builder.bitcast(word, ir.VectorType(ir.IntType(1), WORD))
-
-
-def _lanes(builder: Any, vector: Any, lanes: Any) -> Any:
-    order = ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), list(lanes))
-    return builder.shuffle_vector(vector, vector, order)
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _add(_: Any, values: Any, rows: Any, amount: Any) -> Any:
-    """values[rows] += amount"""
-
-    def code(context: Any, builder: Any, kinds: Any, args: Any) -> None:
-        first = builder.insert_element(_SINGLES(None), args[2], ir.IntType(32)(0))
-        amounts = _lanes(builder, first, [0] * WORD)
-        for place, mask in _words(context, builder, kinds, args):
-            old = builder.load(place, align=4)
-            builder.store(builder.select(mask, builder.fadd(old, amounts), old), place, align=4)
-
-    return types.void(values, rows, types.float32), code
-
-
 @intrinsic  # type: ignore[untyped-decorator]
 def _sum(_: Any, values: Any, rows: Any) -> Any:
-    """values[rows].sum()"""
+    """values[rows].sum(), a word at a time. A plain loop is slower, and its order of additions
+    would differ between processors, as the draws then would."""
 
     def code(context: Any, builder: Any, kinds: Any, args: Any) -> Any:
-        sums = cgutils.alloca_once_value(builder, _SINGLES(None))
-        for place, mask in _words(context, builder, kinds, args):
+        data = context.make_array(values)(context, builder, args[0]).data
+        words = context.make_array(rows)(context, builder, args[1])
+        singles, index = ir.VectorType(ir.FloatType(), WORD), ir.IntType(32)
+        sums = cgutils.alloca_once_value(builder, singles(None))
+        # A step of 1 that LLVM cannot foresee keeps it from unrolling, which slows a short loop.
+        step = builder.lshr(words.itemsize, words.itemsize.type(3))
+        with cgutils.for_range_slice(builder, step.type(0), words.nitems, step) as (at, _):
+            word = builder.load(builder.gep(words.data, [at]))
+            mask = builder.bitcast(word, ir.VectorType(ir.IntType(1), WORD))
+            place = builder.gep(builder.bitcast(data, singles.as_pointer()), [at])
             old = builder.load(sums)
             new = builder.fadd(old, builder.load(place, align=4))
             builder.store(builder.select(mask, new, old), sums)
         total = builder.load(sums)
         for half in 32, 16, 8, 4, 2, 1:
-            low, high = range(half), range(half, 2 * half)
-            total = builder.fadd(_lanes(builder, total, low), _lanes(builder, total, high))
-        return builder.extract_element(total, ir.IntType(32)(0))
+            lanes = (ir.VectorType(index, half)(list(range(k, k + half))) for k in (0, half))
+            total = builder.fadd(*(builder.shuffle_vector(total, total, part) for part in lanes))
+        return builder.extract_element(total, index(0))
 
     return types.float32(values, rows), code
+
+
+@helper
+def _add(values: Singles, rows: Words, amount: float) -> None:
+    """values[rows] += amount, by half words, so that a mask's lanes are as wide as the values."""
+    for half in range(2 * len(rows)):
+        bits = np.uint32(rows[half >> 1] >> 32 * (half & 1))
+        for i in range(32):
+            chosen = np.uint32(bits & BITS[i])
+            values[np.uint64(32 * half + i)] += np.float32(amount) if chosen else np.float32(0)
 
 
 @helper
@@ -318,7 +311,7 @@ def _phi(f: float) -> float:
     return PHI[below] + (place - below) * (PHI[below + np.uintp(1)] - PHI[below])
 
 
-@helper
+@inlined
 def _normal_above(bound: float, rng: np.random.Generator) -> float:
     """A truncated standard normal; in the tail, by Robert's (1995) exponential proposal."""
     while bound < 0.3:
