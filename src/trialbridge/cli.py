@@ -301,9 +301,18 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 def program() -> int:
-    """`main` as a whole process. Libraries' objects last as long as it does, and searching them
-    for garbage, during imports and again at exit, would take a fifth of a short run."""
-    gc.set_threshold(50_000)
+    """`main` as a whole process. What imports make lasts as long as it does, and searching that
+    for garbage, again and again and then at exit, would take a third of a short run."""
+    imported = 0
+
+    def spare_imports(phase: str, _: object) -> None:
+        nonlocal imported
+        if phase == "start" and imported != len(sys.modules):
+            imported = len(sys.modules)
+            gc.freeze()
+
+    gc.set_threshold(10_000)
+    gc.callbacks.append(spare_imports)
     status = main()
     gc.freeze()
     return status

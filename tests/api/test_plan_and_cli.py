@@ -142,6 +142,33 @@ def test_help_imports_nothing_heavy():
     assert not {"numpy", "pandas", "pydantic"} & set(shown.stdout.split())
 
 
+@pytest.mark.parametrize("job", ["transport", "develop"])
+def test_commands_import_nothing_heavy_that_they_can_do_without(job, tmp_path):
+    trials, target = trials_and_target(k=2, n=60, target=60)
+    trials.to_csv(tmp_path / "trials.csv", index=False)
+    target.to_csv(tmp_path / "target.csv", index=False)
+    lines = [
+        'data = [{file = "trials.csv"}]',
+        *['target.file = "target.csv"'] * (job == "transport"),
+    ]
+    lines += [f"[{job}]", 'control = "placebo"', 'covariates = ["age", "sex"]']
+    (tmp_path / "plan.toml").write_text("\n".join(lines))
+    code = """if True:
+        import sys
+        from trialbridge.cli import program
+        for line in ("check plan.toml", "run plan.toml --jobs 1"):
+            sys.argv[1:] = line.split()
+            assert program() == 0
+            print("Imported:", *sys.modules)
+    """
+    shown = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, encoding="latin-1")
+    checked, ran = (set(line.split()) for line in shown.splitlines() if line.startswith("Imported"))
+    assert (tmp_path / "results" / "report.docx").exists()
+    assert not {"numba", "scipy.optimize", "docx", "PIL"} & checked
+    assert not {"matplotlib", "scipy.stats", "joblib", "rich"} & ran
+    assert job == "transport" or "scipy.optimize" not in ran
+
+
 def test_the_synthetic_example_has_the_papers_shape_and_says_what_it_is(tmp_path):
     assert main(["demo", "schizophrenia", "-o", str(tmp_path)]) == 0
     trials, target = (pd.read_csv(tmp_path / f"synthetic_{n}.csv") for n in ("trials", "target"))

@@ -5,6 +5,7 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy import stats
+from scipy.stats import qmc
 
 from trialbridge.core.errors import FitError
 from trialbridge.learners.glm import BINOMIAL, GAUSSIAN
@@ -14,9 +15,9 @@ from trialbridge.learners.logistic_likelihood import logistic_likelihoods
 from trialbridge.learners.smoother import learnt_penalty
 from trialbridge.network.allowances.own_splines import Design, Inverse, learnt_penalties
 from trialbridge.network.borrowing import Measured, complete, joint_moments
+from trialbridge.network.points import sobol
 from trialbridge.outcomes.measures import c_for_benefit, concordance
-from trialbridge.pooling.estimates import StudyEstimate
-from trialbridge.pooling.given_tau import Heterogeneity
+from trialbridge.pooling.estimates import Heterogeneity, StudyEstimate
 from trialbridge.pooling.multivariate import pool_network
 from trialbridge.pooling.quadrature import nodes
 
@@ -168,3 +169,10 @@ def test_arms_taken_out_one_at_a_time_match_the_whole_regression(family, splines
     inverse = Inverse(design, design.squares([np.ones(len(x)) for x in rows]), penalty)
     hat = whole @ np.linalg.solve(whole.T @ whole + np.diag(penalty), whole.T)
     np.testing.assert_allclose(inverse.leverages(1), np.diag(hat)[50:59])
+
+
+def test_the_table_of_sobol_points_is_scipys():
+    for dimensions in range(1, 18):
+        assert np.array_equal(
+            sobol(dimensions, 256), qmc.Sobol(dimensions, scramble=False).random(256)
+        )

@@ -12,8 +12,7 @@ from scipy.special import expit
 
 import trialbridge as tb
 from trialbridge.core.errors import FitError
-from trialbridge.pooling.estimates import StudyEstimate
-from trialbridge.pooling.given_tau import Heterogeneity
+from trialbridge.pooling.estimates import Heterogeneity, StudyEstimate
 from trialbridge.pooling.multivariate import pool_network
 from trialbridge.simulation import prediction_stress as stress
 

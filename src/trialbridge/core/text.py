@@ -15,6 +15,8 @@ from typing import Any
 
 def printable(text: str) -> str:
     """Control characters become visible, so that a label cannot command a terminal."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() or c in "\n\xa0" else ascii(c)[1:-1] for c in text)
 
 

@@ -5,7 +5,7 @@ import inspect
 from typing import Any
 
 import numpy as np
-from scipy.optimize import nnls
+import scipy
 
 from trialbridge.core import FitError, Floats, Ints
 
@@ -20,7 +20,7 @@ def stack(held_out: Floats, y: Floats, weights: Floats | float = 1.0) -> Floats:
     residuals = ((y - held_out.T) * np.sqrt(weights)).T
     residuals = residuals / max(np.linalg.norm(residuals, axis=0).min(), 1e-12)
     system = np.vstack([residuals, np.ones(held_out.shape[1])])
-    shares = nnls(system, np.append(np.zeros(len(y)), 1.0), maxiter=1000)[0]
+    shares = scipy.optimize.nnls(system, np.append(np.zeros(len(y)), 1.0), maxiter=1000)[0]
     return shares / shares.sum()
 
 

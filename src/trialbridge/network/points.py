@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
+import scipy
 from scipy.special import ndtri
 
 from trialbridge.core import Floats
@@ -16,6 +17,13 @@ from trialbridge.learners.matrices import matrix_power
 POINTS = 256
 MOST_SKEW = 4.0
 LEAST_EIGENVALUE = 1e-4
+# Each dimension's first eight direction numbers, in 256ths: Joe and Kuo's, as in scipy.
+_DIRECTIONS = (
+    "8040201008040201", "80c0a0f088ccaaff", "80c06090e85c8ec5", "80c02050f874a293",
+    "804020b0f8dc7a9d", "80406030c82456fb", "80c0a0d058943ee3", "8040a0508824122d",
+    "8040a05028d46a71", "8040e0b098948a5b", "8040a010086c9e23", "8040203058ac962b",
+    "80c0a050f88ce233", "80c0609038c442a3", "804020f0a8549a9d",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -46,13 +54,22 @@ def correlation_of(covariance: Floats) -> Floats:
     return correlation
 
 
+def sobol(dimensions: int, size: int) -> Floats:
+    """The usual few come from a table: importing scipy.stats takes longer than a small analysis."""
+    if size != 256 or dimensions > len(_DIRECTIONS):
+        return scipy.stats.qmc.Sobol(dimensions, scramble=False).random(size)
+    directions = np.array([list(bytes.fromhex(own)) for own in _DIRECTIONS[:dimensions]]).T
+    # Each point is the last one XOR the direction of its number's lowest set bit.
+    lowest = [(i & -i).bit_length() - 1 for i in range(1, size)]
+    steps = np.vstack([np.zeros(dimensions, int), directions[lowest]])
+    return np.bitwise_xor.accumulate(steps) / size
+
+
 @cache
 def _normal_scores(dimensions: int) -> Floats:
     """Sobol points, moved to the middles of their cells and made exactly uncorrelated."""
-    from scipy.stats import qmc
-
     size = POINTS * 2 ** max(int(np.log2(dimensions)) - 3, 0)
-    scores = ndtri(qmc.Sobol(dimensions, scramble=False).random(size) + 0.5 / size)
+    scores = ndtri(sobol(dimensions, size) + 0.5 / size)
     return scores @ matrix_power(scores.T @ scores / size, -0.5, LEAST_EIGENVALUE)
 
 

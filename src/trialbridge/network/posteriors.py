@@ -9,11 +9,10 @@ import numpy as np
 from trialbridge.core import FitError, Floats, check_covariance, stream
 from trialbridge.learners.convergence import effective_draws, split_rhat
 from trialbridge.learners.glm import solve
-from trialbridge.learners.lasso import GAMMA, UNIFORM, Hyperprior, bayesian_lasso
 from trialbridge.learners.likelihood import Likelihood, Nested, Normal, is_interaction, mixture
 from trialbridge.network.first_stage import INTERCEPT, Coefficient, Convergence, FitKind, StudyFit
 
-HYPERPRIORS: dict[FitKind, Hyperprior] = {"lasso": UNIFORM, "lasso_second": GAMMA}
+LASSO_KINDS: tuple[FitKind, ...] = ("lasso", "lasso_second")
 # The first imputation gets the chains that are diagnosed; the others need only add their moments.
 CHAINS, DRAWS, FURTHER_DRAWS = 4, 1000, 250
 
@@ -54,14 +53,14 @@ def study_fits(
     fits, convergence = {}, {}
     for kind in kinds:
         group = main if kind == "main" else full
-        if kind not in HYPERPRIORS or free == len(full[0].columns):
+        if kind not in LASSO_KINDS or free == len(full[0].columns):
             posteriors = [likelihood.posterior() for likelihood in group]
         else:
             posteriors = []
             for imputation, likelihood in enumerate(group):
                 length = (1, FURTHER_DRAWS) if imputation else (1 if brief else CHAINS, DRAWS)
                 rng = stream(*seed, imputation, kind)
-                theta, variance, draws = _shrunk(likelihood, free, HYPERPRIORS[kind], length, rng)
+                theta, variance, draws = _shrunk(likelihood, free, kind, length, rng)
                 posteriors.append((theta, variance))
                 if not imputation and not brief:
                     convergence[kind] = _diagnose(draws)
@@ -78,11 +77,13 @@ def _on_shared_columns(group: Sequence[Likelihood]) -> list[Likelihood]:
 def _shrunk(
     likelihood: Likelihood,
     free: int,
-    prior: Hyperprior,
+    kind: FitKind,
     length: tuple[int, int],
     rng: np.random.Generator,
 ) -> tuple[Normal, float, Floats]:
     """The LASSO on all but the first `free` coefficients, which are normal given the rest."""
+    from trialbridge.learners.lasso import GAMMA, UNIFORM, bayesian_lasso  # Numba is slow to load.
+
     gram, estimate = likelihood.gram, likelihood.estimate
     inverse = solve(gram[:free, :free], np.eye(free))
     slope = inverse @ gram[:free, free:]
@@ -92,7 +93,7 @@ def _shrunk(
         likelihood.rss,
         likelihood.n - free,
         rng,
-        prior=prior,
+        prior=UNIFORM if kind == "lasso" else GAMMA,
         chains=length[0],
         draws=length[1],
     )

@@ -9,7 +9,7 @@ from trialbridge.core import Bools, Floats
 from trialbridge.learners.glm import solve
 from trialbridge.learners.likelihood import Normal
 from trialbridge.network.studies import Network
-from trialbridge.pooling.given_tau import Heterogeneity
+from trialbridge.pooling.estimates import Heterogeneity
 from trialbridge.pooling.multivariate import PooledNetwork
 
 # The SD of an offset's first time term, over that of the offset.

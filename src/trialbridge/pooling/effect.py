@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 from scipy.special import chdtri, ndtr, ndtri, stdtrit
 
 from trialbridge.core import Bools, Floats
@@ -36,16 +36,22 @@ def reml(theta: Floats, v: Floats) -> float:
     grid = _GRID * 4 * (theta.max() - theta.min()) ** 2
     best = int(np.argmax(restricted_log_likelihood(theta, v, grid)))
 
-    def slope(tau2: float) -> float:
-        w = 1 / (v + tau2)
-        total = w.sum()
-        scaled = w * (theta - w @ theta / total)
-        return total - w @ w / total - scaled @ scaled
+    def slope(tau2: Floats) -> Floats:
+        w = 1 / (v[:, None] + tau2)
+        total = w.sum(axis=0)
+        scaled = w * (theta[:, None] - theta @ w / total)
+        return total - (w**2).sum(axis=0) / total - (scaled**2).sum(axis=0)
 
-    low, high = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
-    if slope(low) >= 0 or slope(high) <= 0:
+    ends = grid[[max(best - 1, 0), min(best + 1, len(grid) - 1)]]
+    slopes = slope(ends)
+    if slopes[0] >= 0 or slopes[1] <= 0:
         return float(grid[best])
-    return brentq(slope, low, high, xtol=high * 1e-14, rtol=1e-14)
+    for _ in range(4):  # Then the ends are so close that the slope is straight between them.
+        finer = np.linspace(ends[0], ends[1], 33)
+        slopes = slope(finer)
+        past = max(int(np.argmax(slopes >= 0)), 1)
+        ends, slopes = finer[past - 1 : past + 1], slopes[past - 1 : past + 1]
+    return float(np.interp(0, slopes, ends))
 
 
 def typical_variance(v: Floats) -> float:
@@ -63,7 +69,9 @@ def q_profile(theta: Floats, v: Floats, level: float) -> tuple[float, float]:
         if cochran_q(theta, v) <= quantile:
             return 0.0
         most = 2 * np.sum((theta - theta.mean()) ** 2) / quantile
-        return brentq(lambda t: cochran_q(theta, v + t) - quantile, 0, most, xtol=most * 1e-15)
+        return scipy.optimize.brentq(
+            lambda t: cochran_q(theta, v + t) - quantile, 0, most, xtol=most * 1e-15
+        )
 
     return limit((1 - level) / 2), limit((1 + level) / 2)
 
@@ -113,7 +121,9 @@ class Pooled:
         # Past 25 the quantiles overflow, and p is below 1e-137.
         z = min(distance / self.se, 25.0)
         if self._half_width(z) > distance * (1 + 1e-12):
-            z = brentq(lambda z: np.log1p(self._half_width(z) / distance) - np.log(2), 0, z)
+            z = scipy.optimize.brentq(
+                lambda z: np.log1p(self._half_width(z) / distance) - np.log(2), 0, z
+            )
         return float(2 * ndtr(-z))
 
     def prediction_interval(self, level: float) -> tuple[float, float]:
@@ -224,5 +234,9 @@ def p_of_difference(first: Pooled | Posterior, second: Pooled | Posterior, level
         z *= ratio(z)
     elif z < FURTHEST:  # Out in the tails, which are heavier than normal, the level is solved for.
         reached = ratio(FURTHEST) < 1
-        z = brentq(lambda z: np.log(ratio(z)), z, FURTHEST, xtol=1e-6) if reached else FURTHEST
+        z = (
+            scipy.optimize.brentq(lambda z: np.log(ratio(z)), z, FURTHEST, xtol=1e-6)
+            if reached
+            else FURTHEST
+        )
     return float(2 * ndtr(-z))

@@ -1,13 +1,14 @@
-"""One trial's estimates, as they are combined over imputations, stored and pooled."""
+"""One trial's estimates, as they are combined over imputations, stored and pooled, and how
+trials differ."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from trialbridge.core import Array, Bools, Floats, Record
+from trialbridge.core import Array, Bools, Floats, Ints, Record
 
 
 def between_imputations(estimates: Floats) -> Floats:
@@ -166,3 +167,17 @@ class StudyEstimate:
     estimate: Floats
     covariance: Floats
     mapping: Floats
+
+
+@dataclass(frozen=True)
+class Heterogeneity:
+    scales: Floats
+    """The scale of each τ's half-normal prior."""
+    loadings: Floats
+    """U: studies by coefficients by random effects."""
+    component: Ints
+    """Which τ each random effect has."""
+    shrunk: Bools | None = None
+    """Coefficients with a N(0, τ²) prior: a row for each such τ, which are the last."""
+    shrunk_sds: Callable[[Floats], Floats] = np.asarray
+    """From rows of those τ to the priors' SDs, if they are not the τ themselves."""

@@ -6,8 +6,7 @@ total, with w = τ²/(1 + τ²λ). Over the nodes these w span few dimensions, t
 few sums of ccᵀ serve every node. Only the handful of other effects are taken out node by node.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 import numpy as np
 from scipy.linalg.blas import dsyrk, dtrsv
@@ -15,24 +14,11 @@ from scipy.linalg.lapack import dpotrf, dpotri
 
 from trialbridge.core import Bools, Floats, Ints
 from trialbridge.core.jit import jit
+from trialbridge.pooling.estimates import Heterogeneity
 
 # Nodes are taken in batches of about this many numbers, which stay in the cache, or else this few.
 BATCH, FEWEST = 100_000, 4
 ROUNDING = 1e-14
-
-
-@dataclass(frozen=True)
-class Heterogeneity:
-    scales: Floats
-    """The scale of each τ's half-normal prior."""
-    loadings: Floats
-    """U: studies by coefficients by random effects."""
-    component: Ints
-    """Which τ each random effect has."""
-    shrunk: Bools | None = None
-    """Coefficients with a N(0, τ²) prior: a row for each such τ, which are the last."""
-    shrunk_sds: Callable[[Floats], Floats] = np.asarray
-    """From rows of those τ to the priors' SDs, if they are not the τ themselves."""
 
 
 class GivenTau:

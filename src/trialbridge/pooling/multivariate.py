@@ -8,6 +8,7 @@ any coefficients that are shrunk. Given τ, the posterior is generalised least s
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf
@@ -15,9 +16,11 @@ from scipy.linalg.lapack import dpotrf
 from trialbridge.core import Bools, FitError, Floats
 from trialbridge.learners.glm import solve
 from trialbridge.learners.likelihood import Normal, mixed
-from trialbridge.pooling.estimates import StudyEstimate
-from trialbridge.pooling.given_tau import GivenTau, Heterogeneity
+from trialbridge.pooling.estimates import Heterogeneity, StudyEstimate
 from trialbridge.pooling.quadrature import nodes
+
+if TYPE_CHECKING:
+    from trialbridge.pooling.given_tau import GivenTau
 
 UNLIKE = (
     "the studies differ too much in precision to be pooled; check that they give the outcome and "
@@ -79,6 +82,8 @@ def pool_network(
         theta = Normal(covariance @ total[:-1, -1], (covariance + covariance.T) / 2)
         return PooledNetwork(theta, unidentified)
 
+    from trialbridge.pooling.given_tau import GivenTau  # Numba is slow to load.
+
     try:
         with np.errstate(divide="raise", over="raise", invalid="raise"):
             given = GivenTau(np.array(cross), total, heterogeneity)
@@ -92,7 +97,7 @@ def pool_network(
 
 
 def _over_tau(
-    given: GivenTau, scales: Floats, own: Sequence[int], wanted: Bools, effects: bool, brief: bool
+    given: "GivenTau", scales: Floats, own: Sequence[int], wanted: Bools, effects: bool, brief: bool
 ) -> PooledNetwork:
     """Covariances are summed as the nodes come, with weights relative to the largest so far."""
     tau, log_weights = nodes(given.log_likelihood, scales)

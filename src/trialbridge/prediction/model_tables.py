@@ -11,7 +11,7 @@ import pandas as pd
 from trialbridge.core import FitError, Floats
 from trialbridge.data.describe import published_frames
 from trialbridge.network.hierarchical.model import hierarchical
-from trialbridge.network.posteriors import HYPERPRIORS
+from trialbridge.network.posteriors import LASSO_KINDS
 from trialbridge.network.random_effects import SecondStage
 from trialbridge.prediction.development import Development, default_model
 from trialbridge.prediction.equation.predict import at_time
@@ -169,7 +169,7 @@ def _quantiles(values: Floats, weights: Floats, shares: list[float]) -> Floats:
 
 def _convergence(network: DevelopNetwork) -> _Rows:
     for name, stage in network.stages.items():
-        for kind in HYPERPRIORS:
+        for kind in LASSO_KINDS:
             if (c := stage.convergence.get(kind)) is not None:
                 yield name, _PRIOR_NAMES[kind], c.rhat, c.effective_draws, c.draws, c.laplace_scale
 

@@ -215,7 +215,7 @@ def templates() -> Environment:
 
 def legible(value: Any) -> Any:
     """Text with visible control characters: XML cannot hold them, and some reverse text."""
-    if not isinstance(value, str) or hasattr(value, "__html__"):
+    if not isinstance(value, str) or hasattr(value, "__html__") or value.isprintable():
         return value
     return printable(re.sub(r"[\t\n\r]+", " ", value))
 

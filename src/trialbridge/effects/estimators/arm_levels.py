@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.optimize import isotonic_regression
+import scipy
 
 from trialbridge.core import FitError, Floats
 from trialbridge.effects.comparison import Setup
@@ -75,7 +75,9 @@ class ArmLevels:
 
 def falling(above: Floats) -> Floats:
     """Each row as the nearest shares that never rise."""
-    return np.clip([isotonic_regression(row, increasing=False).x for row in above], 0, 1)
+    return np.clip(
+        [scipy.optimize.isotonic_regression(row, increasing=False).x for row in above], 0, 1
+    )
 
 
 def _root(covariance: Floats | float) -> Floats:

@@ -11,7 +11,7 @@ consistent if Q is right, or if both the weights and G are.
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 from scipy.special import entr
 
 from trialbridge.core import Floats
@@ -165,4 +165,4 @@ def _power(survival: Floats, mean: float) -> float:
     bound = 5.0
     if excess(-bound) <= 0 or excess(bound) >= 0:
         return float(np.exp(bound if excess(bound) >= 0 else -bound))
-    return float(np.exp(brentq(excess, -bound, bound, xtol=1e-12)))
+    return float(np.exp(scipy.optimize.brentq(excess, -bound, bound, xtol=1e-12)))

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 
 from trialbridge.core import Bools, FitError, Floats, InputError, percent
 from trialbridge.data.labels import fold
@@ -129,7 +129,7 @@ class NetworkModel:
             self.shift = shift
             return risks.arm(self._in_target(fit).values[control])[0] - known
 
-        self.shift = brentq(excess, -40, 40, xtol=1e-9)
+        self.shift = scipy.optimize.brentq(excess, -40, 40, xtol=1e-9)
         means = self._in_target(fit)
         of_risk = np.zeros(len(means.values))
         of_risk[control] = risks.arm(means.values[control])[1]

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import brentq
+import scipy
 
 from trialbridge.core import Floats
 from trialbridge.effects.methods import NETWORK
@@ -90,7 +90,7 @@ def _assumptions(meta: MetaAnalysis, pooled: Pooling, sd: float) -> Iterator[dic
     results = {float(shift): shifted(shift) for shift in np.sort(np.r_[-steps, 0, steps])}
     limits = {shift: one.interval(options.level) for shift, one in results.items()}
     turns = [
-        brentq(partial(limit, side), low, high, xtol=1e-6 * sd)
+        scipy.optimize.brentq(partial(limit, side), low, high, xtol=1e-6 * sd)
         for low, high in pairwise(results)
         for side in (0, 1)
         if limits[low][side] * limits[high][side] < 0

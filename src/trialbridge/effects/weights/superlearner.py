@@ -1,7 +1,7 @@
 """Odds of belonging to the target, from a Super Learner."""
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 
 from trialbridge.core import FitError, Floats, Ints
 from trialbridge.effects.comparison import SELECTION_RIDGE, Comparison, Setup
@@ -78,7 +78,9 @@ def _one_df(curves: Floats, weights: Floats) -> float:
     sizes = np.maximum(np.linalg.eigvalsh((centred.T * weights) @ centred), 0)
     if np.sum(sizes / (sizes + 0.01)) <= 1:
         return 0.01
-    return brentq(lambda penalty: np.sum(sizes / (sizes + penalty)) - 1, 0.01, sizes.sum())
+    return scipy.optimize.brentq(
+        lambda penalty: np.sum(sizes / (sizes + penalty)) - 1, 0.01, sizes.sum()
+    )
 
 
 def _cross_fit_logistic(

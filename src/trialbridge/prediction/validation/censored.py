@@ -10,7 +10,6 @@ from functools import cached_property
 import numpy as np
 
 from trialbridge.core import Floats, Ints
-from trialbridge.core.jit import jit
 from trialbridge.learners.glm import logit
 from trialbridge.learners.survival.follow_up import FollowUp
 from trialbridge.learners.survival.smooth_hazards import NEARLY_ALL
@@ -90,44 +89,15 @@ class CensoredArm:
     def concordance(self, eta: Floats) -> dict[str, RowMeasure]:
         """Harrell's: of the pairs in which one is known to have had the event first, by `time`, the
         share in which that one had the higher prediction. Ties in the prediction count a half."""
+        from trialbridge.learners.survival.concordance import concordant  # Numba is slow to load.
+
         codes, values = ranked(eta)
         order, starts, status = self._by_time
         counts = np.empty((2, len(order)))
-        counts[:, order] = _concordant(codes[order], starts, status, len(values))
+        counts[:, order] = concordant(codes[order], starts, status, len(values))
         c = share_of_pairs(*counts)
         return {} if c is None else {"concordance": c}
 
 
 def calibration(risk: Floats, status: Floats, weights: Floats) -> dict[str, RowMeasure]:
     return logistic_calibration(*ranked(logit(np.clip(risk, 1e-12, 1 - 1e-12))), status, weights)
-
-
-@jit()
-def _concordant(codes: Ints, starts: Ints, status: Floats, size: int) -> Floats:
-    """Each patient's agreeing pairs, and all their pairs, counted by code in a Fenwick tree.
-
-    One pass sets each event against those who left later, and one each patient against the events
-    before them.
-    """
-    counts, groups = np.zeros((2, len(codes))), len(starts) - 1
-    for back in range(2):
-        tree, tied, seen = np.zeros(size + 1), np.zeros(size), 0
-        for step in range(groups):
-            group = groups - 1 - step if back else step
-            start, end = starts[group], starts[group + 1]
-            for i in range(start, end if back or status[start] else start):
-                node = codes[i]
-                below = tied[node] / 2
-                while node > 0:
-                    below += tree[node]
-                    node -= node & -node
-                counts[0, i] += seen - below if back else below
-                counts[1, i] += seen
-            for i in range(start, end if not back or status[start] else start):
-                tied[codes[i]] += 1
-                seen += 1
-                node = codes[i] + 1
-                while node <= size:
-                    tree[node] += 1
-                    node += node & -node
-    return counts

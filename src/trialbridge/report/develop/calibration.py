@@ -1,10 +1,9 @@
 """The figures of a develop report that set predictions against what was observed."""
 
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-import pandas as pd
 
 from trialbridge.prediction.fit import Fit
 from trialbridge.report.develop.figures import VALIDATIONS, axis_name, chosen, largest
@@ -15,12 +14,15 @@ from trialbridge.report.figures.labels import overflow
 from trialbridge.report.figures.sheet import Sheet, key_height
 from trialbridge.report.figures.style import GREY, WIDTH
 
+Bins: TypeAlias = np.recarray[Any, Any]
+"""Rows of the table `calibration`."""
+
 
 def calibration(fit: Fit, model: str | None = None) -> Sheet:
     """One model's predictions against what was observed, in groups of patients, in each study."""
     frame = fit.tables["calibration"]
     frame = largest(need(frame[frame.model == chosen(fit, model)], "no study was scored in groups"))
-    groups = frame.groupby(["validation", "study"], sort=False)
+    groups = _groups(frame.to_records(), "validation", "study")
     panels = [(f"{VALIDATIONS[validation]}: {study}", rows) for (validation, study), rows in groups]
     return _calibration_sheet(fit, [("", panels)], {1: 1, 2: 2, 4: 2}.get(len(panels), 3))
 
@@ -30,15 +32,21 @@ def calibration_by_model(fit: Fit) -> Sheet:
     frame = fit.tables["calibration"]
     frame = largest(need(frame[frame.validation == "external"], "no study was held out and scored"))
     bands = [
-        (f"Held out: {study}", list(rows.groupby("model", sort=False)))
-        for study, rows in frame.groupby("study", sort=False)
+        (f"Held out: {study}", [(model, own) for (model,), own in _groups(rows, "model")])
+        for (study,), rows in _groups(frame.to_records(), "study")
     ]
     return _calibration_sheet(fit, bands, grid(frame.model.nunique(), 5)[1], shared=True)
 
 
+def _groups(rows: Bins, *keys: str) -> list[tuple[Any, Any]]:
+    """In their own order. A frame's `groupby` would take most of these figures' time."""
+    labels = rows[list(keys)].tolist()
+    return [(one, rows[[label == one for label in labels]]) for one in dict.fromkeys(labels)]
+
+
 def _calibration_sheet(
     fit: Fit,
-    bands: list[tuple[str, list[tuple[str, pd.DataFrame]]]],
+    bands: list[tuple[str, list[tuple[str, Bins]]]],
     across: int,
     shared: bool = False,
 ) -> Sheet:
@@ -66,10 +74,12 @@ def _calibration_sheet(
     for (heading, panels), height in zip(bands, heights, strict=True):
         sheet.side_text(9, top + height / 2, up_name, max(height - 20, 170), up=0)
         sheet.text(left, top + 7, heading, WIDTH - left, up=0, weight="bold")
-        bins = pd.concat([rows for _, rows in panels])
-        ends = pd.concat([bins.predicted, bins.observed - bins.se, bins.observed + bins.se])
-        margin = 0.05 * (ends.max() - ends.min()) or 0.5
-        limits = ends.min() - margin, ends.max() + margin
+        ends = np.hstack(
+            [(b.predicted, b.observed - b.se, b.observed + b.se) for _, b in panels]
+        ).astype(float)
+        low, high = np.nanmin(ends), np.nanmax(ends)
+        margin = 0.05 * (high - low) or 0.5
+        limits = low - margin, high + margin
         for k, (title, rows) in enumerate(panels):
             x = left + k % across * (side + gap)
             y = top + 16 * (1 + shared) + headed + titled + k // across * step
@@ -80,8 +90,8 @@ def _calibration_sheet(
             axes.line(limits, limits, color=GREY, linewidth=0.6)
             axes.y.ticked = not shared or k % across == 0
             axes.x.ticked = not shared or k + across >= len(panels)
-            for name, own in rows.groupby("treatment", sort=False):
-                key = own.validation.iloc[0], own.model.iloc[0], own.study.iloc[0]
+            for (name,), own in _groups(rows, "treatment"):
+                key = own.validation[0], own.model[0], own.study[0]
                 line = [lines.get((*key, "", "calibration_intercept"), np.nan)]
                 line.append(lines.get((*key, name, "calibration_slope"), np.nan))
                 _bins(
@@ -98,9 +108,9 @@ def _calibration_sheet(
 
 
 def _bins(
-    axes: Axes, bins: pd.DataFrame, line: list[float] | None, look: dict[str, Any], small: bool
+    axes: Axes, bins: Bins, line: list[float] | None, look: dict[str, Any], small: bool
 ) -> None:
-    x, y, se = bins[["predicted", "observed", "se"]].to_numpy(dtype=float).T
+    x, y, se = np.array([bins.predicted, bins.observed, bins.se], dtype=float)
     if line:
         axes.line(x[[0, -1]], line[0] + line[1] * x[[0, -1]], color=look["color"], linewidth=0.8)
     if not small:

@@ -5,7 +5,7 @@ from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageColor
 
 from trialbridge.report.figures.formats.pixels import painted
 from trialbridge.report.figures.sheet import Sheet
@@ -47,19 +47,21 @@ def pieces(sheet: Sheet) -> list[tuple[int, int]]:
 
 
 def to_pictures(sheet: Sheet) -> list[Picture]:
-    image = _in_few_colours(painted(sheet, DPI))
+    image = _in_few_colours(painted(sheet, DPI), sheet)
     cuts = [top * DPI // 72 for top, _ in pieces(sheet)] + [image.height]
     parts = (image.crop((0, top, image.width, bottom)) for top, bottom in pairwise(cuts))
     return [Picture(_png(part), part.height / part.width) for part in parts]
 
 
-def _in_few_colours(image: Image.Image) -> Image.Image:
-    """The commonest 256, which compress several times as fast as all, into a quarter of the room.
-    Pillow's own choice takes as long as it saves, and greys the white."""
-    sample = image.resize((image.width // 2, image.height // 5), Image.Resampling.NEAREST)
+def _in_few_colours(image: Image.Image, sheet: Sheet) -> Image.Image:
+    """The marks' own, and then the commonest blends: 256 compress several times as fast as all,
+    into a quarter of the room. Pillow's own choice takes as long as it saves, and greys white."""
+    own = dict.fromkeys(mark.color for _, marks in sheet.layers for mark in marks)
+    sample = image.resize((image.width // 5, image.height // 7), Image.Resampling.NEAREST)
     found: list[Any] = sample.getcolors(sample.width * sample.height) or []
     unlike: dict[Any, tuple[int, int, int]] = {}
-    for _, (red, green, blue) in sorted(found, reverse=True):
+    blends = (colour for _, colour in sorted(found, reverse=True))
+    for red, green, blue, *_ in chain(map(ImageColor.getrgb, own), blends):
         if min(red, green, blue) < 245:
             unlike.setdefault((red // 8, green // 8, blue // 8), (red, green, blue))
     palette = Image.new("P", (1, 1))
