@@ -1,7 +1,9 @@
 """Seconds on the clock: starting up, and two cores against one. Run it on an idle machine."""
 
+import os
 from tempfile import TemporaryDirectory
 from timeit import repeat
+from unittest.mock import patch
 
 from peers import cost, print_rows, row
 
@@ -17,6 +19,17 @@ def warm(plan: str, jobs: int) -> float:
     return min(repeat(lambda: tb.run(plan, jobs=jobs), number=1, repeat=3))
 
 
+def compiling(*names: str) -> float:
+    """Processor seconds that these demos take with an empty cache, less those with a full one."""
+    with TemporaryDirectory() as folder, patch.dict(os.environ, NUMBA_CACHE_DIR=f"{folder}/cache"):
+        demos = [("-m", "trialbridge", "demo", name, "--jobs", 1, "-o") for name in names]
+        first, second = (
+            sum(cost(*demo, f"{folder}/{run}{k}").processor for k, demo in enumerate(demos))
+            for run in ("first", "second")
+        )
+    return first - second
+
+
 def measure() -> list[dict]:
     help_page, pandas = clock("-m", "trialbridge", "--help"), clock("-c", "import pandas")
     rows = [row("trialbridge --help", "", help_page, pandas, "import pandas")]
@@ -26,6 +39,8 @@ def measure() -> list[dict]:
             rows += [row("demo, two cores", name, clock(*demo, 2), clock(*demo, 1), "one core")]
             plan = f"{folder}/plan.toml"
             rows += [row("tb.run, two cores", name, warm(plan, 2), warm(plan, 1), "one core")]
+    for names in (["periodontal"], ["arthritis"], ["periodontal", "arthritis"]):
+        rows.append(row("first run's compiling", " and ".join(names), compiling(*names)))
     return rows
 
 

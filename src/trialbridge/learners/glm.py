@@ -75,22 +75,22 @@ def newton(
     `derivatives` gives the score and the information, from Zβ.
     """
     beta = np.zeros(z.shape[1]) if start is None else start
-    diagonal = np.diag_indices(len(beta))
+    current, eta = None, z @ beta
 
-    def penalised(beta: Floats) -> tuple[float, Floats]:
-        eta = z @ beta
-        return loss(eta) + float(np.sum(penalty * beta**2)) / 2, eta
+    def penalised(beta: Floats, eta: Floats) -> float:
+        return loss(eta) + float((penalty * beta**2).sum()) / 2
 
-    current, eta = penalised(beta)
     for _ in range(40):
         score, information = derivatives(eta)
-        information[diagonal] += penalty
+        information.flat[:: len(beta) + 1] += penalty
         step = solve(information, score - penalty * beta)
         # Newton's error squares at each step, so such a step leaves one under `tolerance`.
         if np.abs(z @ step).max() ** 2 < tolerance:
             return GlmFit(beta + step, information)
+        current = penalised(beta, eta) if current is None else current
         for _ in range(30):
-            proposed, eta = penalised(beta + step)
+            eta = z @ (beta + step)
+            proposed = penalised(beta + step, eta)
             if proposed <= current + 1e-12 * abs(current):
                 break
             step = step / 2
@@ -131,7 +131,7 @@ class Family:
     ) -> GlmFit:
         def loss(eta: Floats) -> float:
             eta = eta + offset
-            return float(np.sum(weights * (self.cumulant(eta) - y * eta)))
+            return float((weights * (self.cumulant(eta) - y * eta)).sum())
 
         def derivatives(eta: Floats) -> tuple[Floats, Floats]:
             mu = self.mean(eta + offset)

@@ -18,11 +18,11 @@ def natural_spline(values: Floats, knots: Floats) -> Floats:
 
 
 def _curves(values: Floats, knots: Floats, power: int) -> Floats:
-    past = np.maximum(values[:, None] - knots, 0)
+    past = np.maximum(values - knots[:, None], 0)  # By knot, so that numpy's loops are long.
     powers = past * past * past if power == 3 else past
-    share = (knots[-1] - knots[:-2]) / (knots[-1] - knots[-2])
-    curves = powers[:, :-2] - powers[:, [-2]] * share + powers[:, [-1]] * (share - 1)
-    return curves / (knots[-1] - knots[0]) ** 2
+    share = (knots[-1] - knots[:-2, None]) / (knots[-1] - knots[-2])
+    curves = powers[:-2] - powers[-2] * share + powers[-1] * (share - 1)
+    return curves.T / (knots[-1] - knots[0]) ** 2
 
 
 def curvature_columns(
@@ -44,9 +44,11 @@ def curvature_columns(
     bends, gaps = _curves(knots, knots, power=1), np.diff(knots)[:, None]
     middle, rise = (bends[1:] + bends[:-1]) / 2, bends[1:] - bends[:-1]
     roughness = middle.T @ (gaps * middle) + rise.T @ (gaps * rise) / 12
-    rotation = np.linalg.inv(np.linalg.cholesky(roughness)).T
-    own, centred = _curves(train, knots, power=3) @ rotation, train - train.mean()
-    means, slopes = own.mean(axis=0), centred @ own / (centred @ centred)
-    size = np.sqrt(np.sum((own - means - np.outer(centred, slopes)) ** 2) / len(train))
-    curves = own if values is train else _curves(values, knots, power=3) @ rotation
-    return (curves - means - np.outer(values - train.mean(), slopes)) / size
+    rotation = np.linalg.inv(np.linalg.cholesky(roughness))
+    own, centred = rotation @ _curves(train, knots, power=3).T, train - train.mean()
+    means, slopes = own.mean(axis=1)[:, None], (own @ centred / (centred @ centred))[:, None]
+    curves = own = own - means - slopes * centred
+    if not np.array_equal(values, train):
+        curves = rotation @ _curves(values, knots, power=3).T
+        curves = curves - means - slopes * (values - train.mean())
+    return curves.T / np.sqrt(np.sum(own**2) / len(train))

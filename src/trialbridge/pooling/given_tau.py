@@ -91,7 +91,8 @@ class GivenTau:
             factors = both[:, : size**2].reshape(-1, size, size)
             absorbed = np.empty((len(both), len(self._others), size))
             own_sds = np.ascontiguousarray(tau[rows][:, self._rest])
-            log_likelihood = -_absorb(both, self._starts, own_sds, absorbed)
+            log_likelihood, most = np.zeros(len(both)), np.diff(self._starts).max(initial=0)
+            _absorb(both, self._starts, own_sds, absorbed, np.empty((most, most)), log_likelihood)
             # LAPACK sees the transposes, and works in place.
             for factor, taken in zip(factors.swapaxes(1, 2), absorbed.swapaxes(1, 2), strict=True):
                 if taken.size:
@@ -145,15 +146,20 @@ class GivenTau:
 
 
 @jit(fastmath={"reassoc", "contract"})
-def _absorb(both: Floats, starts: Ints, sds: Floats, absorbed: Floats) -> Floats:
-    """For each D = diag(sds) and study: LLᵀ = I + D·inner·D. Store L⁻¹D·cross; return Σ log|L|.
+def _absorb(
+    both: Floats,
+    starts: Ints,
+    sds: Floats,
+    absorbed: Floats,
+    factor: Floats,
+    log_likelihood: Floats,
+) -> None:
+    """For each D = diag(sds) and study: LLᵀ = I + D·inner·D. Store L⁻¹D·cross, and −Σ log|L|.
 
     A row of `both` holds a node's total, and then for each effect its `cross` and its `inner`.
     """
-    nodes, effects, size = absorbed.shape
-    width = (both.shape[1] - size * size) // max(effects, 1)
-    most = max(width - size, 0)
-    factor, log_determinant = np.zeros((most, most)), np.zeros(nodes)
+    nodes, _, size = absorbed.shape
+    width = size + len(factor)
     for node in range(nodes):
         for study in range(len(starts) - 1):
             first = starts[study]
@@ -175,7 +181,6 @@ def _absorb(both: Floats, starts: Ints, sds: Floats, absorbed: Floats) -> Floats
                         row[k] -= entry * earlier[k]
                 inverted = 1 / np.sqrt(pivot)
                 factor[i, i] = inverted
-                log_determinant[node] -= np.log(inverted)
+                log_likelihood[node] += np.log(inverted)
                 for k in range(size):
                     row[k] *= inverted
-    return log_determinant

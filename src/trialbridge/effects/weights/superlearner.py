@@ -7,10 +7,12 @@ from trialbridge.core import FitError, Floats, Ints
 from trialbridge.effects.comparison import SELECTION_RIDGE, Comparison, Setup
 from trialbridge.effects.features import two_way
 from trialbridge.effects.weights.selection import Weights, by_logistic
-from trialbridge.learners.glm import expit, logistic
+from trialbridge.learners.glm import expit, logistic, solve
 from trialbridge.learners.superlearner import FOLDS, cross_fit, stack, stratified_folds
 
 ADDITIVE_KNOTS = (0.01, 0.15, 0.38, 0.62, 0.85, 0.99)
+ROUGH = 1e-2
+"""The tolerance of held-out predictions. They only choose the shares, so two digits are plenty."""
 
 
 def by_superlearner(comparison: Comparison, setup: Setup) -> Weights:
@@ -87,16 +89,29 @@ def _cross_fit_logistic(
     comparison: Comparison, z: Floats, penalty: Floats | float, folds: Ints | None
 ) -> tuple[Floats, Floats]:
     member, weights = comparison.membership
-    start = comparison.selection_model
-    start = np.pad(start, (0, z.shape[1] - len(start)))
-    tolerance = 1e-2 if folds is None else 1e-6
-    full = logistic(
-        z, member, weights, penalty=penalty, start=start, tolerance=tolerance
-    ).coefficients
-    held_out = np.empty(len(z))
-    for fold in range(0 if folds is None else FOLDS):
-        inside = folds == fold
-        # The held-out predictions only choose the shares, so two digits are plenty.
-        fit = logistic(z, member, weights * ~inside, penalty=penalty, start=full, tolerance=1e-2)
-        held_out[inside] = expit(z @ fit.coefficients)[inside]
-    return held_out, expit(z[: len(comparison.x)] @ full)
+    start = np.zeros(z.shape[1])
+    start[: len(comparison.selection_model)] = comparison.selection_model
+    tolerance = ROUGH if folds is None else 1e-6
+    full = logistic(z, member, weights, penalty=penalty, start=start, tolerance=tolerance)
+    eta = z @ full.coefficients
+    e, held_out = expit(eta), np.empty(len(z))
+    if folds is None:
+        return held_out, e[: len(comparison.x)]
+    # Every fold's first Newton step is from the full fit, so one pass over the rows serves all.
+    members = [np.flatnonzero(folds == fold) for fold in range(FOLDS)]
+    parts = [z[rows] for rows in members]
+    score, curvature = weights * (member - e), weights * np.maximum(e * (1 - e), 1e-12)
+    grams = [(part.T * curvature[rows]) @ part for part, rows in zip(parts, members, strict=True)]
+    information = sum(grams) + penalty * np.eye(len(start))
+    whole = score @ z - penalty * full.coefficients
+    for fold, (rows, part, gram) in enumerate(zip(members, parts, grams, strict=True)):
+        step = solve(information - gram, whole - score[rows] @ part)
+        beta, reach = full.coefficients + step, np.abs(z @ step).max()
+        if reach**2 >= ROUGH:
+            # A step that moves no row's log odds by over 1 cannot have overshot.
+            start, kept = beta if reach < 1 else full.coefficients, weights * (folds != fold)
+            beta = logistic(
+                z, member, kept, penalty=penalty, start=start, tolerance=ROUGH
+            ).coefficients
+        held_out[rows] = part @ beta
+    return expit(held_out), e[: len(comparison.x)]
