@@ -46,6 +46,14 @@ def from_r(rows, **keys):
     return tb.develop(rows, control=0, covariates=["x"], **keys)
 
 
+def test_the_curves_end_at_the_first_screens_risks():
+    fit = usual_fit()
+    risks = 1 - fit.curves.groupby("treatment").survival.last()
+    for row in fit.tables["absolute_risks"].itertuples():
+        both = risks[[fit.model.treatments[0], row.treatment]]
+        assert_allclose(both, [row.control_risk, row.risk], rtol=1e-9)
+
+
 def test_the_fit_is_near_cox_s():
     model = from_r(ROWS, approaches=["hierarchical"], modifiers=[]).model
     found = model.coefficients.set_index(["treatment", "term"]).estimate

@@ -209,7 +209,7 @@ def test_what_is_typed_is_read_rightly_or_refused(tmp_path):
     assert "Write 1234 or 1.234" in refused[0]["form"]
     assert all("score" in card["warning"] for card in extreme["cards"])
     assert "Band: >=90" in banded["form"]
-    assert "average patient" in nothing["message"]
+    assert "the mean of every" in nothing["message"]
     assert all("weight" in card["warning"] for card in far["cards"])
     assert "cannot be over 400" in impossible["form"] and not impossible["cards"]
 

@@ -91,6 +91,7 @@ def test_the_page_stands_alone_and_opens_with_the_answer():
     assert_no_gaps(files["report.html"])
     text = Page(files["report.html"]).text
     assert all(text.count(note) == 1 for note in fit.notes)
+    assert "The answer at the top gives totals" in text and "is the random-effects mean" in text
     assert fit.doubts and all(text.index(d) > text.index("Figure 1.") for d in fit.doubts)
     order = ["It missed the average", "drug against placebo", fit.first_screen.trust, "Figure 1."]
     assert sorted(order, key=text.index) == order

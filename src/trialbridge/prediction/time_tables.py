@@ -9,7 +9,7 @@ import pandas as pd
 from trialbridge.core import Floats
 from trialbridge.learners.survival.follow_up import INTERVALS
 from trialbridge.prediction.development import Development, default_model
-from trialbridge.prediction.equation.predict import at_time, by_treatment
+from trialbridge.prediction.equation.predict import at_time
 from trialbridge.prediction.model import Model
 
 _Rows = Iterator[tuple[Any, ...]]
@@ -23,7 +23,7 @@ def over_time(development: Development, z: float) -> dict[str, pd.DataFrame]:
         "hazard_ratios": (_hazard_ratios(model, patient), ["start", "end"]),
         "proportionality": (_changes(model, patient), ["split", "end", "early", "late"]),
     }
-    tables = {"curves": pd.DataFrame(_curves(model, z), columns=_CURVES)}
+    tables = {"curves": pd.DataFrame(_curves(model, patient, z), columns=_CURVES)}
     for name, (rows, columns) in effects.items():
         table = pd.DataFrame(rows, columns=["model", "treatment", *columns, *_EFFECT])
         reach = z * table["se"]
@@ -36,16 +36,16 @@ def over_time(development: Development, z: float) -> dict[str, pd.DataFrame]:
 _CURVES = ["model", "treatment", "time", "survival", "ci_low", "ci_high"]
 
 
-def _curves(model: Model, z: float) -> _Rows:
-    """For a patient with the mean covariates of those whom the model is for."""
+def _curves(model: Model, patient: Floats, z: float) -> _Rows:
+    """For the patient with these (1, terms − centre)."""
     assert model.timing is not None
     outcome, by_time = model.typed_outcome, [at_time(model, k + 1) for k in range(INTERVALS)]
     for t, treatment in enumerate(model.treatments):
         yield model.name, treatment, 0.0, 1.0, 1.0, 1.0
+        row = np.kron(np.isin(range(len(model.treatments)), [0, t]), patient)
         for k, then in enumerate(by_time[: model.timing.reach[t]], 1):
-            rows = sorted({0, t * then.estimates.shape[1]})
-            sd = np.sqrt(np.sum((then.covariance + then.setting_covariance)[np.ix_(rows, rows)]))
-            risks = outcome.expected(by_treatment(then)[t, 0] + z * sd * np.array([0, 1, -1]))
+            sd = np.sqrt(row @ (then.covariance + then.setting_covariance) @ row)
+            risks = outcome.expected(row @ then.estimates.ravel() + z * sd * np.array([0, 1, -1]))
             yield model.name, treatment, _time(model, k), *(1 - risks)
 
 

@@ -15,6 +15,10 @@ from trialbridge.report.numbers import interval, number, span
 from trialbridge.report.page import Block, Heading, Plot, Table
 
 DESIGNS = {"registry": "Registries", "trial": "Trials", "other": "Further studies"}
+UNLIKE_TOTAL = (
+    " “Pooled” is the random-effects mean of the studies, not the total of their patients that "
+    "the answer at the top rests on."
+)
 LIMITS = ["value", "ci_low", "ci_high"]
 
 
@@ -99,6 +103,13 @@ def over_studies(fit: Fit) -> Iterator[Block]:
     pooled, level = pooled[pooled.model == fit.model.name], level_label(fit.options.level)
     if len(external := scores[scores.validation == "external"]):
         yield Heading("In each held-out study, and pooled")
+    if (pooled.studies > 1).any():
+        yield (
+            "The answer at the top gives totals: every held-out patient counts equally, and the "
+            "interval is for these studies alone. A pooled value is a random-effects mean, for "
+            "studies like them. It weights each study by its precision, and its interval allows "
+            "for their number and their disagreement, so the two differ."
+        )
     for design, rows in pooled.groupby("design"):
         # Each arm's own loss, bias and R² are left to the CSV file.
         rows = rows[rows.treatment.isna() | ~rows.metric.isin([*LOSSES, "bias", *EXPLAINED])]
@@ -131,7 +142,10 @@ def over_studies(fit: Fit) -> Iterator[Block]:
     )
     for draw, metric, note in forests:
         if (external.metric == metric).any():
-            yield Plot(draw, f"{METRICS[metric]} of {named(fit)} in each held-out study", note)
+            unlike = UNLIKE_TOTAL if (pooled.studies[pooled.metric == metric] > 1).any() else ""
+            yield Plot(
+                draw, f"{METRICS[metric]} of {named(fit)} in each held-out study", note + unlike
+            )
     if len(rows := scores[scores.ci_low.notna() & (scores.validation != "external")]):
         rows = rows[rows.treatment.isna() | rows.metric.str.contains("benefit|effect|slope")]
         yield Table(

@@ -78,10 +78,10 @@ def over_time(fit: Fit, patient: str) -> Iterator[Block]:
     yield Plot(
         predicted_curves,
         f"Survival under each treatment, by {named(fit)}",
-        f"For a patient with the mean covariates, in {place}. The {level} bands include the spread "
+        f"For {patient}, as in the answer, in {place}. The {level} bands include the spread "
         "between settings, which the treatments mostly share, so their overlap says nothing of an "
-        "effect. A curve stops where its follow-up does. The answer's average weights patients by "
-        "their expected events, so its risks can differ from these.",
+        "effect. A curve stops where its follow-up does. The average weights patients by their "
+        "expected events, so its risks tend to exceed the calculator's for blank covariates.",
     )
     if (frame := fit.tables["proportionality"]).empty:
         return

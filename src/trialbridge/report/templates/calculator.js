@@ -121,7 +121,7 @@ function update() {
   nameBest(predictions, better);
   if (time) drawCurves((intervals) => predict(...given, intervals), time.intervals);
   let text = "Every value is entered.";
-  if (blank.length === covariates.length) text = "Nothing is entered yet, so this is for an average patient.";
+  if (blank.length === covariates.length) text = "Nothing is entered yet, so this is for a patient with the mean of every characteristic.";
   else if (blank.length) text = `Left blank, and estimated from the rest: ${blank.join(", ")}. The intervals allow for that.`;
   if (predictions.some((predicted) => predicted.beyond.length)) text += " Some values are beyond those studied.";
   if (message.textContent !== text) message.textContent = text;
