@@ -1,11 +1,16 @@
-"""Seconds on the clock: starting up, and two cores against one. Run it on an idle machine."""
+"""Starting up, a command's fixed cost, and two cores against one. Run it on an idle machine.
+
+Figures are seconds on the clock, unless they say otherwise.
+"""
 
 import os
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from timeit import repeat
 from unittest.mock import patch
 
-from peers import cost, print_rows, row
+from interfaces import CASES, Case, prepared, write_plan
+from peers import cost, print_rows, row, seconds
 
 import trialbridge as tb
 
@@ -30,9 +35,25 @@ def compiling(*names: str) -> float:
     return first - second
 
 
+def fixed_cost(case: Case) -> list[dict]:
+    """What `trialbridge run` takes beyond the warm analysis: starting, reading and both reports."""
+    tables, options = prepared(case)
+    analysis = seconds(lambda: getattr(tb, case.job)(*tables, jobs=1, **options), repeats=3)
+    with TemporaryDirectory() as folder:
+        write_plan(Path(folder), case, tables, options)
+        command = ("-m", "trialbridge", "run", "plan.toml", "--jobs", 1, "-o")
+        runs = [cost(*command, f"out{k}", folder=folder) for k in range(4)]
+    given = f"{case.job}, {case.name}"
+    return [
+        row("fixed cost, processor time", given, min(run.processor for run in runs) - analysis),
+        row("fixed cost", given, min(run.clock for run in runs) - analysis),
+    ]
+
+
 def measure() -> list[dict]:
     help_page, pandas = clock("-m", "trialbridge", "--help"), clock("-c", "import pandas")
     rows = [row("trialbridge --help", "", help_page, pandas, "import pandas")]
+    rows += [one for case in CASES if case.name in ("small", "usual") for one in fixed_cost(case)]
     for name in ("periodontal", "arthritis"):
         with TemporaryDirectory() as folder:
             demo = ("-m", "trialbridge", "demo", name, "-o", folder, "--jobs")
