@@ -152,6 +152,13 @@ def _evidence(node: Any, size: float, total: float, ridge: float) -> tuple[float
 
 
 @helper
+def _log_under(x: float, bound: float) -> bool:
+    """log x < bound. A float's bits give its logarithm to within 0.06, which mostly settles it."""
+    gap = bound - int(np.float64(x).view(np.int64) - (1023 << 52)) * (math.log(2) / 2**52)
+    return math.log(x) < bound if abs(gap - 0.03) < 0.03 else gap > 0
+
+
+@helper
 def _cuts_left(nodes: Any, k: int, t: int, column: int, high: int) -> tuple[int, int]:
     """The range of a column's cuts that the ancestors of node k leave."""
     low = 0
@@ -242,7 +249,7 @@ def _sweep(
             a, b = _evidence(node, left.size, left.total, ridge)
             new_a, new_b = _evidence(node, size * 1.0, total, ridge)
             bar = uniform / (ONE * odds)
-            accept = variance * math.log(bar * bar / a * new_a) < new_b - b
+            accept = _log_under(bar * bar / a * new_a, (new_b - b) * (1 / variance))
             if accept & (prune | (size > 0) & (size < node.size)):
                 all_leaves[t], all_twigs[t] = leaves, twigs
                 if not grow:  # With one value, the node's residuals hold however it is divided.

@@ -95,10 +95,8 @@ def points(bins: Bins, weights: Floats) -> Points:
 def bin_sets(bins: Bins) -> Words:
     """For each column: 8 sets of rows whose bin's last octal digit is at most 0, 1, …, and then
     those whose bin is under 0, 8, 16, …. Three of them give the rows left of any cut."""
-    bins = _padded(bins, np.uint8)
-    units = bins & 7
-    sets = [_packed(units <= digit) for digit in range(8)]
-    return np.stack(sets + [_packed(bins < end) for end in range(0, CUTS + 9, 8)], axis=1)
+    bins, steps = _padded(bins, np.uint8)[:, None], np.arange(CUTS + 9, dtype=np.uint8)[:, None]
+    return np.hstack([_packed(bins & 7 <= steps[:8]), _packed(bins < steps[::8])])
 
 
 def _packed(rows: Bools) -> Words:
