@@ -79,6 +79,8 @@ class Shared:
     first: bool
     """Whether the analysis' first imputation is among these."""
     chain: "ChainEnd | None" = None
+    trees: int | None = None
+    """The most that boosting has needed."""
     ensemble: tuple[dict[str, float], dict[str, str]] | None = None
     """The Super Learner of selection."""
     splines: dict[tuple[Any, ...], tuple[Floats, Floats]] = field(default_factory=dict)

@@ -135,8 +135,9 @@ class Family:
 
         def derivatives(eta: Floats) -> tuple[Floats, Floats]:
             mu = self.mean(eta + offset)
-            information = (z.T * (weights * np.maximum(self.variance(mu), 1e-12))) @ z
-            return z.T @ (weights * (y - mu)), information
+            # numpy knows a product with its own transpose, and works out only half of it.
+            root = z.T * np.sqrt(weights * np.maximum(self.variance(mu), 1e-12))
+            return z.T @ (weights * (y - mu)), root @ root.T
 
         return newton(z, loss, derivatives, penalty, start, tolerance)
 

@@ -4,6 +4,7 @@ These are inverse odds of sampling (Westreich et al., Am J Epidemiol 2017;186:10
 """
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,8 @@ from trialbridge.learners.glm import BINOMIAL, logistic
 from trialbridge.learners.smoother import learnt_penalty
 
 LEAST_OVERLAP = 0.05
-BRIEF_SEARCH: dict[str, Any] = {"rate": 0.15, "most_trees": 667, "patience": 70}
+LEAST_PATIENCE = 70
+LONG_STEPS: dict[str, Any] = {"rate": 0.15, "most_trees": 667}
 """For each imputation, whose own trees must be grown: reusing another's would understate the
 variance between imputations. It reaches as far as the whole search, in longer steps."""
 
@@ -65,9 +67,13 @@ def by_boosting(comparison: Comparison, setup: Setup) -> Weights:
     from trialbridge.learners.boosting import boosted_odds
 
     by_logistic(comparison, setup)
-    comparison = comparison.thinned
-    search = BRIEF_SEARCH if comparison.shared else {}
-    fit = boosted_odds(comparison.x, comparison.target, comparison.target_weights, **search)
+    comparison, shared = comparison.thinned, comparison.shared
+    boost = partial(boosted_odds, comparison.x, comparison.target, comparison.target_weights)
+    if not shared:
+        return Weights(boost().odds)
+    # Balance can dip again late. The first searches to the end, and the rest as far as any best.
+    fit = boost(**LONG_STEPS, patience=shared.trees and max(shared.trees, LEAST_PATIENCE))
+    shared.trees = max(shared.trees or 0, fit.trees)
     return Weights(fit.odds)
 
 
