@@ -81,6 +81,13 @@ def helper(function: F) -> F:
     return cast(F, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
+def summing(function: F) -> F:
+    """A `helper` whose sums may be reordered, and so vectorised. Giving its caller that freedom
+    instead would compile numba's random distributions a second time."""
+    options = _OPTIONS | {"fastmath": {"reassoc", "contract"}}
+    return cast(F, numba.njit(no_cpython_wrapper=True, **options)(function))
+
+
 def inlined(function: F) -> F:
     """For a long function that is called in one place, which `helper` would optimise twice."""
     return cast(F, numba.njit(inline="always")(function))

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trialbridge.core import Floats
-from trialbridge.core.jit import helper, inlined, jit
+from trialbridge.core.jit import inlined, jit, summing
 
 BURN_IN = 50
 # The conditional covariance costs more than the rest of an iteration, and changes slowly.
@@ -76,7 +76,7 @@ def bayesian_lasso(
     return LassoPosterior(mean, covariance, variance / chains, trace)
 
 
-@jit(fastmath={"reassoc", "contract"})
+@jit()
 def _chain(
     estimate: Floats,
     gram: Floats,
@@ -151,7 +151,7 @@ def _chain(
     return total / draws
 
 
-@helper
+@summing
 def _dot(left: Floats, right: Floats, length: int) -> float:
     total = 0.0
     for k in range(length):
@@ -180,7 +180,7 @@ def _laplace_scale(
     return lowest * (bound / lowest) ** rng.random()
 
 
-@helper
+@summing
 def _add_inverse(factor: Floats, inverse: Floats, share: float, total: Floats) -> None:
     """Add `share` of (LLᵀ)⁻¹ to `total`. `inverse` is room for the transpose of L⁻¹."""
     size = len(factor)

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from trialbridge.core import Bools, Floats, Ints
-from trialbridge.core.jit import helper, inlined, jit
+from trialbridge.core.jit import helper, inlined, jit, summing
 
 DONORS = 5
 # Before the last round, a very large study offers only a sample of its rows as donors.
@@ -255,7 +255,7 @@ def _sort(means: Floats, n: int, packed: Ints, spare: Ints, start: Ints) -> None
         means[i] = low + (packed[i] >> 30) * unit
 
 
-@jit(fastmath=True, no_cpython_wrapper=True)
+@summing
 def _predict(z: Floats, i: int, beta: Floats) -> float:
     total = 0.0
     for c in range(z.shape[1]):
