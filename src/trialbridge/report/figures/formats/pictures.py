@@ -1,6 +1,7 @@
 """A sheet on paper: in pieces that each fit a page, and as PNG files for Word."""
 
 import io
+import math
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
@@ -28,17 +29,21 @@ def pieces(sheet: Sheet) -> list[tuple[int, int]]:
     height = round(sheet.height)
     if height <= SHRUNK_TO_FIT:
         return [(0, height)]
-    ys, harm = np.arange(height), np.zeros(height)
+    harm = np.zeros(height)
+
+    def avoid(top: float, bottom: float, by: float) -> None:
+        harm[max(math.ceil(top), 0) : math.ceil(bottom)] += by
+
     for text in sheet.texts:
         middle = text.y - 0.35 * SIZE
-        harm[abs(ys - middle) < 0.6 * LINE] += 10
+        avoid(middle - 0.6 * LINE, middle + 0.6 * LINE, 10)
         if text.weight == "bold":  # It may head what follows.
-            harm[(ys > middle) & (ys < middle + 2 * LINE)] += 1
+            avoid(middle, middle + 2 * LINE, 1)
     for axes in sheet.plots:
         top, bottom = axes.box[1], axes.box[1] + axes.box[3]
-        harm[(ys > top) & (ys < bottom + 16)] += 3 if axes.y.ticked else 1
-        harm[(ys > top - 20) & (ys <= top)] += 1  # Its heading.
-        harm[(ys >= bottom + 16) & (ys < bottom + 30)] += 0.1  # Its title may follow its ticks.
+        avoid(top, bottom + 16, 3 if axes.y.ticked else 1)
+        avoid(top - 20, top, 1)  # Its heading.
+        avoid(bottom + 16, bottom + 30, 0.1)  # Its title may follow its ticks.
     cuts = [0]
     while height - cuts[-1] > PAGE:
         last = min(cuts[-1] + PAGE, height - PAGE // 4)
