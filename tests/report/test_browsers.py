@@ -16,6 +16,7 @@ from trialbridge.api.save import report_of
 from trialbridge.report import files
 from trialbridge.report.develop.calculator import calculator
 from trialbridge.report.page import Plot, Table
+from trialbridge.report.transport.figures import forest
 
 STUDY = "Étude européenne randomisée de {} sur la polyarthrite rhumatoïde sévère"
 # The report allows no script, so a page around it measures it, at each width.
@@ -50,7 +51,7 @@ def pages():
     trials["study"] = trials.study.map(STUDY.format)
     result = transport(trials, target, methods=["unweighted", "entropy"], better="higher")
     folded = Table("Folded", ["Name", "Value"], [["Quokka", "4,711"]], folded=True)
-    blocks = {"Effect": [Plot(tb.plot.forest, "Forest"), folded]}
+    blocks = {"Effect": [Plot(forest, "Forest"), folded]}
     report = files.render(result, replace(report_of(result), sections=blocks), word=False)
     options = {"control": "placebo", "covariates": ["age"], "approaches": ["IIa"], "jobs": 1}
     return result, report["report.html"], calculator(tb.develop(trials, **options).model)

@@ -1,6 +1,7 @@
 """Validated, immutable records, and the versioned JSON files that hold them."""
 
 import json
+import math
 import os
 import re
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from pydantic import (
     WithJsonSchema,
     model_validator,
 )
+from pydantic_core import to_json
 
 from trialbridge.core.arrays import Floats
 from trialbridge.core.errors import InputError, checked_path, suggest
@@ -188,7 +190,10 @@ def check_format(version: object, newest: int, name: str) -> None:
 def readable_json(value: Any, indent: str = "") -> str:
     """JSON that a data custodian can read: whatever holds no further nesting takes one line."""
     parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    if not any(issubclass(kind, dict | list) for kind in set(map(type, parts))):
+    kinds = set(map(type, parts))
+    if isinstance(value, list) and kinds == {float} and math.isfinite(sum(value)):
+        return to_json(value).decode().replace(",", ", ")  # The same numbers, ten times as fast.
+    if not any(issubclass(kind, dict | list) for kind in kinds):
         return json.dumps(value, ensure_ascii=False, allow_nan=False)
     inner = indent + "  "
     lines = [readable_json(part, inner) for part in parts]

@@ -44,7 +44,7 @@ def to_word(report: Report, pictures: Mapping[str, Sequence[Picture]]) -> bytes:
         "column_widths": column_widths,
         "lists": [id(block) for block in lists],
         "id": id,
-        "at_minus_signs": lambda text: _MINUS.split(str(text)),
+        "at_minus_signs": lambda text: map(legible, _MINUS.split(str(text))),
         "pictures": {
             name: [_place(document, picture) for picture in own] for name, own in pictures.items()
         },

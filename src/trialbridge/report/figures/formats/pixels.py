@@ -23,6 +23,7 @@ FONT_FILES = {
 """On Windows, on a Mac and on Linux, and then matplotlib's own."""
 ALIGNMENTS = {"left": 0, "center": 0.5, "right": 1}
 LARGER, MARKERS_LARGER = 2, 6
+STRIP = 100
 Window = tuple[int, int, int, int]
 """Left, top, right and bottom, in pixels."""
 
@@ -76,8 +77,11 @@ def _line(image: Image.Image, line: Line, scale: float, window: Window) -> None:
 
     for stroke in line.strokes():
         for points in _dashes(stroke, *line.dashes) if line.dashes else [stroke]:
-            if len(points) > 2 or (points[0] != points[1]).all():
+            if len(points) > 2:
                 _smoothly(image, line.color, scale * points, width, window, slanted)
+            elif (points[0] != points[1]).all():
+                for strip in _strips(scale * points, width, window):
+                    _smoothly(image, line.color, scale * points, width, strip, slanted)
             elif box := _within(window, *_bar(scale * points, round(width))):
                 image.paste(line.color, box)
     if line.marker:
@@ -89,6 +93,15 @@ def _line(image: Image.Image, line: Line, scale: float, window: Window) -> None:
                 part = box[0] - x, box[1] - y, box[2] - x, box[3] - y
                 for colour, stencil in zip(colours, shapes, strict=True):
                     image.paste(colour, box, stencil.crop(part))
+
+
+def _strips(ends: Floats, width: float, window: Window) -> Iterator[Window]:
+    """The parts of the window that a slanted line crosses: most of its rectangle is blank."""
+    (x, y), (to_x, to_y) = ends[ends[:, 1].argsort()].tolist()
+    for top in range(max(round(y - width), window[1]), min(round(to_y + width), window[3]), STRIP):
+        xs = np.interp([top - width, top + STRIP + width], [y, to_y], [x, to_x]).tolist()
+        if strip := _within(window, min(xs) - width, top, max(xs) + width, top + STRIP):
+            yield strip
 
 
 def _bar(ends: Floats, width: int) -> tuple[float, float, float, float]:

@@ -1,7 +1,7 @@
 {% from "wording.txt" import elsewhere, made_by %}
 {% set seen = namespace(pictures=0) %}
 {% macro run(text, style="") -%}
-<w:r>{% if style %}<w:rPr><w:rStyle w:val="{{ style }}"/></w:rPr>{% endif %}{% for piece in at_minus_signs(text) %}{% if not loop.first %}<w:noBreakHyphen/>{% endif %}<w:t xml:space="preserve">{{ piece }}</w:t>{% endfor %}</w:r>
+<w:r>{% if style %}<w:rPr><w:rStyle w:val="{{ style }}"/></w:rPr>{% endif %}<w:t xml:space="preserve">{{ at_minus_signs(text)|join('</w:t><w:noBreakHyphen/><w:t xml:space="preserve">'|safe) }}</w:t></w:r>
 {%- endmacro %}
 {% macro paragraph(text, style, keep=false) -%}
 <w:p><w:pPr><w:pStyle w:val="{{ style }}"/>{% if keep %}<w:keepNext/>{% endif %}</w:pPr>{{ run(text) }}</w:p>
