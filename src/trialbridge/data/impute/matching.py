@@ -37,7 +37,7 @@ def chain(
     """
     n, width = z.shape
     donor, size = np.tile(np.arange(n), (len(missing), 1)), max(n + 1, width, 257)
-    room = np.zeros((4, width + 1, width)), np.empty((5, size)), np.empty((7, size), np.int64)
+    room = np.zeros((4, width + 1, width)), np.empty((5, size)), np.empty((8, size), np.int64)
     _chain(
         z, owner, source, interacts, missing, category, response, penalty, rounds, rng, donor, *room
     )
@@ -66,6 +66,7 @@ def _chain(
     n, width = z.shape
     gram, rest, own, factor = squares[0], squares[1], squares[2], squares[3]
     givers, takers, used, rows = integers[0], integers[1], integers[2], integers[3]
+    columns = integers[7]
     for turn in range(rounds + 1):
         if turn == 1:
             for i in range(n):
@@ -83,7 +84,8 @@ def _chain(
                 else:
                     donor[j, rows[t]] = givers[math.floor(rng.random() * giving)]
             for a in range(width):
-                used[terms], terms = a, terms + (owner[a] != j)
+                used[terms] = columns[a - terms] = a
+                terms += owner[a] != j
                 for b in range(width):
                     rest[a, b] = gram[a, b]
 
@@ -120,10 +122,10 @@ def _chain(
 
             for t in range(absent):
                 i = rows[t]
-                for c in range(width):
-                    if owner[c] == j:
-                        copied = (source[c] == c) | interacts[i]
-                        z[i, c] = z[donor[j, i], source[c]] if copied else 0.0
+                for a in range(width - terms):
+                    c = columns[a]
+                    copied = (source[c] == c) | interacts[i]
+                    z[i, c] = z[donor[j, i], source[c]] if copied else 0.0
                 if turn:
                     _add_row(gram, z, i, 1.0)
 
@@ -192,7 +194,9 @@ def _match(
         n += 1
     _sort(means, n, pool, integers[5], integers[6])
     for t in range(taking):
-        wanted = _predict(z, takers[t], drawn)
+        gaps[t] = _predict(z, takers[t], drawn)
+    for t in range(taking):
+        wanted = gaps[t]
         above = chosen = _count_below(means, 0, n, wanted)
         below = above - 1
         for _ in range(1 + math.floor(rng.random() * (DONORS if n > DONORS else n))):
@@ -222,7 +226,7 @@ def _count_below(rising: Floats, low: int, end: int, value: float) -> int:
     size = end - low
     while size > 0:
         half = size >> 1
-        low += (size - half) * (rising[low + half] < value)
+        low += (size - half) * (rising[np.uint64(low + half)] < value)
         size = half
     return low
 
