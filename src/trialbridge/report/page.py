@@ -207,6 +207,7 @@ def templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
+        optimized=False,  # Each is compiled for one use, and has few constants to fold.
     )
     environment.filters["kind"] = lambda block: type(block).__name__
     environment.globals["version"] = __version__

@@ -233,8 +233,11 @@ def _table(fit: Fit, caption: str, rows: pd.DataFrame, note: str = "") -> Table:
     order = {name: k for k, name in enumerate(names)}
     arms = {name: t for t, name in enumerate(fit.model.treatments)}
     studies = {name: j for j, name in enumerate(rows.study.dropna().unique())}
+    # In a study of one arm, that arm's rows would repeat those of all arms.
+    keys = [rows.study.fillna(""), rows.metric, rows.model, rows.n]
+    repeats = rows.treatment.notna() & rows.treatment.isna().groupby(keys).transform("any")
     ranked = sorted(
-        rows.itertuples(),
+        rows[~repeats.astype(bool)].itertuples(),
         key=lambda row: (
             studies.get(row.study, len(studies)),
             order.get(row.metric, len(order)),
@@ -242,13 +245,8 @@ def _table(fit: Fit, caption: str, rows: pd.DataFrame, note: str = "") -> Table:
             row.model != fit.model.name,
         ),
     )
-    # In a study of one arm, that arm's rows would repeat those of all arms.
-    keys = [rows.study.fillna(""), rows.metric, rows.model, rows.n]
-    repeats = rows.treatment.notna() & rows.treatment.isna().groupby(keys).transform("any")
     cells = {}
     for row in ranked:
-        if repeats[row.Index]:
-            continue
         # With one study held out, the total would only repeat it.
         if row.study in studies or len(studies) != 1:
             study = row.study if row.study in studies else TOTAL

@@ -48,7 +48,7 @@ def covariates(result: Result) -> Sheet:
             sheet.text(x, top - 8, rows.covariate.iloc[0], step - 14, up=1, weight="bold")
             axes = sheet.rows(x, top, step - 22, len(studies), row)
             if rows.level.isna().all():
-                own = rows.groupby("study").first().reindex(studies)
+                own = rows.drop_duplicates("study").set_index("study").reindex(studies)
                 _numbers(axes, own, min(row, 14), target)
                 continue
             _shares(axes, rows, studies, row)
