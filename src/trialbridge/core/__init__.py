@@ -10,6 +10,7 @@ from trialbridge.core.errors import (
     series,
     suggest,
 )
+from trialbridge.core.frames import frame
 from trialbridge.core.notes import Note, distinct, from_sentences, note
 from trialbridge.core.parallel import parallel_map
 from trialbridge.core.seeds import stream
@@ -30,7 +31,7 @@ from trialbridge.core.text import (
 __all__ = [
     "Array", "Bools", "FitError", "Floats", "InputError", "Ints", "Note", "Record", "Stored",
     "bullets", "capital", "check_covariance", "checked_path", "count", "decimals", "distinct",
-    "exact", "figure", "from_sentences", "interval_decimals", "level_label", "listing", "note",
-    "parallel_map", "percent", "printable", "read_stored", "series", "significant", "stream",
-    "suggest", "two_valued",
+    "exact", "figure", "frame", "from_sentences", "interval_decimals", "level_label", "listing",
+    "note", "parallel_map", "percent", "printable", "read_stored", "series", "significant",
+    "stream", "suggest", "two_valued",
 ]  # fmt: skip

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from trialbridge.core import Floats, Record, two_valued
+from trialbridge.core import Floats, Record, frame, two_valued
 from trialbridge.core.arrays import in_round_steps
 from trialbridge.data.dominance import dominant, heaviest, is_scale
 from trialbridge.data.follow_up import ByArm, Count, counted, follow_up_frames, printed_counts
@@ -232,7 +232,6 @@ def frames(
     `level` is missing for a number. `arm` is missing for a target, and in `flow` for all arms
     together.
     """
-    import pandas as pd
 
     quantiles = [f"q{percent:02}" for percent in PERCENTS]
     categorical = {covariate.name for covariate in encoding.covariates if covariate.levels}
@@ -271,19 +270,17 @@ def frames(
     tallies |= {study.name: printed_tallies(study) for study in published}
     followed = {one.name: one.follow_up for one in descriptions if one.arms}
     followed |= {study.name: printed_counts(study) for study in published}
-    numbers = ["count", "share", "mean", "sd", *quantiles]
+    numbers = ["share", "mean", "sd", *quantiles]
+    described = frame(baseline, " ".join(["study covariate level n count", *numbers]))
+    described["count"] = described["count"].astype("Int64")
+    for name in (name for name in numbers if described[name].dtype != float):
+        described[name] = described[name].astype(float)
     return {
-        "baseline": pd.DataFrame(
-            baseline, columns=["study", "covariate", "level", "n", *numbers]
-        ).astype(dict.fromkeys(numbers, float) | {"count": "Int64"}),
-        "missingness": pd.DataFrame(
-            missingness, columns=["study", "arm", "variable", "n", "missing", "share"]
-        ),
-        "flow": pd.DataFrame(flow, columns=["study", "step", "arm", "n"]),
-        "harmonised": pd.DataFrame(harmonised, columns=["study", "column", "change"]),
-        "clusters": pd.DataFrame(
-            clusters, columns=["study", "arm", "clusters", "patients", "mean_size"]
-        ),
+        "baseline": described,
+        "missingness": frame(missingness, "study arm variable n missing share"),
+        "flow": frame(flow, "study step arm n"),
+        "harmonised": frame(harmonised, "study column change"),
+        "clusters": frame(clusters, "study arm clusters patients mean_size"),
         **follow_up_frames(followed, kind.grid if kind else None),
         **tally_frames(tallies, kind.levels if kind else ()),
     }
@@ -293,7 +290,6 @@ def published_frames(
     published: Sequence[PublishedStudy], encoding: Encoding
 ) -> dict[str, "DataFrame"]:
     """The tables as they were read. A contrast is on its `scale`, so a ratio is a logarithm."""
-    import pandas as pd
 
     if not published:
         return {}
@@ -305,8 +301,7 @@ def published_frames(
             outcomes.append((*arm, study.n[a], scale, mean, study.ses[a]))
             terms = zip(encoding.terms, study.means[a], study.sds[a], strict=True)
             baseline += [(*arm, *term) for term in terms if not np.isnan(term[1])]
-    keys = ["study", "treatment"]
     return {
-        "published": pd.DataFrame(outcomes, columns=[*keys, "n", "scale", "estimate", "se"]),
-        "published_baseline": pd.DataFrame(baseline, columns=[*keys, "term", "mean", "sd"]),
+        "published": frame(outcomes, "study treatment n scale estimate se"),
+        "published_baseline": frame(baseline, "study treatment term mean sd"),
     }

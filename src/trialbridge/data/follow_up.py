@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from trialbridge.core import Floats, Record
+from trialbridge.core import Floats, Record, frame
 from trialbridge.data.studies import PublishedStudy, Study
 from trialbridge.learners.survival.follow_up import INTERVALS, FollowUp
 from trialbridge.outcomes.base import OutcomeType
@@ -93,7 +93,6 @@ def follow_up_frames(
     studies: Mapping[str, ByArm | None], grid: Floats | None
 ) -> dict[str, "DataFrame"]:
     """The tables `at_risk`, whose events are those since the previous time, and `follow_up`."""
-    import pandas as pd
 
     at_risk, totals = [], []
     for study, arms in studies.items():
@@ -104,8 +103,9 @@ def follow_up_frames(
             n, events = arm.at_risk[0], sum(arm.events)
             times = arm.median_follow_up(grid), grid[arm.followed_to]
             totals.append((study, name, n, events, n - events, *times))
-    columns = ["patients", "events", "censored", "median_follow_up", "followed_to"]
     return {
-        "at_risk": pd.DataFrame(at_risk, columns=["study", "arm", "time", "at_risk", "events"]),
-        "follow_up": pd.DataFrame(totals, columns=["study", "arm", *columns]),
+        "at_risk": frame(at_risk, "study arm time at_risk events"),
+        "follow_up": frame(
+            totals, "study arm patients events censored median_follow_up followed_to"
+        ),
     }

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from trialbridge.core import Bools, Floats, Ints, Note, note, two_valued
+from trialbridge.core import Bools, Floats, Ints, Note, frame, note, two_valued
 from trialbridge.data.canonical import in_content_order
 from trialbridge.data.disclosure import (
     PATIENTS_A_PARAMETER,
@@ -93,7 +93,6 @@ def preview(
     options: Options,
 ) -> "DataFrame":
     """What an export would refuse or change, without telling any arm's outcomes."""
-    import pandas as pd
 
     refused = [
         f"'{c.name}' needs variables.{c.name}.levels, so that every site codes it alike."
@@ -103,7 +102,7 @@ def preview(
     for rows, size in exported:
         refused += refusals(rows, encoding, options, size, blind=True)
     lines = [("refuse", line) for line in dict.fromkeys(refused)]
-    return pd.DataFrame([*lines, *(("change", m) for m in merges)], columns=["action", "detail"])
+    return frame([*lines, *(("change", m) for m in merges)], "action detail")
 
 
 def _recorded(

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from trialbridge.core import Record
+from trialbridge.core import Record, frame
 from trialbridge.data.follow_up import Count
 from trialbridge.data.studies import PublishedStudy, Study
 from trialbridge.outcomes.base import OutcomeType
@@ -78,7 +78,6 @@ def tally_frames(
     studies: Mapping[str, Tallies | None], levels: tuple[str, ...]
 ) -> dict[str, "DataFrame"]:
     """The tables `event_rates` and `levels`."""
-    import pandas as pd
 
     rates, shares = [], []
     for study, arms in studies.items():
@@ -91,10 +90,7 @@ def tally_frames(
                 (study, name, level, n if n % 1 else int(n), n / arm.patients)
                 for level, n in at_each
             ]
-    keys = ["study", "arm"]
     return {
-        "event_rates": pd.DataFrame(
-            rates, columns=[*keys, "patients", "events", "exposure", "rate"]
-        ),
-        "levels": pd.DataFrame(shares, columns=[*keys, "level", "patients", "share"]),
+        "event_rates": frame(rates, "study arm patients events exposure rate"),
+        "levels": frame(shares, "study arm level patients share"),
     }

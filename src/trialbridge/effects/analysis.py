@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from trialbridge.core import InputError, Note, distinct, note
+from trialbridge.core import InputError, Note, distinct, frame, note
 from trialbridge.data.describe import describe_published, frames, published_frames
 from trialbridge.data.disclosure import dominated
 from trialbridge.data.follow_up import printed_counts
@@ -58,11 +58,12 @@ def analyse(
 
 def _weights_frame(weights: list[PatientWeights]) -> pd.DataFrame:
     if not weights:
-        return tables.frame([], "study treatment method patient arm weight")
+        return frame([], "study treatment method patient arm weight")
     sizes = [len(one.values) for one in weights]
 
     def repeated(labels: list[str]) -> pd.Categorical:
-        return pd.Categorical(labels).repeat(sizes)
+        names, codes = np.unique(np.array(labels, object), return_inverse=True)
+        return pd.Categorical.from_codes(codes.repeat(sizes), list(names))
 
     columns = {
         "study": repeated([one.study.name for one in weights]),
@@ -96,15 +97,14 @@ def second_stage(
         for study in published
     ]
     own_scale = tables.pooled_rows(meta)
-    every = tables.frame(own_scale, tables.POOLED)
     named = frames(
         [*descriptions, target.description], encoding, options.outcome_type, published
     ) | {
-        "pooled": every[every.method.isin(meta.methods)].reset_index(drop=True),
-        "heterogeneity": every,
+        "pooled": frame((row for row in own_scale if row["method"] in meta.methods), tables.POOLED),
+        "heterogeneity": frame(own_scale, tables.POOLED),
         "per_trial": tables.per_trial(meta),
         "scales": tables.scales(meta, own_scale),
-        "restricted_means": tables.frame([], tables.ARMS),
+        "restricted_means": frame([], tables.ARMS),
         "balance": tables.balance(meta),
         "common_effect": tables.by_rule(meta, "common"),
         "hartung_knapp": tables.by_rule(meta, "hartung_knapp"),
@@ -138,7 +138,7 @@ def second_stage(
         rows["proportional_hazards"] = curves.proportional_hazards(descriptions, spelling, options)
         about_curves += curves.about_curves(meta, rows["proportional_hazards"])
     for name, columns in (FRAMES | curves.CURVE_FRAMES).items():
-        named[name] = tables.frame(rows.pop(name, []), columns)
+        named[name] = frame(rows.pop(name, []), columns)
     for name, more in rows.items():
         named[name] = tables.extended(named[name], more)
     named["absolute_risks"] = absolute_risks(named["scales"], named["arms"], options)
@@ -202,7 +202,7 @@ def check_overlap(
             rows.append(row | ({"ess": trial.ess} if trial else {}))
         own = [*doubts.about_left_out(meta, treatment), *doubts.about_overlap(meta, treatment)]
         notes += doubts.on_treatment(meta, treatment, own)
-    overlap = tables.frame(rows, "study treatment n ess worst_smd worst_smd_weighted")
+    overlap = frame(rows, "study treatment n ess worst_smd worst_smd_weighted")
     descriptions = [*(summary.description for summary in summaries), meta.target.description]
     return frames(descriptions, encoding, options.outcome_type, published) | {
         "overlap": overlap

@@ -7,7 +7,17 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from trialbridge.core import FitError, Floats, InputError, Note, exact, listing, note, suggest
+from trialbridge.core import (
+    FitError,
+    Floats,
+    InputError,
+    Note,
+    exact,
+    frame,
+    listing,
+    note,
+    suggest,
+)
 from trialbridge.data.labels import fold, repeated, spellings
 from trialbridge.data.studies import Encoding, PublishedStudy, Study
 from trialbridge.network.first_stage import FirstStage, FitKind
@@ -191,7 +201,7 @@ def overlap(studies: Sequence[Study], encoding: Encoding) -> tuple[pd.DataFrame,
         rows += [(study.name, *row) for row in known]
         if far := [term for term, _, _, gap in known if abs(gap) > FAR]:
             notes.append(note("far_from_others", [study.name], sds=FAR, terms=far))
-    return pd.DataFrame(rows, columns=["study", "term", "mean", "mean_elsewhere", "smd"]), notes
+    return frame(rows, "study term mean mean_elsewhere smd"), notes
 
 
 def _moments(sums: Floats) -> tuple[Floats, Floats]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from trialbridge.core import FitError, Floats
+from trialbridge.core import FitError, Floats, frame
 from trialbridge.data.describe import published_frames
 from trialbridge.network.hierarchical.model import hierarchical
 from trialbridge.network.posteriors import LASSO_KINDS
@@ -32,21 +32,17 @@ def model_tables(development: Development) -> dict[str, pd.DataFrame]:
     )
     coefficients = coefficients.reset_index("model").reset_index(drop=True)
     tables = {
-        "network": pd.DataFrame(_arms(network), columns=["study", "design", "treatment", "n"]),
-        "study_coefficients": pd.DataFrame(
+        "network": frame(_arms(network), "study design treatment n"),
+        "study_coefficients": frame(
             (row for row in _study_coefficients(network) if row[0] not in development.concealed),
-            columns=["study", "design", "fit", "treatment", "versus", "term", "estimate", "se"],
+            "study design fit treatment versus term estimate se",
         ),
-        "effects": pd.DataFrame(
-            _effects(development), columns=["source", "treatment", "estimate", "se"]
-        ),
+        "effects": frame(_effects(development), "source treatment estimate se"),
         "coefficients": coefficients,
-        "heterogeneity": pd.DataFrame(
-            _taus(development), columns=["model", "component", "tau", "tau_low", "tau_high"]
-        ),
-        "convergence": pd.DataFrame(
+        "heterogeneity": frame(_taus(development), "model component tau tau_low tau_high"),
+        "convergence": frame(
             (row for row in _convergence(network) if row[0] not in development.concealed),
-            columns=["study", "hyperprior", "rhat", "effective_draws", "draws", "laplace_scale"],
+            "study hyperprior rhat effective_draws draws laplace_scale",
         ),
         "hyperprior": _hyperprior(development, coefficients),
     }
@@ -63,9 +59,9 @@ def model_tables(development: Development) -> dict[str, pd.DataFrame]:
     widest, limits = outcome.widest(outcome.model_scale), ["estimate", "ci_low", "ci_high"]
     tables["effects"][limits] = tables["effects"][limits].clip(-widest, widest)
     if outcome.has_risks:
-        tables["absolute_risks"] = pd.DataFrame(
+        tables["absolute_risks"] = frame(
             _risks(default_model(development.models), development.average_patient),
-            columns=["treatment", "control_risk", "risk", "difference", "ci_low", "ci_high"],
+            "treatment control_risk risk difference ci_low ci_high",
         )
     if outcome.grid is not None:
         tables |= over_time(development, z)

@@ -5,9 +5,9 @@ from math import inf
 import numpy as np
 import pandas as pd
 
+from trialbridge.core import frame
 from trialbridge.effects.methods import METHODS
 from trialbridge.effects.options import TransportOptions
-from trialbridge.effects.second_stage.tables import frame
 from trialbridge.pooling.scales import DIFFERENCE
 
 COLUMNS = "treatment method control_risk risk difference ci_low ci_high nnt nnt_low nnt_high"
@@ -22,6 +22,8 @@ def absolute_risks(
     difference, and has no upper limit if the interval holds zero (Altman, BMJ 1998;317:1309).
     """
     outcome, known, rows = options.outcome_type, options.baseline_risk, []
+    if not outcome.has_risks:
+        return frame([], COLUMNS)
     limits = {
         (row.treatment, row.method, row.scale): np.array([row.estimate, row.ci_low, row.ci_high])
         for row in scales.itertuples()
@@ -29,7 +31,7 @@ def absolute_risks(
     controls = {
         (r.treatment, r.method): r.estimate for r in arms.itertuples() if r.arm == options.control
     }
-    for pair in dict.fromkeys(key[:2] for key in limits if outcome.has_risks):
+    for pair in dict.fromkeys(key[:2] for key in limits):
         differences, ratios = (
             limits.get((*pair, s.name)) for s in (DIFFERENCE, outcome.model_scale)
         )

@@ -14,12 +14,11 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from trialbridge.core import Floats
+from trialbridge.core import Floats, frame
 from trialbridge.effects.methods import NETWORK
 from trialbridge.effects.network.model import NetworkModel
 from trialbridge.effects.second_stage.meta_analysis import MetaAnalysis
 from trialbridge.effects.second_stage.pool import pool_effect
-from trialbridge.effects.second_stage.tables import frame
 from trialbridge.effects.summary import MethodSummary, MissingOutcomes
 from trialbridge.pooling.effect import Pooled
 from trialbridge.pooling.estimates import TrialArms

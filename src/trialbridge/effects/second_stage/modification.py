@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from trialbridge.core import FitError, Floats, Note, note
+from trialbridge.core import FitError, Floats, Note, frame, note
 from trialbridge.data.labels import fold, label
 from trialbridge.data.studies import Encoding
 from trialbridge.effects.features import from_terms
@@ -18,7 +18,7 @@ from trialbridge.effects.network.model import NetworkModel
 from trialbridge.effects.second_stage.meta_analysis import MetaAnalysis
 from trialbridge.effects.second_stage.pool import TargetError, pool_effect
 from trialbridge.effects.second_stage.synthesis import Synthesis
-from trialbridge.effects.second_stage.tables import EFFECT, frame
+from trialbridge.effects.second_stage.tables import EFFECT
 from trialbridge.effects.summary import SubgroupSummary, TrialSummary
 from trialbridge.pooling.estimates import TrialArms
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from trialbridge.core import Floats
+from trialbridge.core import Floats, frame
 from trialbridge.effects.methods import BEFORE_TRANSPORT
 from trialbridge.effects.second_stage.meta_analysis import MetaAnalysis
 from trialbridge.effects.second_stage.pool import pool_effect
-from trialbridge.effects.second_stage.tables import EFFECT, frame
+from trialbridge.effects.second_stage.tables import EFFECT
 from trialbridge.pooling.effect import Pooled, p_of_difference
 from trialbridge.pooling.estimates import TrialArms
 from trialbridge.pooling.posterior import Posterior

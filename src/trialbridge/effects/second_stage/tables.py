@@ -1,14 +1,13 @@
 """The second stage's frames: pooled effects, each trial's part, arms, balance and diagnostics."""
 
-from collections.abc import Iterable
 from dataclasses import asdict, replace
-from functools import cache
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from trialbridge.core import frame
 from trialbridge.data.describe import Description
 from trialbridge.data.studies import PRIMARY_STEP, Step
 from trialbridge.effects.methods import BEFORE_TRANSPORT
@@ -23,18 +22,6 @@ EFFECT = "estimate se ci_low ci_high"
 POOLED = f"treatment method scale {EFFECT} p_value pi_low pi_high tau2 tau2_low tau2_high i2 trials"
 ARMS = "treatment method arm estimate se pi_low pi_high"
 ONLY_A_SUMMARY = "its site had only the target's summary"
-
-
-def frame(rows: Iterable[dict[str, Any]], columns: str) -> pd.DataFrame:
-    """With these columns even if it has no rows. What a row lacks is missing."""
-    rows = list(rows)
-    return pd.DataFrame(rows, columns=columns.split()) if rows else _empty(columns).copy()
-
-
-@cache
-def _empty(columns: str) -> pd.DataFrame:
-    """Most of a result's frames are empty, and pandas takes a millisecond to make one."""
-    return pd.DataFrame([], columns=columns.split())
 
 
 def extended(table: pd.DataFrame, rows: list[dict[str, Any]]) -> pd.DataFrame:
@@ -127,12 +114,12 @@ def arms(meta: MetaAnalysis) -> pd.DataFrame:
     for treatment, method, trials in meta.each():
         weights, estimates = meta.arm_weights(treatment, method), TrialArms.of(trials.values())
         for position, arm in enumerate((meta.options.control, treatment)):
-            mean = pool_arm(estimates, position, weights, pooling)
-            rows.append({"treatment": treatment, "method": method, "arm": arm} | asdict(mean))
-    table = frame(rows, ARMS)
-    bounded = ["estimate", "pi_low", "pi_high"]
-    table[bounded] = np.clip(table[bounded].to_numpy(), *outcome.limits)
-    return table
+            mean = asdict(pool_arm(estimates, position, weights, pooling))
+            mean |= {
+                k: np.clip(mean[k], *outcome.limits) for k in ("estimate", "pi_low", "pi_high")
+            }
+            rows.append({"treatment": treatment, "method": method, "arm": arm} | mean)
+    return frame(rows, ARMS)
 
 
 def balance(meta: MetaAnalysis) -> pd.DataFrame:
@@ -159,7 +146,7 @@ def left_out(meta: MetaAnalysis) -> pd.DataFrame:
         treatments = [arm for arm in meta.descriptions[study].arms if arm != control]
         reason = f"it lacks the control, '{control}'" if treatments else "it has only the control"
         rows += [(study, t or None, m, reason) for t in treatments or [""] for m in meta.methods]
-    return pd.DataFrame(rows, columns=["study", "treatment", "method", "reason"])
+    return frame(rows, "study treatment method reason")
 
 
 def with_last_step(meta: MetaAnalysis, description: Description) -> Description:

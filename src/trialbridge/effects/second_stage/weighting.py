@@ -5,9 +5,9 @@ from math import inf
 import numpy as np
 import pandas as pd
 
+from trialbridge.core import frame
 from trialbridge.effects.methods import METHODS
 from trialbridge.effects.second_stage.meta_analysis import MetaAnalysis
-from trialbridge.effects.second_stage.tables import frame
 
 
 def effective_sizes(meta: MetaAnalysis) -> pd.DataFrame:
@@ -23,7 +23,9 @@ def effective_sizes(meta: MetaAnalysis) -> pd.DataFrame:
                     | {"events": events[a] if events else np.nan}
                     | {"ess": trial.arm_ess[a] if trial.arm_ess else np.nan}
                 )
-    return frame(rows, "study treatment method arm n events ess").astype({"events": "Int64"})
+    table = frame(rows, "study treatment method arm n events ess")
+    table["events"] = table["events"].astype("Int64")
+    return table
 
 
 def weighted_means(meta: MetaAnalysis) -> pd.DataFrame:

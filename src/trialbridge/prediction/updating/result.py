@@ -6,7 +6,7 @@ from functools import cached_property
 
 import pandas as pd
 
-from trialbridge.core import InputError, Note, distinct, listing, note
+from trialbridge.core import InputError, Note, distinct, frame, listing, note
 from trialbridge.core.first_screen import FirstScreen, concerns
 from trialbridge.core.notes import merge_studies
 from trialbridge.core.result import Result
@@ -104,7 +104,7 @@ def from_scores(
         for one in scored
         for arm in one.validations[0].models[0].arms
     ]
-    tables["network"] = pd.DataFrame(arms, columns=["study", "design", "treatment", "n"])
+    tables["network"] = frame(arms, "study design treatment n")
     said = [
         *poor_predictions(tables["performance"], model.name, everywhere),
         *_missed_effects(tables["performance"], options),
