@@ -9,8 +9,9 @@ from tempfile import TemporaryDirectory
 from timeit import repeat
 from unittest.mock import patch
 
-from interfaces import CASES, Case, prepared, write_plan
-from peers import cost, print_rows, row, seconds
+from cases import Case, prepared, write_plan
+from interfaces import CASES, in_python
+from peers import cost, print_rows, row
 
 import trialbridge as tb
 
@@ -37,10 +38,10 @@ def compiling(*names: str) -> float:
 
 def fixed_cost(case: Case) -> list[dict]:
     """What `trialbridge run` takes beyond the warm analysis: starting, reading and both reports."""
-    tables, options = prepared(case)
-    analysis = seconds(lambda: getattr(tb, case.job)(*tables, jobs=1, **options), repeats=3)
+    inputs = prepared(case)
+    analysis = min(in_python(case, inputs) for _ in range(4))
     with TemporaryDirectory() as folder:
-        write_plan(Path(folder), case, tables, options)
+        write_plan(Path(folder), case, inputs)
         command = ("-m", "trialbridge", "run", "plan.toml", "--jobs", 1, "-o")
         runs = [cost(*command, f"out{k}", folder=folder) for k in range(4)]
     given = f"{case.job}, {case.name}"
