@@ -9,8 +9,8 @@ import sys
 import numpy as np
 
 from trialbridge.data.check.times import Leavers, check_times
+from trialbridge.data.description.follow_up import ArmFollowUp
 from trialbridge.data.findings import Findings
-from trialbridge.data.follow_up import ArmFollowUp
 from trialbridge.data.options import Options
 
 SLIPS = {

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 from trialbridge.api.save import report_of
 from trialbridge.report import files
-from trialbridge.report.page import Drawing, to_html
+from trialbridge.report.templating import Drawing, to_html
 
 SCRIPT = "</svg></script><script>alert(1)</script>"
 HOSTILE = ["<b>x</b>", "$a^2$ \\frac{", "=SUM(A1)", "治疗 β", "{{ 7*7 }} &amp;"]

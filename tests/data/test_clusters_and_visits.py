@@ -7,7 +7,8 @@ from data_cases import schools, stops, trials, with_cell
 from notes import noted
 
 import trialbridge as tb
-from trialbridge.data.describe import describe, frames
+from trialbridge.data.description.records import describe
+from trialbridge.data.description.tables import frames
 from trialbridge.data.impute.chained_equations import impute_study
 from trialbridge.data.load import load
 from trialbridge.effects.options import TransportOptions

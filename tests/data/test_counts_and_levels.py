@@ -10,7 +10,8 @@ from plans import write_plan
 
 import trialbridge as tb
 from trialbridge.data.check.agreement import compare_sites
-from trialbridge.data.describe import describe, frames
+from trialbridge.data.description.records import describe
+from trialbridge.data.description.tables import frames
 from trialbridge.data.disclosure import review
 from trialbridge.data.impute.chained_equations import impute_study
 from trialbridge.data.options import Options

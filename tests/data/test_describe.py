@@ -8,7 +8,8 @@ import pytest
 from data_cases import least, loaded, trials, with_cell
 
 from trialbridge.core.errors import InputError
-from trialbridge.data.describe import Description, describe, describe_target, frames
+from trialbridge.data.description.records import Description, describe, describe_target
+from trialbridge.data.description.tables import frames
 from trialbridge.data.disclosure import check_disclosure, small_two_way_counts
 from trialbridge.data.draft.plan import draft_plan
 from trialbridge.data.sources import Data, Target, data_from_plan

@@ -3,7 +3,7 @@ import pytest
 from data_cases import least
 
 from trialbridge import InputError
-from trialbridge.data.describe import describe, describe_target
+from trialbridge.data.description.records import describe, describe_target
 from trialbridge.data.disclosure import dominated, review, small_two_way_counts
 from trialbridge.data.dominance import dominant, stands_apart
 from trialbridge.data.studies import Covariate, Encoding, Population, Study

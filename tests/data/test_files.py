@@ -288,7 +288,7 @@ def test_polars_and_other_kinds_of_pandas_frame():
 def test_libraries_are_imported_only_on_use():
     program = """
 import sys
-import trialbridge.data.describe, trialbridge.data.disclosure
+import trialbridge.data.description.records, trialbridge.data.disclosure
 import trialbridge.data.impute.chained_equations
 assert not {"pandas", "numba"} & set(sys.modules)
 import trialbridge.data.load

@@ -15,7 +15,7 @@ from notes import noted
 
 from trialbridge.core.errors import InputError
 from trialbridge.data import limits
-from trialbridge.data.load import load_patients
+from trialbridge.data.new_patients import load_patients
 from trialbridge.data.read.columns import SINGLE_BITS, as_meant, shortened
 from trialbridge.data.sources import Data, Target, data_from_plan
 

@@ -8,7 +8,7 @@ from data_cases import assert_same, loaded, stops, trials, with_cell
 from trialbridge.core.errors import InputError
 from trialbridge.core.notes import note
 from trialbridge.data.canonical import content_order
-from trialbridge.data.load import load_patients
+from trialbridge.data.new_patients import load_patients
 from trialbridge.data.sources import Data
 from trialbridge.data.studies import Covariate, Encoding
 

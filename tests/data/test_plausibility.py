@@ -5,7 +5,7 @@ import pytest
 from data_cases import assert_same, loaded, stops, trials, with_cell
 
 from trialbridge.core.errors import InputError
-from trialbridge.data.load import load_patients
+from trialbridge.data.new_patients import load_patients
 from trialbridge.data.sources import Data
 
 CLEAN = trials()

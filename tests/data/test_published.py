@@ -15,7 +15,8 @@ from scipy import stats
 import trialbridge as tb
 from trialbridge.api.plan import read_plan
 from trialbridge.data.canonical import in_content_order
-from trialbridge.data.describe import describe, describe_target, frames
+from trialbridge.data.description.records import describe, describe_target
+from trialbridge.data.description.tables import frames
 from trialbridge.data.draft.plan import draft_plan
 from trialbridge.data.load import load
 from trialbridge.data.published.studies import with_implied_event

@@ -7,7 +7,7 @@ from data_cases import loaded, stops, trials
 
 from trialbridge.core.errors import InputError
 from trialbridge.data.check.agreement import compare_sites
-from trialbridge.data.describe import describe
+from trialbridge.data.description.records import describe
 from trialbridge.data.options import Options
 from trialbridge.data.sources import Data
 

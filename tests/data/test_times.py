@@ -11,7 +11,8 @@ from time_cases import KEYS, followed
 
 import trialbridge as tb
 from trialbridge.data.check.agreement import compare_sites
-from trialbridge.data.describe import Description, describe, frames
+from trialbridge.data.description.records import Description, describe
+from trialbridge.data.description.tables import frames
 from trialbridge.data.disclosure import review
 from trialbridge.data.impute.chained_equations import cumulative_hazards, impute_study
 from trialbridge.data.options import Options

@@ -28,7 +28,7 @@ from trialbridge.learners.survival.fitted_times import spread_visits
 from trialbridge.learners.survival.follow_up import FollowUp
 from trialbridge.learners.survival.smooth_hazards import TIME_BASIS
 from trialbridge.prediction.validation.censored import CensoredArm, calibration
-from trialbridge.simulation import prediction_stress as stress
+from trialbridge.simulation.outcomes import prediction_survival as stress
 
 R = json.loads((Path(__file__).parents[1] / "reference/censored_scores.json").read_text("utf-8"))
 ROWS = pd.DataFrame(R["rows"])

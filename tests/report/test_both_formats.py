@@ -15,7 +15,8 @@ from time_cases import followed
 import trialbridge as tb
 from trialbridge.api.save import report_of
 from trialbridge.report.figures.formats.pictures import Picture
-from trialbridge.report.page import Drawing, Table, to_html
+from trialbridge.report.page import Table
+from trialbridge.report.templating import Drawing, to_html
 from trialbridge.report.word import to_word
 
 NUMBER = re.compile(r"(?<![\w.])[<>]?-?\d+(?:,\d{3})*(?:\.\d+)?(?:e[+-]\d+)?%?")

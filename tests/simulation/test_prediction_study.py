@@ -1,6 +1,7 @@
 import trialbridge as tb
 from trialbridge.core.errors import FitError
 from trialbridge.simulation import prediction, prediction_designs, prediction_stress, stress
+from trialbridge.simulation.outcomes import prediction_survival
 
 
 def test_every_model_is_scored_in_every_setting(tmp_path):
@@ -34,8 +35,8 @@ def test_the_stress_study_draws_both_jobs(tmp_path, monkeypatch):
     names = [one.name for one in prediction_stress.STRAINS]
     names += [
         f"{one.name}, {by}"
-        for one in prediction_stress.SURVIVAL
-        for by in prediction_stress.SCORED_AT
+        for one in prediction_survival.SURVIVAL
+        for by in prediction_survival.SCORED_AT
     ]
     names += [
         f"{one.name}, {what}"

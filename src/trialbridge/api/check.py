@@ -6,7 +6,7 @@ import pandas as pd
 
 from trialbridge.api.plan import PathLike, read_plan
 from trialbridge.core import bullets, count, exact, figure, listing, percent, printable, series
-from trialbridge.data.follow_up import ArmFollowUp, follow_up_frames
+from trialbridge.data.description.follow_up import ArmFollowUp, follow_up_frames
 
 EXPORT = {
     "refuse": "Across sites only: what summarize would refuse",

@@ -12,7 +12,8 @@ from trialbridge.core.parallel import on_one_thread
 from trialbridge.data.canonical import in_content_order
 from trialbridge.data.check.agreement import compare_sites
 from trialbridge.data.check.encoded import check_arms
-from trialbridge.data.describe import describe, frames
+from trialbridge.data.description.records import describe
+from trialbridge.data.description.tables import frames
 from trialbridge.data.harmonise.covariates import declared
 from trialbridge.data.labels import fold, repeated
 from trialbridge.data.load import Loaded, load

@@ -19,6 +19,12 @@ def two_valued(observed: Floats) -> bool:
     )
 
 
+def fillable(values: Floats) -> Bools:
+    """The gaps in those columns that have any value to fill them from."""
+    missing = np.isnan(values)
+    return missing & ~missing.all(axis=0)
+
+
 def in_round_steps(values: Floats, most: float) -> Floats:
     """Rounded to a step of 1, 2 or 5 times a power of ten: the largest within `most`."""
     power = int(np.floor(np.log10(most)))
@@ -46,3 +52,21 @@ def check_covariance(matrix: Floats, size: int, of: str, *, strict: bool = False
             f"the covariance of {of} is not positive {'' if strict else 'semi-'}definite; "
             "write it with all its digits"
         ) from None
+
+
+def moments(x: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """Weighted means and covariance, with the weights' sum as divisor."""
+    shares = weights / weights.sum()
+    # Measured from one row, a constant column has a variance of exactly zero.
+    shifted = x - x[0]
+    means = shares @ shifted
+    shifted -= means
+    return means + x[0], (shifted.T * shares) @ shifted
+
+
+def effective_size(weights: Floats) -> float:
+    """How many equally weighted people would estimate a mean as precisely: (Σw)²/Σw².
+
+    This is the effective sample size, or ESS (Kish, Survey Sampling, 1965, section 11.7).
+    """
+    return float(weights.sum() ** 2 / (weights @ weights))

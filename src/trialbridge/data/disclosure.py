@@ -6,9 +6,9 @@ from itertools import combinations, pairwise
 import numpy as np
 
 from trialbridge.core import Bools, Floats, InputError, Ints, count, series, significant, two_valued
+from trialbridge.data.description.follow_up import counted
 from trialbridge.data.dominance import dominant, heaviest, is_scale, stands_apart
 from trialbridge.data.findings import Findings
-from trialbridge.data.follow_up import counted
 from trialbridge.data.labels import label
 from trialbridge.data.options import Options
 from trialbridge.data.studies import Covariate, Encoding, Population, Study

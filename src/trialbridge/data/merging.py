@@ -93,7 +93,6 @@ def preview(
     options: Options,
 ) -> "DataFrame":
     """What an export would refuse or change, without telling any arm's outcomes."""
-
     refused = [
         f"'{c.name}' needs variables.{c.name}.levels, so that every site codes it alike."
         for c in encoding.covariates

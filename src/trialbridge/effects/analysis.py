@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from trialbridge.core import InputError, Note, distinct, frame, note
-from trialbridge.data.describe import describe_published, frames, published_frames
+from trialbridge.data.description.follow_up import printed_counts
+from trialbridge.data.description.records import describe_published
+from trialbridge.data.description.tables import frames, published_frames
 from trialbridge.data.disclosure import dominated
-from trialbridge.data.follow_up import printed_counts
 from trialbridge.data.studies import Encoding, Population, PublishedStudy, Study
 from trialbridge.effects.first_stage.eligibility import apply_eligibility
 from trialbridge.effects.first_stage.subgroups import subgroup_levels, with_subgroups

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from trialbridge.core import Bools, Floats, Ints, stream
+from trialbridge.core.arrays import moments
 from trialbridge.data.canonical import standardised
 from trialbridge.data.options import OURS, Conventions
+from trialbridge.effects.estimators.arm_design import ArmDesign, arm_design
 from trialbridge.effects.estimators.arm_means import Surface, projector
-from trialbridge.effects.features import ArmDesign, arm_design, moments
 from trialbridge.learners.dropout import chance_observed, relative_exposure
 from trialbridge.learners.glm import logistic, with_intercept
 from trialbridge.learners.splines import KNOT_QUANTILES, curvature_columns

@@ -2,7 +2,7 @@
 
 from trialbridge.core import capital, count
 from trialbridge.core.first_screen import Named, few
-from trialbridge.data.describe import TARGET
+from trialbridge.data.description.records import TARGET
 from trialbridge.data.wording import portrait
 from trialbridge.effects.estimates import Estimates
 from trialbridge.effects.methods import METHODS

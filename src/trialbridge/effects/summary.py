@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from trialbridge.core.arrays import Floats, Ints, check_covariance
 from trialbridge.core.notes import Note, from_sentences
 from trialbridge.core.stored import Array, Record, Stored
-from trialbridge.data.describe import Description
+from trialbridge.data.description.records import Description
 from trialbridge.effects.migration import from_format_1
 from trialbridge.pooling.estimates import ArmEstimates, Curve, Estimate
 

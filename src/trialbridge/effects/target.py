@@ -9,24 +9,17 @@ import numpy as np
 from pydantic import Field, model_validator
 from scipy.linalg import block_diag
 
-from trialbridge.core.arrays import Floats, Ints, two_valued
+from trialbridge.core.arrays import Floats, Ints, effective_size, moments, two_valued
 from trialbridge.core.notes import Note, from_sentences, note
 from trialbridge.core.parallel import parallel_map
 from trialbridge.core.seeds import stream
 from trialbridge.core.stored import Array, Record, Stored
 from trialbridge.data.canonical import content_order
-from trialbridge.data.describe import Description, describe_target
+from trialbridge.data.description.records import Description, describe_target
 from trialbridge.data.impute.chained_equations import impute_target
 from trialbridge.data.studies import BaselineTable, Covariate, Encoding, Population, PublishedStudy
 from trialbridge.effects.comparison import Matching, TargetView
-from trialbridge.effects.features import (
-    effective_size,
-    feature_names,
-    feature_owners,
-    features,
-    from_terms,
-    moments,
-)
+from trialbridge.effects.features import feature_names, feature_owners, features, from_terms
 from trialbridge.effects.network.basis import LINES, MOST_IMPUTATIONS, basis_of, skewness
 from trialbridge.effects.options import TransportOptions
 from trialbridge.effects.second_stage.pool import TargetError

@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from trialbridge.core import (
-    Floats,
-)
+from trialbridge.core import Floats
 from trialbridge.outcomes.base import Linearised, OutcomeType, PoolingRule
 from trialbridge.pooling import risks
 from trialbridge.pooling.estimates import TrialArms, variance_of_sum

@@ -17,7 +17,8 @@ from trialbridge.core.first_screen import FirstScreen
 from trialbridge.core.notes import merge_studies
 from trialbridge.core.result import Result
 from trialbridge.core.text import file_stem
-from trialbridge.data.describe import Description, frames
+from trialbridge.data.description.records import Description
+from trialbridge.data.description.tables import frames
 from trialbridge.data.studies import Encoding, Study
 from trialbridge.learners.convergence import FEWEST_DRAWS, HIGH_RHAT
 from trialbridge.network.allowances.spread import printed_dispersion

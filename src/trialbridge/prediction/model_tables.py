@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from trialbridge.core import FitError, Floats, frame
-from trialbridge.data.describe import published_frames
+from trialbridge.data.description.tables import published_frames
 from trialbridge.network.hierarchical.model import hierarchical
 from trialbridge.network.posteriors import LASSO_KINDS
 from trialbridge.network.random_effects import SecondStage

@@ -11,7 +11,7 @@ from trialbridge.core.arrays import Bools
 from trialbridge.core.errors import FitError, InputError, count, suggest
 from trialbridge.core.notes import Note, from_sentences, note
 from trialbridge.core.stored import Record, Stored
-from trialbridge.data.describe import Description, describe
+from trialbridge.data.description.records import Description, describe
 from trialbridge.data.disclosure import is_small
 from trialbridge.data.merging import as_described
 from trialbridge.data.studies import Encoding, Study

@@ -5,8 +5,9 @@ import pandas as pd
 from trialbridge.core.result import Result
 from trialbridge.report.figures.formats.pictures import pieces, to_pictures
 from trialbridge.report.figures.formats.svg import to_svg
-from trialbridge.report.page import Drawing, Report, Table, to_html
+from trialbridge.report.page import Report, Table
 from trialbridge.report.tables import to_csv
+from trialbridge.report.templating import Drawing, to_html
 from trialbridge.report.word import to_word
 
 

@@ -1,8 +1,9 @@
-"""What both methods paragraphs share: the works cited, and a few turns of phrase."""
+"""What both reports share: the works cited, and a few turns of phrase."""
 
 from collections.abc import Iterable
 
-from trialbridge.core import series
+from trialbridge import __version__
+from trialbridge.core import level_label, series
 from trialbridge.data.options import Options
 from trialbridge.report.numbers import exact
 from trialbridge.report.page import Block, Heading, Items
@@ -93,6 +94,20 @@ class Citations:
 
 def in_unit(unit: str | None) -> str:
     return f" ({unit})" if unit else ""
+
+
+def in_unit_of(column: str | None, options: Options) -> str:
+    return in_unit(options.unit_of(str(column)))
+
+
+def low_then_high(favours: tuple[str, str], better: str | None) -> tuple[str, str] | None:
+    """What each end of an axis favours, from what it would if lower were better."""
+    return {"lower": favours, "higher": favours[::-1], None: None}[better]
+
+
+def closing(options: Options) -> str:
+    level = level_label(options.level)
+    return f"Intervals are at the {level} level. The analysis used trialbridge {__version__}."
 
 
 def labelled(columns: Iterable[str], options: Options) -> str:

@@ -13,7 +13,7 @@ from trialbridge.network.borrowing import zero_or_one
 from trialbridge.pooling.scales import DIFFERENCE, SCALES
 from trialbridge.report.numbers import ABSENT, exact, number, percent, significant, with_spread
 from trialbridge.report.page import Block, Table
-from trialbridge.report.prose import in_unit
+from trialbridge.report.prose import in_unit_of
 
 MOST_STUDIES_ACROSS = 7
 _OBSERVED = "Patients with an outcome, before any weighting."
@@ -83,7 +83,7 @@ def _event_rates(result: Result) -> Table:
         [study, arm, number(n), number(events), *map(number, rest, places)]
         for study, arm, n, events, *rest in frame.itertuples(index=False)
     ]
-    exposure = "Exposure" + in_unit(result.options.unit_of(str(result.options.exposure)))
+    exposure = "Exposure" + in_unit_of(result.options.exposure, result.options)
     header = ["Study", "Arm", "Patients", "Events", exposure, "Rate"]
     note = f"{_OBSERVED} Rates are{result.options.outcome_type.period(DIFFERENCE)}."
     return Table("Events and exposure in each study", header, rows, note, 2, grouped=True)
@@ -168,7 +168,7 @@ def follow_up(result: Result) -> Iterator[Block]:
         for study, arm, *counts, middle, last in frame.itertuples(index=False)
     ]
     yield Table(
-        "Follow-up in each study" + in_unit(result.options.unit_of(str(result.options.time))),
+        "Follow-up in each study" + in_unit_of(result.options.time, result.options),
         ["Study", "Arm", "Patients", "Events", "Censored", "Median follow-up", "Followed to"],
         rows,
         f"Up to the horizon, {exact(horizon)}, at which those without an event count as censored. "
@@ -198,7 +198,7 @@ def published(result: Result) -> Table:
     for term, rows in result.tables["published_baseline"].groupby("term", sort=False):
         shares = zero_or_one(rows["mean"].to_numpy(), rows.sd.to_numpy()).all()
         places = decimals(rows.sd, 2)
-        name = result.options.term_label(term) + in_unit(result.options.unit_of(term))
+        name = result.options.term_label(term) + in_unit_of(term, result.options)
         for row in rows.itertuples():
             cells[(row.study, row.treatment), name] = (
                 percent(row.mean) if shares else with_spread(row.mean, row.sd, places)

@@ -13,7 +13,8 @@ from docx.oxml import parse_xml
 
 from trialbridge.report.figures.formats.pictures import Picture
 from trialbridge.report.figures.labels import text_width
-from trialbridge.report.page import Items, Report, TableSection, legible, report_templates
+from trialbridge.report.page import Items, Report, TableSection
+from trialbridge.report.templating import legible, report_templates
 
 WIDTH = 9638
 """Of the text on A4 with margins of 20 mm, in twentieths of a point."""

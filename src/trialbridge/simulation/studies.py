@@ -8,6 +8,7 @@ from trialbridge.data.labels import as_list, repeated
 from trialbridge.simulation import paper, prediction, prediction_designs, prediction_stress, stress
 from trialbridge.simulation import transport as scoring
 from trialbridge.simulation.experiment import Experiment
+from trialbridge.simulation.outcomes import prediction_survival
 from trialbridge.simulation.outcomes.stress import DESIGNS, SURVIVAL
 from trialbridge.simulation.scenario import Scenario
 
@@ -16,6 +17,7 @@ STUDIES: dict[str, Callable[[], list[Experiment]]] = {
     "stress": lambda: (
         [scoring.experiment(scenario) for scenario in [*stress.SCENARIOS, *SURVIVAL, *DESIGNS]]
         + prediction_stress.experiments()
+        + prediction_survival.experiments()
         + prediction_designs.experiments()
     ),
     "prediction": prediction.experiments,

@@ -8,9 +8,9 @@ import numpy as np
 from trialbridge.core import InputError, Note, listing, note
 from trialbridge.data.check.exposure import check_exposures
 from trialbridge.data.check.horizon import check_counts
-from trialbridge.data.describe import Description, Distribution
+from trialbridge.data.description.follow_up import ByArm, printed_counts
+from trialbridge.data.description.records import Description, Distribution
 from trialbridge.data.findings import Findings
-from trialbridge.data.follow_up import ByArm, printed_counts
 from trialbridge.data.labels import fold, label
 from trialbridge.data.options import Options
 from trialbridge.data.studies import Change, Covariate, Encoding, PublishedStudy

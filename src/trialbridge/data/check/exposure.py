@@ -12,11 +12,11 @@ from scipy.special import bdtr
 
 from trialbridge.core import note, significant
 from trialbridge.data.check.times import CHANCE, FEWEST, vouched
-from trialbridge.data.describe import Description
+from trialbridge.data.description.records import Description
+from trialbridge.data.description.tallies import printed_tallies, tallied
 from trialbridge.data.findings import Findings
 from trialbridge.data.options import Options
 from trialbridge.data.studies import Change, PublishedStudy, Study
-from trialbridge.data.tallies import printed_tallies, tallied
 
 LEAST_LENGTH, LEAST_RATE = 2.5, 3
 """The ratios that must each be passed."""

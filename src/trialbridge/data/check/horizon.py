@@ -7,8 +7,8 @@ import numpy as np
 
 from trialbridge.core import Floats, InputError, count, exact
 from trialbridge.data.check.times import Leavers, check_times
+from trialbridge.data.description.follow_up import ArmFollowUp, ByArm, counted
 from trialbridge.data.findings import Findings
-from trialbridge.data.follow_up import ArmFollowUp, ByArm, counted
 from trialbridge.data.options import Options
 from trialbridge.data.studies import Change, PublishedStudy, Study
 

@@ -13,8 +13,8 @@ import numpy as np
 from scipy.special import bdtr
 
 from trialbridge.core import Floats, figure, note
+from trialbridge.data.description.follow_up import ArmFollowUp
 from trialbridge.data.findings import Findings
-from trialbridge.data.follow_up import ArmFollowUp
 from trialbridge.data.options import Options
 from trialbridge.data.studies import Change
 

@@ -7,11 +7,7 @@ import numpy as np
 from trialbridge.core import Floats, InputError, listing
 from trialbridge.data import limits
 from trialbridge.data.findings import Findings
-from trialbridge.data.harmonise.covariates import (
-    declared,
-    encode,
-    inferred,
-)
+from trialbridge.data.harmonise.covariates import declared, encode, inferred
 from trialbridge.data.harmonise.gathering import Sources
 from trialbridge.data.harmonise.keys import HarmonisedTable
 from trialbridge.data.labels import fold
@@ -19,10 +15,7 @@ from trialbridge.data.options import Options, Variable
 from trialbridge.data.published.baseline import levels_named
 from trialbridge.data.read.columns import as_text
 from trialbridge.data.read.numerals import kind_of
-from trialbridge.data.studies import (
-    Covariate,
-    Encoding,
-)
+from trialbridge.data.studies import Covariate, Encoding
 
 
 def choose_encoding(

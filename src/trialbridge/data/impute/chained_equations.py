@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from trialbridge.core import Bools, Floats, Ints, stream, two_valued
+from trialbridge.core.arrays import fillable
 from trialbridge.data.canonical import standardised
 from trialbridge.data.studies import Covariate, Encoding, Population, Study
 from trialbridge.outcomes.base import OutcomeType
@@ -40,12 +41,12 @@ def impute_study(
     A count or an ordinal outcome needs its `kind`.
     """
     outcomes = outcomes and study.exposure is None
-    if not _fillable(study.x) and not (outcomes and _fillable(study.y)):
+    if not fillable(study.x).any() and not (outcomes and fillable(study.y).any()):
         return study
     x, y = study.x.copy(), study.y.copy()
     variables = _covariates(x, encoding)
     variables += [_variable(one, _UNNAMED) for one in _informants(study, encoding, outcomes)]
-    if _fillable(y) and not outcomes:
+    if fillable(y).any() and not outcomes:
         absent = np.isnan(y)
         variables.append(_variable(absent.astype(float), _UNNAMED))
         y[absent] = np.nanmean(y)
@@ -78,7 +79,7 @@ def _informants(study: Study, encoding: Encoding, outcomes: bool) -> list[Floats
     columns = [column.copy() for column in study.ancillary]
     if study.cluster is not None:
         terms = encoding.design(study.x).T[np.argsort(encoding.terms)]
-        incomplete = filter(_fillable, [*terms, *([study.y] if outcomes else [])])
+        incomplete = [v for v in (*terms, *([study.y] if outcomes else [])) if fillable(v).any()]
         columns += [_neighbours(values, study.cluster) for values in incomplete]
     return [column for column in columns if np.fmax.reduce(column) > np.fmin.reduce(column)]
 
@@ -109,7 +110,7 @@ def impute_covariates(
     x: Floats, encoding: Encoding, seed: int, name: str, imputation: int
 ) -> Floats:
     """One completed copy of covariates that have no arm or outcome, such as a target's."""
-    if not _fillable(x):
+    if not fillable(x).any():
         return x
     x = x.copy()
     rng = stream(seed, name, imputation, "impute x")
@@ -119,7 +120,7 @@ def impute_covariates(
 
 def impute_target(target: Population, encoding: Encoding, seed: int, imputation: int) -> Floats:
     """A survey's design informs too, or gaps would be filled from the unweighted sample."""
-    if not _fillable(target.x):
+    if not fillable(target.x).any():
         return target.x
     columns = {"weight": np.log(target.weights)}
     if design := target.design:
@@ -141,11 +142,6 @@ def _neighbours(values: Floats, group: Ints) -> Floats:
     return (np.bincount(group, centred)[group] - centred) / (
         np.bincount(group, seen)[group] - seen + 1
     )
-
-
-def _fillable(values: Floats) -> bool:
-    missing = np.isnan(values)
-    return bool((missing.any(axis=0) & ~missing.all(axis=0)).any())
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from trialbridge.core import Bools, Floats, Ints
-from trialbridge.effects.features import moments
+from trialbridge.core.arrays import moments
 from trialbridge.learners.matrices import pseudo_power
 from trialbridge.pooling.sandwich import cluster_shares, sandwich
 from trialbridge.pooling.scales import Scale

@@ -17,6 +17,7 @@ from scipy.special import entr
 from trialbridge.core import Floats
 from trialbridge.effects.comparison import Setup
 from trialbridge.effects.estimators.arm_curves import ArmCurves, Predicted
+from trialbridge.effects.estimators.arm_design import arm_design
 from trialbridge.effects.estimators.arm_levels import falling
 from trialbridge.effects.estimators.arm_means import OutcomeFit, projector
 from trialbridge.effects.estimators.bart import covariance, sample, trace
@@ -24,7 +25,6 @@ from trialbridge.effects.estimators.hazard_model import CurveOutcomes, HazardMod
 from trialbridge.effects.estimators.outcome_model import along_the_gap, spline_design
 from trialbridge.effects.estimators.regression import with_squares
 from trialbridge.effects.estimators.tmle import gap_after_weighting
-from trialbridge.effects.features import arm_design
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from trialbridge.core import Floats, Ints
+from trialbridge.effects.estimators.arm_design import ARM_CODES, ArmDesign
 from trialbridge.effects.estimators.outcomes import Outcomes
-from trialbridge.effects.features import ARM_CODES, ArmDesign
 from trialbridge.learners.glm import POISSON, inverse
 from trialbridge.learners.smoother import learnt_penalty
 from trialbridge.learners.survival.censoring import Censoring, chance_uncensored

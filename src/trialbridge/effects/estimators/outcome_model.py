@@ -7,8 +7,9 @@ from functools import partial
 import numpy as np
 
 from trialbridge.core import FitError, Floats, Ints
+from trialbridge.core.arrays import moments
 from trialbridge.effects.comparison import Comparison, Setup
-from trialbridge.effects.features import ArmDesign, arm_design, moments, two_way
+from trialbridge.effects.estimators.arm_design import ArmDesign, arm_design, two_way
 from trialbridge.learners.glm import Family
 from trialbridge.learners.smoother import backward_selection, learnt_penalty, smoother
 from trialbridge.learners.superlearner import cross_fit, stack, stratified_folds

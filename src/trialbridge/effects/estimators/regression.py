@@ -6,6 +6,7 @@ import numpy as np
 
 from trialbridge.core import FitError, Floats, Ints
 from trialbridge.effects.comparison import Comparison, Setup
+from trialbridge.effects.estimators.arm_design import ArmDesign, arm_design
 from trialbridge.effects.estimators.arm_means import (
     ArmMeans,
     OutcomeFit,
@@ -13,7 +14,7 @@ from trialbridge.effects.estimators.arm_means import (
     projector,
 )
 from trialbridge.effects.estimators.outcomes import Outcomes
-from trialbridge.effects.features import GOOD_BALANCE, ArmDesign, arm_design
+from trialbridge.effects.features import GOOD_BALANCE
 from trialbridge.learners.glm import Family, independent_columns, with_intercept
 from trialbridge.learners.smoother import Smoother, learnt_penalty, smoother
 

@@ -82,12 +82,11 @@ def within_target(study: Study, categories: list[Categories]) -> Study:
     return replace(study.after(SUPPORT_STEP, kept), notes=(*study.notes, excluded))
 
 
-def thin_categories(x: Floats, treated: Bools, categories: list[Categories]) -> dict[str, float]:
+def thin_categories(arms: list[Floats], categories: list[Categories]) -> dict[str, float]:
     """The target's share in each category of which an arm has under `FEWEST_IN_CATEGORY`."""
     thin = {}
     for one in categories:
-        members = one.members(x)
-        fewest = np.minimum(members[treated].sum(axis=0), members[~treated].sum(axis=0))
+        fewest = np.min([one.members(x).sum(axis=0) for x in arms], axis=0)
         for value, share, n in zip(one.values, one.shares, fewest, strict=True):
             if n < FEWEST_IN_CATEGORY:
                 thin[one.name(value)] = float(share)
@@ -143,7 +142,7 @@ def apply_eligibility(
         rows = rows_of(included, study.arms[arm])
         completers = rows[~np.isnan(included.y[rows])]
         x, treated = included.x[completers], included.arm[completers] > 0
-        thin = thin_categories(x, treated, categories)
+        thin = thin_categories([x[~treated], x[treated]], categories)
         failures = {}
         for name in (BEFORE_TRANSPORT, *methods):
             least = max(METHODS[name].least_per_arm, options.min_cell)

@@ -6,15 +6,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from trialbridge.core import FitError, Floats, Ints, stream
+from trialbridge.core.arrays import moments
 from trialbridge.data.impute.chained_equations import impute_study
 from trialbridge.data.labels import fold
 from trialbridge.data.studies import Encoding, Study
 from trialbridge.effects.comparison import Shared, TargetView, compare
-from trialbridge.effects.features import (
-    feature_owners,
-    features,
-    moments,
-)
+from trialbridge.effects.features import feature_owners, features
 from trialbridge.effects.first_stage.eligibility import Categories, inside, rows_of
 from trialbridge.effects.first_stage.method_fit import (
     MethodFit,

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from trialbridge.core import Floats
 from trialbridge.effects.first_stage.eligibility import unsupported
 from trialbridge.effects.first_stage.fitting import ComparisonFits, TaskFits
 from trialbridge.effects.methods import BEFORE_TRANSPORT, METHODS
@@ -63,10 +64,14 @@ def over_imputations(
 
 
 def _line_over_imputations(lines: Sequence[Line]) -> Line:
-    coefficients = np.array([line.coefficients for line in lines])
-    within = np.mean([line.covariance for line in lines], axis=0)
-    covariance = within + between_imputations(coefficients)
-    return Line(coefficients=coefficients.mean(axis=0), covariance=covariance)
+    coefficients, covariance = _combined([(line.coefficients, line.covariance) for line in lines])
+    return Line(coefficients=coefficients, covariance=covariance)
+
+
+def _combined(imputed: Sequence[tuple[Floats, Floats]]) -> tuple[Floats, Floats]:
+    """Estimates and their covariance, from those under each imputation."""
+    estimates, covariances = map(np.array, zip(*imputed, strict=True))
+    return estimates.mean(axis=0), covariances.mean(axis=0) + between_imputations(estimates)
 
 
 def _method_over_imputations(parts: list[MethodSummary], target_imputed: bool) -> MethodSummary:
@@ -117,6 +122,5 @@ def _missing_over_imputations(parts: list[MissingOutcomes]) -> MissingOutcomes |
 def joint_over_imputations(imputed: Sequence[JointArms], treatments: list[str]) -> JointArms:
     """For the `treatments` that the method could fit under every imputation."""
     parts = [one.of(treatments) for one in imputed]
-    means = np.array([part.means for part in parts])
-    covariance = np.mean([part.covariance for part in parts], axis=0) + between_imputations(means)
-    return JointArms(treatments=treatments, means=means.mean(axis=0), covariance=covariance)
+    means, covariance = _combined([(part.means, part.covariance) for part in parts])
+    return JointArms(treatments=treatments, means=means, covariance=covariance)

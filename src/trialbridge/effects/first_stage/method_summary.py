@@ -9,14 +9,10 @@ from scipy.linalg import block_diag
 
 from trialbridge.core import FitError, Floats
 from trialbridge.effects.estimators.arm_curves import ArmCurves
+from trialbridge.effects.estimators.arm_design import ARM_CODES
 from trialbridge.effects.estimators.arm_levels import ArmLevels
 from trialbridge.effects.estimators.regression import enough_for_regression, fit_by_arm
-from trialbridge.effects.features import (
-    ARM_CODES,
-)
-from trialbridge.effects.first_stage.method_fit import (
-    MethodFit,
-)
+from trialbridge.effects.first_stage.method_fit import MethodFit
 from trialbridge.effects.first_stage.missing import missing_outcomes
 from trialbridge.effects.summary import Chain, Line, MethodSummary, WeightBins
 from trialbridge.effects.weights.selection import capped

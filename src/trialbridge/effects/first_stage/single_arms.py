@@ -5,15 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from trialbridge.core import FitError, Floats, listing
+from trialbridge.core.arrays import effective_size
 from trialbridge.data.impute.chained_equations import impute_study
 from trialbridge.data.labels import fold
 from trialbridge.data.studies import Encoding, Study
 from trialbridge.effects.comparison import Matching, TargetView, compare
-from trialbridge.effects.features import effective_size, feature_owners, features
+from trialbridge.effects.features import feature_owners, features
 from trialbridge.effects.first_stage.eligibility import (
-    FEWEST_IN_CATEGORY,
     EligibleTrial,
     inside,
+    thin_categories,
     unsupported,
 )
 from trialbridge.effects.first_stage.fitting import feature_steps
@@ -120,11 +121,5 @@ def _check_support(arm: Study, trial: EligibleTrial, encoding: Encoding, least: 
         raise FitError(f"an arm has fewer than {least} patients with an outcome")
     if unknown := np.compress(np.isnan(arm.x).any(axis=0), encoding.names).tolist():
         raise FitError(f"none of its patients has {listing(unknown)}")
-    thin = {
-        one.name(value): float(share)
-        for one in trial.categories
-        for value, share, n in zip(one.values, one.shares, one.members(arm.x).sum(0), strict=True)
-        if n < FEWEST_IN_CATEGORY
-    }
-    if reason := unsupported(thin):
+    if reason := unsupported(thin_categories([arm.x], trial.categories)):
         raise FitError(reason)

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from trialbridge.core.arrays import effective_size, moments
 from trialbridge.effects.comparison import TargetView, enough_rows
-from trialbridge.effects.features import effective_size, moments
 from trialbridge.learners.matrices import pseudo_power
 
 

@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from trialbridge.core import Floats, parallel_map
-from trialbridge.data.describe import describe
+from trialbridge.data.description.records import describe
 from trialbridge.data.studies import Encoding, Study
 from trialbridge.effects.first_stage.eligibility import EligibleTrial
 from trialbridge.effects.first_stage.fitting import Task, run_task
@@ -17,9 +17,7 @@ from trialbridge.effects.methods import BEFORE_TRANSPORT, METHODS
 from trialbridge.effects.network.basis import basis_of
 from trialbridge.effects.network.moments import study_moments
 from trialbridge.effects.options import TransportOptions
-from trialbridge.effects.summary import (
-    TrialSummary,
-)
+from trialbridge.effects.summary import TrialSummary
 from trialbridge.effects.target import PreparedTarget
 
 SHARING = 10

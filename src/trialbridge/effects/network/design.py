@@ -13,11 +13,7 @@ from trialbridge.core import Bools, Floats, Ints
 from trialbridge.data.impute.chained_equations import cumulative_hazards
 from trialbridge.data.studies import Study
 from trialbridge.effects.network.dropout import CompletedArm, completed_arms
-from trialbridge.learners.completion import (
-    complete_by_threshold,
-    unexplained,
-    z_scores,
-)
+from trialbridge.learners.completion import complete_by_threshold, unexplained, z_scores
 from trialbridge.learners.glm import GAUSSIAN
 from trialbridge.learners.smoother import Smoother, smoother
 from trialbridge.outcomes.base import OutcomeType

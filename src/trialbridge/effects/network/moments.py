@@ -11,10 +11,10 @@ from dataclasses import replace
 import numpy as np
 
 from trialbridge.core import Bools, Floats
+from trialbridge.core.arrays import moments
 from trialbridge.data.canonical import in_content_order
 from trialbridge.data.impute.chained_equations import impute_study
 from trialbridge.data.studies import Study
-from trialbridge.effects.features import moments
 from trialbridge.effects.network.basis import LINES, MOST_IMPUTATIONS, Basis, skewness
 from trialbridge.effects.network.design import as_randomised
 from trialbridge.effects.network.dropout import CompletedArm

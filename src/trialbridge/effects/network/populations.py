@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from trialbridge.core import Floats, InputError, Ints, listing
+from trialbridge.core.arrays import moments
 from trialbridge.data.studies import PublishedStudy
-from trialbridge.effects import features
-from trialbridge.effects.features import feature_names, feature_owners, from_terms
+from trialbridge.effects.features import feature_names, feature_owners, features, from_terms
 from trialbridge.effects.network.basis import PRODUCTS, SPLINES, Basis
 from trialbridge.effects.summary import StudyMoments, TrialSummary
 from trialbridge.effects.target import TargetSummary
@@ -49,7 +49,7 @@ class Populations:
         encoding, lines = basis.encoding, len(basis.centre)
         j = encoding.names.index(covariate)
         own = feature_owners(encoding) == j
-        level = features.features(
+        level = features(
             np.full((1, len(encoding.names)), value) * np.eye(1, len(encoding.names), j), encoding
         )[0]
         centred = self.target[:, 1 : lines + 1] * self.scale[1 : lines + 1]
@@ -134,7 +134,7 @@ def populations(
 
 
 def _moments(people: Floats) -> tuple[Floats, Floats]:
-    return features.moments(people, np.ones(len(people)))
+    return moments(people, np.ones(len(people)))
 
 
 def _over_arms(study: StudyMoments) -> Normal:

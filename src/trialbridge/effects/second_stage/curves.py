@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import chdtrc
 
 from trialbridge.core import Floats, Note, note
-from trialbridge.data.describe import Description
-from trialbridge.data.follow_up import ArmFollowUp
+from trialbridge.data.description.follow_up import ArmFollowUp
+from trialbridge.data.description.records import Description
 from trialbridge.data.labels import fold
 from trialbridge.effects.methods import BEFORE_TRANSPORT, NETWORK
 from trialbridge.effects.network.model import NetworkModel

@@ -8,7 +8,7 @@ import numpy as np
 
 from trialbridge.core import Note, note
 from trialbridge.core.text import figure
-from trialbridge.data.describe import Description
+from trialbridge.data.description.records import Description
 from trialbridge.data.labels import fold
 from trialbridge.data.options import PUBLISHED
 from trialbridge.effects.features import GOOD_BALANCE

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from trialbridge.core import Floats, listing
-from trialbridge.data.describe import Description
+from trialbridge.data.description.records import Description
 from trialbridge.data.labels import fold
 from trialbridge.data.studies import Encoding
 from trialbridge.effects.first_stage.eligibility import SUPPORT_STEP

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from trialbridge.core import frame
-from trialbridge.data.describe import Description
+from trialbridge.data.description.records import Description
 from trialbridge.data.studies import PRIMARY_STEP, Step
 from trialbridge.effects.methods import BEFORE_TRANSPORT
 from trialbridge.effects.second_stage.meta_analysis import MetaAnalysis

@@ -5,7 +5,7 @@ import scipy
 
 from trialbridge.core import FitError, Floats, Ints
 from trialbridge.effects.comparison import SELECTION_RIDGE, Comparison, Setup
-from trialbridge.effects.features import two_way
+from trialbridge.effects.estimators.arm_design import two_way
 from trialbridge.effects.weights.selection import Weights, by_logistic
 from trialbridge.learners.glm import expit, logistic, solve
 from trialbridge.learners.superlearner import FOLDS, cross_fit, stack, stratified_folds

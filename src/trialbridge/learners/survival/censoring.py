@@ -34,10 +34,9 @@ def chance_uncensored(x: Floats, follow_up: FollowUp) -> Censoring:
     """Proportional hazards on shrunk lines and curves.
 
     Early censoring is mostly dropout, and late censoring the trial's end, so the lines may differ
-    between the two halves. Those who are still there at the last time were not lost.
+    between the two halves.
     """
-    time, intervals = follow_up.time, follow_up.intervals
-    lost = (follow_up.event == 0) & (time < time.max())
+    time, intervals, lost = follow_up.time, follow_up.intervals, follow_up.lost
     if not lost.any():
         return Censoring(np.zeros((len(time), intervals + 1)))
     cut = int(np.clip(np.round(np.median(time[lost])), 1, intervals - 1))

@@ -8,7 +8,7 @@ from trialbridge.core import Floats, Ints
 from trialbridge.learners.survival.follow_up import FollowUp
 from trialbridge.learners.survival.visit_windows import (
     STEPS,
-    Tally,
+    RunningTotals,
     since_last_visit,
     visit_windows,
 )
@@ -38,13 +38,13 @@ def _spread_windows(follow_up: FollowUp, arm: Ints, fewest: int) -> FollowUp:
     Those others keep their times. The censored keep their place among the window's events.
     """
     seen = _unrounded(follow_up)
-    windows = visit_windows(Tally(seen), fewest)
+    windows = visit_windows(RunningTotals(seen), fewest)
     if not windows:
         return follow_up
     given, event, step = follow_up.time, follow_up.event > 0, seen.time * STEPS
     time = given.copy()
     for rows in (arm == each for each in np.unique(arm)):
-        for last, (opens, closes) in since_last_visit(Tally(seen.take(rows)), windows):
+        for last, (opens, closes) in since_last_visit(RunningTotals(seen.take(rows)), windows):
             since = rows & (last < step) & (step <= closes)
             if len(np.unique(given[since & event])) < 2:  # A plain tie, which has an exact time.
                 continue

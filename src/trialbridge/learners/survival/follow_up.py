@@ -35,6 +35,11 @@ class FollowUp:
         """False for those who are still free of the event at the horizon."""
         return (self.time < self.intervals) | (self.event > 0)
 
+    @property
+    def lost(self) -> Bools:
+        """The censored, but for those who are still there at the last time."""
+        return (self.event == 0) & (self.time < self.time.max())
+
     @cached_property
     def exposure(self) -> Floats:
         """Patients by intervals: the time at risk."""

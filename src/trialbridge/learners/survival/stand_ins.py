@@ -36,7 +36,7 @@ def for_censoring(x: Floats, follow_up: FollowUp) -> Floats | None:
 
 def _chance_of_dependence(x: Floats, follow_up: FollowUp) -> float:
     """The p-value of the score test of lines and squares, in a hazard model for censoring."""
-    lost = (follow_up.event == 0) & (follow_up.time < follow_up.time.max())
+    lost = follow_up.lost
     if lost.sum() < FEWEST_CENSORED or not x.shape[1]:
         return 1.0
     z = np.hstack([x, x**2])

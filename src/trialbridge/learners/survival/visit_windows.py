@@ -32,7 +32,7 @@ class Window(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Tally:
+class RunningTotals:
     """Events and time at risk, summed from time zero to each step's end."""
 
     follow_up: FollowUp
@@ -52,7 +52,7 @@ class Tally:
         return np.divide(*self.between(start, end))
 
 
-def visit_windows(study: Tally, fewest: int) -> list[Window]:
+def visit_windows(study: RunningTotals, fewest: int) -> list[Window]:
     """Short stretches with `fewest` events or more, and a hazard far above that on both sides.
 
     A hazard that only rises or falls has none. One peak alone is taken to be real.
@@ -92,7 +92,7 @@ def _deviance(inside: tuple[Floats, Floats], flanks: tuple[Floats, Floats]) -> F
     return np.asarray(np.where(higher, deviance, 0).max(axis=0))
 
 
-def since_last_visit(arm: Tally, windows: list[Window]) -> list[tuple[int, Window]]:
+def since_last_visit(arm: RunningTotals, windows: list[Window]) -> list[tuple[int, Window]]:
     """Those of a study's windows at which this arm was seen, each with the step of its last visit.
 
     That visit may have had too few events to be found. So the gap is no longer than the next, and

@@ -1,7 +1,6 @@
 {% include "risk.js" %}
 
 // As in cumulative_logit.py and ordinal.py: the mean level, from 1, under treatment t.
-const expit = (eta) => 1 / (1 + Math.exp(-Math.max(eta, -700)));
 const total = (values) => values.reduce((sum, value) => sum + value, 0);
 
 // Cut points by the log widths of the levels: their slopes, which also add up to them.

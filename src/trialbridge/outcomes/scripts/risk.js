@@ -1,5 +1,7 @@
 // For the calculator: a risk, shown as a percentage, whatever its link.
 
+const expit = (eta) => 1 / (1 + Math.exp(-Math.max(eta, -700)));
+
 // As in risk_limits.py, whose constants come in `model.constants`.
 function riskDifferenceLimits(risk, riskSlope, model, [m0, m1], variances, covariance) {
   const { steps, points, rank, outermost, ring, edge, most_bend, most_turn } = model.constants;

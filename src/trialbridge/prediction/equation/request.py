@@ -9,7 +9,7 @@ import pandas as pd
 
 from trialbridge.core.errors import InputError, suggest
 from trialbridge.data.labels import fold
-from trialbridge.data.load import NewPatients, load_patients
+from trialbridge.data.new_patients import NewPatients, load_patients
 from trialbridge.prediction.equation.predict import Batch, gathered, in_batches
 from trialbridge.prediction.equation.record import Equation
 

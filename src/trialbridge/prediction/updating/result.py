@@ -10,7 +10,8 @@ from trialbridge.core import InputError, Note, distinct, frame, listing, note
 from trialbridge.core.first_screen import FirstScreen, concerns
 from trialbridge.core.notes import merge_studies
 from trialbridge.core.result import Result
-from trialbridge.data.describe import Description, frames
+from trialbridge.data.description.records import Description
+from trialbridge.data.description.tables import frames
 from trialbridge.data.labels import repeated
 from trialbridge.data.studies import Encoding
 from trialbridge.prediction.equation.record import Equation

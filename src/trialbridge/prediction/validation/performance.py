@@ -12,7 +12,7 @@ import pandas as pd
 
 from trialbridge.core import Note, note
 from trialbridge.core.notes import merge_studies
-from trialbridge.data.describe import PERCENTS
+from trialbridge.data.description.records import PERCENTS
 from trialbridge.prediction.options import DevelopOptions
 from trialbridge.prediction.validation import decisions, pooled
 from trialbridge.prediction.validation.measures import Measure, measures, shared_variance

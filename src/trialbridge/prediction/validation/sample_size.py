@@ -5,7 +5,7 @@ from math import isfinite, nan
 
 import pandas as pd
 
-from trialbridge.data.describe import Description
+from trialbridge.data.description.records import Description
 from trialbridge.prediction.options import DevelopNetwork
 
 COLUMNS = ["model", "study", "patients", "events", "parameters", "per_parameter"]

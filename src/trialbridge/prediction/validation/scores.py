@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from trialbridge.core import Floats, InputError, Ints, listing
-from trialbridge.data.describe import PERCENTS
+from trialbridge.data.description.records import PERCENTS
 from trialbridge.data.labels import fold
 from trialbridge.data.studies import Encoding, Study
 from trialbridge.outcomes.measures import RowMeasure

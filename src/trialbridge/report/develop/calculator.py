@@ -16,7 +16,7 @@ from trialbridge.outcomes.plain import Naming
 from trialbridge.prediction.equation.best import CONSTANTS
 from trialbridge.prediction.model import Model
 from trialbridge.report.numbers import exact, number
-from trialbridge.report.page import templates
+from trialbridge.report.templating import templates
 
 # What the page's script reads, under the names of the model's file.
 FIELDS = (

@@ -12,6 +12,7 @@ from trialbridge.report.figures.labels import overflow, widest
 from trialbridge.report.figures.sheet import Sheet
 from trialbridge.report.figures.style import GREY, ROW, SKY, WIDTH
 from trialbridge.report.numbers import EFFECT, interval, number, percent
+from trialbridge.report.prose import low_then_high
 
 SOURCES = {
     "trials": "Trials alone",
@@ -117,7 +118,7 @@ def effects(fit: Fit) -> Sheet:
         ["Evidence or model", f"Estimate ({level_label(model.level)} interval)"],
         capital(effect_name(fit)),
         ratio=fit.options.outcome_type.model_scale.is_ratio,
-        sides={"lower": favours, "higher": favours[::-1], None: None}[model.better],
+        sides=low_then_high(favours, model.better),
     )
 
 

@@ -16,7 +16,7 @@ from trialbridge.report.figures.sheet import Sheet
 from trialbridge.report.figures.style import GREY
 from trialbridge.report.numbers import grid_time, interval, number
 from trialbridge.report.page import Block, Plot, Table
-from trialbridge.report.prose import in_unit
+from trialbridge.report.prose import in_unit_of
 
 
 def when(fit: Fit, time: float) -> str:
@@ -91,7 +91,7 @@ def over_time(fit: Fit, patient: str) -> Iterator[Block]:
         f"Hazard ratios against {fit.model.treatments[0]} over time",
         f"For {patient}, with {level} bands. A level line means proportional hazards.",
     )
-    split = "Early: up to" + in_unit(fit.options.unit_of(str(fit.options.time)))
+    split = "Early: up to" + in_unit_of(fit.options.time, fit.options)
     yield Table(
         "Whether the effects change with time",
         ["Treatment", split, "Early ratio", "Later ratio", f"Later over early ({level})"],

@@ -30,7 +30,7 @@ from trialbridge.report.page import (
     other_notes,
     sections,
 )
-from trialbridge.report.prose import in_unit
+from trialbridge.report.prose import in_unit_of
 from trialbridge.report.studies import crossed
 
 COMPONENTS = {
@@ -158,7 +158,7 @@ def _studies(fit: Fit) -> Iterator[Block]:
 def _labelled(fit: Fit, table: str) -> pd.DataFrame:
     """With its terms in a reader's words."""
     frame, options = fit.tables[table], fit.options
-    words = {t: options.term_label(t) + in_unit(options.unit_of(t)) for t in set(frame.term)}
+    words = {t: options.term_label(t) + in_unit_of(t, options) for t in set(frame.term)}
     return frame.assign(term=frame.term.map(words))
 
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from trialbridge import __version__
-from trialbridge.core import count, level_label, series
+from trialbridge.core import count, series
 from trialbridge.prediction.answers import studies_in_words
 from trialbridge.prediction.fit import Fit
 from trialbridge.report.develop.validation import discrimination
+from trialbridge.report.prose import closing
 
 
 def validation_methods(fit: Fit) -> Iterator[str]:
@@ -64,7 +64,4 @@ def validation_methods(fit: Fit) -> Iterator[str]:
         yield "Only patients with complete covariates were scored."
     elif len(scores):
         yield "For scoring, any missing covariate was filled in from the others, never the outcome."
-    yield (
-        f"Intervals are at the {level_label(options.level)} level. The analysis used trialbridge "
-        f"{__version__}."
-    )
+    yield closing(options)

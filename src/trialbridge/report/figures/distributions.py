@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from trialbridge.core.result import Result
-from trialbridge.data.describe import TARGET
+from trialbridge.data.description.records import TARGET
 from trialbridge.report.figures import style
 from trialbridge.report.figures.axes import Axes
 from trialbridge.report.figures.charts import boxes, grid, need, segments

@@ -12,6 +12,7 @@ from trialbridge.report.figures import style
 from trialbridge.report.figures.charts import Panel, Row, dot_chart, interval_chart, need
 from trialbridge.report.figures.sheet import Sheet
 from trialbridge.report.numbers import EFFECT, intervals, number, p_value
+from trialbridge.report.prose import low_then_high
 from trialbridge.report.transport.figures import (
     by_trial,
     effect_chart,
@@ -101,7 +102,7 @@ def _pairs_chart(result: TransportResult, rows: list[Row], stub: str, *more: str
         capital(effect_name(result)),
         ratio=SCALES[result.options.scale].is_ratio,
         origin=SCALES[result.options.scale].origin,
-        sides={"lower": favours, "higher": favours[::-1], None: None}[result.better],
+        sides=low_then_high(favours, result.better),
     )
 
 

@@ -2,7 +2,6 @@
 
 import pandas as pd
 
-from trialbridge.core import InputError, suggest
 from trialbridge.effects.methods import BEFORE_TRANSPORT
 from trialbridge.effects.result import TransportResult
 from trialbridge.report.figures import style
@@ -21,7 +20,7 @@ from trialbridge.report.figures.curves import (
 from trialbridge.report.figures.sheet import Sheet, key_height
 from trialbridge.report.figures.style import GREY, RULE
 from trialbridge.report.transport.figures import of_network
-from trialbridge.report.transport.layout import treatments_of
+from trialbridge.report.transport.layout import check_among, treatments_of
 
 PANEL_HEIGHT, BETWEEN = 160, 36
 
@@ -59,8 +58,7 @@ def survival_curves(result: TransportResult, method: str | None = None) -> Sheet
     """Each comparison's curves in the trials' own patients, and in the target by one method."""
     options, method = result.options, method or result.primary
     frame = paired(need(result.curves, "the result has no survival curves"), options.control)
-    if method not in (run := list(frame.method.unique())):
-        raise InputError(f"'{method}' has no curves in this result. {suggest(method, run)}")
+    check_among(method, frame.method.unique(), "curves")
     before = need(frame[frame.method == BEFORE_TRANSPORT], "no trial with rows has the control")
     titles = {BEFORE_TRANSPORT: "In the trials' own patients"}
     titles.setdefault(method, f"In the target, by {result.label(method)}")

@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from trialbridge.core import InputError, capital, interval_decimals, level_label, suggest
+from trialbridge.core import InputError, capital, interval_decimals, level_label
 from trialbridge.effects.methods import BEFORE_TRANSPORT, METHODS
 from trialbridge.effects.result import TransportResult
 from trialbridge.pooling.scales import SCALES, Scale
 from trialbridge.report.figures.charts import Limits, Row, interval_chart, need
 from trialbridge.report.figures.sheet import Sheet
 from trialbridge.report.numbers import EFFECT, interval, number, p_value, percent, span
-from trialbridge.report.prose import in_unit
+from trialbridge.report.prose import in_unit, low_then_high
+from trialbridge.report.transport.layout import check_among
 
 
 def of_network(frame: pd.DataFrame) -> pd.DataFrame:
@@ -103,7 +104,7 @@ def effect_chart(
         ratio=scale.is_ratio,
         origin=scale.origin,
         key=key,
-        sides={"lower": favours, "higher": favours[::-1], None: None}[result.better],
+        sides=low_then_high(favours, result.better),
     )
 
 
@@ -113,8 +114,7 @@ def forest(result: TransportResult, method: str | None = None) -> Sheet:
     method = method or result.pairwise or run[0]
     if method in set(of_network(result.pooled).method):
         raise InputError(f"'{method}' has no estimate for each trial. Use tb.plot.treatments.")
-    if method not in run:
-        raise InputError(f"'{method}' has no estimates in this result. {suggest(method, run)}")
+    check_among(method, run, "estimates")
     compare = METHODS[method].transports and BEFORE_TRANSPORT in run
     trials = {(r.treatment, r.method, r.study): r for r in result.per_trial.itertuples()}
     before = result.before_transport.set_index(["treatment", "method"])

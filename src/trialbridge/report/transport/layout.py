@@ -1,9 +1,10 @@
 """Tables with a row for each method or trial, under each treatment if there are several."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import pandas as pd
 
+from trialbridge.core import InputError, suggest
 from trialbridge.effects.result import TransportResult
 from trialbridge.report.page import Table
 from trialbridge.report.studies import crossed
@@ -12,6 +13,11 @@ from trialbridge.report.studies import crossed
 def treatments_of(result: TransportResult) -> list[str]:
     """One whose trials end early can have curves, but no effect on the plan's scale."""
     return sorted({*result.pooled.treatment, *result.curves.treatment} - {result.options.control})
+
+
+def check_among(method: str, those_with: Collection[str], what: str) -> None:
+    if method not in (run := list(those_with)):
+        raise InputError(f"'{method}' has no {what} in this result. {suggest(method, run)}")
 
 
 def _names(result: TransportResult, frame: pd.DataFrame, by: str) -> list[tuple[str, ...]]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from trialbridge.core import InputError, level_label, suggest
+from trialbridge.core import level_label
 from trialbridge.effects.methods import BEFORE_TRANSPORT, METHODS
 from trialbridge.effects.result import TransportResult
 from trialbridge.report.figures import style
@@ -18,6 +18,7 @@ from trialbridge.report.numbers import intervals, number
 from trialbridge.report.page import Block, Plot, Table
 from trialbridge.report.transport import arms
 from trialbridge.report.transport.curves import paired
+from trialbridge.report.transport.layout import check_among
 
 BAR, BETWEEN = 20, 22
 
@@ -63,11 +64,10 @@ def distribution(result: TransportResult, method: str | None = None) -> Sheet:
     """Each comparison's shares at each level, in the trials' own patients and by one method."""
     options, method = result.options, method or result.primary
     frame = paired(need(result.distribution, "the result has no levels"), options.control)
-    if method not in (run := list(frame.method.unique())):
-        raise InputError(f"'{method}' has no distribution in this result. {suggest(method, run)}")
+    check_among(method, frame.method.unique(), "distribution")
     titles = {method: "In the trials' own patients"}
     if METHODS[method].transports and result.target_kind != "none":
-        titles = dict.fromkeys({BEFORE_TRANSPORT} & {*run}, titles[method])
+        titles = dict.fromkeys({BEFORE_TRANSPORT} & {*frame.method}, titles[method])
         titles[method] = f"In the target, by {result.label(method)}"
     frame, levels = frame[frame.method.isin(titles)], options.outcome_type.levels
     colours = _blues(len(levels))

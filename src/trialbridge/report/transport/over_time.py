@@ -12,7 +12,7 @@ from trialbridge.effects.second_stage.curves import FEWEST_EVENTS
 from trialbridge.report import studies
 from trialbridge.report.numbers import ABSENT, grid_time, number, p_value
 from trialbridge.report.page import Block, Heading, Plot, Table
-from trialbridge.report.prose import in_unit
+from trialbridge.report.prose import in_unit_of
 from trialbridge.report.transport import arms
 from trialbridge.report.transport.curves import network_curves, paired, survival_curves
 from trialbridge.report.transport.figures import of_network
@@ -63,8 +63,8 @@ def _at_risk(result: TransportResult) -> Table:
         for row in own.assign(events=own.events.cumsum())[::2].itertuples():
             events = f" ({number(row.events)})" if row.time else ""
             cells[names, grid_time(row.time, result.options.horizon)] = number(row.at_risk) + events
-    caption = "Numbers at risk (and events so far), by time" + in_unit(
-        result.options.unit_of(str(result.options.time))
+    caption = "Numbers at risk (and events so far), by time" + in_unit_of(
+        result.options.time, result.options
     )
     note = "Patients with an outcome, before any weighting."
     return studies.crossed(caption, ["Study", "Arm"], cells, note, grouped=True)
@@ -117,6 +117,6 @@ def _proportional_hazards(result: TransportResult) -> Block:
     )
     if frame[["early", "late", "p_value"]].isna().any(axis=None):
         note += f" {ABSENT} marks too few events in an arm."
-    split = "Early: up to" + in_unit(result.options.unit_of(str(result.options.time)))
+    split = "Early: up to" + in_unit_of(result.options.time, result.options)
     header = ["Comparison", "Trial", split, "Early ratio", "Later ratio", "p for a trend"]
     return Table("Hazard ratios early and late in follow-up", header, rows, note, 2, grouped=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from trialbridge.core import InputError, decimals, suggest
+from trialbridge.core import decimals
 from trialbridge.effects.features import GOOD_BALANCE
 from trialbridge.effects.methods import METHODS, PREFERENCE
 from trialbridge.effects.result import TransportResult
@@ -18,8 +18,8 @@ from trialbridge.report.numbers import exact, number, percent
 from trialbridge.report.page import Block, Plot, Table
 from trialbridge.report.transport import diagnostics, network
 from trialbridge.report.transport.figures import any_transported
-from trialbridge.report.transport.layout import method_labels, spread
-from trialbridge.report.transport.methods.network import matches_published
+from trialbridge.report.transport.layout import check_among, method_labels, spread
+from trialbridge.report.transport.methods.indirect import matches_published
 
 BINS_ROW = 40
 
@@ -136,8 +136,7 @@ def weight_bins(result: TransportResult, method: str | None = None) -> Sheet:
     """A histogram of each trial's weights, by a method that has them."""
     frame = need(result.weight_bins, "no method used weights")
     method, run = method or _featured(result, frame), list(frame.method.unique())
-    if method not in run:
-        raise InputError(f"'{method}' has no weights in this result. {suggest(method, run)}")
+    check_among(method, run, "weights")
     frame, _ = _rows(result, frame, method)
     labels, edges = list(frame.trial.unique()), np.unique([*frame.low, *frame.high])
     left = widest(labels, 170) + 12

@@ -1,1 +1,1 @@
-"""Scenarios for `transport` whose outcomes are not simple means."""
+"""Scenarios whose outcomes are not simple means."""

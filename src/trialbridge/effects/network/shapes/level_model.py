@@ -5,10 +5,7 @@ import numpy as np
 from trialbridge.core import Floats
 from trialbridge.effects.network.heterogeneity import OverTau
 from trialbridge.effects.network.model import Level
-from trialbridge.effects.network.shapes.level_likelihood import (
-    LevelLikelihoods,
-    marginal_levels,
-)
+from trialbridge.effects.network.shapes.level_likelihood import LevelLikelihoods, marginal_levels
 from trialbridge.effects.network.shapes.model import ShapedNetworkModel
 from trialbridge.learners.glm import BINOMIAL, GAUSSIAN, expit, logit
 from trialbridge.network.multilevel import MultilevelFit

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from trialbridge.core import series
-from trialbridge.data.describe import TARGET
+from trialbridge.data.description.records import TARGET
 from trialbridge.data.options import PUBLISHED
 from trialbridge.effects.network.basis import MOST_IMPUTATIONS
 from trialbridge.effects.result import TransportResult

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from trialbridge.core import count, series
-from trialbridge.data.describe import TARGET
+from trialbridge.data.description.records import TARGET
 from trialbridge.effects.estimand import target_size
 from trialbridge.effects.first_stage.eligibility import (
     COMMON_SHARE,

@@ -7,8 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from trialbridge import __version__
-from trialbridge.core import level_label, series
+from trialbridge.core import series
 from trialbridge.effects.methods import METHODS
 from trialbridge.effects.result import TransportResult
 from trialbridge.pooling.effect import LIGHT_TOGETHER, LIGHT_WEIGHT
@@ -16,14 +15,15 @@ from trialbridge.pooling.posterior import PRIOR_DF
 from trialbridge.pooling.scales import SCALES
 from trialbridge.report.numbers import percent
 from trialbridge.report.page import Block, Heading, Items
-from trialbridge.report.prose import Citations
+from trialbridge.report.prose import Citations, closing
 from trialbridge.report.transport.comparisons import with_published
 from trialbridge.report.transport.figures import any_transported, by_trial, of_network
 from trialbridge.report.transport.methods.curves import CENSORING, curve_methods
 from trialbridge.report.transport.methods.designs import CLUSTERS, design_methods, missing_values
 from trialbridge.report.transport.methods.estimand import estimand_methods
 from trialbridge.report.transport.methods.further import further_methods
-from trialbridge.report.transport.methods.network import indirect_methods, network_methods
+from trialbridge.report.transport.methods.indirect import indirect_methods
+from trialbridge.report.transport.methods.network import network_methods
 from trialbridge.report.transport.missing import moved_with
 
 ASSUMPTIONS = (
@@ -269,7 +269,4 @@ def _closing(result: TransportResult, cite: Citations) -> Iterator[str]:
         yield f"In sensitivity analyses, we {series(done)}."
     if len(of_network(result.missing_outcomes)):
         yield moved_with(result)
-    yield (
-        f"Intervals are at the {level_label(result.options.level)} level. The analysis used "
-        f"trialbridge {__version__}."
-    )
+    yield closing(result.options)

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from trialbridge.core import Record, frame
-from trialbridge.data.follow_up import Count
+from trialbridge.data.description.follow_up import Count
 from trialbridge.data.studies import PublishedStudy, Study
 from trialbridge.outcomes.base import OutcomeType
 
@@ -78,7 +78,6 @@ def tally_frames(
     studies: Mapping[str, Tallies | None], levels: tuple[str, ...]
 ) -> dict[str, "DataFrame"]:
     """The tables `event_rates` and `levels`."""
-
     rates, shares = [], []
     for study, arms in studies.items():
         for name, arm in (arms or {}).items():

@@ -93,7 +93,6 @@ def follow_up_frames(
     studies: Mapping[str, ByArm | None], grid: Floats | None
 ) -> dict[str, "DataFrame"]:
     """The tables `at_risk`, whose events are those since the previous time, and `follow_up`."""
-
     at_risk, totals = [], []
     for study, arms in studies.items():
         for name, arm in (arms or {}).items():
