@@ -8,6 +8,7 @@ from pytest import approx
 from transport_data import LEVELS, row, transport, trials_and_target, true_effect, with_gaps
 
 import trialbridge as tb
+from trialbridge.data import limits
 
 
 @pytest.fixture
@@ -205,3 +206,19 @@ def reason(result, study, method="tmle"):
     """Why that study was left out, by its note."""
     notes = [n for n in result.coded_notes if n.code == "trials_left_out" and study in n.studies]
     return next(note.values["reason"] for note in notes if method in note.values["methods"])
+
+
+@pytest.mark.parametrize(
+    ("limit", "size", "cause"), [("TRIAL_PATIENTS", 40, "patients"), ("TRIAL_VALUES", 80, "values")]
+)
+def test_a_trial_too_large_to_hold_is_refused(monkeypatch, limit, size, cause):
+    rows = pd.DataFrame(
+        np.random.default_rng(0).normal(size=(40, 3)), columns=["a", "b", "outcome"]
+    )
+    trial = rows.assign(study="T", arm=np.arange(40) % 2)
+    given = {"control": 0, "covariates": ["a", "b"], "methods": ["unweighted"]}
+    monkeypatch.setattr(limits, limit, size)
+    assert tb.transport(trial, rows[["a", "b"]] / 2, **given).pooled.trials.tolist() == [1]
+    monkeypatch.setattr(limits, limit, size - 1)
+    with pytest.raises(tb.InputError, match=f"'T' has {size} {cause}.*over the limit"):
+        tb.transport(trial, rows[["a", "b"]] / 2, **given)

@@ -10,6 +10,7 @@ import numpy as np
 from trialbridge.api.jobs import Job
 from trialbridge.core import InputError, Note, Stored, listing, percent, read_stored
 from trialbridge.core.stored import check_settings
+from trialbridge.data import limits
 from trialbridge.data.check.agreement import compare_sites
 from trialbridge.data.disclosure import review
 from trialbridge.data.labels import repeated
@@ -95,14 +96,25 @@ def load_with_target(
 ) -> tuple[Loaded, AnyTarget]:
     lacking: Any = "allow" if options.runs_network else "stop"
     if summary := exported_target(target, options):
-        return load(trials, options, lacking=lacking, partial=True, elsewhere=partial), summary
+        loaded = load(trials, options, lacking=lacking, partial=True, elsewhere=partial)
+        return _within_limits(loaded), summary
     if target is None and options.covariates:
         raise InputError(
             "transport needs a target: a table of people, a baseline table or one of the studies. "
             "To describe the trials' own patients instead, set covariates = []."
         )
     loaded = load(trials, options, target, lacking=lacking, partial=partial)
-    return loaded, loaded.target or NO_TARGET
+    return _within_limits(loaded), loaded.target or NO_TARGET
+
+
+def _within_limits(loaded: Loaded) -> Loaded:
+    terms, way_out = len(loaded.encoding.terms), "Divide it into several studies, such as regions"
+    for study in loaded.studies:
+        n, subject = len(study.y), f"Trial '{study.name}' has"
+        limits.check_limit(n, limits.TRIAL_PATIENTS, subject, "patients", f"{way_out}.")
+        noun, way = f"values in its {terms} terms", f"{way_out}, or drop covariates."
+        limits.check_limit(n * terms, limits.TRIAL_VALUES, subject, noun, way)
+    return loaded
 
 
 def exported_target(target: Any, options: TransportOptions) -> TargetSummary | None:

@@ -20,6 +20,9 @@ MATRIX_BYTES = 2_000_000_000
 STUDY_VALUES = 100_000_000
 CUT_TERMS = 2_000
 """These four are `develop`'s: see `prediction/size.py`."""
+TRIAL_PATIENTS = 1_000_000
+TRIAL_VALUES = 20_000_000
+"""These two are `transport`'s, whose flexible models take about 6 GB at either."""
 LABEL = 120
 UNIT = 30
 """The most characters in a column's label, and in its unit."""
