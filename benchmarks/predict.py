@@ -44,12 +44,12 @@ table.to_csv("yardstick.csv", index=False, lineterminator="\n")
 WITHOUT_ARITHMETIC = """
 from trialbridge.cli import main
 from trialbridge.prediction.equation import predict
-columns = {name: table[name].to_numpy() for name in table.columns[2:].drop("extrapolated")}
-def looked_up(model, x, reference):
+columns = {name: table[name].to_numpy() for name in table.columns[2:]}
+def looked_up(model, x, reference, beyond):
     arms = len(model.treatments)
     batch = {name: v[: len(x) * arms].reshape(-1, arms) for name, v in columns.items()}
     columns.update({name: v[len(x) * arms :] for name, v in columns.items()})
-    return batch
+    return batch | {"extrapolated": beyond}
 predict._predict = looked_up
 main(["predict", "model.json", "patients.csv", "-o", "yardstick.csv"])
 """

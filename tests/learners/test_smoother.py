@@ -6,13 +6,8 @@ from scipy.optimize import minimize
 
 from trialbridge.core.errors import FitError
 from trialbridge.learners.entropy import entropy_weights
-from trialbridge.learners.glm import (
-    BINOMIAL,
-    GAUSSIAN,
-    independent_columns,
-    logistic,
-    with_intercept,
-)
+from trialbridge.learners.glm import BINOMIAL, GAUSSIAN, logistic, with_intercept
+from trialbridge.learners.matrices import independent_columns
 from trialbridge.learners.smoother import backward_selection, learnt_penalty, smoother
 from trialbridge.learners.splines import curvature_columns
 from trialbridge.learners.superlearner import stack

@@ -12,6 +12,7 @@ from trialbridge.core.parallel import on_one_thread
 from trialbridge.data.canonical import in_content_order
 from trialbridge.data.check.agreement import compare_sites
 from trialbridge.data.check.encoded import check_arms
+from trialbridge.data.check.overlap import overlap
 from trialbridge.data.description.records import describe
 from trialbridge.data.description.tables import frames
 from trialbridge.data.harmonise.covariates import declared
@@ -29,7 +30,6 @@ from trialbridge.prediction.assemble import (
     check_connected,
     check_published,
     check_registries,
-    overlap,
 )
 from trialbridge.prediction.development import Development, default_model, develop_models, digest
 from trialbridge.prediction.disclosure import (

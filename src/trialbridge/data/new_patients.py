@@ -15,10 +15,7 @@ from trialbridge.data.harmonise.encoding import encoded_columns
 from trialbridge.data.harmonise.keys import harmonise
 from trialbridge.data.options import Variable
 from trialbridge.data.sources import Data
-from trialbridge.data.studies import (
-    Constant,
-    Encoding,
-)
+from trialbridge.data.studies import Constant, Encoding
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from trialbridge.core import FitError, Floats
-from trialbridge.learners.glm import independent_columns, solve
+from trialbridge.learners.matrices import independent_columns, solve
 
 UNREACHABLE = "no weights can reach the target's means"
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy
 
-from trialbridge.core import FitError, Floats, Ints
+from trialbridge.core import Floats
+from trialbridge.learners.matrices import solve
 
 
 def expit(eta: Floats) -> Floats:
@@ -20,37 +20,6 @@ def logit(p: Floats) -> Floats:
 
 def with_intercept(x: Floats) -> Floats:
     return np.column_stack([np.ones(len(x)), x])
-
-
-def independent_columns(gram: Floats, tolerance: float = 1e-9) -> Ints:
-    """The columns of Z that earlier ones do not determine, from ZᵀZ. Centre covariates first."""
-    size = len(gram)
-    factor = np.zeros((size, size))
-    kept = []
-    for j in range(size):
-        column = gram[j:, j] - factor[j:, :j] @ factor[j, :j]
-        if column[0] > tolerance * gram[j, j] > 0:
-            factor[j:, j] = column / np.sqrt(column[0])
-            kept.append(j)
-    return np.array(kept, dtype=int)
-
-
-def solve(symmetric: Floats, right: Floats) -> Floats:
-    """Solve a positive definite system, without the checks that dominate scipy's time here."""
-    solution: Floats
-    _, solution, failed = scipy.linalg.lapack.dposv(symmetric, right)
-    if failed:
-        raise FitError("its design matrix is singular")
-    return solution
-
-
-def inverse(symmetric: Floats) -> Floats:
-    """Of a positive definite matrix."""
-    root, failed = scipy.linalg.lapack.dpotrf(symmetric, lower=True)
-    if failed:
-        raise FitError("its design matrix is singular")
-    lower = scipy.linalg.lapack.dpotri(root, lower=True)[0]
-    return lower + np.tril(lower, -1).T
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trialbridge.core import Bools, FitError, Floats, Ints
-from trialbridge.learners.glm import independent_columns, solve
+from trialbridge.learners.matrices import independent_columns, solve
 
 
 @dataclass(frozen=True)

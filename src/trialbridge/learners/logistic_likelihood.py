@@ -15,7 +15,8 @@ import numpy as np
 
 from trialbridge.core import Bools, Floats, Ints
 from trialbridge.learners import likelihood
-from trialbridge.learners.glm import expit, logistic, logit, solve
+from trialbridge.learners.glm import expit, logistic, logit
+from trialbridge.learners.matrices import solve
 
 # Prior SDs on the log odds. Those of the slopes and interactions are learnt from the study, with
 # these values counting as `PRIOR_WEIGHT` coefficients.

@@ -6,7 +6,8 @@ import numpy as np
 from scipy.linalg import lapack
 
 from trialbridge.core import FitError, Floats, Ints
-from trialbridge.learners.glm import Family, solve
+from trialbridge.learners.glm import Family
+from trialbridge.learners.matrices import solve
 from trialbridge.learners.survival.hazards import ProportionalHazards
 
 

@@ -8,10 +8,11 @@ from itertools import islice
 import numpy as np
 
 from trialbridge.core import Bools, FitError, Floats, Ints, parallel_map
+from trialbridge.core.arrays import fillable
 from trialbridge.data.canonical import standardised
-from trialbridge.data.disclosure import is_small
 from trialbridge.data.impute.chained_equations import impute_study
 from trialbridge.data.studies import Encoding, Study
+from trialbridge.data.withholding import withheld_columns
 from trialbridge.learners.glm import with_intercept
 from trialbridge.learners.likelihood import FEWEST_DF, Block, Blocks, design_squares, estimable
 from trialbridge.learners.survival import stand_ins
@@ -22,49 +23,6 @@ from trialbridge.network.allowances.propensity import treatment_weights
 from trialbridge.network.first_stage import Followed
 from trialbridge.network.options import NetworkOptions
 from trialbridge.network.posteriors import Units
-
-
-def withheld_columns(study: Study, encoding: Encoding, min_cell: int) -> Bools:
-    """Two rows by terms: the slopes, and the interactions, that would fit a few patients exactly.
-
-    `study` holds the patients with an outcome.
-    """
-    withheld = np.zeros((2, len(encoding.terms)), dtype=bool)
-    for j, covariate in enumerate(encoding.covariates):
-        seen = ~np.isnan(study.x[:, j])
-        values, arm = study.x[seen, j], study.arm[seen]
-        terms = np.flatnonzero(encoding.owner == j)
-        if covariate.levels is not None:
-            factors = [(terms, values.astype(int))]
-        else:
-            factors = [
-                (terms[[k]], unusual.astype(int))
-                for k, column in enumerate(covariate.columns(values).T)
-                if (unusual := _unusual(column)) is not None
-            ]
-        for own, codes in factors:
-            counts = np.zeros((len(study.arms), len(own) + 1), dtype=int)
-            np.add.at(counts, (arm, codes), 1)
-            withheld[0, own] = _merged(counts.sum(axis=0, keepdims=True), min_cell)
-            withheld[1, own] = withheld[0, own] | _merged(counts, min_cell)
-    return withheld
-
-
-def _unusual(values: Floats) -> Bools | None:
-    """If half the patients or more share one value, the others are in effect a category."""
-    middles = np.sort(values)[[(len(values) - 1) // 2, len(values) // 2]] if len(values) else ()
-    return next((values != m for m in middles if 2 * np.sum(values == m) >= len(values)), None)
-
-
-def _merged(counts: Ints, min_cell: int) -> Bools:
-    """Which levels must join the first for no cell of `counts` (groups by levels) to be small."""
-    joins = np.count_nonzero(is_small(counts, min_cell), axis=0) > 0
-    joins[0] = True
-    for level in np.argsort(counts.sum(axis=0), kind="stable"):
-        if counts[:, level].any() and is_small(counts[:, joins].sum(axis=1), min_cell).any():
-            joins[level] = True
-    return joins[1:]
-
 
 # One patient in this many, of each arm, must have every covariate for the rest to be set aside.
 FEWEST_COMPLETE = 3
@@ -99,7 +57,7 @@ class Standardised:
         if not len(fill):
             return self.study.x
         x = self.study.x.copy()
-        x[_gaps(x)] = fill
+        x[fillable(x)] = fill
         return x
 
     def blocks(self, x: Floats, *, everyone: bool = False) -> Blocks:
@@ -212,13 +170,8 @@ def _location(values: Floats) -> tuple[float, float]:
     return float(values.mean()), float(values.std(ddof=1))
 
 
-def _gaps(x: Floats) -> Bools:
-    missing = np.isnan(x)
-    return missing & ~missing.all(axis=0)
-
-
 def _incomplete(study: Study) -> bool:
-    return bool(_gaps(study.x[~np.isnan(study.y)]).any())
+    return bool(fillable(study.x[~np.isnan(study.y)]).any())
 
 
 def _fill(copy: tuple[Standardised, int]) -> Floats:
@@ -233,13 +186,13 @@ def _fill(copy: tuple[Standardised, int]) -> Floats:
         outcomes=outcomes_too,
         kind=rows.options.outcome_type,
     )
-    return study.x[_gaps(rows.study.x)]
+    return study.x[fillable(rows.study.x)]
 
 
 def everyone_once(imputed: Imputed) -> Blocks:
     """Under the first imputation, with the patients who have no outcome."""
     rows, fill = imputed.rows, imputed.fills[0]
-    if not len(fill) and _gaps(rows.study.x).any():
+    if not len(fill) and fillable(rows.study.x).any():
         fill = _fill((rows, 0))
     return rows.blocks(rows.completed(fill), everyone=True)
 

@@ -23,7 +23,7 @@ import numpy as np
 from scipy import sparse
 
 from trialbridge.core import Bools, FitError, Floats, Ints
-from trialbridge.learners.glm import inverse
+from trialbridge.learners.matrices import inverse
 from trialbridge.pooling.posterior import SETTING_SD
 
 # Prior SDs, in the outcome's SDs: of an intercept or an effect, which is as good as flat; of a

@@ -17,8 +17,8 @@ import numpy as np
 
 from trialbridge.core import FitError, Floats, InputError, Ints, parallel_map
 from trialbridge.data.labels import fold
-from trialbridge.learners.glm import solve
 from trialbridge.learners.likelihood import Blocks, Likelihood, Normal, design
+from trialbridge.learners.matrices import solve
 from trialbridge.network.allowances.design import for_design
 from trialbridge.network.allowances.dropout import correction
 from trialbridge.network.allowances.spread import moderated_dispersions

@@ -8,8 +8,8 @@ import numpy as np
 
 from trialbridge.core import FitError, Floats, check_covariance, stream
 from trialbridge.learners.convergence import effective_draws, split_rhat
-from trialbridge.learners.glm import solve
 from trialbridge.learners.likelihood import Likelihood, Nested, Normal, is_interaction, mixture
+from trialbridge.learners.matrices import solve
 from trialbridge.network.first_stage import INTERCEPT, Coefficient, Convergence, FitKind, StudyFit
 
 LASSO_KINDS: tuple[FitKind, ...] = ("lasso", "lasso_second")

@@ -14,7 +14,8 @@ from scipy.linalg import block_diag
 from trialbridge.core import Bools, Floats
 from trialbridge.data.studies import PublishedStudy
 from trialbridge.learners.by_arm.cumulative_logit import chances, cut_points
-from trialbridge.learners.glm import Family, solve
+from trialbridge.learners.glm import Family
+from trialbridge.learners.matrices import solve
 from trialbridge.learners.survival.hazards import relative_hazard
 from trialbridge.learners.survival.measures import StepHazards
 from trialbridge.network.points import correlation_of

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from trialbridge.core import Bools, Floats
-from trialbridge.learners.glm import solve
 from trialbridge.learners.likelihood import Normal
+from trialbridge.learners.matrices import solve
 from trialbridge.network.studies import Network
 from trialbridge.pooling.estimates import Heterogeneity
 from trialbridge.pooling.multivariate import PooledNetwork

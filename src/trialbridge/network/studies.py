@@ -14,8 +14,9 @@ import numpy as np
 
 from trialbridge.core import Bools, FitError, Floats, Ints
 from trialbridge.data.studies import Encoding, PublishedStudy
-from trialbridge.learners.glm import solve, with_intercept
+from trialbridge.learners.glm import with_intercept
 from trialbridge.learners.likelihood import Normal, mixture
+from trialbridge.learners.matrices import solve
 from trialbridge.learners.survival.follow_up import INTERVALS
 from trialbridge.learners.survival.smooth_hazards import vouched_for
 from trialbridge.network.allowances.levels import unused_levels, widths_near

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from trialbridge.core import FitError, Floats, Ints
-from trialbridge.learners.glm import BINOMIAL, expit, logistic, solve, with_intercept
+from trialbridge.learners.glm import BINOMIAL, expit, logistic, with_intercept
+from trialbridge.learners.matrices import solve
 
 # Above this many patients, predictions are rounded to as many steps, which spares a sort.
 STEPS = 4096

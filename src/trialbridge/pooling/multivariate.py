@@ -14,8 +14,8 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf
 
 from trialbridge.core import Bools, FitError, Floats
-from trialbridge.learners.glm import solve
 from trialbridge.learners.likelihood import Normal, mixed
+from trialbridge.learners.matrices import solve
 from trialbridge.pooling.estimates import Heterogeneity, StudyEstimate
 from trialbridge.pooling.quadrature import nodes
 

@@ -9,8 +9,8 @@ from pydantic import Field
 from trialbridge.core import InputError, Note, Stored, listing, note, suggest
 from trialbridge.data.labels import fold
 from trialbridge.data.studies import Encoding
-from trialbridge.learners.glm import independent_columns, solve
 from trialbridge.learners.likelihood import FEWEST_DF, Likelihood, design_squares, is_interaction
+from trialbridge.learners.matrices import independent_columns, solve
 from trialbridge.network import first_stage
 from trialbridge.network.posteriors import Units, study_fits
 from trialbridge.network.support import SUPPORT_SDS

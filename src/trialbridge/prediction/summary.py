@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from pydantic import model_validator
 
-from trialbridge.core.arrays import Bools
+from trialbridge.core.arrays import Bools, fillable
 from trialbridge.core.errors import FitError, InputError, count, suggest
 from trialbridge.core.notes import Note, from_sentences, note
 from trialbridge.core.stored import Record, Stored
@@ -17,12 +17,7 @@ from trialbridge.data.merging import as_described
 from trialbridge.data.studies import Encoding, Study
 from trialbridge.network.first_stage import FirstStage
 from trialbridge.network.fit_studies import fit_studies
-from trialbridge.network.imputed import (
-    Imputed,
-    has_visits,
-    impute_studies,
-    with_protected_times,
-)
+from trialbridge.network.imputed import Imputed, has_visits, impute_studies, with_protected_times
 from trialbridge.prediction.options import DevelopOptions
 
 # More registries, trials or parts than this are held out in this many groups, not one by one.
@@ -210,8 +205,7 @@ def _remarks(
 ) -> Iterator[Note]:
     """Counts stay in the description, where the disclosure check looks for them."""
     own, scored = [study.name], ~np.isnan(study.y)
-    missing = np.isnan(study.x)[scored]
-    if (missing.any(axis=0) & ~missing.all(axis=0)).any():
+    if fillable(study.x[scored]).any():
         yield note("covariates_imputed", own, imputations=options.imputations)
     if stage.dropout_shift is not None:
         visits: dict[str, Any] = {"auxiliary": options.auxiliary} if has_visits(study) else {}

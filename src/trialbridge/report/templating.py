@@ -3,16 +3,12 @@
 import re
 from collections.abc import Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from trialbridge import __version__
 from trialbridge.core import printable
-
-if TYPE_CHECKING:
-    pass
-
 from trialbridge.report.page import Report
 
 FOLDED_LINES = 45

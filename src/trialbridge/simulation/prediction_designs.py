@@ -14,9 +14,9 @@ from scipy.special import ndtri
 from trialbridge.core import Bools, FitError, Floats, InputError, stream
 from trialbridge.data.studies import Study
 from trialbridge.learners.glm import expit, logit
-from trialbridge.prediction.model_tables import average_effects
 from trialbridge.prediction.options import HIERARCHICAL
 from trialbridge.prediction.second_stage import as_models, fit_models
+from trialbridge.prediction.tables.models import average_effects
 from trialbridge.simulation import experiment
 from trialbridge.simulation.outcomes.designs import Clusters, Counts, Levels, Visits
 from trialbridge.simulation.prediction_stress import ARMS, network_of, predicted_effect

@@ -14,8 +14,8 @@ from trialbridge.learners.glm import expit
 from trialbridge.network.hierarchical.model import hierarchical
 from trialbridge.prediction.equation.predict import predict
 from trialbridge.prediction.model import Model
-from trialbridge.prediction.model_tables import average_effects
 from trialbridge.prediction.options import DevelopNetwork, DevelopOptions
+from trialbridge.prediction.tables.models import average_effects
 from trialbridge.simulation import experiment
 from trialbridge.simulation.experiment import numbered_covariates
 from trialbridge.simulation.prediction import pooled_network

@@ -7,13 +7,7 @@ import numpy as np
 
 from trialbridge.core import Floats, Note, note, two_valued
 from trialbridge.data import limits
-from trialbridge.data.studies import (
-    BaselineTable,
-    Constant,
-    Encoding,
-    Population,
-    PublishedStudy,
-)
+from trialbridge.data.studies import BaselineTable, Constant, Encoding, Population, PublishedStudy
 
 
 def redundant(

@@ -12,9 +12,7 @@ from numpy.typing import NDArray
 
 from trialbridge.core import Floats, InputError, Ints, count
 from trialbridge.data.check.agreement import FEWEST_TO_COMPARE
-from trialbridge.data.studies import (
-    Study,
-)
+from trialbridge.data.studies import Study
 
 Hashes = NDArray[np.uint64]
 ENOUGH_ROWS = 250

@@ -1,6 +1,6 @@
 """What a study or a target looks like, in aggregates that may leave its site."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -8,11 +8,7 @@ from pydantic import Field, model_validator
 from trialbridge.core import Floats, Record, two_valued
 from trialbridge.core.arrays import in_round_steps
 from trialbridge.data.description.follow_up import ByArm, Count, counted
-from trialbridge.data.description.tallies import (
-    Tallies,
-    clusters_by_arm,
-    tallied,
-)
+from trialbridge.data.description.tallies import Tallies, clusters_by_arm, tallied
 from trialbridge.data.dominance import dominant, heaviest, is_scale
 from trialbridge.data.options import MIN_CELL
 from trialbridge.data.studies import (
@@ -27,9 +23,6 @@ from trialbridge.data.studies import (
     pooled_moments,
 )
 from trialbridge.outcomes.base import OutcomeType
-
-if TYPE_CHECKING:
-    pass
 
 TARGET = "Target"
 PERCENTS = (5, 25, 50, 75, 95)

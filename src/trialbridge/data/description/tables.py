@@ -6,18 +6,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from trialbridge.core import frame
-from trialbridge.data.description.follow_up import (
-    follow_up_frames,
-    printed_counts,
-)
-from trialbridge.data.description.tallies import (
-    printed_tallies,
-    tally_frames,
-)
-from trialbridge.data.studies import (
-    Encoding,
-    PublishedStudy,
-)
+from trialbridge.data.description.follow_up import follow_up_frames, printed_counts
+from trialbridge.data.description.tallies import printed_tallies, tally_frames
+from trialbridge.data.studies import Encoding, PublishedStudy
 from trialbridge.outcomes.base import OutcomeType
 
 if TYPE_CHECKING:

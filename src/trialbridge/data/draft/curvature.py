@@ -12,7 +12,8 @@ import numpy as np
 
 from trialbridge.core import FitError, Floats, Ints
 from trialbridge.core.arrays import in_round_steps
-from trialbridge.learners.glm import BINOMIAL, GAUSSIAN, POISSON, Family, solve
+from trialbridge.learners.glm import BINOMIAL, GAUSSIAN, POISSON, Family
+from trialbridge.learners.matrices import solve
 from trialbridge.learners.splines import natural_spline
 
 QUANTILES = (0.05, 0.35, 0.65, 0.95)

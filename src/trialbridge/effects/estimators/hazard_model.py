@@ -8,7 +8,8 @@ import numpy as np
 from trialbridge.core import Floats, Ints
 from trialbridge.effects.estimators.arm_design import ARM_CODES, ArmDesign
 from trialbridge.effects.estimators.outcomes import Outcomes
-from trialbridge.learners.glm import POISSON, inverse
+from trialbridge.learners.glm import POISSON
+from trialbridge.learners.matrices import inverse
 from trialbridge.learners.smoother import learnt_penalty
 from trialbridge.learners.survival.censoring import Censoring, chance_uncensored
 from trialbridge.learners.survival.follow_up import FollowUp

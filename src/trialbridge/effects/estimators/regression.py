@@ -15,7 +15,8 @@ from trialbridge.effects.estimators.arm_means import (
 )
 from trialbridge.effects.estimators.outcomes import Outcomes
 from trialbridge.effects.features import GOOD_BALANCE
-from trialbridge.learners.glm import Family, independent_columns, with_intercept
+from trialbridge.learners.glm import Family, with_intercept
+from trialbridge.learners.matrices import independent_columns
 from trialbridge.learners.smoother import Smoother, learnt_penalty, smoother
 
 RIDGE = 1e-5

@@ -5,7 +5,8 @@ import numpy as np
 from trialbridge.core import FitError, Floats
 from trialbridge.effects.estimators.arm_means import held_out
 from trialbridge.effects.estimators.regression import RIDGE
-from trialbridge.learners.glm import Family, independent_columns, with_intercept
+from trialbridge.learners.glm import Family, with_intercept
+from trialbridge.learners.matrices import independent_columns
 from trialbridge.learners.smoother import smoother
 
 ArmMean = tuple[float, Floats]

@@ -7,7 +7,8 @@ from trialbridge.core import FitError, Floats, Ints
 from trialbridge.effects.comparison import SELECTION_RIDGE, Comparison, Setup
 from trialbridge.effects.estimators.arm_design import two_way
 from trialbridge.effects.weights.selection import Weights, by_logistic
-from trialbridge.learners.glm import expit, logistic, solve
+from trialbridge.learners.glm import expit, logistic
+from trialbridge.learners.matrices import solve
 from trialbridge.learners.superlearner import FOLDS, cross_fit, stack, stratified_folds
 
 ADDITIVE_KNOTS = (0.01, 0.15, 0.38, 0.62, 0.85, 0.99)

@@ -12,7 +12,7 @@ from scipy.special import chdtri
 from trialbridge.core import Bools, FitError, Floats
 from trialbridge.learners.bart.sampler import Prior, reseat, sample
 from trialbridge.learners.bart.trees import CUTS, Bins, Forest, points, stumps
-from trialbridge.learners.glm import independent_columns, solve
+from trialbridge.learners.matrices import independent_columns, solve
 
 K = 2  # Prior SDs of f between the outcome's midrange and its extremes, or ±3 probits
 NU, Q = 3, 0.9  # σ² is νλ/χ²(ν), and lies under the linear model's with chance q

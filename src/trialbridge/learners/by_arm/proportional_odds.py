@@ -4,7 +4,8 @@ import numpy as np
 from scipy.special import xlogy
 
 from trialbridge.core import Floats
-from trialbridge.learners.glm import BINOMIAL, expit, logit, newton, solve
+from trialbridge.learners.glm import BINOMIAL, expit, logit, newton
+from trialbridge.learners.matrices import solve
 
 EMPTY = 1e-6
 """A level with a smaller share than this has no threshold of its own."""

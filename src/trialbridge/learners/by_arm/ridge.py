@@ -7,8 +7,9 @@ import numpy as np
 
 from trialbridge.core import Bools, Floats, Ints
 from trialbridge.learners import likelihood
-from trialbridge.learners.glm import newton, solve
+from trialbridge.learners.glm import newton
 from trialbridge.learners.logistic_likelihood import EFFECT_SD, learnt_variances
+from trialbridge.learners.matrices import solve
 
 # Prior SDs that only say where a study's own quadratic should fit.
 INTERCEPT_SD, SHAPE_SD, CHANGE_SD = 10.0, 2.0, 0.4

@@ -9,7 +9,8 @@ from scipy.special import chdtrc
 
 from trialbridge.core import Bools, Floats
 from trialbridge.learners.dropout import LEAST_CHANCE, chance_observed
-from trialbridge.learners.glm import expit, independent_columns, logistic, solve, with_intercept
+from trialbridge.learners.glm import expit, logistic, with_intercept
+from trialbridge.learners.matrices import independent_columns, solve
 from trialbridge.learners.survival.censoring import FEWEST_CENSORED, chance_uncensored
 from trialbridge.learners.survival.follow_up import FollowUp
 from trialbridge.learners.survival.hazards import ENOUGH_ROWS, ProportionalHazards

@@ -9,10 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trialbridge.core import Floats, Ints
-from trialbridge.learners.completion import (
-    FEWEST_OBSERVED,
-    complete_by_threshold,
-)
+from trialbridge.learners.completion import FEWEST_OBSERVED, complete_by_threshold
 from trialbridge.learners.likelihood import Block, Blocks
 from trialbridge.network.allowances.spread import Linearised, linearised
 from trialbridge.outcomes.base import OutcomeType

@@ -3,9 +3,9 @@
 import numpy as np
 
 from trialbridge.core import Floats
-from trialbridge.learners.glm import solve
 from trialbridge.learners.likelihood import Likelihood
 from trialbridge.learners.logistic_likelihood import EFFECT_SD
+from trialbridge.learners.matrices import solve
 from trialbridge.network.allowances import spread
 from trialbridge.network.allowances.dropout import Correction
 from trialbridge.network.allowances.propensity import weighted

@@ -19,8 +19,9 @@ import numpy as np
 
 from trialbridge.core import Bools, Floats, Ints
 from trialbridge.learners.dropout import chance_observed, flexible_columns
-from trialbridge.learners.glm import Family, inverse, solve
+from trialbridge.learners.glm import Family
 from trialbridge.learners.likelihood import Blocks, Likelihood, Nested, design
+from trialbridge.learners.matrices import inverse, solve
 from trialbridge.network.allowances.own_splines import Design, Inverse, learnt_penalties
 
 # Penalties do not depend on the number of patients, so this many are enough to learn them from.

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from trialbridge.core import Floats, Ints
-from trialbridge.learners.glm import GAUSSIAN, Family, inverse
+from trialbridge.learners.glm import GAUSSIAN, Family
+from trialbridge.learners.matrices import inverse
 from trialbridge.learners.smoother import updated_penalty
 
 

@@ -15,8 +15,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from trialbridge.core import Bools, Floats
-from trialbridge.learners.glm import solve
 from trialbridge.learners.likelihood import Blocks
+from trialbridge.learners.matrices import solve
 from trialbridge.learners.survival.stand_ins import for_missing
 from trialbridge.network.allowances.spread import Linearised
 

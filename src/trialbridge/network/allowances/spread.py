@@ -17,8 +17,8 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from trialbridge.core import FitError, Floats, Ints
-from trialbridge.learners.glm import inverse
 from trialbridge.learners.likelihood import Blocks, design
+from trialbridge.learners.matrices import inverse
 from trialbridge.network.first_stage import Dispersion
 from trialbridge.outcomes.base import OutcomeType
 from trialbridge.pooling.sandwich import totals_by

@@ -27,8 +27,8 @@ from functools import cache, partial
 import numpy as np
 
 from trialbridge.core import Floats
-from trialbridge.learners.glm import solve
 from trialbridge.learners.likelihood import Normal
+from trialbridge.learners.matrices import solve
 from trialbridge.network import random_effects as random
 from trialbridge.network.borrowing import zero_or_one
 from trialbridge.network.hierarchical.layout import layout_of

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from trialbridge.core import Floats
-from trialbridge.learners.glm import inverse, solve
 from trialbridge.learners.likelihood import design_squares
+from trialbridge.learners.matrices import inverse, solve
 from trialbridge.network.first_stage import FirstStage
 from trialbridge.network.studies import Network
 

@@ -8,7 +8,7 @@ import numpy as np
 from trialbridge.core import Bools, FitError, Floats
 from trialbridge.data.studies import PublishedStudy
 from trialbridge.learners.by_arm.cumulative_logit import without_covariates
-from trialbridge.learners.glm import solve
+from trialbridge.learners.matrices import solve
 from trialbridge.learners.survival.follow_up import INTERVALS
 from trialbridge.network.hierarchical.layout import Layout
 from trialbridge.network.studies import FREE_SD, Network

@@ -46,9 +46,7 @@ def in_batches(
     for rows in (slice(start, start + step) for start in range(0, len(x) or 1, step)):
         numbers = {name: values[rows] for name, values in behind_bands.items()}
         beyond = extrapolated(model, x[rows], numbers) | too_late
-        columns = _predict(model, x[rows], reference)
-        # Where earlier releases had it.
-        yield rows, dict(list(columns.items())[:6]) | {"extrapolated": beyond} | columns
+        yield rows, _predict(model, x[rows], reference, beyond)
 
 
 def gathered(batches: Iterable[Batch], patients: int) -> dict[str, NDArray[Any]]:
@@ -61,7 +59,7 @@ def gathered(batches: Iterable[Batch], patients: int) -> dict[str, NDArray[Any]]
     return whole
 
 
-def _predict(model: Equation, x: Floats, reference: int) -> dict[str, Floats]:
+def _predict(model: Equation, x: Floats, reference: int, beyond: Bools) -> dict[str, NDArray[Any]]:
     at, arms = _Patients(model, x), range(len(model.treatments))
     eta, typed, each = at.eta, at.typed, [(t, t) for t in arms]
     compared = {*each, *((t, reference) for t in arms)}
@@ -106,6 +104,7 @@ def _predict(model: Equation, x: Floats, reference: int) -> dict[str, Floats]:
         "effect": effect,
         "effect_low": low,
         "effect_high": high,
+        "extrapolated": beyond,
         "effect_pi_low": lowest,
         "effect_pi_high": highest,
         "p_best": best,

@@ -17,8 +17,8 @@ from functools import cached_property
 import numpy as np
 
 from trialbridge.core import FitError, Floats, Ints
-from trialbridge.learners.glm import inverse, solve
 from trialbridge.learners.likelihood import Block
+from trialbridge.learners.matrices import inverse, solve
 from trialbridge.network.allowances import spread
 from trialbridge.network.studies import FREE_SD
 from trialbridge.outcomes.base import OutcomeType

@@ -22,10 +22,11 @@ from trialbridge.core import (
 from trialbridge.core.notes import LIFT_MIN_CELL, merge_studies
 from trialbridge.data.disclosure import dominated
 from trialbridge.data.studies import Study
+from trialbridge.data.withholding import withheld_columns
 from trialbridge.learners.likelihood import Block
 from trialbridge.learners.survival.follow_up import INTERVALS
 from trialbridge.learners.survival.smooth_hazards import vouched_for
-from trialbridge.network.imputed import with_protected_times, withheld_columns
+from trialbridge.network.imputed import with_protected_times
 from trialbridge.prediction.equation.predict import by_treatment, filled
 from trialbridge.prediction.equation.record import Equation
 from trialbridge.prediction.updating.baseline import Arm, Baseline, Update

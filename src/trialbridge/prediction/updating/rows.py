@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from trialbridge.core import InputError, Note, note, suggest
+from trialbridge.core.arrays import fillable
 from trialbridge.core.text import significant
 from trialbridge.data.canonical import in_content_order
 from trialbridge.data.findings import Findings
@@ -158,10 +159,9 @@ def _doubts(model: Equation, study: Study) -> Iterator[Note]:
     elif lost:
         yield note("dropout_omitted", own)
     study = study.take(seen)
-    gaps = np.isnan(study.x)
-    if lacks := np.compress(gaps.all(axis=0), model.encoding.names).tolist():
+    if lacks := np.compress(np.isnan(study.x).all(axis=0), model.encoding.names).tolist():
         yield note("new_covariates_lacking", own, doubt=True, columns=lacks)
-    if some := np.compress(gaps.any(axis=0) & ~gaps.all(axis=0), model.encoding.names).tolist():
+    if some := np.compress(fillable(study.x).any(axis=0), model.encoding.names).tolist():
         yield note("new_covariates_filled", own, columns=some)
     study = study.take(np.arange(0, len(study.y), 1 + len(study.y) // ENOUGH))
     place = [model.treatments.index(a) if a in model.treatments else 0 for a in study.arms]

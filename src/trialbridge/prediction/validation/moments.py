@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trialbridge.core import Floats, Ints
-from trialbridge.learners.glm import independent_columns, solve
+from trialbridge.learners.matrices import independent_columns, solve
 from trialbridge.prediction.options import DevelopOptions
 from trialbridge.prediction.validation.records import ArmScore, ModelScore
 

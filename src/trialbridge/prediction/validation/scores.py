@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from trialbridge.core import Floats, InputError, Ints, listing
+from trialbridge.core.arrays import fillable
 from trialbridge.data.description.records import PERCENTS
 from trialbridge.data.labels import fold
 from trialbridge.data.studies import Encoding, Study
@@ -103,7 +104,7 @@ def scorable(study: Study, encoding: Encoding, model: Equation, options: Develop
     arm = np.array([position.get(fold(name), -1) for name in study.arms])[study.arm]
     kept = (arm >= 0) & ~np.isnan(study.y)
     if not options.conventions.score_incomplete:
-        kept &= ~(np.isnan(x) & ~np.isnan(x).all(axis=0)).any(axis=1)
+        kept &= ~fillable(x).any(axis=1)
     return replace(study, arms=tuple(model.treatments), arm=arm, x=x).take(kept)
 
 

@@ -15,11 +15,11 @@ from trialbridge.network.posteriors import LASSO_KINDS
 from trialbridge.network.random_effects import SecondStage
 from trialbridge.prediction.development import Development, default_model
 from trialbridge.prediction.equation.predict import at_time
-from trialbridge.prediction.level_tables import odds_ratios, over_cuts
 from trialbridge.prediction.model import Model
 from trialbridge.prediction.options import HIERARCHICAL, DevelopNetwork
 from trialbridge.prediction.second_stage import as_models, fit_models
-from trialbridge.prediction.time_tables import over_time
+from trialbridge.prediction.tables.levels import odds_ratios, over_cuts
+from trialbridge.prediction.tables.times import over_time
 
 _Rows = Iterator[tuple[Any, ...]]
 _PRIOR_NAMES = {"lasso": "b ~ U(0, 5)", "lasso_second": "1/b ~ Gamma(1, 0.1)"}

@@ -1,0 +1,1 @@
+"""The tables that describe the fitted models."""
