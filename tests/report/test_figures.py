@@ -1,8 +1,11 @@
 """Our ticks, pixels and SVG against matplotlib's own."""
 
 import io
+import pickle
+from pathlib import Path
 from xml.etree import ElementTree
 
+import matplotlib
 import numpy as np
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -12,10 +15,13 @@ from scipy.ndimage import maximum_filter, minimum_filter
 
 from trialbridge.report.figures import style
 from trialbridge.report.figures.axes import round_ticks
+from trialbridge.report.figures.charts import Row, interval_chart
+from trialbridge.report.figures.curves import line_looks
 from trialbridge.report.figures.formats import pictures
 from trialbridge.report.figures.formats.editable import house_style, to_figure
 from trialbridge.report.figures.formats.pixels import painted
 from trialbridge.report.figures.formats.svg import to_svg
+from trialbridge.report.figures.labels import in_matplotlib
 from trialbridge.report.figures.marks import SHAPES
 from trialbridge.report.figures.sheet import Sheet
 
@@ -98,3 +104,57 @@ def test_a_label_in_any_script_ends_where_it_should(label):
     rows, columns = np.nonzero(np.asarray(painted(sheet, 144).convert("L")) < 200)
     assert 594 <= columns.max() <= 602 and columns.min() < 580
     assert 8 <= rows.min() < 20 < rows.max() <= 32
+
+
+@pytest.mark.parametrize("ratio", [False, True])
+@pytest.mark.parametrize("kind", ["point", "pooled"])
+@pytest.mark.parametrize("limits", [(2, np.nan, np.nan), (2, 0, np.inf), (2, 2, np.nan)])
+def test_an_estimate_shows_whatever_its_limits(limits, kind, ratio):
+    rows = [Row("A", limits, kind=kind), Row("B", (np.nan,) * 3, kind=kind), Row("C", (0, 0, 0))]
+    sheet = interval_chart(rows, ["Trial"], "Effect", ratio=ratio)
+    assert not any(word in to_svg(sheet, "odd") for word in ("nan", "inf"))
+    x, y = to_figure(sheet).axes[0].transData.transform((2, 0)) * 1.44
+    picture = painted(sheet, 144)
+    assert picture.getpixel((x, picture.height - y - 2)) == (0x00, 0x72, 0xB2)
+
+
+def test_long_numbers_wrap_clear_of_the_plot_and_each_other():
+    cell = "−0.000000262 (−0.000000304 to −0.000000220)"
+    rows = [Row("A trial with a name that fills its column", (2, 1, 3), [cell] * 2, bold=True)] * 2
+    figure = to_figure(interval_chart(rows, ["Trial", "Predicted", "Found"], "Effect"))
+    renderer = FigureCanvasAgg(figure).get_renderer()
+    boxes = [figure.axes[0].bbox, *(text.get_window_extent(renderer) for text in figure.texts)]
+    assert all(box.padded(-1).count_overlaps(boxes) == 1 for box in boxes)
+    assert "".join(text.get_text() for text in figure.texts).count("0.000000") == 12
+
+
+def test_twelve_curves_differ():
+    names = [*"ABCDEFGHIJKL"]
+    assert len({tuple(look.values()) for look in line_looks(names, names).values()}) == 12
+
+
+def test_the_first_of_two_hebrew_names_stays_on_the_left():
+    sheet = Sheet(20)
+    sheet.text(2, 10, "ל against ייי")  # A tall letter, and three short ones.
+    ink = np.asarray(painted(sheet, 288).convert("L")) < 128
+    columns = np.flatnonzero(ink.any(axis=0))
+    first, last = (ink[:, at].any(axis=1).sum() for at in (columns[:12], columns[-12:]))
+    assert first > 1.5 * last
+
+
+@pytest.mark.parametrize("scale", ["linear", "log", "root"])
+def test_a_user_can_restyle_and_keep_a_figure(scale):
+    sheet, names = every_mark(scale), ["_placebo", "$5 or $10"]
+    sheet.key(0, {name: style.series(k) for k, name in enumerate(names)})
+    figure = pickle.loads(pickle.dumps(to_figure(sheet)))
+    (legend,), (axes,) = figure.legends, figure.axes
+    assert [text.get_text() for text in legend.get_texts()] == names
+    assert [mark.get_color() for mark in legend.legend_handles] == [style.BLUE, style.ORANGE]
+    assert not figure.texts and not any(text.get_parse_math() for text in legend.get_texts())
+    axes.locator_params("y", nbins=9)
+    assert np.allclose(np.diff(axes.get_yticks()), 1)
+
+
+def test_the_font_that_measures_is_where_matplotlib_says():
+    font = Path(in_matplotlib("DejaVuSans.ttf"))
+    assert font.is_file() and font.is_relative_to(matplotlib.get_data_path())

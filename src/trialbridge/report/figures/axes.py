@@ -15,10 +15,16 @@ TICK, TICK_SIZE, THIN = 2.5, SIZE - 0.5, 0.6
 """In points: a tick's length, the size of its label, and the width of ticks and axes."""
 FAR = 1e5
 """In points. Nothing is placed further from its plot."""
+
+
+def signed_root(x: Any) -> Any:
+    return np.sign(x) * np.sqrt(np.abs(x))
+
+
 SCALES: dict[str, Callable[[Any], Any]] = {
     "linear": np.asarray,
-    "log": np.log,
-    "root": lambda x: np.sign(x) * np.sqrt(np.abs(x)),
+    "log": np.errstate(divide="ignore")(np.log),  # A ratio of 0 is off the axis.
+    "root": signed_root,
 }
 
 
@@ -168,6 +174,8 @@ class Axes:
             )
             for mark, spans in self.marks
         ]
+        # A line breaks at a missing value, but an area would have no shape.
+        marks = [m for m in marks if isinstance(m, Line) or np.isfinite(m.x + m.y).all()]
         rules = [(left - THIN / 2, left + width, bottom, bottom)] * self.x.ruled
         rules += [(left, left, top, bottom)] * self.y.ruled
         if self.x.ticked:

@@ -20,6 +20,8 @@ Limits = tuple[float, float, float]
 """An estimate, and its lower and upper limits."""
 SOLID: dict[str, Any] = {"color": BLUE, "marker": "s"}
 GAP = 10.0
+NARROWEST = 60.0
+"""Of a forest plot, between its labels and its cells."""
 
 
 @dataclass(frozen=True)
@@ -56,17 +58,19 @@ def interval_chart(
     looks = dict(zip(key or (), (HOLLOW, SOLID), strict=False))
     named = [Row(headers[0], cells=headers[1:]), *(r for r in rows if r.kind != "heading")]
     labels = max(widest([r.label], 165, r.bold) for r in named)
-    columns = [
-        max(widest(r.cells[j : j + 1], 190, r.bold) for r in named) for j in range(len(headers) - 1)
-    ]
+    columns = _columns(named, WIDTH - 2 - labels - 2 * GAP - NARROWEST)
     edges = WIDTH - 2 - np.cumsum([0, *(width + GAP * 0.8 for width in columns[::-1])])[::-1]
-    left, width = labels + GAP, max(edges[0] - labels - 2 * GAP, 60)
+    left, width = labels + GAP, max(edges[0] - labels - 2 * GAP, NARROWEST)
     rooms = [WIDTH - 4 if r.kind == "heading" else labels for r in rows]
     bolds = [r.bold or r.kind == "heading" for r in rows]
-    more = list(map(overflow, ([r.label] for r in rows), rooms, bolds))
-    heights = np.array([max(row, ROW + extra) for extra in more])
+
+    def more(one: Row, room: float, bold: bool = False) -> float:
+        texts = zip([one.label, *one.cells], [room, *columns], strict=False)
+        return max(overflow([text], most, bold) for text, most in texts)
+
+    heights = np.array([max(row, ROW + extra) for extra in map(more, rows, rooms, bolds)])
     middles = np.cumsum(heights) - heights / 2
-    top = ROW + 4 + overflow(headers[:1], labels)
+    top = ROW + 4 + more(named[0], labels)
     bottom, middle = top + heights.sum(), left + width / 2
     axis_room = 2 * min(middle, WIDTH - middle) - 4
     under_axis = bottom + 38 + overflow([axis], axis_room)
@@ -84,8 +88,8 @@ def interval_chart(
 
     def write(y: float, label: str, cells: Sequence[str], room: float, **look: Any) -> None:
         sheet.text(2, y, label, room, **look)
-        for edge, cell in zip(edges[1:], cells, strict=False):
-            sheet.text(edge, y, cell, ha="right", **look)
+        for edge, cell, column in zip(edges[1:], cells, columns, strict=False):
+            sheet.text(edge, y, cell, column, ha="right", **look)
 
     write((top - 4) / 2, headers[0], headers[1:], labels, color=GREY)
     sheet.line([2, WIDTH - 2], [top - 2] * 2, color=RULE, linewidth=0.6)
@@ -108,13 +112,25 @@ def interval_chart(
     return sheet
 
 
+def _columns(rows: Sequence[Row], room: float) -> Floats:
+    """The cells' widths. The widest wrap if they must."""
+    count = len(rows[0].cells)
+    widths = [max(widest(r.cells[j : j + 1], bold=r.bold) for r in rows) for j in range(count)]
+    room -= 0.8 * GAP * count
+    most = next(
+        (most for most in range(190, 40, -10) if np.minimum(widths, most).sum() <= room), 40
+    )
+    return np.minimum(widths, most)
+
+
 def _window(sets: Sequence[Floats], null: float) -> tuple[float, float]:
     """Every estimate and the null, and the intervals unless they would squeeze out the rest."""
     limits = np.vstack([*sets, np.full(3, null)])
     points, ends = limits[np.isfinite(limits[:, 0]), 0], limits[np.isfinite(limits)]
     if not len(points):
         return -1.0, 1.0
-    widths = [np.sort(np.nan_to_num(part[:, 2] - part[:, 1])) for part in sets]
+    with np.errstate(invalid="ignore"):
+        widths = [np.sort(np.nan_to_num(s[:, 2] - s[:, 1], posinf=np.inf)) for s in sets]
     reach = max([np.ptp(points) / 2, *(1.5 * sizes[(len(sizes) - 1) // 2] for sizes in widths)])
     low, high = max(ends.min(), points.min() - reach), min(ends.max(), points.max() + reach)
     margin = 0.05 * (high - low) or 1.0
@@ -157,7 +173,12 @@ def _draw_intervals(
     bars(grey, GREY, 0.8)
     axes.dots([x[0] for _, x in grey], [y for y, _ in grey], markersize=3.8, **HOLLOW)
     placed = [(i + shift * bool(r.beside), r.limits, r) for i, r in at if r.limits]
-    points = [(y, x, r.size) for y, x, r in placed if r.kind == "point"]
+    # A diamond without limits could not be seen.
+    points = [
+        (y, x, r.size)
+        for y, x, r in placed
+        if r.kind == "point" or (r.kind == "pooled" and np.isnan(x).any())
+    ]
     bars([(y, x) for y, x, _ in points], BLUE, 1.2)
     for y, x, size in points:
         axes.dots(x[0], y, markersize=size, markeredgewidth=0, zorder=3, **SOLID)

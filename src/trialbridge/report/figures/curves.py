@@ -13,12 +13,17 @@ from trialbridge.report.figures.style import WIDTH
 HEIGHT = 190
 LEFT, FULL_WIDTH = 50, WIDTH - 66
 NO_EVENT = "Chance of no event"
+DASHES = ("-", "--", (0, (1, 1.5)))
+"""The next is taken when the colours run out."""
 
 
 def line_looks(names: Sequence[str], shown: Collection[str]) -> dict[str, Any]:
     """A name's place among all the `names` gives its colour, so that figures agree."""
     return {
-        name: {"color": style.series(t)["color"], "linestyle": "-"}
+        name: {
+            "color": style.series(t)["color"],
+            "linestyle": DASHES[t // len(style.COLOURS) % len(DASHES)],
+        }
         for t, name in enumerate(names)
         if name in shown
     }

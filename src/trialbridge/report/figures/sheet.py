@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Iterable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,15 @@ from trialbridge.report.figures.style import LINE, ROW, SIZE, WIDTH, Looks
 KEY_ROOM = WIDTH - 40
 
 
+class Key(NamedTuple):
+    left: float
+    top: float
+    looks: Looks
+    columns: int
+    marks: list[Mark]
+    """For the formats that have no legends of their own."""
+
+
 class Sheet:
     """Places are from its top left, so that rows of text line up with rows of a plot."""
 
@@ -23,6 +32,7 @@ class Sheet:
         self.plots: list[Axes] = []
         self.lines: list[Line] = []
         self.texts: list[Text] = []
+        self.keys: list[Key] = []
         self.stacked: Any = None
         """A forest plot's layout for a narrow screen."""
 
@@ -58,23 +68,29 @@ class Sheet:
 
     def key(self, top: float, looks: Looks, left: float = 2, columns: int | None = None) -> None:
         """A legend, by default across the sheet; `key_height` says how tall."""
-        names = np.array(list(looks), dtype=object)
-        for column in np.array_split(names, columns or _key_columns(looks)):
+        looks = {name: {"linestyle": ""} | look for name, look in looks.items()}
+        columns, drawn, x = columns or _key_columns(looks), Sheet(self.height), left
+        for column in np.array_split(np.array(list(looks), dtype=object), columns):
             y = top + 7
             for name in column:
-                look = {"linestyle": ""} | looks[name]
-                self.line([left + 3, left + 15], [y, y], **look | {"marker": ""})
-                self.line([left + 9], [y], **look | {"linestyle": ""})
-                self.text(left + 19, y, name, KEY_ROOM, up=0)
+                drawn.line([x + 3, x + 15], [y, y], **looks[name] | {"marker": ""})
+                drawn.line([x + 9], [y], **looks[name] | {"linestyle": ""})
+                drawn.text(x + 19, y, name, KEY_ROOM, up=0)
                 y += 13 + overflow([name], KEY_ROOM)
-            left += _key_width(column)
+            x += _key_width(column)
+        self.keys.append(Key(left, top, looks, columns, drawn.marks))
+
+    @property
+    def marks(self) -> list[Mark]:
+        """Those that belong to no plot."""
+        return [*self.lines, *self.texts, *(mark for key in self.keys for mark in key.marks)]
 
     @cached_property
     def layers(self) -> list[tuple[Box, list[Mark]]]:
         """All of a finished sheet in points, bottom first, with the boxes that clip it."""
         whole: Box = 0, 0, WIDTH, self.height
         own = [(axes.box, list(axes.placed())) for axes in self.plots]
-        return [*own, (whole, [*self.lines, *self.texts])]
+        return [*own, (whole, self.marks)]
 
 
 def _key_width(labels: Iterable[str]) -> float:

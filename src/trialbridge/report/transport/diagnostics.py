@@ -173,7 +173,8 @@ def hidden_modifier(result: TransportResult) -> Sheet:
 
 def _free_side(spot: Any, points: Any, taken: list[Any]) -> Any:
     """The offset, in points, at which a label is clearest of other points and labels."""
-    offsets = np.array([[6, 5], [-6, 5], [0, 8], [8, 0], [-8, 0], [6, -5], [-6, -5]])
+    near = [[6, 5], [-6, 5], [0, 8], [8, 0], [-8, 0], [6, -5], [-6, -5]]
+    offsets = np.array([*near, [14, 5], [6, 14], [14, 14]])
     places = spot + offsets
     others = np.vstack([points, *taken])
     clearance = np.linalg.norm(places[:, None] - others, axis=2).min(axis=1).clip(max=7.5)

@@ -4,8 +4,9 @@ several times as quick without it."""
 import io
 import re
 import threading
+import unicodedata
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -18,9 +19,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from trialbridge.report.figures import axes as ours
-from trialbridge.report.figures.labels import text_width
+from trialbridge.report.figures.labels import text_width, wrap
 from trialbridge.report.figures.marks import Line
-from trialbridge.report.figures.sheet import Sheet
+from trialbridge.report.figures.sheet import KEY_ROOM, Sheet
 from trialbridge.report.figures.style import FONTS, GREY, INK, SIZE, WIDTH
 
 _SETTINGS = {
@@ -95,8 +96,24 @@ def to_figure(sheet: Sheet) -> Figure:
     for line in sheet.lines:
         figure.add_artist(Line2D(*at(line.x, line.y), **_look(line)))
     for text in sheet.texts:
-        figure.text(*at(text.x, text.y), text.text, rotation_mode="anchor", **_look(text))
+        words = _from_the_left(text.text)
+        figure.text(*at(text.x, text.y), words, rotation_mode="anchor", **_look(text))
+    for key in sheet.keys:
+        figure.legend(
+            [Line2D([], [], **look) for look in key.looks.values()],
+            ["\n".join(map(_from_the_left, wrap(name, KEY_ROOM))) for name in key.looks],
+            ncols=key.columns,
+            loc="upper left",
+            bbox_to_anchor=at(key.left, key.top),
+        )
     return figure
+
+
+def _from_the_left(line: str) -> str:
+    """Matplotlib takes a line's direction from its first letter. With names in Arabic or Hebrew,
+    "A against B" would appear as "B against A"."""
+    leftwards = any(unicodedata.bidirectional(letter) in ("R", "AL") for letter in line)
+    return f"\N{LEFT-TO-RIGHT MARK}{line}" if leftwards else line
 
 
 def _look(mark: Any) -> dict[str, Any]:
@@ -109,11 +126,11 @@ def _fill(axes: Any, plot: ours.Axes) -> None:
     for name, side, own in (("x", "bottom", plot.x), ("y", "left", plot.y)):
         axis, set_scale = getattr(axes, f"{name}axis"), getattr(axes, f"set_{name}scale")
         if own.scale == "root":
-            set_scale("function", functions=(ours.SCALES["root"], lambda x: x * np.abs(x)))
+            set_scale("function", functions=(ours.signed_root, _signed_square))
         else:
             set_scale(own.scale)
         axes.set(**{f"{name}lim": own.limits})
-        axis.set_major_locator(_Round(own.intervals))
+        axis.set_major_locator(ticker.MaxNLocator(own.intervals, steps=[1, 2, 5, 10]))
         axis.set_minor_locator(ticker.NullLocator())
         axis.set_major_formatter(_Plain())
         if own.chosen:
@@ -129,15 +146,8 @@ def _fill(axes: Any, plot: ours.Axes) -> None:
             axes.fill(mark.x, mark.y, linewidth=0, **_look(mark))
 
 
-class _Round(ticker.Locator):
-    """Ticks that follow the limits, which a user may change."""
-
-    def __init__(self, intervals: int) -> None:
-        self.intervals = intervals
-
-    def __call__(self) -> Sequence[float]:
-        limits = self.axis.get_view_interval()  # type: ignore[union-attr]
-        return ours.round_ticks(min(limits), max(limits), self.intervals)
+def _signed_square(x: Any) -> Any:
+    return x * np.abs(x)
 
 
 class _Plain(ticker.Formatter):
@@ -155,7 +165,8 @@ def typeset(text: str, size: float, weight: str, dpi: int) -> tuple[Any, float]:
     width = 2 * text_width(text) + 2 * size
     figure = Figure(figsize=(width / 72, 1.5 * size / 72), dpi=dpi, facecolor="none")
     families = ["sans-serif", *dict.fromkeys(filter(None, map(_family_with, text)))]
-    label = figure.text(size / width, 1 / 3, text, size=size, weight=weight, family=families)
+    look: dict[str, Any] = {"size": size, "weight": weight, "family": families}
+    label = figure.text(size / width, 1 / 3, _from_the_left(text), **look)
     canvas: Any = FigureCanvasAgg(figure)
     canvas.draw()
     return np.array(canvas.buffer_rgba())[..., 3], label.get_window_extent().width

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, ImageColor
 
 from trialbridge.report.figures.formats.pixels import painted
+from trialbridge.report.figures.marks import Text
 from trialbridge.report.figures.sheet import Sheet
 from trialbridge.report.figures.style import LINE, SIZE
 
@@ -34,7 +35,7 @@ def pieces(sheet: Sheet) -> list[tuple[int, int]]:
     def avoid(top: float, bottom: float, by: float) -> None:
         harm[max(math.ceil(top), 0) : math.ceil(bottom)] += by
 
-    for text in sheet.texts:
+    for text in (mark for mark in sheet.marks if isinstance(mark, Text)):
         middle = text.y - 0.35 * SIZE
         avoid(middle - 0.6 * LINE, middle + 0.6 * LINE, 10)
         if text.weight == "bold":  # It may head what follows.
