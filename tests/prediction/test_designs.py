@@ -216,7 +216,7 @@ def test_an_arm_with_one_value_gives_finite_predictions(draw, keys, value):
 def test_the_bootstrap_draws_whole_clusters():
     plan = options(control=0, covariates="x", outcome="score", variables={}, registries=[])
     (study,) = load_studies(tb.Data(ROWS, cluster="village"), plan).studies
-    sample = resampled(study, np.random.default_rng(0))
+    sample, _ = resampled(study, np.random.default_rng(0))
     totals = [np.bincount(one.cluster, one.y).round(6) for one in (study, sample)]
     assert len(totals[0]) == len(totals[1]) > len(set(totals[1]))
     assert set(totals[1]) < set(totals[0])

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from develop_data import (
+    SIZES,
     TIMED,
     assert_same_tables,
     effect,
@@ -401,3 +402,18 @@ def test_modifiers_classes_and_the_bootstrap():
     )
     scores = scores.set_index("validation").value
     assert 0 < abs(scores["corrected"] - scores["internal"]) < 0.05
+
+
+def test_a_resample_s_repeated_rows_pass_for_neither_visits_nor_ties(monkeypatch):
+    moved = []
+
+    def watched(follow_up, arm, fewest):
+        spread = spread_visits(follow_up, arm, fewest)
+        moved.append(np.count_nonzero(spread.time != follow_up.time))
+        return spread
+
+    monkeypatch.setattr("trialbridge.outcomes.time_to_event.spread_visits", watched)
+    fit = fitted(timed({"north": SIZES["north"]}), registries="north", bootstrap=8, **OURS)
+    assert "corrected" in set(fit.performance.validation)
+    assert moved
+    assert not any(moved)

@@ -9,12 +9,11 @@ from operator import itemgetter
 import numpy as np
 
 from trialbridge.core import FitError, Floats, parallel_map
-from trialbridge.data.studies import Encoding, Study
 from trialbridge.learners.likelihood import Nested, design
 from trialbridge.network.allowances.design import for_design
 from trialbridge.network.allowances.dropout import Dropout, corrected, correction
 from trialbridge.network.first_stage import Arm, FirstStage, full_gram
-from trialbridge.network.imputed import Imputed, Standardised, everyone_once, impute_studies
+from trialbridge.network.imputed import Imputed, Standardised, everyone_once
 from trialbridge.network.options import NetworkOptions
 from trialbridge.network.posteriors import Units, study_fits
 from trialbridge.network.support import study_support
@@ -51,11 +50,10 @@ def fit_studies(
     return fitted
 
 
-def fit_briefly(study: Study, encoding: Encoding, options: NetworkOptions) -> FirstStage:
-    """For a resample: with one imputation, no allowance for dropout, and in this process."""
-    options = options.model_copy(update={"imputations": 1, "jobs": 1, "scheduler": None})
-    imputed = impute_studies([study], encoding, options, dropout=False)
-    (fitted,) = fit_studies(imputed, options, brief=True)
+def fit_resample(imputed: Imputed) -> FirstStage:
+    """Briefly, and in this process."""
+    completed = [_complete((imputed.rows, fill)) for fill in imputed.fills]
+    fitted = _combine((imputed, completed, True))
     if isinstance(fitted, FitError):
         raise fitted
     return fitted

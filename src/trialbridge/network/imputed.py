@@ -92,11 +92,14 @@ def impute_studies(
     encoding: Encoding,
     options: NetworkOptions,
     *,
-    dropout: bool = True,
     protected: bool = False,
 ) -> list[Imputed]:
     """The studies' rows must be in content order. `protected` says that their times already are."""
-    prepared = [_standardise(study, encoding, options, protected) for study in studies]
+    to_fit = studies if protected else [with_protected_times(study, options) for study in studies]
+    prepared = [
+        _standardise(study, fitted.exposure, encoding, options)
+        for study, fitted in zip(studies, to_fit, strict=True)
+    ]
     counts = [options.imputations if _incomplete(rows.study) else 0 for rows in prepared]
     shared = partial(parallel_map, jobs=options.jobs, scheduler=options.scheduler, compiled=True)
     copies = [(rows, m) for rows, n in zip(prepared, counts, strict=True) for m in range(n)]
@@ -105,11 +108,18 @@ def impute_studies(
         Imputed(rows, list(islice(fills, n)) or [np.empty(0)], None)
         for rows, n in zip(prepared, counts, strict=True)
     ]
-    if not dropout:
-        return imputed
     # In this process, since the result is as large as the rows.
     modelled = parallel_map(_with_dropout, imputed, jobs=1, label="Modelling dropout")
     return list(map(_with_treatment_weights, modelled))
+
+
+def impute_resample(
+    study: Study, times: Floats | None, encoding: Encoding, options: NetworkOptions
+) -> Imputed:
+    """Once, and with no model of dropout. `times` are these rows' among their whole study's
+    protected ones: if they were protected afresh, repeated rows would pass for visits or ties."""
+    rows = _standardise(study, times, encoding, options)
+    return Imputed(rows, [_fill((rows, 0)) if _incomplete(study) else np.empty(0)], None)
 
 
 def with_protected_times(study: Study, options: NetworkOptions) -> Study:
@@ -120,8 +130,9 @@ def with_protected_times(study: Study, options: NetworkOptions) -> Study:
 
 
 def _standardise(
-    study: Study, encoding: Encoding, options: NetworkOptions, protected: bool
+    study: Study, times: Floats | None, encoding: Encoding, options: NetworkOptions
 ) -> Standardised:
+    """`times` are the exposures to fit, in place of the study's own."""
     scored = study.take(~np.isnan(study.y))
     present = np.count_nonzero(~np.isnan(scored.x), axis=0) > 0
     terms, design = encoding.terms, encoding.design(scored.x)
@@ -143,8 +154,8 @@ def _standardise(
     slopes, interactions = withheld_columns(scored, encoding, options.min_cell)[:, measured]
     ends = 1, len(units.shape_terms)
     by_arm = [np.pad(interactions if a else slopes, ends) for a in range(len(units.treatments))]
-    bare = replace(study, ids=np.zeros(len(study.y), np.int8), extra={})  # Less to send to workers.
-    bare = bare if protected else with_protected_times(bare, options)
+    # Without ids or labels, there is less to send to workers.
+    bare = replace(study, exposure=times, ids=np.zeros(len(study.y), np.int8), extra={})
     followed = _followed(scored, bare, options) if options.outcome_type.grid is not None else None
     return Standardised(bare, encoding, options, units, measured, np.ravel(by_arm), followed)
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trialbridge.core import FitError, Ints, Note, note, parallel_map, stream
+from trialbridge.core import FitError, Floats, Ints, Note, note, parallel_map, stream
 from trialbridge.data.studies import Encoding, PublishedStudy, Study
 from trialbridge.network.first_stage import FirstStage
-from trialbridge.network.fit_studies import fit_briefly
+from trialbridge.network.fit_studies import fit_resample
+from trialbridge.network.imputed import impute_resample, with_protected_times
 from trialbridge.prediction.model import Model
 from trialbridge.prediction.options import DevelopNetwork, DevelopOptions
 from trialbridge.prediction.second_stage import fit_models, with_estimates
@@ -23,6 +24,8 @@ _Key = tuple[str, str, str | None, str]
 @dataclass(frozen=True)
 class _Sample:
     study: Study
+    times: Floats | None
+    """Those to which the study was fitted. It is scored on its own."""
     number: int
     stages: Mapping[str, FirstStage]
     encoding: Encoding
@@ -39,10 +42,17 @@ def optimism(
     `model` is any of the final ones.
     """
     options = network.options
-    samples = [
-        _Sample(study, number, network.stages, network.encoding, options, network.published, model)
+    if not options.bootstrap:
+        return {}, []
+    alike = network.stages, network.encoding, options, network.published, model
+    scored = [
+        (study, with_protected_times(study, options).exposure)
         for study in studies
         if study.name in (network.registries or network.trials)
+    ]
+    samples = [
+        _Sample(study, times, number, *alike)
+        for study, times in scored
         for number in range(options.bootstrap)
     ]
     excesses: dict[_Key, list[float]] = defaultdict(list)
@@ -62,9 +72,10 @@ def optimism(
     return {key: float(np.mean(values)) for key, values in excesses.items()}, notes
 
 
-def resampled(study: Study, rng: np.random.Generator) -> Study:
-    """Within arms, and those with an outcome apart, so that every sample has the same network.
+def resampled(study: Study, rng: np.random.Generator) -> tuple[Study, Ints]:
+    """A resample, and the rows that it took.
 
+    They are drawn within arms, and those with an outcome apart, so that the network stays the same.
     Clusters are drawn whole, and one that is drawn twice counts as two.
     """
 
@@ -73,7 +84,8 @@ def resampled(study: Study, rng: np.random.Generator) -> Study:
         return np.sort(np.concatenate([rng.choice(m, len(m)) for m in members]))
 
     if study.cluster is None:
-        return study.take(drawn(2 * study.arm + np.isnan(study.y)))
+        taken = drawn(2 * study.arm + np.isnan(study.y))
+        return study.take(taken), taken
     _, first, cluster = np.unique(study.cluster, return_index=True, return_inverse=True)
     rows = np.split(np.argsort(cluster, kind="stable"), np.cumsum(np.bincount(cluster))[:-1])
     chosen = [
@@ -81,17 +93,20 @@ def resampled(study: Study, rng: np.random.Generator) -> Study:
         for c in drawn(2 * study.arm[first] + (np.bincount(cluster, ~np.isnan(study.y)) == 0))
     ]
     labels = np.repeat(range(len(chosen)), list(map(len, chosen)))
-    return replace(study.take(np.concatenate(chosen)), cluster=labels)
+    taken = np.concatenate(chosen)
+    return replace(study.take(taken), cluster=labels), taken
 
 
 def _excess(sample: _Sample) -> dict[_Key, float]:
     study, encoding = sample.study, sample.encoding
     rng = stream(sample.options.seed, study.name, sample.number, "bootstrap")
-    resample = resampled(study, rng)
+    resample, taken = resampled(study, rng)
     options = sample.options.model_copy(update={"seed": int(rng.integers(2**62))})
     narrowed = options.narrowed(bool(sample.published))
+    fitted_times = None if sample.times is None else sample.times[taken]
+    imputed = impute_resample(resample, fitted_times, encoding, narrowed)
     try:
-        refitted = {study.name: fit_briefly(resample, encoding, narrowed)}
+        refitted = {study.name: fit_resample(imputed)}
     except FitError:
         return {}
     network = DevelopNetwork({**sample.stages, **refitted}, encoding, options, sample.published)
