@@ -1,4 +1,4 @@
-"""Run the three simulation studies, or resume them, and refresh `docs/results` from them.
+"""Refresh `docs/results` from all the replicates in FOLDER/paper, /stress and /prediction.
 
 python scripts/simulation_results.py FOLDER
 """
@@ -15,7 +15,7 @@ FIGURES = {"paper": ["bias_published", "coverage_default"], "stress": [], "predi
 if __name__ == "__main__":
     for study, figures in FIGURES.items():
         folder = Path(sys.argv[1], study)
-        summary = tb.simulate(study, folder)
+        summary = tb.simulate(study, folder, replicates=1)
         if study == "stress":
             summary = summary.drop(columns=["balance", "balance_mcse"])
         errors = [name for name in summary if name.endswith("_mcse")]
