@@ -69,7 +69,7 @@ def coverage(replicates=2400, n=400):
         (everyone,) = load_studies(trials(kind, 1, 400_000, rng), options, partial=True).studies
 
         def scored(study, model=fit.model, options=options):
-            return score(ValidationSet("external", study, [model]), options, 5).models[0]
+            return score(ValidationSet("external", study, [model]), options).models[0]
 
         whole = scored(everyone)
         truth = {m[:2]: m.value for m in measures([whole], options)}

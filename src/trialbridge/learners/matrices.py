@@ -24,6 +24,9 @@ def pseudo_power(
 def independent_columns(gram: Floats, tolerance: float = 1e-9) -> Ints:
     """The columns of Z that earlier ones do not determine, from ZᵀZ. Centre covariates first."""
     size = len(gram)
+    root, failed = scipy.linalg.lapack.dpotrf(gram, lower=True)
+    if not failed and (root.diagonal() ** 2 > tolerance * gram.diagonal()).all():
+        return np.arange(size)
     factor = np.zeros((size, size))
     kept = []
     for j in range(size):

@@ -14,9 +14,8 @@ from trialbridge.network.imputed import impute_resample, with_protected_times
 from trialbridge.prediction.model import Model
 from trialbridge.prediction.options import DevelopNetwork, DevelopOptions
 from trialbridge.prediction.second_stage import fit_models, with_estimates
-from trialbridge.prediction.validation.measures import measures
 from trialbridge.prediction.validation.performance import Optimism
-from trialbridge.prediction.validation.scores import ValidationSet, scorable, score
+from trialbridge.prediction.validation.scores import ValidationSet, scorable, values_alone
 
 _Key = tuple[str, str, str | None, str]
 
@@ -126,12 +125,8 @@ def _excess(sample: _Sample) -> dict[_Key, float]:
         return {}
 
     def performance(patients: ValidationSet) -> dict[_Key, float]:
-        scored = score(patients, options, time=min(times, default=None))
-        return {
-            (study.name, one.model, measure.treatment, measure.metric): measure.value
-            for one in (scored.models if scored else ())
-            for measure in measures([one], options)
-        }
+        values = values_alone(patients, options, min(times, default=None))
+        return {(study.name, model, *key): value for model, key, value in values}
 
     apparent, tested = map(performance, sets)
     return {key: value - tested[key] for key, value in apparent.items() if key in tested}

@@ -28,7 +28,7 @@ def with_errors(
     options: DevelopOptions,
 ) -> ModelScore:
     """An influence in `measured` is on all the study's rows, or on those of its own arm."""
-    moments = Moments([score])
+    moments = Moments([score.arms])
     found = list(moments.measures(options))
     forms = np.array([one.form() for one in found])
     by_rows = [(t, metric, one) for t, own in measured.items() for metric, one in own.items()]

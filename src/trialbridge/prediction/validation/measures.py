@@ -9,8 +9,8 @@ import numpy as np
 from scipy.special import stdtrit
 
 from trialbridge.prediction.options import DevelopOptions
-from trialbridge.prediction.validation.moments import Key, Moments
-from trialbridge.prediction.validation.records import Error, ModelScore
+from trialbridge.prediction.validation.moments import ArmMoments, Key, Moments
+from trialbridge.prediction.validation.records import ArmScore, Error, ModelScore
 
 LOSSES = {"mse": "mean squared error", "brier": "Brier score"}
 SHARES = ("auc", "concordance", "c_for_benefit")
@@ -19,6 +19,9 @@ NO_SKILL = {
     **dict.fromkeys(SHARES, 0.5),
     **dict.fromkeys([*EXPLAINED, "calibration_slope", "baseline_slope", "benefit_slope"], 0.0),
 }
+
+RowValues = dict[str | None, dict[str, float]]
+"""The measures that need rows, by treatment (`None` for all arms) and metric."""
 
 
 class Measure(NamedTuple):
@@ -60,7 +63,7 @@ def unlinked(metric: str, value: float) -> float:
 
 def measures(scores: Sequence[ModelScore], options: DevelopOptions) -> Iterator[Measure]:
     """Over all patients of these studies. Outcomes that are all alike tell nothing of an error."""
-    moments, errors = Moments(scores), list(map(_errors, scores))
+    moments, errors = Moments([study.arms for study in scores]), list(map(_errors, scores))
     found = list(moments.measures(options))
     spreads = [_se_and_df(errors[0].get(one[:2])) for one in found]
     if len(scores) > 1:
@@ -74,10 +77,12 @@ def measures(scores: Sequence[ModelScore], options: DevelopOptions) -> Iterator[
             )
         ]
     for one, spread in zip(found, spreads, strict=True):
-        yield Measure(*one[:4], *spread) if moments.totals[one.treatment] else Measure(*one[:4])
+        known = spread if moments.totals[one.treatment] else (nan, nan)
+        yield Measure(one.treatment, one.metric, float(one.value), one.n, *known)
     by_key: dict[Key, list[Measure]] = defaultdict(list)
     for study, own in zip(scores, errors, strict=True):
-        for measure in _from_rows(study, own, options):
+        values: RowValues = {None: study.measures, **{a.treatment: a.measures for a in study.arms}}
+        for measure in from_rows(study.arms, values, own, options):
             by_key[measure.treatment, measure.metric].append(measure)
     for parts in by_key.values():
         yield _mean(parts, [part.n for part in parts])
@@ -128,22 +133,26 @@ def _mean(parts: Sequence[Measure], weights: Sequence[float]) -> Measure:
     return mean._replace(se=se, df=df)
 
 
-def _from_rows(
-    study: ModelScore, errors: dict[Key, Error], options: DevelopOptions
+def from_rows(
+    arms: Sequence[ArmScore | ArmMoments],
+    values: RowValues,
+    errors: dict[Key, Error],
+    options: DevelopOptions,
 ) -> Iterator[Measure]:
     """The measures that the site worked out. An AUC or concordance of all arms compares patients
     only within an arm, and each arm counts by events × non-events / patients."""
-    name, n = options.outcome_type.discrimination[1], sum(arm.n for arm in study.arms)
-    owners = [(None, n, study.measures), *((a.treatment, a.n, a.measures) for a in study.arms)]
+    name, n = options.outcome_type.discrimination[1], sum(arm.n for arm in arms)
+    sizes: dict[str | None, int] = {None: n, **{arm.treatment: arm.n for arm in arms}}
     found = {
-        (t, metric): Measure(t, metric, value, size, *_se_and_df(errors.get((t, metric))))
-        for t, size, own in owners
+        (t, metric): Measure(t, metric, value, sizes[t], *_se_and_df(errors.get((t, metric))))
+        for t, own in values.items()
         for metric, value in own.items()
     }
-    if options.conventions.within_arms or name not in study.measures:
+    if options.conventions.within_arms or name not in values[None]:
         found.pop((None, name), None)
-        if arms := [arm for arm in study.arms if name in arm.measures]:
-            weights = [float(arm.n * arm.covariance[0, 0]) + 1e-300 for arm in arms]
+        if arms := [arm for arm in arms if name in values[arm.treatment]]:
+            # The first entry is the outcome's variance, which is the same for every model.
+            weights = [arm.n * arm.covariance.item(0) + 1e-300 for arm in arms]
             parts = [found[arm.treatment, name] for arm in arms]
             yield _mean(parts, weights)._replace(treatment=None, n=n)
     yield from found.values()

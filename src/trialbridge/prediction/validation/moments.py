@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from trialbridge.core import Floats, Ints
 from trialbridge.learners.matrices import independent_columns, solve
 from trialbridge.prediction.options import DevelopOptions
-from trialbridge.prediction.validation.records import ArmScore, ModelScore
+from trialbridge.prediction.validation.records import ArmScore
 
 # Each arm's moments are those of these columns.
 ONE, OUTCOME, PREDICTED, BASE = np.eye(4)
@@ -21,10 +22,20 @@ Line = dict[Key, Floats]
 """For one arm, each regressor as a combination of the arm's columns."""
 
 
+class ArmMoments(NamedTuple):
+    """As in an `ArmScore`, but the arrays may be stacks, with one layer for each model."""
+
+    treatment: str
+    n: int
+    means: Floats
+    covariance: Floats
+
+
 class MomentMeasure(NamedTuple):
     treatment: str | None
     metric: str
-    value: float
+    value: Floats
+    """One number; or one for each model of a stack, and NaN for any that has none."""
     n: int
     form: Callable[[], Floats]
     """Gives a matrix A for each arm. A patient's influence is vᵀAv, up to a constant, where v is 1
@@ -33,13 +44,13 @@ class MomentMeasure(NamedTuple):
 
 @dataclass(frozen=True)
 class Moments:
-    """One model's, in every arm of these studies."""
+    """Of every arm of these studies. Forms and variances are only for a single model."""
 
-    scores: Sequence[ModelScore]
+    studies: Sequence[Sequence[ArmScore | ArmMoments]]
 
     @cached_property
-    def arms(self) -> list[ArmScore]:
-        return [arm for study in self.scores for arm in study.arms]
+    def arms(self) -> list[ArmScore | ArmMoments]:
+        return [arm for study in self.studies for arm in study]
 
     @cached_property
     def n(self) -> Floats:
@@ -47,11 +58,18 @@ class Moments:
 
     @cached_property
     def _covariances(self) -> Floats:
-        return np.array([arm.covariance for arm in self.arms])
+        return np.array([arm.covariance for arm in self.arms]).swapaxes(0, -3)
 
     @cached_property
     def _means(self) -> Floats:
-        return np.array([[1, *arm.means] for arm in self.arms])
+        means = np.array([arm.means for arm in self.arms]).swapaxes(0, -2)
+        return np.concatenate([np.ones((*means.shape[:-1], 1)), means], axis=-1)
+
+    @cached_property
+    def _outcome(self) -> tuple[Floats, Floats]:
+        """Its mean and variance in each arm, which all models share."""
+        means, variances = np.array([(a.means.item(0), a.covariance.item(0)) for a in self.arms]).T
+        return means, variances
 
     def _form(self, first: Floats, second: Floats) -> Floats:
         """Of the product of two combinations of each arm's columns."""
@@ -71,13 +89,13 @@ class Moments:
 
     @cached_property
     def _biases(self) -> Floats:
-        return self._means[:, 2] - self._means[:, 1]
+        return self._means[..., 2] - self._means[..., 1]
 
     @cached_property
     def _losses(self) -> Floats:
         """Each arm's sum."""
         c = self._covariances
-        return self.n * (c[:, 0, 0] - 2 * c[:, 0, 1] + c[:, 1, 1] + self._biases**2)
+        return self.n * (c[..., 0, 0] - 2 * c[..., 0, 1] + c[..., 1, 1] + self._biases**2)
 
     @cached_property
     def _loss_form(self) -> Floats:
@@ -104,18 +122,18 @@ class Moments:
 
     @cached_property
     def _centres(self) -> dict[str | None, float]:
-        sums = self.n * self._means[:, 1]
+        sums = self.n * self._outcome[0]
         return {t: float(own @ sums / (own @ self.n)) for t, own in self.members.items()}
 
     @cached_property
     def totals(self) -> dict[str | None, float]:
         """The outcome's squares about each treatment's mean; 0 if that is only rounding."""
-        totals = {}
+        totals, (means, variances) = {}, self._outcome
         for (treatment, own), mean in zip(
             self.members.items(), self._centres.values(), strict=True
         ):
             n = own * self.n
-            total = float(n @ (self._covariances[:, 0, 0] + (self._means[:, 1] - mean) ** 2))
+            total = float(n @ (variances + (means - mean) ** 2))
             totals[treatment] = total if total > 1e-20 * n.sum() * mean**2 else 0.0
         return totals
 
@@ -124,7 +142,7 @@ class Moments:
     ) -> MomentMeasure:
         """One less the loss over the outcome's squares `about` these treatments' means."""
         own, total = self.members[treatment], sum(self.totals[t] for t in about)
-        left = float(own @ self._losses) / total
+        left = self._losses @ own / total
 
         def form() -> Floats:
             deviation = OUTCOME - np.outer(
@@ -139,29 +157,30 @@ class Moments:
         return MomentMeasure(treatment, metric, 1 - left, int(own @ self.n), form)
 
     def _loss(self, treatment: str | None, metric: str, n: int, shares: Floats) -> MomentMeasure:
-        value = float(shares @ self._losses)
+        value = self._losses @ shares
         return MomentMeasure(
             treatment, metric, value, n, lambda: shares[:, None, None] * self._loss_form
         )
 
     def _bias(self, treatment: str | None, metric: str, n: int, shares: Floats) -> MomentMeasure:
-        value = float(shares * self.n @ self._biases)
+        value = self._biases @ (shares * self.n)
         return MomentMeasure(
             treatment, metric, value, n, lambda: shares[:, None, None] * self._bias_form
         )
 
     def measures(self, options: DevelopOptions) -> Iterator[MomentMeasure]:
+        outcome = options.outcome_type
         sizes = {treatment: int(own @ self.n) for treatment, own in self.members.items()}
         for treatment, n in sizes.items():
             shares = self.members[treatment] / n
-            yield self._loss(treatment, options.outcome_type.loss, n, shares)
+            yield self._loss(treatment, outcome.loss, n, shares)
             yield self._bias(treatment, "bias", n, shares)
             if self.totals[treatment]:
                 yield self._explained(treatment, "r2", [treatment])
         treatments, within_arms = list(sizes)[1:], options.conventions.within_arms
         if within_arms and any(self.totals[t] for t in treatments):
             yield self._explained(None, "r2_within_arms", treatments)
-        lines = [(self._outcome_line(), None)] if options.outcome_type.calibration_line else []
+        lines = [(self._outcome_line(), None)] if outcome.calibration_line else []
         for designs, strata in [*lines, self._benefit_line(within_arms)]:
             for key, value, form in self._regression(designs, strata):
                 yield MomentMeasure(*key, value, sizes[key[0]], form)
@@ -172,12 +191,12 @@ class Moments:
         """Weights on the arms' sums that give a treatment's mean less the control's, by study."""
         weights: dict[str, Floats] = {}
         start = 0
-        for study in self.scores:
-            for a, arm in enumerate(study.arms):
-                if a and study.arms[0].treatment == control:
+        for study in self.studies:
+            for a, arm in enumerate(study):
+                if a and study[0].treatment == control:
                     own = weights.setdefault(arm.treatment, np.zeros(len(self.n)))
                     own[[start, start + a]] = -arm.n, arm.n
-            start += len(study.arms)
+            start += len(study)
         sizes = {name: int(own[own > 0].sum()) for name, own in weights.items()}
         return {name: (n, weights[name] / self.n / n) for name, n in sizes.items()}
 
@@ -196,60 +215,59 @@ class Moments:
         Those intercepts are not reported, and are given as each arm's stratum, from 1.
         """
         designs, strata, count = [], [], 0
-        for study in self.scores:
-            for a, arm in enumerate(study.arms):
+        for study in self.studies:
+            for a, arm in enumerate(study):
                 design: Line = {(None, "baseline_slope"): BASE}
                 count += not a or within_arms
-                reported = len(self.scores) == 1 and count == 1
+                reported = len(self.studies) == 1 and count == 1
                 if reported:
                     design[None, "benefit_intercept"] = ONE
                 if a:
                     design[arm.treatment, "benefit_slope"] = PREDICTED - BASE
-                designs.append(design if len(study.arms) > 1 else {})
+                designs.append(design if len(study) > 1 else {})
                 strata.append(0 if reported else count)
         return designs, np.array(strata)
 
     @cached_property
     def _squares(self) -> Floats:
         """Each arm's Σ vvᵀ, for v = (1, its three columns)."""
-        squares = self._means[:, :, None] * self._means[:, None, :]
-        squares[:, 1:, 1:] += self._covariances
+        squares = self._means[..., :, None] * self._means[..., None, :]
+        squares[..., 1:, 1:] += self._covariances
         return self.n[:, None, None] * squares
 
     def _regression(
         self, designs: Sequence[Line], strata: Ints | None
-    ) -> Iterator[tuple[Key, float, Callable[[], Floats]]]:
+    ) -> Iterator[tuple[Key, Floats, Callable[[], Floats]]]:
         """Least squares. A regressor that the earlier ones determine has no estimate."""
         keys = sorted(dict.fromkeys(k for d in designs for k in d), key=lambda k: "slope" in k[1])
         position = {key: k for k, key in enumerate(keys)}
-        columns = np.zeros((len(keys) + 1, len(designs), 4))
-        columns[-1] = OUTCOME
+        models = self._means.shape[:-2]
+        columns = np.zeros((*models, len(designs), len(keys) + 1, 4))
+        columns[..., -1, :] = OUTCOME
         for a, design in enumerate(designs):
             for key, combination in design.items():
-                columns[position[key], a] = combination
-        taken = np.zeros(len(columns))
+                columns[..., a, position[key], :] = combination
+        ahead = np.zeros((*models, len(keys) + 1))
+        ahead[..., 0] = 1
         if strata is not None:  # Their intercepts are taken out by centring.
-            sums = np.zeros((strata[-1] + 1, len(columns)))
-            np.add.at(sums, strata, np.einsum("kai,ai->ak", columns, self._squares[:, 0]))
-            sums[0] = 0
-            centres = sums / np.maximum(np.bincount(strata, self.n), 1)[:, None]
-            columns[:, :, 0] -= centres[strata].T
-            taken = np.sqrt((sums * centres).sum(axis=0))
-        flat = columns.reshape(len(columns), -1)
-        gram = np.einsum("kai,aij->kaj", columns, self._squares).reshape(flat.shape) @ flat.T
+            starts = np.flatnonzero(np.diff(strata, prepend=-1))
+            sums = np.add.reduceat((columns @ self._squares[..., :1])[..., 0], starts, axis=-2)
+            centres = sums * ((strata[starts] > 0) / np.add.reduceat(self.n, starts))[:, None]
+            columns[..., 0] -= centres.take(np.searchsorted(strata[starts], strata), axis=-2)
+            ahead[..., 1:] = np.sqrt((sums * centres).sum(axis=-2))[..., :-1]
+        gram = (columns @ self._squares @ columns.swapaxes(-1, -2)).sum(axis=-3)
         # One column stands for those intercepts, so that each is judged by its uncentred size.
-        ahead = np.concatenate([[1], taken[:-1]])
-        judged = ahead[:, None] * ahead
-        judged[1:, 1:] += gram[:-1, :-1]
-        if not len(kept := independent_columns(judged)[1:] - 1):
-            return
-        gram, moment = gram[kept][:, kept], gram[kept, -1]
-        estimates = solve(gram, moment)
+        judged = ahead[..., :, None] * ahead[..., None, :]
+        judged[..., 1:, 1:] += gram[..., :-1, :-1]
+        estimates = np.full((*models, len(keys)), np.nan)
+        for m in product(*map(range, models)):
+            if len(kept := independent_columns(judged[m])[1:] - 1):
+                rows = gram[m].take(kept, axis=0)
+                estimates[m][kept] = solve(rows.take(kept, axis=1), rows[:, -1])
 
         def form(k: int) -> Floats:
-            lever = solve(gram, 1.0 * (kept == kept[k])) @ flat[kept]
-            residual = flat[-1] - estimates @ flat[kept]
-            return self._form(lever.reshape(-1, 4), residual.reshape(-1, 4))
+            lever = solve(gram[kept][:, kept], 1.0 * (kept == k)) @ columns[:, kept]
+            return self._form(lever, columns[:, -1] - estimates[kept] @ columns[:, kept])
 
-        for k, (place, estimate) in enumerate(zip(kept.tolist(), estimates.tolist(), strict=True)):
-            yield keys[place], estimate, partial(form, k)
+        for k in np.flatnonzero(~np.atleast_2d(np.isnan(estimates)).all(axis=0)).tolist():
+            yield keys[k], estimates[..., k], partial(form, k)

@@ -106,7 +106,7 @@ def score_tables(
             if group.study is None or group.validation == "internal":
                 curves += decisions.benefit_curves(own, options)
             if group.study is None or group.design not in totalled:
-                curves += decisions.risk_curves(Moments(own).arms, options)
+                curves += decisions.risk_curves([arm for one in own for arm in one.arms], options)
             rows["decision_curves"] += [(*keys, *one) for one in curves]
         if group.study is not None:
             rows["calibration"] += _calibration(group)
@@ -166,7 +166,7 @@ def _differences(group: _Group, options: DevelopOptions) -> Iterator[tuple[Any, 
     bound = np.ptp(options.outcome_type.limits) ** 2
     places = {model: list(group.positions(model)) for model in group.models}
     loss = {
-        model: Moments([v.models[m] for v, m in place]).squared_error
+        model: Moments([v.models[m].arms for v, m in place]).squared_error
         for model, place in places.items()
     }
     for model, versus in combinations(places, 2):

@@ -1,8 +1,9 @@
 """Scoring models on one study's rows, at its site."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import isnan
 from typing import Literal
 
 import numpy as np
@@ -14,13 +15,15 @@ from trialbridge.data.labels import fold
 from trialbridge.data.studies import Encoding, Study
 from trialbridge.outcomes.measures import RowMeasure
 from trialbridge.pooling.sandwich import sandwich
-from trialbridge.prediction.equation.predict import at_time, by_treatment, filled
 from trialbridge.prediction.equation.record import Equation
 from trialbridge.prediction.options import HIERARCHICAL, DevelopOptions
 from trialbridge.prediction.summary import in_parts, parts_of
-from trialbridge.prediction.validation.bins import FEWEST_IN_BIN, ArmRows, Cutter, binned, groupings
-from trialbridge.prediction.validation.censored import CensoredArm, calibration, scoring_time
+from trialbridge.prediction.validation.bins import FEWEST_IN_BIN, Cutter, binned, groupings
+from trialbridge.prediction.validation.censored import scoring_time
 from trialbridge.prediction.validation.errors import with_errors
+from trialbridge.prediction.validation.measures import RowValues, from_rows
+from trialbridge.prediction.validation.moments import Key, Moments
+from trialbridge.prediction.validation.observed import Observed
 from trialbridge.prediction.validation.records import (
     ArmScore,
     Benefit,
@@ -128,7 +131,7 @@ def score_study(
     for one in sets:  # The external come first.
         done = {a.treatment for v in scored for m in v.models for a in m.arms if a.groupings}
         cut = cutters.setdefault(tuple(one.models[0].held_out_parts), {})
-        if own := score(one, options, options.min_cell, None, cut, done):
+        if own := score(one, options, cut, done):
             scored.append(own)
     return StudyScores(
         study=study, settings=options.settings(), evidence=evidence, validations=scored
@@ -138,109 +141,94 @@ def score_study(
 def score(
     validation_set: ValidationSet,
     options: DevelopOptions,
-    min_cell: int | None = None,
-    time: int | None = None,
     cutters: dict[str, Cutter] | None = None,
     ungrouped: Collection[str] = (),
 ) -> Validation | None:
-    """Without `min_cell`, there are no errors, bins, groups or spread of benefit.
+    """Risks are scored as late as can be; if that is never, there is no score.
 
-    Risks are scored by `time` intervals, or as late as can be; if that is never, there is no score.
     `cutters` remember, by treatment, how other sets have divided the same patients.
     """
-    study, outcome = validation_set.study, validation_set.models[0].typed_outcome
-    outcome = outcome.counting(study.merges.levels if study.merges else None)
-    if (time := time or validation_set.time(options)) == 0:
+    study, models, min_cell = validation_set.study, validation_set.models, options.min_cell
+    if (time := validation_set.time(options)) == 0:
         return None
-    models = [at_time(model, time) for model in validation_set.models]
-    z, arms = filled(models[0], study.x), validation_set.arms
-    first, y, weights, censored = min(arms), np.empty(len(z)), np.empty(len(z)), {}
-    if time is None:
-        for rows in arms.values():
-            exposure = None if study.exposure is None else study.exposure[rows]
-            y[rows], weights[rows] = outcome.observed(study.y[rows], exposure)
-    else:
-        follow_up = outcome.follow_up(study.y, study.exposure)
-        for t, rows in arms.items():
-            prognosis = z[rows] @ by_treatment(models[-1])[t]
-            censored[t] = CensoredArm(follow_up.take(rows), time, prognosis, options.min_cell)
-            y[rows], weights[rows] = censored[t].status, censored[t].weights
-    people = {t: ArmRows.of(rows, y, weights, study.cluster) for t, rows in arms.items()}
+    observed = Observed(study, validation_set.arms, models, options, time)
+    arms, n, (low, high) = observed.arms, len(study.y), observed.outcome.limits
     cutters = {} if cutters is None else cutters
-    for t, arm in people.items() if min_cell else ():
-        cutters.setdefault(study.arms[t], Cutter(min_cell or 1)).meet(arm)
-    is_trial, (low, high) = not options.is_registry(study.name), outcome.limits
+    for t, arm in arms.items():
+        cutters.setdefault(study.arms[t], Cutter(min_cell)).meet(arm)
     names = [model.approach for model in models]
     default = names.index(HIERARCHICAL) if HIERARCHICAL in names else 0
-    scores, losses = {}, np.empty((len(models), len(z)))
+    spread = n > max(min_cell, FEWEST_IN_BIN) and validation_set.validation == "internal"
+    scores, losses = {}, np.empty((len(models), n))
     # The default model cuts the arms first, so that it is others' bins that give way.
     for m in sorted(range(len(models)), key=lambda m: m != default):
-        theta, shapes = np.hsplit(by_treatment(models[m]), [z.shape[1]])
-        eta, received = theta @ z.T, (study.arm, np.arange(len(z)))
-        predicted, own = outcome.under(shapes).expected(eta.T).T, eta[received]
-        columns = np.array([y, predicted[received], predicted[first]])
-        losses[m] = weights * (columns[1] - y) ** 2
-        overall = calibration(columns[1], y, weights) if censored else outcome.row_measures(own, y)
-        measured: dict[str | None, dict[str, RowMeasure]] = {None: overall}
+        predicted, columns, measured = observed.compared(m)
+        values = _values(measured)
+        losses[m] = observed.weights * (columns[1] - observed.y) ** 2
         grouped = {}
-        if min_cell and is_trial and m == default:
+        if observed.is_trial and m == default:
             others = [t for t in list(arms)[1:] if study.arms[t] not in ungrouped]
-            cut = [(people[t], cutters[study.arms[t]], predicted[t]) for t in (first, *others)]
+            cut = [
+                (arms[t], cutters[study.arms[t]], predicted[t]) for t in (observed.first, *others)
+            ]
             grouped = dict(zip(others, groupings(cut), strict=True))
         by_arm = []
-        for t, rows in arms.items():
-            losses[m, rows] -= losses[m, rows].mean()
-            name, own_columns = study.arms[t], columns[:, rows]
-            measured[name] = outcome.row_measures(own[rows], y[rows])
-            if censored:
-                measured[name] |= censored[t].concordance(own[rows])
-                measured[name] |= calibration(own_columns[1], own_columns[0], weights[rows])
-            if t != first and is_trial:
-                effect, key = predicted[t] - predicted[first], (options.seed, study.name)
-                measured[name] |= outcome.benefit_measures(effect, y, (arms[first], rows), key)
-            means, covariance = _moments(own_columns, people[t].weights)
-            bins, shared = binned(people[t], cutters[name], own_columns[1]) if min_cell else ([], 0)
+        for t, arm in arms.items():
+            losses[m, arm.rows] -= losses[m, arm.rows].mean()
+            bins, shared = binned(arm, cutters[study.arms[t]], columns[1, arm.rows])
             by_arm.append(
                 ArmScore(
-                    treatment=name,
-                    n=len(rows),
-                    means=means,
-                    covariance=covariance,
-                    measures={metric: one.value for metric, one in measured[name].items()},
+                    **observed.moments(columns, t)._asdict(),
+                    measures=values[study.arms[t]],
                     bins=bins,
                     bin_correlation=shared,
                     groupings=grouped.get(t, []),
                 )
             )
-        many = min_cell is not None and len(z) > max(min_cell, FEWEST_IN_BIN)
-        spread = many and validation_set.validation == "internal"
         effects = zip(study.arms[1:], predicted[1:] - predicted[0], strict=True)
         scores[m] = ModelScore(
             model=names[m],
             arms=by_arm,
-            measures={metric: one.value for metric, one in overall.items()},
+            measures=values[None],
             benefit=[_benefit(*pair, high - low) for pair in effects] if spread else [],
         )
         # A very small arm's values could be solved for, from its moments and errors together.
-        if min_cell and min(map(len, arms.values())) >= 2 * min_cell:
-            scores[m] = with_errors(scores[m], list(people.values()), columns, measured, options)
-    units = len(z) if study.cluster is None else len(np.unique(study.cluster))
+        if min(arm.n for arm in by_arm) >= 2 * min_cell:
+            scores[m] = with_errors(scores[m], list(arms.values()), columns, measured, options)
+    units = n if study.cluster is None else len(np.unique(study.cluster))
     return Validation(
         validation=validation_set.validation,
         parts=models[0].held_out_parts,
         models=[scores[m] for m in sorted(scores)],
-        loss_covariance=sandwich(losses.T, study.cluster)
-        * units
-        / len(z)
-        / max(units - len(arms), 1),
+        loss_covariance=sandwich(losses.T, study.cluster) * units / n / max(units - len(arms), 1),
         time=time,
     )
 
 
-def _moments(columns: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    means = columns @ weights / weights.sum()
-    centred = columns - means[:, None]
-    return means, (centred * weights) @ centred.T / weights.sum()
+def values_alone(
+    validation_set: ValidationSet, options: DevelopOptions, time: int | None
+) -> Iterator[tuple[str, Key, float]]:
+    """Each model's measures by this time, without errors. Their moments are taken all at once."""
+    names = [model.approach for model in validation_set.models]
+    study = validation_set.study
+    observed = Observed(study, validation_set.arms, validation_set.models, options, time)
+    columns, by_rows = np.empty((len(names), 3, len(study.y))), []
+    for m in range(len(names)):
+        _, columns[m], measured = observed.compared(m)
+        by_rows.append(_values(measured))
+    arms = [observed.moments(columns, t) for t in observed.arms]
+    for measure in Moments([arms]).measures(options):
+        for name, value in zip(names, measure.value.tolist(), strict=True):
+            if not isnan(value):
+                yield name, measure[:2], value
+    for name, values in zip(names, by_rows, strict=True):
+        if any(values.values()):
+            for one in from_rows(arms, values, {}, options):
+                yield name, one[:2], one.value
+
+
+def _values(measured: Mapping[str | None, Mapping[str, RowMeasure]]) -> RowValues:
+    return {t: {metric: one.value for metric, one in own.items()} for t, own in measured.items()}
 
 
 def _benefit(treatment: str, effect: Floats, bound: float) -> Benefit:
