@@ -15,13 +15,15 @@ from trialbridge.network.allowances.dropout import Dropout, corrected, correctio
 from trialbridge.network.first_stage import Arm, FirstStage, full_gram
 from trialbridge.network.imputed import Imputed, Standardised, everyone_once
 from trialbridge.network.options import NetworkOptions
-from trialbridge.network.posteriors import Units, study_fits
+from trialbridge.network.posteriors import DRAWS, Units, study_fits
 from trialbridge.network.support import study_support
 
 # In SDs. Rounded so, the difference between two sets of means describes nobody.
 SHIFT_STEP = 0.05
 # Studies are fitted in groups whose imputations' likelihoods hold about this many numbers.
 AT_ONCE = 20_000_000
+# Of the LASSO. What noise they leave averages out over the resamples.
+RESAMPLE_DRAWS = 150
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ def fit_studies(
 def fit_resample(imputed: Imputed) -> FirstStage:
     """Briefly, and in this process."""
     completed = [_complete((imputed.rows, fill)) for fill in imputed.fills]
-    fitted = _combine((imputed, completed, True))
+    fitted = _combine((imputed, completed, True), RESAMPLE_DRAWS)
     if isinstance(fitted, FitError):
         raise fitted
     return fitted
@@ -76,7 +78,9 @@ def _complete(copy: tuple[Standardised, Floats]) -> _Completed | FitError:
     return _Completed(np.array(squares), rss, likelihoods)
 
 
-def _combine(group: tuple[Imputed, list[_Completed | FitError], bool]) -> FirstStage | FitError:
+def _combine(
+    group: tuple[Imputed, list[_Completed | FitError], bool], length: int = DRAWS
+) -> FirstStage | FitError:
     imputed, results, brief = group
     completed = [result for result in results if isinstance(result, _Completed)]
     if failures := [result for result in results if isinstance(result, FitError)]:
@@ -94,7 +98,7 @@ def _combine(group: tuple[Imputed, list[_Completed | FitError], bool]) -> FirstS
             likelihoods = corrected(likelihoods, by, width)
         kinds = options.needed_fits(brief=brief)
         fits, convergence = study_fits(
-            likelihoods, units, kinds, (options.seed, study.name), brief=brief
+            likelihoods, units, kinds, (options.seed, study.name), brief=brief, length=length
         )
     except FitError as error:
         return error

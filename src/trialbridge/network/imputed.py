@@ -10,7 +10,7 @@ import numpy as np
 from trialbridge.core import Bools, FitError, Floats, Ints, parallel_map
 from trialbridge.core.arrays import fillable
 from trialbridge.data.canonical import standardised
-from trialbridge.data.impute.chained_equations import impute_study
+from trialbridge.data.impute.chained_equations import ROUNDS, impute_study
 from trialbridge.data.studies import Encoding, Study
 from trialbridge.data.withholding import withheld_columns
 from trialbridge.learners.glm import with_intercept
@@ -28,6 +28,8 @@ from trialbridge.network.posteriors import Units
 FEWEST_COMPLETE = 3
 # Without an outcome. A lone patient's covariates must change nothing that is exported.
 FEWEST_LOST = 2
+# Of chained equations, as `mice` takes by default.
+RESAMPLE_ROUNDS = 5
 
 
 @dataclass(frozen=True)
@@ -119,7 +121,8 @@ def impute_resample(
     """Once, and with no model of dropout. `times` are these rows' among their whole study's
     protected ones: if they were protected afresh, repeated rows would pass for visits or ties."""
     rows = _standardise(study, times, encoding, options)
-    return Imputed(rows, [_fill((rows, 0)) if _incomplete(study) else np.empty(0)], None)
+    fill = _fill((rows, 0), RESAMPLE_ROUNDS) if _incomplete(study) else np.empty(0)
+    return Imputed(rows, [fill], None)
 
 
 def with_protected_times(study: Study, options: NetworkOptions) -> Study:
@@ -185,7 +188,7 @@ def _incomplete(study: Study) -> bool:
     return bool(fillable(study.x[~np.isnan(study.y)]).any())
 
 
-def _fill(copy: tuple[Standardised, int]) -> Floats:
+def _fill(copy: tuple[Standardised, int], rounds: int = ROUNDS) -> Floats:
     rows, imputation = copy
     # Without a model of dropout, outcomes are imputed alongside, though they go unused.
     seed, outcomes_too = rows.options.seed, not rows.options.conventions.model_dropout
@@ -196,6 +199,7 @@ def _fill(copy: tuple[Standardised, int]) -> Floats:
         imputation,
         outcomes=outcomes_too,
         kind=rows.options.outcome_type,
+        rounds=rounds,
     )
     return study.x[fillable(rows.study.x)]
 

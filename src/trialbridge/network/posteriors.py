@@ -46,8 +46,12 @@ def study_fits(
     seed: tuple[int, str],
     *,
     brief: bool = False,
+    length: int = DRAWS,
 ) -> tuple[dict[FitKind, StudyFit], dict[FitKind, Convergence]]:
-    """Mix the imputations' posteriors. Each likelihood comes with and without interactions."""
+    """Mix the imputations' posteriors. Each likelihood comes with and without interactions.
+
+    `length` is that of the LASSO's chains in the first imputation.
+    """
     full, main = (_on_shared_columns(group) for group in zip(*likelihoods, strict=True))
     free = int((~is_interaction(full[0].columns, len(units.block))).sum())
     fits, convergence = {}, {}
@@ -58,9 +62,9 @@ def study_fits(
         else:
             posteriors = []
             for imputation, likelihood in enumerate(group):
-                length = (1, FURTHER_DRAWS) if imputation else (1 if brief else CHAINS, DRAWS)
+                chains = (1, FURTHER_DRAWS) if imputation else (1 if brief else CHAINS, length)
                 rng = stream(*seed, imputation, kind)
-                theta, variance, draws = _shrunk(likelihood, free, kind, length, rng)
+                theta, variance, draws = _shrunk(likelihood, free, kind, chains, rng)
                 posteriors.append((theta, variance))
                 if not imputation and not brief:
                     convergence[kind] = _diagnose(draws)

@@ -58,8 +58,8 @@ def pool_network(
     `fallback` is each coefficient's prior precision, used only in the directions that no study
     informs, so it changes no estimable combination. If it is zero there too, the fit fails.
     `prior` is a precision around zero that always counts. `own_effects` picks the random effects
-    of the `own` studies that `with_own` holds. If only means are wanted, `brief` saves the
-    covariances given τ, which then count as zero.
+    of the `own` studies that `with_own` holds. For a resample's means, `brief` takes few values of
+    τ, and saves the covariances given τ, which then count as zero.
     """
     size = studies[0].mapping.shape[1]
     total, cross = np.zeros((size + 1, size + 1)), []
@@ -100,7 +100,7 @@ def _over_tau(
     given: "GivenTau", scales: Floats, own: Sequence[int], wanted: Bools, effects: bool, brief: bool
 ) -> PooledNetwork:
     """Covariances are summed as the nodes come, with weights relative to the largest so far."""
-    tau, log_weights = nodes(given.log_likelihood, scales)
+    tau, log_weights = nodes(given.log_likelihood, scales, rough=brief)
     size, count = len(given.total) - 1, int(wanted.sum())
     means, top = np.empty((len(tau), size)), -np.inf
     within, beside = np.zeros((size, size)), np.zeros((len(own), count, size + count))

@@ -16,17 +16,26 @@ NODES, GENERATORS = 251, (20, 46)
 # Grids are even in s = asinh(τ / (KNEE × the prior's scale)): linear near zero, then logarithmic.
 KNEE, WIDEST = 0.02, 8.5
 SWEEPS = 3
+# Enough for means that are then averaged over many resamples.
+ROUGH_NODES, ROUGH_GENERATOR, ROUGH_SWEEPS = 37, 7, 1
 # Flattening the conditionals lets their product cover a posterior with correlations.
 FLATTEN = 0.7
 
 
-def nodes(log_likelihood: Callable[[Floats], Floats], scales: Floats) -> tuple[Floats, Floats]:
+def nodes(
+    log_likelihood: Callable[[Floats], Floats], scales: Floats, *, rough: bool = False
+) -> tuple[Floats, Floats]:
     """Rows of τ, and log weights that need only each row's log-likelihood added."""
     size = len(scales)
+    count, generator = (ROUGH_NODES, ROUGH_GENERATOR) if rough else (NODES, GENERATORS[size > 5])
     centre = np.full(size, np.arcsinh(1 / KNEE))
     windows = [np.linspace(0, WIDEST, 10)] * size
     traced: list[tuple[Floats, Floats]] = []
-    for _ in range(SWEEPS):
+    for _ in range(ROUGH_SWEEPS if rough else SWEEPS):
+        for c, (grid, density) in enumerate(traced):
+            low, high = _quantiles(grid, density / 2, np.array([0.001, 0.999]))[0]
+            margin = 0.6 * (windows[c][1] - windows[c][0])
+            windows[c] = np.linspace(max(low - margin, 0), min(high + margin, WIDEST), 10)
         traced = []
         for c in range(size):
             grid = np.sort(np.r_[windows[c], 0, WIDEST]) if windows[c][0] > 0 else windows[c]
@@ -35,14 +44,11 @@ def nodes(log_likelihood: Callable[[Floats], Floats], scales: Floats) -> tuple[F
             s[:, c] = grid
             density = log_likelihood(KNEE * scales * np.sinh(s)) + _log_prior(grid)
             centre[c] = _quantiles(grid, density, np.array([0.5]))[0][0]
-            low, high = _quantiles(grid, density / 2, np.array([0.001, 0.999]))[0]
-            margin = 0.6 * (windows[c][1] - windows[c][0])
-            windows[c] = np.linspace(max(low - margin, 0), min(high + margin, WIDEST), 10)
             traced.append((grid, density))
 
-    s, log_weights = np.empty((NODES, size)), np.zeros(NODES)
+    s, log_weights = np.empty((count, size)), np.zeros(count)
     for c, (grid, density) in enumerate(traced):
-        lattice = (np.arange(NODES) * GENERATORS[size > 5] ** c % NODES + 0.25) / NODES
+        lattice = (np.arange(count) * generator**c % count + 0.25) / count
         s[:, c], proposal = _quantiles(grid, FLATTEN * density, 1 - np.abs(2 * lattice - 1))
         log_weights += _log_prior(s[:, c]) - proposal
     return KNEE * scales * np.sinh(s), log_weights

@@ -31,6 +31,7 @@ def impute_study(
     *,
     outcomes: bool,
     kind: OutcomeType | None = None,
+    rounds: int = ROUNDS,
 ) -> Study:
     """One completed copy. The outcome always informs; it is filled only if `outcomes`.
 
@@ -68,9 +69,9 @@ def impute_study(
         if fewest == size:
             continue
         if fewest >= terms + max(terms, 10) or len(arms) == 1:
-            _fill_in_blocks(variables, np.flatnonzero(inside), rng)
+            _fill_in_blocks(variables, np.flatnonzero(inside), rng, rounds)
         else:
-            _fill(variables, np.arange(len(y)), rng, inside, arms)
+            _fill(variables, np.arange(len(y)), rng, rounds, inside, arms)
     return replace(study, x=x, y=y if outcomes else study.y)
 
 
@@ -114,7 +115,7 @@ def impute_covariates(
         return x
     x = x.copy()
     rng = stream(seed, name, imputation, "impute x")
-    _fill_in_blocks(_covariates(x, encoding), np.arange(len(x)), rng)
+    _fill_in_blocks(_covariates(x, encoding), np.arange(len(x)), rng, ROUNDS)
     return x
 
 
@@ -186,7 +187,9 @@ def _commonest_first(codes: Ints) -> Ints:
     return np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
 
 
-def _fill_in_blocks(variables: list[_Variable], rows: Ints, rng: np.random.Generator) -> None:
+def _fill_in_blocks(
+    variables: list[_Variable], rows: Ints, rng: np.random.Generator, rounds: int
+) -> None:
     """Very many rows run as separate chains, each of which fits the processor's cache.
 
     K independent draws of the coefficients, each from 1/K of the rows, vary on average as one
@@ -201,13 +204,14 @@ def _fill_in_blocks(variables: list[_Variable], rows: Ints, rng: np.random.Gener
             rows[np.argsort(block, kind="stable")], np.cumsum(np.bincount(block))[:-1]
         )
     for inside in blocks:
-        _fill(variables, inside, rng)
+        _fill(variables, inside, rng, rounds)
 
 
 def _fill(
     variables: list[_Variable],
     rows: Ints,
     rng: np.random.Generator,
+    rounds: int,
     small_arm: Bools | None = None,
     arms: list[Bools] | None = None,
 ) -> None:
@@ -250,7 +254,7 @@ def _fill(
             category[k, ~holes[j]], response[k] = rank[codes], -1
 
     missing = np.array([holes[j] for j in incomplete])
-    rounds = ROUNDS if len(incomplete) > 1 else 1
+    rounds = rounds if len(incomplete) > 1 else 1
     donors, gaps = chain(
         z, owner, source, interacts, missing, category, response, penalty, rounds, rng
     )

@@ -70,7 +70,7 @@ def hierarchical(
 ) -> dict[str | None, SecondStage]:
     """The model for each target: a study's own baseline, or for `None` that of a new setting.
 
-    `without` names standard deviations to hold at zero. `brief` is for when only means are wanted.
+    `without` names standard deviations to hold at zero. `brief` gives only means, for a resample.
     """
     place = {name: j for j, name in enumerate(network.stages)}
     own = [place[target] for target in targets if target is not None]
