@@ -330,5 +330,5 @@ class Options(Record, Worded):
         own, duration = map(self.variables.get, (self.outcome, self.time or self.exposure or ""))
         if not (own or duration):
             return kind
-        own, duration = own or Variable(), duration or Variable()
+        own, duration = own or _undeclared(), duration or _undeclared()
         return replace(kind, naming=Naming(own.label, own.unit, duration.label, duration.unit))

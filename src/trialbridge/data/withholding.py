@@ -12,11 +12,12 @@ def withheld_columns(study: Study, encoding: Encoding, min_cell: int) -> Bools:
 
     `study` holds the patients with an outcome.
     """
-    withheld = np.zeros((2, len(encoding.terms)), dtype=bool)
+    owner = encoding.owner
+    withheld = np.zeros((2, len(owner)), dtype=bool)
     for j, covariate in enumerate(encoding.covariates):
         seen = ~np.isnan(study.x[:, j])
         values, arm = study.x[seen, j], study.arm[seen]
-        terms = np.flatnonzero(encoding.owner == j)
+        terms = np.flatnonzero(owner == j)
         if covariate.levels is not None:
             factors = [(terms, values.astype(int))]
         else:
@@ -26,8 +27,10 @@ def withheld_columns(study: Study, encoding: Encoding, min_cell: int) -> Bools:
                 if (unusual := _unusual(column)) is not None
             ]
         for own, codes in factors:
-            counts = np.zeros((len(study.arms), len(own) + 1), dtype=int)
-            np.add.at(counts, (arm, codes), 1)
+            levels = len(own) + 1
+            counts = np.bincount(arm * levels + codes, None, len(study.arms) * levels)
+            if not is_small(counts := counts.reshape(-1, levels), min_cell).any():
+                continue
             withheld[0, own] = _merged(counts.sum(axis=0, keepdims=True), min_cell)
             withheld[1, own] = withheld[0, own] | _merged(counts, min_cell)
     return withheld
@@ -36,7 +39,9 @@ def withheld_columns(study: Study, encoding: Encoding, min_cell: int) -> Bools:
 def _unusual(values: Floats) -> Bools | None:
     """If half the patients or more share one value, the others are in effect a category."""
     middles = np.sort(values)[[(len(values) - 1) // 2, len(values) // 2]] if len(values) else ()
-    return next((values != m for m in middles if 2 * np.sum(values == m) >= len(values)), None)
+    return next(
+        (values != m for m in middles if 2 * np.count_nonzero(values == m) >= len(values)), None
+    )
 
 
 def _merged(counts: Ints, min_cell: int) -> Bools:

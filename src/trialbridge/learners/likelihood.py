@@ -26,7 +26,7 @@ class Normal:
 def mixture(parts: Sequence[Normal], weights: Floats | None = None) -> Normal:
     """The mean and covariance of a mixture; by default its parts are equally likely."""
     weights = np.full(len(parts), 1 / len(parts)) if weights is None else weights
-    within = np.tensordot(weights, np.array([part.covariance for part in parts]), 1)
+    within = np.einsum("p,pij->ij", weights, np.array([part.covariance for part in parts]))
     return mixed(np.array([part.mean for part in parts]), within, weights)
 
 

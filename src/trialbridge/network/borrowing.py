@@ -56,7 +56,8 @@ def joint_moments(studies: Sequence[Measured], size: int) -> Normal:
 
 def _with_earlier(study: Measured, joint: Normal, known: list[int], new: list[int]) -> Normal:
     """A donor's moments, with any of the earlier terms that it lacks filled in."""
-    wanted = np.flatnonzero(np.isin(study.terms, known + new))
+    so_far = {*known, *new}
+    wanted = [k for k, term in enumerate(study.terms.tolist()) if term in so_far]
     moments = study.moments.mapped(np.eye(len(study.terms))[wanted])
     return complete(Measured(study.n, study.terms[wanted], moments), joint)[0]
 
@@ -64,8 +65,8 @@ def _with_earlier(study: Measured, joint: Normal, known: list[int], new: list[in
 def complete(study: Measured, joint: Normal) -> tuple[Normal, Floats]:
     """The study's moments on all terms, and the slopes of all terms on those that it has."""
     have = study.terms
-    lacks = np.setdiff1d(np.arange(len(joint.mean)), have)
     slopes = np.eye(len(joint.mean))[:, have]
+    lacks = np.flatnonzero(~slopes.any(axis=1))
     if not len(lacks):
         return study.moments.mapped(slopes), slopes
     between = joint.covariance[np.ix_(lacks, have)]

@@ -49,6 +49,8 @@ class Followed(Record):
 
 def with_shapes(matrix: Floats, shapes: int, diagonal: float = 1.0) -> Floats:
     """With a further row and column for each shape term, which meet only on the diagonal."""
+    if not shapes:
+        return matrix
     rows, columns = matrix.shape
     wider = np.zeros((rows + shapes, columns + shapes))
     wider[:rows, :columns], wider[rows:, columns:] = matrix, diagonal * np.eye(shapes)

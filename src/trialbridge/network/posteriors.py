@@ -74,6 +74,8 @@ def study_fits(
 
 def _on_shared_columns(group: Sequence[Likelihood]) -> list[Likelihood]:
     """A rare level may be imputed into an arm only sometimes; keep what all can estimate."""
+    if len(group) == 1:
+        return list(group)
     shared = reduce(np.intersect1d, (likelihood.columns for likelihood in group))
     return [likelihood.restricted(np.isin(likelihood.columns, shared)) for likelihood in group]
 

@@ -8,6 +8,7 @@ an event or ordered levels, each block ends with shape terms: the baseline's, th
 from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -112,12 +113,12 @@ class Network:
         people = [self._people(study, joint) for study in self.published]
         self.printed = list(printed_trials(self.published, people, self.stages, options))
 
-    @property
+    @cached_property
     def classes(self) -> Ints:
         """Each treatment's, numbered from the control's. One that is in none has its own."""
         return np.array(self.options.class_numbers(self.treatments))
 
-    @property
+    @cached_property
     def modifying(self) -> Bools:
         """Which of a block's columns may differ between classes; never the intercept."""
         allowed = np.array(self.options.may_modify(self.encoding.names))
@@ -202,11 +203,13 @@ class Network:
 
     def filling_covariance(self, names: Sequence[str]) -> Floats:
         """`population`'s, less what ties a few patients' category to their other covariates."""
-        owner, parts = self.encoding.owner, []
+        owner, terms, parts = self.encoding.owner.tolist(), self.encoding.terms, []
         for name in names:
             moments = self._completed[name][0]
-            withheld = owner[np.isin(self.encoding.terms, self.stages[name].withheld)]
-            group = np.where(np.isin(owner, withheld), owner, -1)
+            withheld = {
+                j for j, t in zip(owner, terms, strict=True) if t in self.stages[name].withheld
+            }
+            group = np.array([j if j in withheld else -1 for j in owner], int)
             parts.append(Normal(moments.mean, moments.covariance * (group[:, None] == group)))
         return mixture(parts, self.shares(names)).covariance
 

@@ -1,4 +1,8 @@
-"""Steyerberg's correction for optimism. It needs a study's rows and the pooling in one place."""
+"""Steyerberg's correction for optimism. It needs a study's rows and the pooling in one place.
+
+One study is resampled at a time. Resampling all together would be quicker, but their added noise
+would pass for heterogeneity, so that the hierarchical model would shrink less and seem to overfit.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -43,7 +47,8 @@ def optimism(
     options = network.options
     if not options.bootstrap:
         return {}, []
-    alike = network.stages, network.encoding, options, network.published, model
+    narrowed = options.narrowed(bool(network.published))
+    alike = network.stages, network.encoding, narrowed, network.published, model
     scored = [
         (study, with_protected_times(study, options).exposure)
         for study in studies
@@ -101,15 +106,14 @@ def _excess(sample: _Sample) -> dict[_Key, float]:
     rng = stream(sample.options.seed, study.name, sample.number, "bootstrap")
     resample, taken = resampled(study, rng)
     options = sample.options.model_copy(update={"seed": int(rng.integers(2**62))})
-    narrowed = options.narrowed(bool(sample.published))
     fitted_times = None if sample.times is None else sample.times[taken]
-    imputed = impute_resample(resample, fitted_times, encoding, narrowed)
+    imputed = impute_resample(resample, fitted_times, encoding, options)
     try:
         refitted = {study.name: fit_resample(imputed)}
     except FitError:
         return {}
     network = DevelopNetwork({**sample.stages, **refitted}, encoding, options, sample.published)
-    fitted = fit_models(network, [study.name], brief=True)[study.name]
+    fitted = fit_models(network, [study.name], options.variants(), brief=True)[study.name]
     models = with_estimates(sample.model, network, study.name, fitted)
     if not models:
         return {}
