@@ -1,13 +1,19 @@
 """Every measure from aggregates equals the one worked out from the patients' own predictions."""
 
+from importlib import import_module
+
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from develop_data import SIZES, centres, fitted, network
+from develop_data import SIZES, TIMED, centres, fitted, network, timed
 from notes import doubted, noted
 from numpy.testing import assert_allclose
 from sklearn.metrics import brier_score_loss, r2_score, roc_auc_score
+
+from trialbridge.pooling import multivariate
+from trialbridge.pooling.quadrature import nodes
+from trialbridge.prediction.validation.scores import score_study, values_alone
 
 ARMS = ["usual", "new", "newer"]
 TWO = ["IIb", "hierarchical"]
@@ -176,6 +182,45 @@ def test_the_bootstrap_corrects_every_model_with_missing_values():
     fit = fitted(network(missing=True), bootstrap=3)
     counts = fit.performance["validation"].value_counts()
     assert counts["corrected"] == counts["internal"]
+
+
+@pytest.mark.parametrize(
+    ("table", "keys"),
+    [
+        (network(missing=True), {}),
+        (network(binary=True), {"event": "yes", "registries": []}),
+        (timed(), TIMED),
+    ],
+)
+def test_a_resample_s_measures_are_those_of_the_table(table, keys, monkeypatch):
+    """Approach IV has no benefit slope, so the stacked regressions differ in their columns."""
+    found = {}
+
+    def watched(study, evidence, sets, options):
+        for one in (one for one in sets if one.validation == "internal"):
+            values = values_alone(one, options, one.time(options))
+            found.update({(study, model, t or "", metric): v for model, (t, metric), v in values})
+        return score_study(study, evidence, sets, options)
+
+    monkeypatch.setattr(import_module("trialbridge.api.develop"), "score_study", watched)
+    rows = fitted(table, approaches=["IIa", "IV"], **keys).performance.fillna({"treatment": ""})
+    rows = rows.query("validation == 'internal'").set_index(
+        ["study", "model", "treatment", "metric"]
+    )
+    assert found == pytest.approx(rows.value.to_dict(), abs=1e-9)
+
+
+def test_rough_nodes_hardly_move_the_hierarchical_model_s_optimism(monkeypatch):
+    def optimism():
+        fit = fitted(network(), approaches=["hierarchical"], bootstrap=4)
+        internal, corrected = (
+            values(fit, v, "hierarchical", "south")["mse"] for v in ("internal", "corrected")
+        )
+        return corrected - internal
+
+    rough = optimism()
+    monkeypatch.setattr(multivariate, "nodes", lambda *given, rough: nodes(*given))
+    assert 0 < np.abs(rough - optimism()).max() < 0.1 * np.abs(rough).max()
 
 
 def test_binary_measures():
