@@ -9,9 +9,9 @@ from peers import print_rows, seconds
 from trialbridge.learners.bart.fit import bart
 
 
-def ours(data: Inputs, binary: bool) -> float:
+def ours(data: Inputs, probit: bool) -> float:
     weights, rng = np.ones(len(data.target)), np.random.default_rng(0)
-    return seconds(lambda: bart(*data, weights, rng, probit=binary), 5 if len(data.x) < 1000 else 1)
+    return seconds(lambda: bart(*data, weights, rng, probit=probit), 5 if len(data.x) < 1000 else 1)
 
 
 def stochtree(data: Inputs) -> float:
@@ -34,11 +34,11 @@ def stochtree(data: Inputs) -> float:
     return seconds(means, repeats=1)
 
 
-def row(data: Inputs, peer: float | None, peer_name: str = "dbarts", binary: bool = False) -> dict:
+def row(data: Inputs, peer: float | None, peer_name: str = "dbarts", probit: bool = False) -> dict:
     return {
-        "feature": "probit BART" if binary else "BART",
+        "feature": "probit BART" if probit else "BART",
         "input": str(data),
-        "ours": ours(data, binary),
+        "ours": ours(data, probit),
         "peer": peer,
         "peer_name": peer_name,
         "unit": "s",

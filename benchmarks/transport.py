@@ -2,11 +2,15 @@
 
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import pandas as pd
 from learner_inputs import Inputs, inputs
 from peers import cost, print_rows, row, seconds
 
 import trialbridge as tb
+from trialbridge.effects.comparison import Setup, TargetView, compare
+from trialbridge.effects.weights.superlearner import by_superlearner
+from trialbridge.outcomes.continuous import Continuous
 
 SIX = ["unweighted", "logistic", "gbm", "superlearner", "bart", "tmle"]
 
@@ -21,6 +25,14 @@ def ours(data: Inputs, methods: list[str]) -> float:
     return seconds(
         lambda: tb.transport(trial, target, control=0, covariates=names, methods=methods, jobs=1)
     )
+
+
+def weights_alone(data: Inputs) -> float:
+    """What the peer's time covers: from arrays to the weights."""
+    target, columns = data.target, data.x.shape[1]
+    view = TargetView(target.mean(axis=0), target.std(axis=0), target, np.ones(len(target)))
+    given = data.x, data.treated, view, np.arange(columns), np.arange(columns) % 2.0, (0,)
+    return seconds(lambda: by_superlearner(compare(*given), Setup(Continuous())))
 
 
 def demo() -> dict:
@@ -53,6 +65,7 @@ def measure() -> list[dict]:
         peer = data.six_methods_in_r()
         stacked, every = peer and peer["superlearner"], peer and sum(peer.values())
         rows += [
+            row("Super Learner's weights", data, weights_alone(data), stacked, "SuperLearner"),
             row("Super Learner", data, ours(data, ["superlearner"]), stacked, "SuperLearner"),
             row("six methods", data, ours(data, SIX), every, "R packages"),
         ]
