@@ -15,7 +15,7 @@ from trialbridge.network.allowances.dropout import Dropout, corrected, correctio
 from trialbridge.network.first_stage import Arm, FirstStage, full_gram
 from trialbridge.network.imputed import Imputed, Standardised, everyone_once
 from trialbridge.network.options import NetworkOptions
-from trialbridge.network.posteriors import DRAWS, Units, study_fits
+from trialbridge.network.posteriors import Units, study_fits
 from trialbridge.network.support import study_support
 
 # In SDs. Rounded so, the difference between two sets of means describes nobody.
@@ -79,7 +79,7 @@ def _complete(copy: tuple[Standardised, Floats]) -> _Completed | FitError:
 
 
 def _combine(
-    group: tuple[Imputed, list[_Completed | FitError], bool], length: int = DRAWS
+    group: tuple[Imputed, list[_Completed | FitError], bool], length: int | None = None
 ) -> FirstStage | FitError:
     imputed, results, brief = group
     completed = [result for result in results if isinstance(result, _Completed)]

@@ -46,7 +46,7 @@ def study_fits(
     seed: tuple[int, str],
     *,
     brief: bool = False,
-    length: int = DRAWS,
+    length: int | None = None,
 ) -> tuple[dict[FitKind, StudyFit], dict[FitKind, Convergence]]:
     """Mix the imputations' posteriors. Each likelihood comes with and without interactions.
 
@@ -62,7 +62,9 @@ def study_fits(
         else:
             posteriors = []
             for imputation, likelihood in enumerate(group):
-                chains = (1, FURTHER_DRAWS) if imputation else (1 if brief else CHAINS, length)
+                chains = (
+                    (1, FURTHER_DRAWS) if imputation else (1 if brief else CHAINS, length or DRAWS)
+                )
                 rng = stream(*seed, imputation, kind)
                 theta, variance, draws = _shrunk(likelihood, free, kind, chains, rng)
                 posteriors.append((theta, variance))
