@@ -83,7 +83,11 @@ def helper(function: F) -> F:
 
 def summing(function: F) -> F:
     """A `helper` whose sums may be reordered, and so vectorised. Giving its caller that freedom
-    instead would compile numba's random distributions a second time."""
+    instead would compile numba's random distributions a second time.
+
+    Keep it to one short loop, and call it only from `jit` or `inlined` functions. A longer helper
+    has two compiled copies, whose sums would differ between a first run and later ones.
+    """
     options = _OPTIONS | {"fastmath": {"reassoc", "contract"}}
     return cast(F, numba.njit(no_cpython_wrapper=True, **options)(function))
 

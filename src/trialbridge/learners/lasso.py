@@ -180,7 +180,6 @@ def _laplace_scale(
     return lowest * (bound / lowest) ** rng.random()
 
 
-# A `helper` has two compiled copies, whose sums would differ between a first run and later ones.
 @inlined
 def _add_inverse(factor: Floats, inverse: Floats, share: float, total: Floats) -> None:
     """Add `share` of (LLᵀ)⁻¹ to `total`. `inverse` is room for the transpose of L⁻¹."""

@@ -90,12 +90,10 @@ def _cross_fit_logistic(
     comparison: Comparison, z: Floats, penalty: Floats | float, folds: Ints | None
 ) -> tuple[Floats, Floats]:
     member, weights = comparison.membership
-    start = np.zeros(z.shape[1])
-    start[: len(comparison.selection_model)] = comparison.selection_model
+    start = np.pad(comparison.selection_model, (0, z.shape[1] - len(comparison.selection_model)))
     tolerance = ROUGH if folds is None else 1e-6
     full = logistic(z, member, weights, penalty=penalty, start=start, tolerance=tolerance)
-    eta = z @ full.coefficients
-    e, held_out = expit(eta), np.empty(len(z))
+    e, held_out = expit(z @ full.coefficients), np.zeros(len(z))
     if folds is None:
         return held_out, e[: len(comparison.x)]
     # Every fold's first Newton step is from the full fit, so one pass over the rows serves all.
